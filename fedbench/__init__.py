@@ -1,0 +1,1 @@
+"""Datasets and benchmarks for cross-silo federated learning in medicine."""

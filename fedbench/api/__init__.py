@@ -1,0 +1,1 @@
+"""The functions behind the commands; `fedbench` re-exports the public ones."""

@@ -1,0 +1,58 @@
+"""The `fedbench` command. Commands import what they need only when they run, which keeps `--help` quick."""
+
+import argparse
+import importlib
+import logging
+import os
+import pkgutil
+import sys
+from collections.abc import Sequence
+
+from fedbench.cli import commands
+from fedbench.errors import FedbenchError
+from fedbench.progress import log
+from fedbench.version import __version__
+
+USER_ERROR = 2
+INTERRUPTED = 130
+BROKEN_PIPE = 141
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="fedbench", description="Datasets and benchmarks for cross-silo federated learning in medicine."
+    )
+    parser.add_argument("--version", action="version", version=f"fedbench {__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for found in pkgutil.iter_modules(commands.__path__):
+        module = importlib.import_module(f"{commands.__name__}.{found.name}")
+        text = module.__doc__ or ""
+        command = subparsers.add_parser(found.name.replace("_", "-"), help=text.splitlines()[0], description=text)
+        module.add_arguments(command)
+        command.set_defaults(main=module.main)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    notices = logging.StreamHandler(sys.stderr)
+    log.addHandler(notices)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        status = arguments.main(arguments) or 0
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        # Python would report the closed pipe again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return BROKEN_PIPE
+    except (FedbenchError, OSError) as error:
+        print(f"fedbench: {error}", file=sys.stderr)
+        return USER_ERROR
+    except KeyboardInterrupt:
+        print("fedbench: interrupted. No partial output was left; run the command again to go on.", file=sys.stderr)
+        return INTERRUPTED
+    finally:
+        log.removeHandler(notices)
+        log.propagate = True

@@ -1,0 +1,95 @@
+"""Datasets in which each silo is a table with one row per patient."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from fedbench.datasets.base import Card
+from fedbench.errors import unknown_name
+
+LABEL = "label"
+
+
+@dataclass(frozen=True)
+class Column:
+    """A feature. Numeric columns hold floats; the others are pandas categoricals of `levels`. Unknown is missing."""
+
+    name: str
+    kind: Literal["numeric", "ordinal", "categorical"] = "numeric"
+    levels: tuple[str, ...] = ()
+    unit: str = ""
+    may_be_unknown: bool = False
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TabularDataset(Mapping[str, pd.DataFrame]):
+    """Maps each silo's name to a frame with its own columns and a 0/1 `label`. Row order is part of the data."""
+
+    card: Card
+    frames: Mapping[str, pd.DataFrame]
+    columns: Mapping[str, tuple[Column, ...]]
+    true_risk: Mapping[str, np.ndarray] | None = None
+    """Each patient's probability of a positive label, known for generated data only."""
+
+    def __getitem__(self, silo: str) -> pd.DataFrame:
+        if silo not in self.frames:
+            raise unknown_name(f"silo of {self.card.name}", silo, self.frames)
+        return self.frames[silo]
+
+    def __contains__(self, silo: object) -> bool:
+        return silo in self.frames
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.frames)
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def __repr__(self) -> str:
+        return f"{self.card.title}\n{self.summary()}"
+
+    @property
+    def common_columns(self) -> tuple[Column, ...]:
+        """The columns that every silo has."""
+        first = self.columns[min(self.frames)]
+        return tuple(column for column in first if all(column in self.columns[silo] for silo in self.frames))
+
+    def private_columns(self, silo: str) -> tuple[Column, ...]:
+        """The columns of `silo` that some other silo lacks."""
+        common = self.common_columns
+        return tuple(column for column in self.columns[silo] if column not in common)
+
+    def summary(self) -> pd.DataFrame:
+        counts = {
+            silo: {"patients": len(frame), "positive": int(frame[LABEL].sum()), "columns": len(self.columns[silo])}
+            for silo, frame in self.frames.items()
+        }
+        return pd.DataFrame.from_dict(counts, orient="index").rename_axis("silo")
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for silo in sorted(self.frames):
+            columns = (*self.columns[silo], Column(LABEL))
+            digest.update(repr((silo, [(column.name, column.levels) for column in columns])).encode())
+            values = as_numbers(self.frames[silo], columns)
+            # NaN has many bit patterns, so unknown values are hashed as infinity.
+            digest.update(np.where(np.isnan(values), np.inf, values).astype("<f8").tobytes())
+        return digest.hexdigest()
+
+
+def as_numbers(frame: pd.DataFrame, columns: tuple[Column, ...]) -> np.ndarray:
+    """A (rows, columns) float array: numbers as they are, levels as their position, unknown or absent as NaN."""
+    values = np.full((len(frame), len(columns)), np.nan)
+    for position, column in enumerate(columns):
+        if column.name not in frame:
+            continue
+        if column.kind == "numeric":
+            values[:, position] = frame[column.name].to_numpy(dtype=float, na_value=np.nan)
+        else:
+            codes = pd.Index(column.levels).get_indexer(frame[column.name])
+            values[:, position] = np.where(codes < 0, np.nan, codes)
+    return values

@@ -1,0 +1,33 @@
+"""Errors that a user can mend. The command line prints them without a traceback."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class FedbenchError(Exception):
+    """A mistake in the input or the set-up. The message gives the cause and the remedy."""
+
+
+class DataUnavailable(FedbenchError):
+    """A dataset's files could not be had from the cache, the mirror or their sources."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> FedbenchError:
+    """The error for a name that is not among `known`, with the nearest one as a hint."""
+    choices = list(known)
+    near = difflib.get_close_matches(name.lower(), choices, n=1)
+    hint = f" Did you mean {near[0]!r}?" if near else ""
+    return FedbenchError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or name the extra that provides it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise FedbenchError(
+            f"This needs {error.name}, which comes with the {extra!r} extra. "
+            f'In a clone of fedbench, run: pip install ".[{extra}]"'
+        ) from error

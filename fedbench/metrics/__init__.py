@@ -1,0 +1,1 @@
+"""Scores, gaps and intervals."""

@@ -1,0 +1,39 @@
+"""What all plots share. They use matplotlib's object interface, so no window or global state is involved."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from fedbench.files import atomic_file
+
+# Okabe and Ito's palette, which stays distinct with any kind of colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
+
+_STYLE: dict[Any, Any] = {
+    "axes.prop_cycle": f"cycler('color', {list(COLOURS)})",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "font.size": 9,
+    "legend.frameon": False,
+    # A silo or method may have dollar signs in its name.
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "fedbench",
+}
+
+
+@contextmanager
+def figure(
+    path: Path, title: str, size: tuple[float, float], *, synthetic: bool, auto_layout: bool = True
+) -> Iterator[Figure]:
+    """Yield a figure of `size` inches, then save it at `path`. Generated data is named so in the title."""
+    with matplotlib.rc_context(_STYLE):
+        canvas = Figure(figsize=size, layout="constrained" if auto_layout else None)
+        canvas.suptitle(f"{title} (synthetic data)" if synthetic else title, fontweight="bold", fontsize=11)
+        yield canvas
+        with atomic_file(path) as scratch:
+            canvas.savefig(scratch, dpi=110, metadata={"Date": None} if path.suffix == ".svg" else None)
