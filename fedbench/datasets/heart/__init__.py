@@ -1,0 +1,1 @@
+"""The four hospitals of the UCI heart disease data."""

@@ -1,0 +1,42 @@
+"""`heart-mixed`: all 920 patients, and each hospital with the columns that it really recorded."""
+
+from dataclasses import replace
+
+from fedbench.datasets.base import Card, SiloCard
+from fedbench.datasets.heart import source
+from fedbench.datasets.tabular import LABEL, TabularDataset
+
+MOST_MISSING = 0.5
+_ALWAYS_KNOWN = ("age", "sex", "cp")
+COLUMNS = tuple(replace(column, may_be_unknown=column.name not in _ALWAYS_KNOWN) for column in source.COLUMNS)
+_NOTES = {
+    "cleveland": ("It has all 13 columns.",),
+    "hungary": ("It lacks slope, ca and thal.",),
+    "switzerland": ("It lacks chol, fbs and ca.", "Only 8 of its 123 patients are negative."),
+    "long-beach": ("It lacks slope, ca and thal.", "One resting blood pressure of 0 is taken as unknown."),
+}
+
+CARD = Card(
+    name="heart-mixed",
+    title="Heart disease in four hospitals, each with its own columns",
+    summary="920 real patients with eight columns in common. The label is any narrowing of a major vessel (num > 0).",
+    source=source.SOURCE,
+    terms=source.TERMS,
+    silos={silo: SiloCard(title, notes=_NOTES[silo]) for silo, title in source.HOSPITALS.items()},
+    notes=(
+        "A hospital has a column if under half of it is missing. Other gaps stay unknown until training fills them.",
+        "A cholesterol of 0 is unknown.",
+    ),
+)
+REMOTES = tuple(source.FILES.values())
+
+
+def load() -> TabularDataset:
+    frames, columns = {}, {}
+    for silo in source.FILES:
+        frame = source.read(silo)
+        for name in ("chol", "trestbps"):
+            frame[name] = frame[name].where(frame[name] != 0)
+        columns[silo] = tuple(column for column in COLUMNS if frame[column.name].isna().mean() < MOST_MISSING)
+        frames[silo] = frame[[*(column.name for column in columns[silo]), LABEL]].reset_index(drop=True)
+    return TabularDataset(CARD, frames, columns)
