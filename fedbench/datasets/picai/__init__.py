@@ -1,0 +1,26 @@
+"""Biparametric prostate MRI from three centres: PI-CAI's public studies, and phantoms in the same layout.
+
+studies = fedbench.datasets.load("picai-phantom")
+prepared = preprocess(studies)
+for study in studies.select("RUMC", fold=0, part="train"):
+    volume = prepared[study.case]
+"""
+
+from fedbench.datasets.picai.images import Grid, read_volume, write_volume
+from fedbench.datasets.picai.preprocessing import Prepared, Volume, preprocess, preprocess_study
+from fedbench.datasets.picai.studies import CHANNELS, Preprocessing, Studies, Study, find_scans
+
+__all__ = [
+    "CHANNELS",
+    "Grid",
+    "Prepared",
+    "Preprocessing",
+    "Studies",
+    "Study",
+    "Volume",
+    "find_scans",
+    "preprocess",
+    "preprocess_study",
+    "read_volume",
+    "write_volume",
+]

@@ -1,0 +1,99 @@
+"""Volumes in physical space, through SimpleITK. Arrays are (z, y, x)."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedbench.datasets.picai.integrity import check_voxels
+from fedbench.errors import FedbenchError, require
+from fedbench.files import atomic_file
+
+# Headers round their numbers. Two grids agree when no voxel lies further apart than this share of a voxel.
+TOLERANCE_VOXELS = 0.1
+# PI-CAI's largest scans have about a quarter of this.
+MAX_VOXELS = 2**27
+
+
+def itk() -> Any:
+    return require("SimpleITK", "imaging")
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Where the voxels of an array lie. Only `shape` is (z, y, x); the rest is ITK's: (x, y, z), in mm."""
+
+    shape: tuple[int, ...]
+    spacing: tuple[float, ...]
+    origin: tuple[float, ...] = (0.0, 0.0, 0.0)
+    direction: tuple[float, ...] = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0)
+
+    @classmethod
+    def of(cls, image: Any) -> "Grid":
+        return cls(image.GetSize()[::-1], image.GetSpacing(), image.GetOrigin(), image.GetDirection())
+
+    def image(self, array: np.ndarray) -> Any:
+        """`array` as a SimpleITK image on this grid."""
+        if array.shape != self.shape:
+            raise FedbenchError(f"The array has shape {array.shape}, and its grid {self.shape}.")
+        image = itk().GetImageFromArray(array.astype(np.uint8) if array.dtype == bool else array)
+        image.SetSpacing(self.spacing)
+        image.SetOrigin(self.origin)
+        image.SetDirection(self.direction)
+        return image
+
+    def positions(self, indices: np.ndarray) -> np.ndarray:
+        """The points in mm of (..., 3) indices in (x, y, z) order."""
+        return (indices * self.spacing) @ np.reshape(self.direction, (3, 3)).T + self.origin
+
+    def differences(self, other: "Grid") -> list[str]:
+        """Those of shape, spacing, origin and direction in which the two differ."""
+        size, limit = np.array(self.shape[::-1]), TOLERANCE_VOXELS * min(self.spacing)
+        turn = np.reshape(np.subtract(self.direction, other.direction), (3, 3))
+        differs = {
+            "shape": self.shape != other.shape,
+            "spacing": (np.abs(np.subtract(self.spacing, other.spacing)) * size).max() > limit,
+            "origin": np.abs(np.subtract(self.origin, other.origin)).max() > limit,
+            "direction": (np.abs(turn) * size * self.spacing).max() > limit,
+        }
+        return [name for name, found in differs.items() if found]
+
+
+def resample(array: np.ndarray, source: Grid, target: Grid, *, nearest: bool = False) -> np.ndarray:
+    """`array` moved to `target` by physical position, with 0 wherever `source` does not reach.
+
+    Linear interpolation gives float32. `nearest` keeps the values and their type, as masks and detection maps need.
+    """
+    sitk = itk()
+    image = source.image(array if nearest else array.astype(np.float32, copy=False))
+    method = sitk.sitkNearestNeighbor if nearest else sitk.sitkLinear
+    geometry = (target.origin, target.spacing, target.direction)
+    return sitk.GetArrayFromImage(sitk.Resample(image, target.shape[::-1], sitk.Transform(), method, *geometry))
+
+
+def read_volume(path: Path) -> tuple[np.ndarray, Grid]:
+    """A `.mha`, `.mhd`, `.nii` or `.nii.gz` file."""
+    reader = itk().ImageFileReader()
+    reader.SetFileName(str(path))
+    try:
+        reader.ReadImageInformation()
+        if reader.GetDimension() != 3 or reader.GetNumberOfComponents() != 1:
+            raise FedbenchError(f"{path} is not a 3-D volume with one value in each voxel.")
+        if math.prod(reader.GetSize()) > MAX_VOXELS:
+            raise FedbenchError(f"{path} has more than {MAX_VOXELS:,} voxels, the limit.")
+        check_voxels(path, reader)
+        image = reader.Execute()
+    except RuntimeError as error:
+        reason = str(error).strip().splitlines()[-1].rpartition("ERROR: ")[2]
+        raise FedbenchError(f"{path} is damaged, or is not an image. SimpleITK says: {reason}") from error
+    return itk().GetArrayFromImage(image), Grid.of(image)
+
+
+def write_volume(path: Path, array: np.ndarray, grid: Grid, *, synthetic: bool = False) -> None:
+    image = grid.image(array)
+    if synthetic:
+        image.SetMetaData("ITK_FileNotes" if ".nii" in path.suffixes else "Comment", "synthetic")
+    with atomic_file(path) as scratch:
+        itk().WriteImage(image, str(scratch), useCompression=True, compressionLevel=1)
