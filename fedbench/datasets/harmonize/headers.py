@@ -1,0 +1,112 @@
+"""Deciding which of a file's columns is which field."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fedbench.datasets.harmonize.cells import key_of, tidy
+from fedbench.datasets.harmonize.mapping import FileMapping
+from fedbench.datasets.harmonize.report import quoted
+from fedbench.datasets.harmonize.schema import Field, Schema
+from fedbench.errors import FedbenchError, unknown_name
+
+_NUMBERING = re.compile(r"(?:lesion|target|l)?\d\d?|^(?:lesion|target|l)\d\d?")
+
+
+class Match(NamedTuple):
+    position: int
+    factor: float
+
+
+def check_mapping(schema: Schema, mapping: FileMapping) -> None:
+    for name in (*mapping.columns, *mapping.units, *mapping.values):
+        if name not in schema.fields:
+            raise unknown_name(f"{schema.name} field in the mapping file", name, schema.fields)
+    for name, unit in mapping.units.items():
+        if isinstance(unit, str) and key_of(unit) not in schema.fields[name].factors:
+            raise unknown_name(f"unit of {name}", unit, [*schema.fields[name].units, "or a factor, such as 0.1"])
+
+
+def needs_met(schema: Schema, mapping: FileMapping, headers: Sequence[str]) -> int:
+    keys = {key_of(header) for header in headers if header}
+
+    def has(name: str) -> bool:
+        if name in mapping.columns:
+            return any(key_of(header) in keys for header in mapping.columns[name])
+        return any(map(schema.fields[name].match, keys))
+
+    return sum(any(map(has, group)) for group in schema.needs)
+
+
+def match_headers(source: str, schema: Schema, mapping: FileMapping, headers: Sequence[str]) -> dict[str, list[Match]]:
+    """The columns of each field that the file has, and none for a field that the mapping says it lacks."""
+    matches = {
+        name: [_named(source, schema.fields[name], header, headers) for header in given]
+        for name, given in mapping.columns.items()
+    }
+    claimed = {match.position for found in matches.values() for match in found}
+    free = {position: key_of(header) for position, header in enumerate(headers) if position not in claimed}
+    # Naming one of several alternatives, such as a source of the label, sets the others aside.
+    settled = {name for group in schema.needs if any(matches.get(name) for name in group) for name in group}
+    for name, field in schema.fields.items():
+        if name in matches:
+            if len(matches[name]) > 1 and field.several == "refuse":
+                raise FedbenchError(f"The mapping file gives several columns for {name}, which takes one.")
+        elif name not in settled and (found := _recognized(source, field, free, headers)):
+            matches[name] = found
+    _check_needs(source, schema, matches, headers)
+    for name, unit in mapping.units.items():
+        factor = schema.fields[name].factors[key_of(unit)] if isinstance(unit, str) else unit
+        if name in matches:
+            matches[name] = [Match(match.position, factor) for match in matches[name]]
+    return {name: matches[name] for name in schema.fields if name in matches}
+
+
+def _named(source: str, field: Field, wanted: str, headers: Sequence[str]) -> Match:
+    for same in (str, tidy, key_of):
+        if positions := [position for position, header in enumerate(headers) if same(header) == same(wanted)]:
+            break
+    if len(positions) != 1:
+        raise FedbenchError(
+            f"The mapping file takes {field.name} from {wanted!r}, but {source} has "
+            f"{len(positions) or 'no'} columns of that name. Its columns are {quoted(headers)}."
+        )
+    if known := field.match(key_of(wanted)):
+        return Match(positions[0], known[1])
+    last_part = re.split(r"[(\[_, ]", wanted.strip(" )]"))[-1]
+    return Match(positions[0], field.factors.get(key_of(last_part), 1.0))
+
+
+def _recognized(source: str, field: Field, free: dict[int, str], headers: Sequence[str]) -> list[Match]:
+    ranked = sorted((found[0], position, found[1]) for position, key in free.items() if (found := field.match(key)))
+    matches = [Match(position, factor) for _, position, factor in ranked]
+    if field.several == "first":
+        return matches
+    # `PI-RADS 2` beside `PI-RADS` may be a second lesion, and must not be passed over.
+    rivals = [
+        headers[position]
+        for position, key in free.items()
+        if field.match(key) or (field.several == "highest" and field.match(_NUMBERING.sub("", key)))
+    ]
+    if len(rivals) > 1:
+        lesions = ", or list them all if each is a lesion" if field.several == "highest" else ""
+        raise FedbenchError(
+            f"{source} has several columns that may be {field.name}: {quoted(rivals)}. "
+            f'Choose one in a mapping file, as {field.name} = "..." below [columns]{lesions}.'
+        )
+    return matches
+
+
+def _check_needs(source: str, schema: Schema, matches: dict[str, list[Match]], headers: Sequence[str]) -> None:
+    lacking = [group for group in schema.needs if not any(matches.get(name) for name in group)]
+    if not lacking:
+        return
+    lines = [f"{source} has no column for {', '.join(group[0] for group in lacking)}."]
+    for group in lacking:
+        fields = [schema.fields[name] for name in group]
+        usual = [header for field in fields for header in (field.headers or (field.name,))[:3]]
+        units = f", in {', '.join(list(fields[0].units)[:4])}" if fields[0].lenient and fields[0].units else ""
+        lines.append(f"  {group[0]} is known by headers such as {quoted(usual)}{units}.")
+    lines.append(f"Its columns are {quoted([header for header in headers if header])}.")
+    lines.append(f'Add or rename the column, or name it in a mapping file, as {lacking[0][0]} = "..." below [columns].')
+    raise FedbenchError("\n".join(lines))

@@ -1,0 +1,199 @@
+"""A file's table, cell for cell. Each column keeps its distinct cells once, so that each is interpreted once."""
+
+import csv
+import re
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fedbench.datasets.harmonize import cells
+from fedbench.datasets.harmonize.cells import Cell, Labelled, Notation, text_of, tidy
+from fedbench.datasets.harmonize.layout import Layout, find_layout
+from fedbench.datasets.harmonize.report import Action, Finding, quoted
+from fedbench.datasets.harmonize.sources import Row, check_shape, grids_of
+from fedbench.errors import FedbenchError
+from fedbench.progress import progress_bar
+
+CHUNK_ROWS = 512
+_SUMMARIES = frozenset(
+    case(word) + colon
+    for word in ("total", "totals", "grand total", "subtotal", "sum", "mean", "average", "median")
+    for case in (str.lower, str.upper, str.title, str.capitalize)
+    for colon in ("", ":", " ")
+)
+_REMARK = re.compile(r"[*#`].*|.*[^\W\d]{2}\W* \W*\w.*", re.DOTALL)
+
+
+class Cells(NamedTuple):
+    """One column: its distinct cells, and for each row the position of its own among them."""
+
+    distinct: list[Cell]
+    codes: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The rows below a file's header, less those that are empty or hold no data."""
+
+    source: str
+    headers: tuple[str, ...]
+    columns: Mapping[int, Cells]
+    rows: np.ndarray
+    """Each row's number, as a spreadsheet shows it."""
+    notes: tuple[str, ...]
+    findings: tuple[Finding, ...]
+    separator: str | None
+    decimal: str | None
+
+    def notation(self, position: int) -> Notation:
+        """The decimal mark is the one stated, or else the only one that the column, or failing that the file, uses."""
+        if self.decimal:
+            return Notation(self.decimal, stated=True)
+        marks = self._marks[position] or set().union(*self._marks.values()) or set("." * (self.separator == ","))
+        return Notation(min(marks) if len(marks) == 1 else None)
+
+    @cached_property
+    def _marks(self) -> dict[int, set[str]]:
+        return {position: cells.decimal_marks(column.distinct) for position, column in self.columns.items()}
+
+    def frame(self, text: Collection[str] = ()) -> pd.DataFrame:
+        """The table indexed by row number, with unknown cells missing.
+
+        A column of numbers becomes floats. Any other stays text, as do those named in `text`, in which only an empty
+        cell is missing. A column that is mostly numbers and holds something else is refused.
+        """
+        values = {}
+        for position, column in self.columns.items():
+            header = self.headers[position]
+            if not header and not any(map(text_of, column.distinct)):
+                continue
+            header = header or f"column {position + 1}"
+            if header in values:
+                raise FedbenchError(f"{self.source} has two columns named {header!r}. Rename or delete one.")
+            words = [cell.label if isinstance(cell, Labelled) else text_of(cell) for cell in column.distinct]
+            if header not in text:
+                words = ["" if tidy(word) in cells.MISSING else word for word in words]
+            numbers = None if header in text else self._numbers(position, words)
+            texts = pd.array([word or None for word in words], dtype="str")
+            values[header] = (texts if numbers is None else numbers)[column.codes]
+        return pd.DataFrame(values, index=pd.Index(self.rows, name="row"))
+
+    def _numbers(self, position: int, words: list[str]) -> np.ndarray | None:
+        column, notation = self.columns[position], self.notation(position)
+        numbers, faults = np.full(len(words), np.nan), {}
+        for code, (cell, word) in enumerate(zip(column.distinct, words, strict=True)):
+            try:
+                if word:
+                    numbers[code] = cells.parse_number(tidy(word), Notation(".") if type(cell) is float else notation)
+            except cells.Unreadable as error:
+                faults[code] = error
+        faulty = np.isin(column.codes, list(faults))
+        if not faulty.any():
+            return numbers
+        unsure = np.isin(column.codes, [code for code in faults if isinstance(faults[code], cells.Ambiguous)])
+        if (faulty & ~unsure).sum() >= (np.isfinite(numbers[column.codes]) | unsure).sum():
+            return None
+        first = int(faulty.argmax())
+        code = column.codes[first]
+        where = f"{self.source}, row {self.rows[first]}, column {self.headers[position]!r}"
+        remedy = "" if unsure[first] else " The rest of the column is mostly numbers: correct the cell, or empty it."
+        raise FedbenchError(f"{where}: {quoted([words[code]])} {faults[code]}.{remedy}")
+
+
+def read_table(
+    path: str | Path, *, sheet: str | None = None, encoding: str | None = None, decimal: str | None = None
+) -> Table:
+    """Read any table from CSV, TSV (either perhaps gzipped), a workbook, Parquet or SPSS. See `Table.frame`."""
+    path = Path(path)
+    return collect(path, find_layout(path, grids_of(path, sheet, encoding), None), None, decimal)
+
+
+def collect(
+    path: Path, layout: Layout, positions: Iterable[int] | None, decimal: str | None, whole_rows: bool = False
+) -> Table:
+    """Read the columns at `positions`, or all. With `whole_rows`, a row that ends early is an error."""
+    if decimal not in (None, ".", ","):
+        raise FedbenchError(f"The decimal mark is '.' or ',', not {decimal!r}.")
+    source = f"{path}, sheet {layout.grid.sheet!r}" if layout.grid.sheet else str(path)
+    wanted = range(len(layout.headers)) if positions is None else sorted(set(positions))
+    distinct: dict[int, dict[Cell, int]] = {position: defaultdict(count().__next__) for position in wanted}
+    codes = {position: array("i") for position in wanted}
+    numbers = array("q")
+    remarks: dict[tuple[Action, str], list[int]] = defaultdict(list)
+    rows = _data_rows(source, layout, whole_rows, numbers.append, remarks)
+    with progress_bar(path.name, None, " rows", unit_scale=True) as bar:
+        while chunk := list(islice(rows, CHUNK_ROWS)):
+            check_shape(path, len(numbers), len(layout.headers))
+            columns = list(zip(*chunk, strict=True))
+            for position in wanted:
+                codes[position].extend(map(distinct[position].__getitem__, columns[position]))
+            bar.update(len(chunk))
+    if not numbers:
+        raise FedbenchError(f"{source} has no rows of data below its header.")
+    return Table(
+        source,
+        layout.headers,
+        {position: Cells(list(distinct[position]), np.asarray(codes[position])) for position in wanted},
+        np.asarray(numbers),
+        layout.notes,
+        tuple(Finding(action, reason, np.array(found)) for (action, reason), found in remarks.items()),
+        layout.grid.separator,
+        decimal,
+    )
+
+
+def _data_rows(
+    source: str,
+    layout: Layout,
+    whole_rows: bool,
+    record: Callable[[int], None],
+    remarks: dict[tuple[Action, str], list[int]],
+) -> Iterator[Row]:
+    headers, named = list(layout.headers), layout.grid.named
+    width, number = len(headers), 0
+    try:
+        for number, row in enumerate(layout.grid.rows(), 0 if named else 1):
+            if number + named <= layout.skip:
+                continue
+            filled = len(row) - row.count("")
+            first = next(filter(None, row), "")
+            if filled <= 1 and not any(map(text_of, row)):
+                continue
+            if not named and (reason := _not_data(row, headers, first, filled)):
+                remarks["dropped", reason].append(number)
+                continue
+            if len(row) != width:
+                _check_width(f"{source}, row {number},", row, width, whole_rows)
+                if len(row) < width:
+                    remarks["changed", "it ends early, so its last cells were taken as empty"].append(number)
+                row = [*row, *[""] * width][:width]
+            record(number)
+            yield row
+    except csv.Error as error:
+        raise FedbenchError(f"{source}, row {number + 1}, has a stray or unclosed quote ({error}).") from error
+
+
+def _not_data(row: Row, headers: list[str], first: Cell, filled: int) -> str | None:
+    if first in _SUMMARIES:
+        return "a total or an average, not a patient"
+    if filled == 1 and len(headers) > 2 and _REMARK.fullmatch(text_of(first)[:200]):
+        return "a remark, not a patient"
+    return "the header again" if row == headers else None
+
+
+def _check_width(where: str, row: Sequence[Cell], width: int, whole_rows: bool) -> None:
+    if any(map(text_of, row[width:])):
+        raise FedbenchError(
+            f"{where} has {len(row)} cells for {width} columns. "
+            "A cell that holds the separator, such as a decimal comma, must stand in quotes."
+        )
+    if whole_rows and len(row) < width:
+        raise FedbenchError(f"{where} has {len(row)} cells for {width} columns. The file may be truncated.")
