@@ -3,6 +3,7 @@
 import numpy as np
 
 from fedbench.datasets.base import Card, SiloCard
+from fedbench.datasets.harmonize.steps import Require
 from fedbench.datasets.heart import source
 from fedbench.datasets.tabular import LABEL, TabularDataset
 
@@ -36,8 +37,8 @@ REMOTES = tuple(source.FILES.values())
 
 
 def load() -> TabularDataset:
-    names = [*(column.name for column in COLUMNS), LABEL]
-    frames = {silo: source.read(silo)[names].dropna().reset_index(drop=True) for silo in source.FILES}
+    complete = Require(tuple(column.name for column in COLUMNS))
+    frames = {silo: source.read(silo, COLUMNS, complete) for silo in source.FILES}
     return TabularDataset(CARD, frames, dict.fromkeys(frames, COLUMNS))
 
 

@@ -3,12 +3,17 @@
 from dataclasses import replace
 
 from fedbench.datasets.base import Card, SiloCard
+from fedbench.datasets.harmonize.steps import Derive
 from fedbench.datasets.heart import source
 from fedbench.datasets.tabular import LABEL, TabularDataset
 
 MOST_MISSING = 0.5
 _ALWAYS_KNOWN = ("age", "sex", "cp")
 COLUMNS = tuple(replace(column, may_be_unknown=column.name not in _ALWAYS_KNOWN) for column in source.COLUMNS)
+_ZERO_IS_UNKNOWN = (
+    Derive("chol", lambda f: f.chol.where(f.chol != 0)),
+    Derive("trestbps", lambda f: f.trestbps.where(f.trestbps != 0)),
+)
 _NOTES = {
     "cleveland": ("It has all 13 columns.",),
     "hungary": ("It lacks slope, ca and thal.",),
@@ -34,9 +39,7 @@ REMOTES = tuple(source.FILES.values())
 def load() -> TabularDataset:
     frames, columns = {}, {}
     for silo in source.FILES:
-        frame = source.read(silo)
-        for name in ("chol", "trestbps"):
-            frame[name] = frame[name].where(frame[name] != 0)
+        frame = source.read(silo, COLUMNS, *_ZERO_IS_UNKNOWN)
         columns[silo] = tuple(column for column in COLUMNS if frame[column.name].isna().mean() < MOST_MISSING)
-        frames[silo] = frame[[*(column.name for column in columns[silo]), LABEL]].reset_index(drop=True)
+        frames[silo] = frame[[*(column.name for column in columns[silo]), LABEL]]
     return TabularDataset(CARD, frames, columns)

@@ -3,6 +3,11 @@
 import pandas as pd
 
 from fedbench.datasets.fetch import Remote, fetch
+from fedbench.datasets.harmonize.cells import Codes, Number, Reader, each, yes_or_no
+from fedbench.datasets.harmonize.engine import apply_schema
+from fedbench.datasets.harmonize.layout import Layout
+from fedbench.datasets.harmonize.schema import Field, Schema, Step
+from fedbench.datasets.harmonize.sources import grids_of
 from fedbench.datasets.tabular import LABEL, Column
 
 SOURCE = "UCI Machine Learning Repository, Heart Disease (Janosi, Steinbrunn, Pfisterer and Detrano)."
@@ -43,13 +48,30 @@ COLUMNS = (
     Column("ca", unit="vessels"),
     Column("thal", "categorical", ("normal", "fixed defect", "reversible defect")),
 )
-_CODES = {"cp": (1, 2, 3, 4), "restecg": (0, 1, 2), "slope": (1, 2, 3), "thal": (3, 6, 7)}
+_CODES = {"cp": "1234", "restecg": "012", "slope": "123", "thal": "367"}
+_RANGES = {
+    "age": (18, 110),
+    "trestbps": (0, 300),
+    "chol": (0, 1000),
+    "thalach": (30, 250),
+    "oldpeak": (-10, 10),
+    "ca": (0, 3),
+}
 
 
-def read(silo: str) -> pd.DataFrame:
-    frame = pd.read_csv(fetch(FILES[silo]), names=[*(c.name for c in COLUMNS), LABEL], na_values="?", dtype=float)
-    for column in COLUMNS:
-        if column.levels:
-            codes = pd.Index(_CODES[column.name]).get_indexer(frame[column.name])
-            frame[column.name] = pd.Categorical.from_codes(codes, column.levels, ordered=column.kind == "ordinal")
-    return frame.assign(label=(frame[LABEL] > 0).astype("int64"))
+def _reader(column: Column) -> Reader:
+    if column.levels:
+        return Codes(dict(zip(_CODES[column.name], column.levels, strict=True)))
+    return Number(*_RANGES[column.name]) if column.name in _RANGES else Codes(yes_or_no())
+
+
+def read(silo: str, columns: tuple[Column, ...], *steps: Step) -> pd.DataFrame:
+    """One hospital's `columns` and label, after `steps`."""
+    fields = [Field.of(column, _reader(column)) for column in columns]
+    label = Field(LABEL, Codes(each(0.0, "0") | each(1.0, "1", "2", "3", "4")))
+    output = (*(column.name for column in columns), LABEL)
+    schema = Schema("heart", (*fields, label, *steps), needs=(), output=output, whole_numbers=(LABEL,))
+    path = fetch(FILES[silo])
+    (grid,) = grids_of(path, separators=",")
+    layout = Layout(grid, (*(column.name for column in COLUMNS), LABEL), skip=0)
+    return apply_schema(path, schema, layout=layout).frame.reset_index(drop=True)

@@ -1,0 +1,168 @@
+"""A file of the Taiwan Cancer Registry's long form, with a row for each tumour."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fedbench.datasets.harmonize.cells import (
+    Changed,
+    Codes,
+    Notation,
+    Number,
+    Unreadable,
+    Value,
+    each,
+    identifier,
+    whole_number,
+    yes_or_no,
+)
+from fedbench.datasets.harmonize.engine import Harmonized, apply_schema
+from fedbench.datasets.harmonize.ledger import PATIENT, Ledger
+from fedbench.datasets.harmonize.mapping import MappingSource, read_mapping
+from fedbench.datasets.harmonize.schema import Field, Schema, Step
+from fedbench.datasets.harmonize.steps import Derive, Exclude, Require
+from fedbench.datasets.spc import codes
+from fedbench.datasets.spc.codes import feature
+from fedbench.datasets.spc.columns import BMI_EDGES, BY_NAME, COLUMNS
+from fedbench.datasets.tabular import LABEL
+from fedbench.errors import FedbenchError
+
+_PRESENT = each("no", "000") | each("yes", "010", "020", "030", "040")
+_GIVEN = Codes(yes_or_no("yes", "no") | each(None, "9", "99"))
+
+
+@codes.coded("a sequence number", 1, 99)
+def _sequence(code: int) -> Value:
+    return None if code == 99 else code
+
+
+def _egfr(text: str, notation: Notation) -> Value:
+    if text == "zzz" or whole_number(text) == 999:
+        return None
+    if text == "xxx":
+        return "wild type"
+    if text == "vvv" or (len(text) == 3 and re.fullmatch("[a-hu]+x*", text)):
+        return "mutated"
+    raise Unreadable("is not a known code (three letters from A to H and U padded with X, VVV, XXX, ZZZ, 999)")
+
+
+def _habit(text: str, notation: Notation) -> Value | Changed:
+    """Two digits each for the amount a day, the years of use and the years since quitting."""
+    code = whole_number(text)
+    # With no amount there can be no years. This also refuses a 0/1 column, which would else pass as lost zeros.
+    if code is None or not (code in (0, 88) or 10_000 <= code <= 999_999):
+        raise Unreadable("is not a known code (six digits: amount a day, years, years since quitting)")
+    amount, since = code // 10_000, code % 100
+    habit = "never" if amount == 0 else None if amount == 99 or since in (88, 99) else "former" if since else "current"
+    return habit if re.fullmatch(r"\d{6}", text) or code >= 100_000 else Changed(habit, "leading zeros were restored")
+
+
+def _link_tumours(ledger: Ledger) -> None:
+    """Sequence 01 does not say whether another cancer followed. A later row of the same patient does."""
+    if ledger.columns.get(LABEL):
+        return
+    frame = ledger.frame
+    if not (frame.sequence > 1).any():
+        raise FedbenchError(
+            f"{ledger.source} has no row with a sequence number above 01, so it cannot tell who had a second cancer. "
+            "Export all tumours of these patients, at every site, or add a 0/1 column named SPC."
+        )
+    ledger.refuse(frame[PATIENT].isna(), "it has no patient ID, by which a patient's tumours are linked.")
+    frame[LABEL] = (frame.groupby(PATIENT).sequence.transform("max") > 1).astype(float)
+
+
+def _bmi_band(frame: pd.DataFrame) -> pd.Series:
+    bmi = frame.bmi.fillna(frame.weight / (frame.height / 100) ** 2)
+    return pd.cut(bmi, [0, *BMI_EDGES, np.inf], right=False, labels=BY_NAME["bmi"].levels)
+
+
+_FEATURES = (
+    feature(
+        "sex",
+        Codes(each("male", "1", "M", "male") | each("female", "2", "F", "female") | each(None, "3", "4", "9")),
+        *("Sex", "Gender", "性別"),
+    ),
+    feature(
+        "laterality",
+        Codes({"1": "right", "2": "left", "4": "both"} | each("central", "0", "5") | each(None, "3", "9")),
+        "側性",
+    ),
+    feature("size", codes.size, "Tumor size", "Tumour size", "Tumor size (mm)", "Size (mm)", "腫瘤大小"),
+    feature("nodes", codes.nodes, "Positive nodes", "Nodes positive", "Regional nodes positive", "區域淋巴結侵犯數目"),
+    feature("stage", codes.stage, "AJCC stage", "Pathologic stage", "Clinical stage", several="first"),
+    feature("nodules", Codes(_PRESENT | each(None, "999")), "SSF1"),
+    feature("pleural_invasion", Codes(_PRESENT | each(None, "988", "999")), "SSF2"),
+    feature("histology", codes.histology, "Morphology", "組織型態"),
+    feature("surgery", codes.surgery),
+    feature("radiation", _GIVEN, "Radiotherapy"),
+    feature("chemotherapy", _GIVEN, "Chemo"),
+    feature("egfr", _egfr, "SSF6"),
+    feature("alk", Codes({"010": "positive", "020": "negative"} | each(None, "030", "999")), "SSF7"),
+    feature(
+        "effusion",
+        # 988 is a patient without metastases, which rules out a malignant effusion.
+        Codes(each("no", "000", "014", "015", "988") | each("yes", "011", "012", "013") | each(None, "999")),
+        *("SSF4", "Pleural effusion"),
+    ),
+    feature(
+        "margin",
+        Codes({"0": "clear", "5": "close", "8": "no surgery"} | each("residual", *"1234AB") | each(None, "7", "9")),
+        *("Surgical margin", "Surgical margins"),
+    ),
+    feature(
+        "differentiation",
+        Codes(dict(zip("1234", BY_NAME["differentiation"].levels, strict=True)) | each(None, "9")),
+        "Grade",
+    ),
+    Field("height", Number(50, 250, unknown=(0, 999)), ("身高",), {"cm": 1.0, "m": 100.0}),
+    Field("weight", Number(10, 400, unknown=(0, 999)), ("體重",), {"kg": 1.0}),
+    Field("bmi", Number(8, 90, unknown=(0, 999)), units={"kg/m2": 1.0}),
+    feature("smoking", _habit, "吸菸行為"),
+    feature("betel_nut", _habit, "Betel", "嚼檳榔行為"),
+    feature(
+        "alcohol",
+        Codes(
+            {"000": "never", "001": "former", "002": "occasional", "999": None} | each("habitual", "003", "004", "009")
+        ),
+        *("Drinking", "喝酒行為"),
+    ),
+)
+
+
+def _schema(min_survival: int) -> Schema:
+    plan: tuple[Field | Step, ...] = (
+        Field(PATIENT, identifier, ("Patient ID", "ID", "病歷號碼")),
+        Field("sequence", _sequence, ("Sequence number", "癌症發生順序號碼")),
+        Field(LABEL, Codes(yes_or_no()), ("SPC", "Second primary")),
+        _link_tumours,
+        Field("site", codes.is_lung, ("Primary site", "原發部位")),
+        codes.NOT_LUNG,
+        Exclude("not the patient's first primary", lambda f: f.sequence > 1),
+        _require_sequence,
+        Exclude("the patient is listed again", lambda f: f[PATIENT].notna() & f[PATIENT].duplicated()),
+        Field("survival", codes.months, ("Survival months",)),
+        *codes.survival_rule(min_survival),
+        Field("age", Number(0, 120, unknown=(999,)), ("Age", "Age at diagnosis", "診斷年齡"), {"years": 1.0}),
+        Require(("age", LABEL)),
+        *_FEATURES,
+        Derive("age", lambda f: f.age.map(codes.middle_of_age_band)),
+        Derive("bmi", _bmi_band),
+    )
+    needs = (("age",), ("sex",), (PATIENT, LABEL), ("sequence", LABEL), *([("survival",)] if min_survival else []))
+    output = (*(column.name for column in COLUMNS["taiwan"]), LABEL)
+    return Schema("Taiwan registry", plan, needs, output, whole_numbers=(LABEL,))
+
+
+def _require_sequence(ledger: Ledger) -> None:
+    if ledger.columns.get("sequence"):
+        Require(("sequence",))(ledger)
+
+
+def read_taiwan(path: str | Path, mapping: MappingSource = None, *, min_survival: int = 0) -> Harmonized:
+    """Read a registry file, and keep each patient's first primary if it is a lung cancer.
+
+    `mapping` names the hospital's own headers and codes. `min_survival` is in months.
+    """
+    return apply_schema(Path(path), _schema(min_survival), read_mapping(mapping))
