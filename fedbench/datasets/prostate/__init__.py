@@ -1,0 +1,1 @@
+"""Prostate biopsy cohorts: the public ones in two releases, and a synthetic stand-in."""

@@ -1,0 +1,65 @@
+"""Reading the authors' releases, which are pickled pandas frames."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from fedbench.datasets.base import Card
+from fedbench.datasets.fetch import Remote, fetch
+from fedbench.datasets.tabular import LABEL, Column, TabularDataset
+from fedbench.errors import FedbenchError
+from fedbench.files import atomic_file
+
+COLUMNS = (Column("age", unit="years"), Column("psa", unit="ng/ml"), Column("volume", unit="ml"), Column("pirads"))
+CACHE_VERSION = 1
+
+_RENAMED = {"age": "age", "PSA": "psa", "PV": "volume", "PIRADS": "pirads", "sig_cancer": LABEL}
+_ALLOWED = {
+    ("builtins", "slice"),
+    ("numpy", "dtype"),
+    ("numpy", "ndarray"),
+    ("numpy._core.multiarray", "_reconstruct"),
+    ("pandas._libs.internals", "_unpickle_block"),
+    ("pandas.core.frame", "DataFrame"),
+    ("pandas.core.indexes.base", "Index"),
+    ("pandas.core.indexes.base", "_new_Index"),
+    ("pandas.core.indexes.range", "RangeIndex"),
+    ("pandas.core.internals.managers", "BlockManager"),
+}
+
+
+class _FramesOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        # NumPy 2 renamed the module, and one release predates that.
+        module = module.replace("numpy.core.", "numpy._core.")
+        if (module, name) not in _ALLOWED:
+            raise FedbenchError(f"The pickle asks for {module}.{name}, which is no part of a table. It was not run.")
+        return super().find_class(module, name)
+
+
+def read_pickle(path: Path) -> pd.DataFrame:
+    """All patients in the release's row order, which the splits depend on, with their cohort's `key`."""
+    with path.open("rb") as file:
+        frames = _FramesOnly(file).load()
+    table = pd.concat([frame.assign(key=key) for key, frame in frames.items()], ignore_index=True)
+    return table.rename(columns=_RENAMED)[["key", *_RENAMED.values()]].astype({"pirads": "int64", LABEL: "int64"})
+
+
+def read_release(remote: Remote) -> dict[str, pd.DataFrame]:
+    """The release's cohorts by key. The verified pickle is converted once, and read as Parquet from then on."""
+    source = fetch(remote)
+    converted = source.with_name(f"cohorts-{remote.sha256[:12]}-v{CACHE_VERSION}.parquet")
+    try:
+        table = pd.read_parquet(converted, page_checksum_verification=True)
+    except (OSError, pa.ArrowException):
+        table = read_pickle(source)
+        with atomic_file(converted) as scratch:
+            table.to_parquet(scratch, write_page_checksum=True)
+    return {str(key): rows.drop(columns="key").reset_index(drop=True) for key, rows in table.groupby("key", sort=False)}
+
+
+def as_dataset(card: Card, frames: dict[str, pd.DataFrame]) -> TabularDataset:
+    return TabularDataset(card, {silo: frames[silo] for silo in card.silos}, dict.fromkeys(card.silos, COLUMNS))
