@@ -1,0 +1,224 @@
+"""The contracts between a strategy, the federation and silos that run it, and the model that it trains."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
+
+from torch import Tensor
+
+from fedbench.errors import FedbenchError
+from fedbench.randomness import Random
+
+Rows = Any
+"""A silo's patients, in the form that its learner reads: table rows, or MRI cases."""
+
+Adjust = Callable[[Tensor, Tensor], Tensor]
+"""Takes the current weights and their gradient, and returns the gradient to step along."""
+
+Predictor = Callable[[Rows], Tensor]
+"""Takes unlabelled rows, and returns their logits."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What a benchmark gives every method."""
+
+    rounds: int
+    steps: int
+    """Gradient steps in one call of `Silo.train`."""
+    rate: float
+    """The silos' learning rate, before a strategy's `pace`."""
+    batch_size: int | None = None
+    """None takes all of a silo's rows in each step."""
+    epochs: int | None = None
+    """If set, replaces `steps`: each silo passes over its rows this often, so large silos take more steps."""
+    server_rate: float = 0.01
+    """The step size of adaptive server optimizers, before a strategy's `server_pace`."""
+    trials: int = 6
+    """How many of a strategy's `candidates` are tried on held-out training rows. 1 turns tuning off."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and not value > 0:
+                raise FedbenchError(f"{name} must be above 0, not {value}.")
+
+
+class Silo(Protocol):
+    """What a strategy sees at one hospital."""
+
+    name: str
+    size: int
+    """The number of training patients."""
+    steps: int
+    """The gradient steps in one call of `train`."""
+    budget: Budget
+    model: Model
+    state: dict[str, Tensor]
+    """Lasts across rounds, and never leaves the hospital."""
+    random: Random
+    """Keyed by seed, repeat, silo and round."""
+
+    @property
+    def rows(self) -> Rows:
+        """The training rows. In a table, `rows.x` is (size, columns) and `rows.y` is (size,)."""
+
+    def train(self, weights: Tensor, adjust: Adjust | None = None) -> Tensor:
+        """One round of local gradient steps from `weights`."""
+
+    def loss(self, weights: Tensor) -> Tensor:
+        """The loss per training patient. `fed.mean` of the silos' losses is the pooled objective."""
+
+    def derivatives(self, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """`loss`, its gradient and its Hessian. Needs "convex"."""
+
+    def solve(self, mean: Tensor | None = None, precision: Tensor | None = None) -> Tensor:
+        """The exact fit to this silo alone, under the usual penalty or a Gaussian prior. Needs "convex"."""
+
+
+class Federation(Protocol):
+    """What a strategy sees at the server. It holds no rows."""
+
+    budget: Budget
+    random: Random
+    sizes: Mapping[str, int]
+    """Each member's training patients, sorted by name."""
+
+    @property
+    def rounds(self) -> int: ...
+
+    @property
+    def initial_weights(self) -> Tensor: ...
+
+    def ask(self, step: Callable[..., Any], *tensors: Tensor, silos: Sequence[str] | None = None) -> Mapping[str, Any]:
+        """Run `step(silo, *tensors)`, a method of the strategy, at all members or at `silos`.
+
+        Each silo answers with a tensor or a tuple of tensors. This is the only communication.
+        """
+
+    def shuffled(self, *purpose: str | int) -> list[str]:
+        """The members in a random order. Batched repeats must agree on whom to ask, so it is the same in all."""
+
+    def mean(self, replies: Mapping[str, Any]) -> Any:
+        """The replies' mean, weighted by training patients. Tuples are averaged part by part."""
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """A federated method. Subclass it as a frozen dataclass; its fields are the settings that `--set` changes."""
+
+    name: ClassVar[str]
+    """Lower case with hyphens. By default, it is made from the class's name."""
+    needs: ClassVar[frozenset[str]] = frozenset()
+    """What the learner must offer, such as "convex" or "tabular"."""
+    candidates: ClassVar[Sequence[Mapping[str, Any]]] = ()
+    """Settings to choose among, in each repeat, on held-out training rows."""
+    preconditioned: ClassVar[bool] = True
+    """Whether gradient steps get well-scaled coordinates, at the cost of one set-up exchange."""
+
+    def __init_subclass__(cls) -> None:
+        if "name" not in vars(cls):
+            cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_", "-", cls.__name__).lower()
+
+    def federate(self, fed: Federation) -> Iterator[Tensor]:
+        """Runs at the server, and yields the global model after each round. The last one is the result."""
+        raise FedbenchError(f"{type(self).__name__} needs a method `federate(self, fed)` that yields weights.")
+
+    def personalize(self, silo: Silo, weights: Tensor) -> Tensor | Predictor:
+        """Runs at each member after federation, and sends nothing. A free-rider gets the global model."""
+        return weights
+
+    def predict(self, model: Model, weights: Tensor, rows: Rows) -> Tensor:
+        """Logits for unlabelled rows. Override it if `federate` yields more than one vector of weights."""
+        return model.predict(weights, rows)
+
+    def features(self, patient: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        """Override it to bring your own columns, as a function of one patient's raw values."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class GradientStrategy(Strategy):
+    """A strategy that learns through `Silo.train`. It gets a tuned learning rate, and differential privacy."""
+
+    candidates: ClassVar[Sequence[Mapping[str, Any]]] = tuple({"pace": pace} for pace in (1, 0.5, 2, 0.25, 4, 0.1))
+
+    pace: float = 1.0
+    """Multiplies the budget's learning rate."""
+    epsilon: float | None = None
+    """If set, all that a silo sends is (epsilon, delta)-private for each of its patients."""
+    delta: float = 1e-5
+    clip: float = 1.0
+    """The largest norm of one patient's gradient, when `epsilon` is set."""
+
+    def __post_init__(self) -> None:
+        if not (self.pace > 0 and self.clip > 0 and 0 < self.delta < 1 and (self.epsilon is None or self.epsilon > 0)):
+            raise FedbenchError("pace, clip and epsilon must be above 0, and delta between 0 and 1.")
+
+
+@dataclass(frozen=True)
+class Noise:
+    """One silo's DP-SGD: sample each patient at `sample_rate`, clip, and add `multiplier * clip` of Gaussian noise."""
+
+    sample_rate: float
+    clip: float
+    multiplier: float
+
+
+@dataclass(frozen=True)
+class Training:
+    """One call of `Silo.train`, as the model gets it."""
+
+    steps: int
+    batch_size: int | None
+    rate: float
+    round: int
+    """How often this silo was asked before. It is at least `rounds` during personalization."""
+    rounds: int
+    random: Random
+    memory: dict[str, Tensor]
+    """The model's own notes at this silo, such as momentum. They last across rounds."""
+    adjust: Adjust | None = None
+    noise: Noise | None = None
+
+
+class Model(Protocol):
+    """The architecture that one federation agreed on. It holds no weights: those are one flat tensor."""
+
+    @property
+    def head(self) -> Tensor:
+        """A mask of the weights in the output layer. For a linear model, that is the intercept."""
+
+    def initial_weights(self, random: Random) -> Tensor: ...
+
+    def train(self, weights: Tensor, rows: Rows, training: Training) -> Tensor: ...
+
+    def loss(self, weights: Tensor, rows: Rows) -> Tensor: ...
+
+    def predict(self, weights: Tensor, rows: Rows) -> Tensor: ...
+
+
+class ConvexModel(Model, Protocol):
+    def derivatives(self, weights: Tensor, rows: Rows) -> tuple[Tensor, Tensor, Tensor]: ...
+
+    def solve(self, rows: Rows, mean: Tensor | None, precision: Tensor | None) -> Tensor: ...
+
+
+class Learner(Protocol):
+    """A family of models, and how one silo trains them."""
+
+    def needs_survey(self, strategy: Strategy) -> bool:
+        """Whether the silos must describe their data before `strategy` can start."""
+
+    def survey(self, rows: Rows) -> Tensor:
+        """One silo's description of its training rows, in a form that can be summed over silos."""
+
+    def model(self, strategy: Strategy, survey: Tensor | None, patients: int) -> Model:
+        """The model of a federation with this summed survey and this many training patients."""
+
+
+def privacy_of(strategy: Strategy) -> GradientStrategy | None:
+    """The strategy itself, if it asks for differential privacy."""
+    return strategy if isinstance(strategy, GradientStrategy) and strategy.epsilon is not None else None

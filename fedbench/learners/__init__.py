@@ -1,0 +1,1 @@
+"""Models, and how one silo trains them."""

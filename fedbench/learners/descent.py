@@ -1,0 +1,42 @@
+"""The parts of stochastic gradient descent that do not depend on the model."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from fedbench.core import Noise, Training
+from fedbench.randomness import Random
+
+
+def minibatches(size: int, training: Training) -> Tensor | None:
+    """(steps, batch_size) row positions, from reshuffled passes over the rows. None if each step takes all rows."""
+    if training.batch_size is None or training.batch_size >= size:
+        return None
+    needed = training.steps * training.batch_size
+    passes = training.random.about("batches").uniform(math.ceil(needed / size), size).argsort(-1)
+    return passes.reshape(-1)[:needed].reshape(training.steps, training.batch_size)
+
+
+def descend(weights: Tensor, gradient: Callable[[Tensor, int], Tensor], training: Training) -> Tensor:
+    """Plain SGD, where `gradient(weights, step)` is that step's gradient."""
+    for step in range(training.steps):
+        direction = gradient(weights, step)
+        if training.adjust is not None:
+            direction = training.adjust(weights, direction)
+        weights = weights - training.rate * direction
+    return weights
+
+
+def private_mean(norms: Tensor, weighted_sum: Callable[[Tensor], Tensor], noise: Noise, random: Random) -> Tensor:
+    """DP-SGD's estimate of the mean gradient (Abadi et al. 2016), with Poisson sampling.
+
+    `norms` has the norm of each patient's gradient, and `weighted_sum(factors)` sums those gradients times `factors`.
+    """
+    factors = noise.clip / torch.clamp(norms, min=noise.clip)
+    if noise.sample_rate < 1:
+        factors = factors * (random.about("sample").uniform(len(norms)) < noise.sample_rate)
+    total = weighted_sum(factors)
+    total = total + noise.multiplier * noise.clip * random.about("noise").normal(len(total)).to(total)
+    return total / (noise.sample_rate * len(norms))

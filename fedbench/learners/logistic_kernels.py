@@ -1,0 +1,245 @@
+"""Compiled logistic regression. A design is (weights, rows): a row of ones, then one row per column.
+
+The public kernels follow `batched`: `array[r % len(array)]` reads repeat r of an array that may be shared.
+"""
+
+import math
+
+import numpy as np
+
+from fedbench.batching import batched
+from fedbench.jit import kernel, vectorized_kernel
+
+# Rows are handled in blocks that stay in the first-level cache. A product of this many numbers up to 2 is finite.
+BLOCK = 384
+NEWTON_ITERATIONS = 200
+# The squared Newton decrement below which one more step is exact to rounding, as the convergence is quadratic.
+CONVERGED = 1e-9
+
+
+@kernel
+def _gather(table: np.ndarray, index: np.ndarray, design: np.ndarray) -> None:
+    design[0] = 1.0
+    for column in range(table.shape[1]):
+        target = design[column + 1]
+        for i in range(len(index)):
+            target[i] = table[np.uintp(index[i]), column]
+
+
+@batched
+@kernel
+def design_of(table: np.ndarray, index: np.ndarray) -> np.ndarray:
+    design = np.empty((max(len(table), len(index)), table.shape[2] + 1, index.shape[1]))
+    for r in range(len(design)):
+        _gather(table[r % len(table)], index[r % len(index)], design[r])
+    return design
+
+
+@batched
+@kernel
+def logits_of(design: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Sums run in one fixed order, so that equal rows get equal logits and count as ties."""
+    logits = np.zeros((max(len(design), len(weights)), design.shape[2]))
+    for r in range(len(logits)):
+        x, w, z = design[r % len(design)], weights[r % len(weights)], logits[r]
+        for j in range(len(w)):
+            weight, column = w[j], x[j]
+            for i in range(len(z)):
+                z[i] += weight * column[i]
+    return logits
+
+
+@vectorized_kernel
+def _exp_of_negative(magnitude: float) -> float:
+    """exp(-magnitude) to about 1e-15. Unlike the C library's, it can be inlined into a SIMD loop."""
+    x = -magnitude if magnitude < 700.0 else -700.0
+    twos = np.floor(x * 1.4426950408889634 + 0.5)
+    r = x - twos * 0.6931471805599453
+    high = 1 / 5040 + r * (1 / 40320 + r * (1 / 362880 + r * (1 / 3628800 + r * (1 / 39916800 + r / 479001600))))
+    series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720 + r * high))))))
+    return series * np.int64((np.int64(twos) + 1023) << 52).view(np.float64)
+
+
+@vectorized_kernel
+def _accumulate(
+    x: np.ndarray, y: np.ndarray, w: np.ndarray, gradient: np.ndarray, hessian: np.ndarray, work: np.ndarray
+) -> float:
+    """The summed log loss. Fills in its gradient and, unless `hessian` is empty, its Hessian."""
+    width, size = x.shape
+    loss = 0.0
+    gradient[:] = 0.0
+    hessian[:] = 0.0
+    residual, curvature, scaled = work[0], work[1], work[2]
+    for start in range(0, size, BLOCK):
+        count = min(BLOCK, size - start)
+        labels = y[start : start + count]
+        for i in range(count):
+            scaled[i] = w[0]
+        for j in range(1, width):
+            weight, column = w[j], x[j, start : start + count]
+            for i in range(count):
+                scaled[i] += weight * column[i]
+        hinge, product = 0.0, 1.0
+        for i in range(count):
+            z = scaled[i]
+            small = _exp_of_negative(abs(z))
+            large = 1.0 / (1.0 + small)
+            residual[i] = (large if z > 0 else small * large) - labels[i]
+            curvature[i] = small * large * large
+            hinge += (z if z > 0 else 0.0) - labels[i] * z
+            product *= 1.0 + small
+        loss += hinge + math.log(product)
+        for j in range(width):
+            column = x[j, start : start + count]
+            total = 0.0
+            for i in range(count):
+                total += residual[i] * column[i]
+            gradient[j] += total
+        if len(hessian):
+            _add_curvature(x, start, count, curvature, hessian)
+    return loss
+
+
+@vectorized_kernel
+def _add_curvature(x: np.ndarray, start: int, count: int, curvature: np.ndarray, hessian: np.ndarray) -> None:
+    """Adds to the lower triangle in tiles of 3 by 3, which reuse each loaded value three times."""
+    last = len(x) - 1
+    stop = start + count
+    for j in range(0, len(x), 3):
+        a0, a1, a2 = x[j, start:stop], x[min(j + 1, last), start:stop], x[min(j + 2, last), start:stop]
+        for k in range(0, j + 1, 3):
+            b0, b1, b2 = x[k, start:stop], x[min(k + 1, last), start:stop], x[min(k + 2, last), start:stop]
+            s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = 0.0
+            for i in range(count):
+                c0, c1, c2 = a0[i] * curvature[i], a1[i] * curvature[i], a2[i] * curvature[i]
+                s00, s01, s02 = s00 + c0 * b0[i], s01 + c0 * b1[i], s02 + c0 * b2[i]
+                s10, s11, s12 = s10 + c1 * b0[i], s11 + c1 * b1[i], s12 + c1 * b2[i]
+                s20, s21, s22 = s20 + c2 * b0[i], s21 + c2 * b1[i], s22 + c2 * b2[i]
+            sums = (s00, s01, s02, s10, s11, s12, s20, s21, s22)
+            for tile in range(9):
+                row, column = j + tile // 3, k + tile % 3
+                if column <= row <= last:
+                    hessian[row, column] += sums[tile]
+
+
+@kernel
+def _solve_in_place(matrix: np.ndarray, vector: np.ndarray) -> None:
+    """Overwrites `vector` with the solution, and the lower triangle of `matrix` with its Cholesky factor."""
+    size = len(vector)
+    for j in range(size):
+        # Rounding can leave a nearly singular matrix without a positive pivot; the line search absorbs the error.
+        floor = 1e-15 * matrix[j, j] + 1e-300
+        for k in range(j + 1):
+            total = matrix[j, k]
+            for m in range(k):
+                total -= matrix[j, m] * matrix[k, m]
+            matrix[j, k] = total / matrix[k, k] if k < j else math.sqrt(max(total, floor))
+        for m in range(j):
+            vector[j] -= matrix[j, m] * vector[m]
+        vector[j] /= matrix[j, j]
+    for j in range(size - 1, -1, -1):
+        for m in range(j + 1, size):
+            vector[j] -= matrix[m, j] * vector[m]
+        vector[j] /= matrix[j, j]
+
+
+@kernel
+def _newton(x: np.ndarray, y: np.ndarray, mean: np.ndarray, precision: np.ndarray, w: np.ndarray) -> None:
+    """Minimizes the summed log loss plus a Gaussian prior, halving any step that makes it worse."""
+    width = len(w)
+    gradient, step, hessian, work = np.empty(width), np.zeros(width), np.empty((width, width)), np.empty((3, BLOCK))
+    w[:] = mean
+    positives = y.sum()
+    if precision[0, 0] == 0 and (positives == 0 or positives == len(y)):
+        # One class has no finite optimum, so the intercept is the log odds with half a patient added to each class.
+        w[0] = math.log((positives + 0.5) / (len(y) - positives + 0.5))
+        return
+    best = np.inf
+    for _ in range(NEWTON_ITERATIONS):
+        loss = _accumulate(x, y, w, gradient, hessian, work)
+        for j in range(width):
+            pull = 0.0
+            for k in range(width):
+                pull += precision[j, k] * (w[k] - mean[k])
+                hessian[j, k] += precision[j, k]
+            gradient[j] += pull
+            loss += 0.5 * pull * (w[j] - mean[j])
+        if not loss <= best + 1e-9:
+            for j in range(width):
+                step[j] *= 0.5
+                w[j] += step[j]
+            continue
+        best = loss
+        step[:] = gradient
+        _solve_in_place(hessian, step)
+        decrement = 0.0
+        for j in range(width):
+            w[j] -= step[j]
+            decrement += step[j] * gradient[j]
+        if decrement < CONVERGED:
+            return
+    w[:] = np.nan
+
+
+@batched
+@kernel
+def fit(
+    table: np.ndarray, index: np.ndarray, labels: np.ndarray, mean: np.ndarray, precision: np.ndarray
+) -> np.ndarray:
+    """Exact weights. Rows are gathered one repeat at a time, so that they never leave the cache."""
+    repeats = max(len(table), len(index), len(labels), len(mean), len(precision))
+    weights = np.empty((repeats, table.shape[2] + 1))
+    x = np.empty((table.shape[2] + 1, index.shape[1]))
+    for r in range(repeats):
+        _gather(table[r % len(table)], index[r % len(index)], x)
+        y = labels[r % len(labels)].astype(np.float64)
+        _newton(x, y, mean[r % len(mean)], precision[r % len(precision)], weights[r])
+    return weights
+
+
+@batched
+@kernel
+def derivatives(design: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The summed log loss, its gradient and its Hessian."""
+    repeats, width = max(len(design), len(y), len(weights)), design.shape[1]
+    loss, gradient, hessian = np.empty(repeats), np.empty((repeats, width)), np.empty((repeats, width, width))
+    work = np.empty((3, BLOCK))
+    for r in range(repeats):
+        x, w = design[r % len(design)], weights[r % len(weights)]
+        loss[r] = _accumulate(x, y[r % len(y)], w, gradient[r], hessian[r], work)
+        for j in range(width):
+            for k in range(j):
+                hessian[r, k, j] = hessian[r, j, k]
+    return loss, gradient, hessian
+
+
+@batched
+@kernel
+def descend(
+    batches: np.ndarray, y: np.ndarray, start: np.ndarray, basis: np.ndarray, ridge: float, rate: float, steps: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """SGD on the mean log loss plus ridge/2 times the squared slopes, in the coordinates `basis @ weights`.
+
+    `batches` is (batches, weights, rows), taken in turn. Returns the last weights and the last gradient.
+    """
+    repeats, width = max(len(batches), len(y), len(start), len(basis)), start.shape[1]
+    weights, gradients = np.empty((repeats, width)), np.empty((repeats, width))
+    raw, raw_gradient, no_hessian, work = np.empty(width), np.empty(width), np.empty((0, 0)), np.empty((3, BLOCK))
+    for r in range(repeats):
+        x, labels, to_raw = batches[r % len(batches)], y[r % len(y)], basis[r % len(basis)]
+        w, gradient = weights[r], gradients[r]
+        w[:] = start[r % len(start)]
+        for step in range(steps):
+            for j in range(width):
+                raw[j] = 0.0
+                for k in range(width):
+                    raw[j] += to_raw[j, k] * w[k]
+            _accumulate(x[step % len(x)], labels[step % len(x)], raw, raw_gradient, no_hessian, work)
+            gradient[:] = 0.0
+            for j in range(width):
+                slope = raw_gradient[j] / x.shape[2] + (ridge * raw[j] if j else 0.0)
+                for k in range(width):
+                    gradient[k] += to_raw[j, k] * slope
+            for k in range(width):
+                w[k] -= rate * gradient[k]
+    return weights, gradients

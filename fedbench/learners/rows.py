@@ -1,0 +1,42 @@
+"""Rows of a table, held as positions, so that a batch of repeats shares one copy of the table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+from torch import Tensor
+
+from fedbench.errors import FedbenchError
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True, eq=False)
+class TableRows:
+    table: Tensor
+    """(patients, columns) in float64. Unknown values are NaN."""
+    index: Tensor
+    """(rows,) positions in `table`."""
+    labels: Tensor | None = None
+    """(rows,) 0 or 1, in uint8. Rows to be predicted have none."""
+    _kept: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __len__(self) -> int:
+        return self.index.shape[0]
+
+    @cached_property
+    def x(self) -> Tensor:
+        return self.table[self.index]
+
+    @cached_property
+    def y(self) -> Tensor:
+        if self.labels is None:
+            raise FedbenchError("Rows to be predicted carry no labels.")
+        return self.labels.double()
+
+    def keep(self, key: Any, compute: Callable[[], Value]) -> Value:
+        """Compute once what is the same in every arm that these rows take part in."""
+        if key not in self._kept:
+            self._kept[key] = compute()
+        return self._kept[key]

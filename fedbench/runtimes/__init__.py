@@ -1,0 +1,1 @@
+"""Runtimes carry a strategy's calls from the server to the silos."""

@@ -1,0 +1,55 @@
+"""What passes between the server and the silos. A runtime is an implementation of `Link`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from torch import Tensor
+
+from fedbench.core import Learner, Model, Strategy
+
+Reply = Tensor | tuple[Tensor, ...]
+
+SURVEY = "<survey>"
+"""The step that asks for `Learner.survey`. No method of a strategy can have this name."""
+
+
+@dataclass(eq=False)
+class Setup:
+    """What a federation settled before its first round. Every silo derives the same model from it."""
+
+    patients: int
+    survey: Tensor | None = None
+    _model: Model | None = field(default=None, init=False, repr=False)
+
+    def model(self, learner: Learner, strategy: Strategy) -> Model:
+        if self._model is None:
+            self._model = learner.model(strategy, self.survey, self.patients)
+        return self._model
+
+
+@dataclass(frozen=True)
+class Request:
+    number: int
+    """Counts a federation's requests from 0, so that one sent twice can be recognized."""
+    step: str
+    """The name of a method of the strategy, or `SURVEY`."""
+    tensors: tuple[Tensor, ...]
+    setup: Setup
+
+
+class Link(Protocol):
+    @property
+    def sizes(self) -> Mapping[str, int]:
+        """Each member's number of training patients."""
+
+    def call(self, silos: Sequence[str], request: Request) -> Mapping[str, Reply]:
+        """Have each of `silos` handle the request. The mapping may load a reply only when it is read."""
+
+
+def parts_of(reply: Reply) -> tuple[Tensor, ...]:
+    return reply if isinstance(reply, tuple) else (reply,)
+
+
+def bytes_in(reply: Reply) -> int:
+    return sum(part.numel() * part.element_size() for part in parts_of(reply))

@@ -1,0 +1,18 @@
+"""The in-process runtime."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from fedbench.runtimes.link import Reply, Request
+from fedbench.runtimes.site import Site
+
+
+class LocalLink:
+    def __init__(self, sites: Iterable[Site]) -> None:
+        self.sites = {site.name: site for site in sites}
+
+    @property
+    def sizes(self) -> Mapping[str, int]:
+        return {name: len(site.rows) for name, site in self.sites.items()}
+
+    def call(self, silos: Sequence[str], request: Request) -> Mapping[str, Reply]:
+        return {silo: self.sites[silo].handle(request) for silo in silos}

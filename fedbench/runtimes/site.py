@@ -1,0 +1,136 @@
+"""A hospital's half of a federation, which is the same on every runtime."""
+
+import math
+from dataclasses import dataclass, field
+from typing import cast
+
+from torch import Tensor
+
+from fedbench.core import (
+    Adjust,
+    Budget,
+    ConvexModel,
+    GradientStrategy,
+    Learner,
+    Model,
+    Noise,
+    Predictor,
+    Rows,
+    Strategy,
+    Training,
+    privacy_of,
+)
+from fedbench.errors import FedbenchError
+from fedbench.randomness import Random
+from fedbench.runtimes.link import SURVEY, Reply, Request, Setup
+from fedbench.runtimes.privacy import noise_for
+
+
+@dataclass
+class Memory:
+    """All that a site carries from one request to the next. A runtime that saves it can restart the site."""
+
+    state: dict[str, Tensor] = field(default_factory=dict)
+    model: dict[str, Tensor] = field(default_factory=dict)
+    rounds: int = 0
+    trainings: int = 0
+
+
+@dataclass
+class Site:
+    """One member of one federation."""
+
+    name: str
+    rows: Rows
+    strategy: Strategy
+    learner: Learner
+    budget: Budget
+    random: Random
+    memory: Memory = field(default_factory=Memory)
+
+    def handle(self, request: Request) -> Reply:
+        if request.step == SURVEY:
+            return self.learner.survey(self.rows)
+        silo = SiteSilo(self, request.setup, private=privacy_of(self.strategy))
+        # Copies give a step what it would get over a network: it can change neither the server's tensors nor replies.
+        reply = getattr(self.strategy, request.step)(silo, *(tensor.clone() for tensor in request.tensors))
+        self.memory.rounds += 1
+        if isinstance(reply, Tensor):
+            return reply.clone()
+        if isinstance(reply, tuple) and all(isinstance(part, Tensor) for part in reply):
+            return tuple(part.clone() for part in reply)
+        raise FedbenchError(
+            f"{request.step} at silo {self.name!r} returned {type(reply).__name__}. "
+            "A step must return a tensor, or a tuple of tensors."
+        )
+
+    def predictor(self, setup: Setup, weights: Tensor) -> Predictor:
+        """This member's own model, after personalization. It stays here, so it needs no noise."""
+        silo = SiteSilo(self, setup, private=None)
+        personal = self.strategy.personalize(silo, weights.clone())
+        if isinstance(personal, Tensor):
+            return global_predictor(self.strategy, silo.model, personal)
+        if callable(personal):
+            return personal
+        raise FedbenchError(f"personalize must return weights or a function of rows, not {type(personal).__name__}.")
+
+
+def global_predictor(strategy: Strategy, model: Model, weights: Tensor) -> Predictor:
+    return lambda rows: strategy.predict(model, weights, rows)
+
+
+class SiteSilo:
+    """Implements `Silo` for one request."""
+
+    def __init__(self, site: Site, setup: Setup, private: GradientStrategy | None) -> None:
+        self.name, self.size, self.budget, self.state = site.name, len(site.rows), site.budget, site.memory.state
+        self.model = setup.model(site.learner, site.strategy)
+        self.random = site.random.about("silo", site.name, site.memory.rounds)
+        self._batch_size = min(self.budget.batch_size or self.size, self.size)
+        self.steps = self.budget.steps
+        if self.budget.epochs:
+            self.steps = self.budget.epochs * math.ceil(self.size / self._batch_size)
+        self._site, self._private = site, private
+
+    @property
+    def rows(self) -> Rows:
+        if self._private:
+            raise FedbenchError("With epsilon set, a step may learn from patients only through silo.train.")
+        return self._site.rows
+
+    def train(self, weights: Tensor, adjust: Adjust | None = None) -> Tensor:
+        site, memory = self._site, self._site.memory
+        training = Training(
+            steps=self.steps,
+            batch_size=self.budget.batch_size,
+            rate=self.budget.rate * (site.strategy.pace if isinstance(site.strategy, GradientStrategy) else 1.0),
+            round=memory.rounds,
+            rounds=self.budget.rounds,
+            random=self.random.about("training", memory.trainings),
+            memory=memory.model,
+            adjust=adjust,
+            noise=self._noise(),
+        )
+        memory.trainings += 1
+        return self.model.train(weights, site.rows, training)
+
+    def loss(self, weights: Tensor) -> Tensor:
+        return self.model.loss(weights, self.rows)
+
+    def derivatives(self, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return self._convex().derivatives(weights, self.rows)
+
+    def solve(self, mean: Tensor | None = None, precision: Tensor | None = None) -> Tensor:
+        return self._convex().solve(self.rows, mean, precision)
+
+    def _convex(self) -> ConvexModel:
+        if not hasattr(self.model, "solve"):
+            raise FedbenchError('This model has no exact fit. Declare needs = frozenset({"convex"}) in the strategy.')
+        return cast(ConvexModel, self.model)
+
+    def _noise(self) -> Noise | None:
+        if self._private is None:
+            return None
+        if self._site.memory.trainings >= self.budget.rounds:
+            raise FedbenchError(f"With epsilon set, a silo may train {self.budget.rounds} times: once for each round.")
+        return noise_for(self._private, self._batch_size / self.size, self.budget.rounds * self.steps)

@@ -1,0 +1,36 @@
+"""An ensemble of local models: Guha, Talwalkar and Smith 2019, "One-shot federated learning"."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from fedbench.core import Federation, Model, Rows, Silo, Strategy
+
+
+@dataclass(frozen=True)
+class Ensemble(Strategy):
+    """The global model has a row per member: its share of the patients, then its weights."""
+
+    needs = frozenset({"tabular"})
+
+    def local(self, silo: Silo, weights: Tensor) -> Tensor:
+        if hasattr(silo.model, "solve"):
+            return silo.solve()
+        for _ in range(silo.budget.rounds):
+            weights = silo.train(weights)
+        return weights
+
+    def federate(self, fed: Federation) -> Iterator[Tensor]:
+        members = fed.ask(self.local, fed.initial_weights)
+        weights = torch.stack([members[silo] for silo in fed.sizes])
+        sizes = torch.tensor(list(fed.sizes.values()), dtype=weights.dtype)
+        yield torch.cat([(sizes / sizes.sum())[:, None], weights], dim=1)
+
+    def predict(self, model: Model, weights: Tensor, rows: Rows) -> Tensor:
+        logits = torch.stack([model.predict(member[1:], rows) for member in weights])
+        log_shares = weights[:, :1].log()
+        # The logit of the mean probability, in a form that stays finite when every member is certain.
+        return (log_shares + logsigmoid(logits)).logsumexp(0) - (log_shares + logsigmoid(-logits)).logsumexp(0)
