@@ -1,11 +1,13 @@
 """What all plots share. They use matplotlib's object interface, so no window or global state is involved."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fedbench.files import atomic_file
@@ -37,3 +39,26 @@ def figure(
         yield canvas
         with atomic_file(path) as scratch:
             canvas.savefig(scratch, dpi=110, metadata={"Date": None} if path.suffix == ".svg" else None)
+
+
+def heat_map(
+    plot: Axes,
+    values: np.ndarray,
+    rows: Sequence[str],
+    columns: Sequence[str],
+    limits: Sequence[float],
+    *,
+    diverging: bool = False,
+) -> None:
+    """A matrix with each value written in its cell. `limits` are the values at the ends of the colour scale."""
+    image = plot.imshow(values, "RdBu" if diverging else "YlGnBu", vmin=limits[0], vmax=limits[1], aspect="auto")
+    brightness = image.to_rgba(values)[..., :3] @ [0.3, 0.6, 0.1]
+    for (row, column), value in np.ndenumerate(values):
+        if not np.isnan(value):
+            colour = "white" if brightness[row, column] < 0.5 else "black"
+            text = f"{round(value, 1) + 0.0:.1f}"
+            plot.text(column, row, text, ha="center", va="center", fontsize=8, color=colour, in_layout=False)
+    plot.set_xticks(range(len(columns)), columns)
+    plot.set_yticks(range(len(rows)), rows)
+    plot.tick_params(length=0)
+    plot.spines[:].set_visible(False)

@@ -65,6 +65,8 @@ def _json(frame: pd.DataFrame) -> str:
 
 
 def _latex(frame: pd.DataFrame) -> str:
-    head, *body = (" & ".join(cell.translate(str.maketrans(_LATEX)) for cell in line) + r" \\" for line in _lines(frame))
+    head, *body = (
+        " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in line) + r" \\" for line in _lines(frame)
+    )
     lines = [rf"\begin{{tabular}}{{{'l' * len(frame.columns)}}}", r"\hline", head, r"\hline", *body, r"\hline"]
     return "\n".join([*lines, r"\end{tabular}", ""])

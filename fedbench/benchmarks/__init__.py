@@ -1,0 +1,41 @@
+"""The benchmarks. Listing them imports none of them."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+from fedbench.errors import unknown_name
+
+if TYPE_CHECKING:
+    from fedbench.benchmarks.base import Benchmark
+
+__all__ = ["get", "summaries"]
+
+# name: (module, attribute, what it is)
+_BENCHMARKS = {
+    "prostate": ("prostate", "PROSTATE", "11 real hospital cohorts, from a dataset of 14"),
+    "prostate-19": ("prostate", "PROSTATE_19", "Nearly the same patients, in 19 hospitals"),
+    "prostate-synthetic": ("prostate", "PROSTATE_SYNTHETIC", "Synthetic biopsy cohorts; needs no download"),
+    "heart": ("heart", "HEART", "4 real hospitals, with FLamby's columns and split"),
+    "heart-mixed": ("heart", "HEART_MIXED", "The same hospitals, each with the columns that it recorded"),
+    "spc-synthetic": ("spc", "SPC_SYNTHETIC", "Synthetic registries, in the shape of Taiwan's and SEER"),
+    "spc": ("spc", "SPC", "Your own SEER and Taiwan registry exports"),
+    "picai": ("imaging.definitions", "PICAI", "Real biparametric MRI from 3 centres"),
+    "picai-phantom": ("imaging.definitions", "PICAI_PHANTOM", "Synthetic MRI, small enough for a CPU"),
+}
+
+
+def summaries() -> dict[str, str]:
+    """Each benchmark's name, with a line on its data."""
+    return {name: summary for name, (_, _, summary) in _BENCHMARKS.items()}
+
+
+def get(benchmark: str | Benchmark) -> Benchmark:
+    """The benchmark with this name. A benchmark itself is passed through."""
+    if not isinstance(benchmark, str):
+        return benchmark
+    if benchmark not in _BENCHMARKS:
+        raise unknown_name("benchmark", benchmark, _BENCHMARKS)
+    module, attribute, _ = _BENCHMARKS[benchmark]
+    return getattr(importlib.import_module(f"{__name__}.{module}"), attribute)

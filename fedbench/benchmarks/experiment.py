@@ -1,0 +1,76 @@
+"""All that a worker needs to run repeats of a table benchmark, and the rows that each repeat draws from it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fedbench.benchmarks.arms import Member, Target
+from fedbench.benchmarks.splits import Split, Splits, split_numbers, subdivide
+from fedbench.core import Budget, Learner
+
+VALIDATION_SHARE = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    tables: Mapping[str, np.ndarray]
+    """Each hospital's (patients, columns) float64 values. All have the same columns, with NaN for unknown."""
+    labels: Mapping[str, np.ndarray]
+    """Each hospital's (patients,) uint8 labels."""
+    learner: Learner
+    splits: Splits
+    budget: Budget
+    seed: int
+
+    def table_of(self, hospitals: Sequence[str]) -> np.ndarray:
+        return np.concatenate([self.tables[name] for name in hospitals])
+
+
+@dataclass
+class Draw:
+    """The rows of some repeats, as (repeats, rows) positions and labels."""
+
+    experiment: Experiment
+    repeats: np.ndarray
+    validation: bool = False
+    """Leave the test rows out altogether, and hold out some training rows in their place."""
+    _splits: dict[str, Split] = field(default_factory=dict, init=False)
+
+    def split(self, hospital: str) -> Split:
+        if hospital not in self._splits:
+            labels = self.experiment.labels[hospital]
+            split = self.experiment.splits.draw(hospital, labels, self.experiment.seed, self.repeats)
+            if self.validation:
+                size = split.train.shape[1]
+                split = self._subdivide(hospital, split.train, size - max(round(VALIDATION_SHARE * size), 1))
+            self._splits[hospital] = split
+        return self._splits[hospital]
+
+    def training(self, member: Member) -> tuple[np.ndarray, np.ndarray]:
+        """Positions in the member's hospitals' tables, laid end to end, and the labels there."""
+        positions, labels, offset = [], [], 0
+        for hospital in member.hospitals:
+            rows = self.split(hospital).train
+            if member.size is not None:
+                rows = self._subdivide(hospital, rows, member.size).train
+            positions.append(rows + np.int32(offset) if offset else rows)
+            labels.append(self.experiment.labels[hospital].take(rows))
+            offset += len(self.experiment.labels[hospital])
+        if len(positions) == 1:
+            return positions[0], labels[0]
+        return np.concatenate(positions, 1), np.concatenate(labels, 1)
+
+    def scored(self, target: Target) -> np.ndarray:
+        """Positions in the target's table. If all repeats share them, there is one row."""
+        if target.all_rows:
+            return np.arange(len(self.experiment.labels[target.hospital]), dtype=np.int32)[None]
+        return self.split(target.hospital).test
+
+    def truth(self, target: Target) -> np.ndarray:
+        labels = self.experiment.labels[target.hospital].take(self.scored(target))
+        return np.repeat(labels, len(self.repeats), 0) if target.all_rows else labels
+
+    def _subdivide(self, hospital: str, rows: np.ndarray, size: int) -> Split:
+        numbers = split_numbers(self.experiment.seed, self.repeats)
+        return subdivide(rows, self.experiment.labels[hospital], size, numbers)

@@ -1,0 +1,95 @@
+"""The prostate benchmarks: the model, splits and calculators of Kazlouski et al. 2025."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedbench.benchmarks.splits import RepeatedSplits
+from fedbench.benchmarks.tabular import Encode, TabularBenchmark, apply_features
+from fedbench.core import Budget
+from fedbench.datasets.prostate import cohorts, nineteen, synthetic
+from fedbench.datasets.prostate.release import COLUMNS
+from fedbench.datasets.tabular import Column, TabularDataset
+from fedbench.learners.logistic import Logistic
+from fedbench.metrics.intervals import ResampledT
+from fedbench.strategies.one_shot import OneShot
+
+TEST_SHARE = 0.2
+PSA_KNOTS = (3.80, 6.60, 9.40, 18.47)
+
+ETTALA_INTERCEPT = -6.97314184
+ETTALA_SLOPES = {
+    "age": 0.064172722,
+    "psa": -0.182694534,
+    "volume": -0.008141264,
+    "psa_spline_0": 0.006136442,
+    "psa_spline_1": -0.013049396,
+    "pirads_3": 1.37637197,
+    "pirads_4": 2.50939431,
+    "pirads_5": 4.07331563,
+}
+
+
+def paper_columns(patient: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Eight unscaled columns. Two are the terms of a restricted cubic spline in PSA."""
+    t = PSA_KNOTS
+    cubes = [(patient["psa"] - knot).clamp(min=0) ** 3 for knot in t]
+    splines = {
+        f"psa_spline_{i}": cubes[i] - (cubes[2] * (t[3] - t[i]) - cubes[3] * (t[2] - t[i])) / (t[3] - t[2])
+        for i in (0, 1)
+    }
+    indicators = {f"pirads_{score}": patient["pirads"] == score for score in (3, 4, 5)}
+    return {name: patient[name] for name in ("age", "psa", "volume")} | splines | indicators
+
+
+def ettala(dataset: TabularDataset, silo: str) -> np.ndarray:
+    """The calculator of Ettala et al. 2022."""
+    columns = apply_features(paper_columns, dataset[silo], COLUMNS)
+    return np.asarray(sum((slope * columns[name] for name, slope in ETTALA_SLOPES.items()), ETTALA_INTERCEPT))
+
+
+def noh(dataset: TabularDataset, silo: str) -> np.ndarray:
+    """Noh's calculator, as the authors of `prostate-19` apply it."""
+    patients = dataset[silo]
+    suspicion = np.where(patients["pirads"] <= 2, 0, patients["pirads"] - 1)
+    density = 1 + np.searchsorted([0.06, 0.09, 0.14, 0.19, 0.24], patients["psa"] / patients["volume"], side="left")
+    return -9.5189 + 0.0511 * patients["age"].to_numpy() + 1.1834 * suspicion + 0.4847 * density
+
+
+def _logistic(columns: tuple[Column, ...], encode: Encode) -> Logistic:
+    made_up = synthetic.draw_patients(synthetic.TYPICAL, synthetic.TYPICAL.patients, np.random.RandomState(0))
+    return Logistic(len(columns), public_table=torch.tensor(encode(made_up)))
+
+
+PROSTATE = TabularBenchmark(
+    name="prostate",
+    version=1,
+    title="Prostate biopsy, 11 hospitals",
+    load=cohorts.load_hospitals,
+    splits=RepeatedSplits(TEST_SHARE),
+    features=paper_columns,
+    learner=_logistic,
+    alone=OneShot(),
+    untrained={"ettala": ettala, "noh": noh},
+    offers=frozenset({"convex", "tabular", "open features", "privacy"}),
+    budget=Budget(rounds=20, steps=5, rate=2.0, server_rate=0.1),
+    metrics=(
+        *("auc", "ap", "brier", "calibration_slope", "calibration_intercept", "prevalence", "avoided_10", "missed_10"),
+        *(f"net_benefit_{percent}" for percent in (5, 10, 20, 30, 40)),
+    ),
+    uncertainty=ResampledT(TEST_SHARE),
+    repeats=200,
+)
+PROSTATE_19 = dataclasses.replace(
+    PROSTATE, name="prostate-19", title="Prostate biopsy, 19 hospitals", load=nineteen.load
+)
+PROSTATE_SYNTHETIC = dataclasses.replace(
+    PROSTATE,
+    name="prostate-synthetic",
+    title="Prostate biopsy, 11 synthetic hospitals",
+    load=synthetic.load,
+    synthetic=True,
+)

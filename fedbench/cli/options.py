@@ -1,0 +1,41 @@
+"""Options that several commands share."""
+
+import argparse
+from pathlib import Path
+
+from fedbench.errors import FedbenchError
+
+
+def add_output(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument("--out", type=Path, metavar="DIR", help=f"the folder to write (default: {default})")
+    parser.add_argument("--overwrite", action="store_true", help="replace that folder, if fedbench wrote it")
+
+
+def add_repeats(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--repeats", type=int, metavar="N", help="how many repeats (default: the protocol's)")
+    parser.add_argument("--seed", type=int, metavar="N", help="the seed of the splits (default: the protocol's)")
+    add_jobs(parser)
+
+
+def add_jobs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--jobs", type=int, default=1, metavar="N", help="worker processes; -1 for every core")
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
+    text = "fix a setting of the method, or change the budget, as in rounds=2"
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=text)
+
+
+def add_boards(parser: argparse.ArgumentParser) -> None:
+    text = "the folder of the boards (default: leaderboards)"
+    parser.add_argument("--boards", type=Path, default=Path("leaderboards"), metavar="DIR", help=text)
+
+
+def settings_of(arguments: argparse.Namespace) -> dict[str, str]:
+    settings: dict[str, str] = {}
+    for text in arguments.set:
+        key, equals, value = (part.strip() for part in text.partition("="))
+        if not equals or key in settings:
+            raise FedbenchError(f"--set takes KEY=VALUE, once for each key, as in --set rounds=2. It got {text!r}.")
+        settings[key] = value
+    return settings

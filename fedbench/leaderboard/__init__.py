@@ -1,0 +1,1 @@
+"""Runs on disk, their verification, and the boards that rank them."""

@@ -1,0 +1,63 @@
+"""`manifest.json`: what was run, on what, and the hashes that tie a folder together."""
+
+import dataclasses
+import importlib.metadata
+import platform
+import typing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedbench.errors import FedbenchError
+from fedbench.files import read_json, write_json
+from fedbench.version import __version__
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    format_version: int = FORMAT_VERSION
+    benchmark: str
+    benchmark_version: int
+    synthetic: bool
+    method: str
+    built_in: bool
+    own_features: bool
+    settings: dict
+    """Those that the user fixed. The others are tuned, or the method's defaults."""
+    epsilon: float | int | None
+    delta: float | int | None
+    budget: dict
+    seed: int
+    repeats: int
+    runtime: str
+    patients: dict
+    hashes: dict
+    """sha256 of `data`, `splits`, `method` (its source file) and `scores` (the Parquet file)."""
+    rounds: int
+    bytes: int
+    trainings: int
+    tuning_bytes: int
+    details: dict
+    packages: dict
+
+    def write(self, path: Path) -> None:
+        write_json(path, dataclasses.asdict(self))
+
+    @staticmethod
+    def read(path: Path) -> "Manifest":
+        found = read_json(path)
+        if not isinstance(found, dict) or found.get("format_version") != FORMAT_VERSION:
+            raise FedbenchError(
+                f"{path} is not a run's manifest of format {FORMAT_VERSION}. If a later fedbench wrote it, upgrade."
+            )
+        kinds: dict[str, Any] = typing.get_type_hints(Manifest)
+        if faulty := [key for key, kind in kinds.items() if key not in found or not isinstance(found[key], kind)]:
+            raise FedbenchError(f"{path} lacks, or has the wrong kind of value for: {', '.join(faulty)}.")
+        return Manifest(**{key: found[key] for key in kinds})
+
+
+def package_versions() -> dict[str, str]:
+    libraries = {name: importlib.metadata.version(name) for name in ("numpy", "pandas", "torch", "numba")}
+    return {"fedbench": __version__, "python": platform.python_version(), **libraries}

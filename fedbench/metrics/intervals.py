@@ -1,0 +1,65 @@
+"""95% intervals from one value per repeat. Give them paired differences to compare two methods."""
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Interval:
+    estimate: float
+    low: float = math.nan
+    high: float = math.nan
+
+    @property
+    def sign(self) -> int:
+        """1 if wholly above 0, -1 if wholly below, and 0 for a tie. Differences at rounding level are ties."""
+        return int(self.low > 1e-7) - int(self.high < -1e-7)
+
+
+class Uncertainty(Protocol):
+    @property
+    def description(self) -> str: ...
+
+    def interval(self, values: np.ndarray) -> Interval: ...
+
+
+@dataclass(frozen=True)
+class ResampledT:
+    """For repeated random splits of the same patients (Nadeau and Bengio 2003).
+
+    More repeats shrink only the simulation noise, so the variance keeps a term for the overlap between splits.
+    """
+
+    test_share: float
+    description: str = "corrected resampled t intervals (Nadeau and Bengio)"
+
+    def interval(self, values: np.ndarray) -> Interval:
+        from scipy.special import stdtrit
+
+        values = values[~np.isnan(values)]
+        if len(values) < 2:
+            return Interval(float(values[0]) if len(values) else math.nan)
+        variance = (1 / len(values) + self.test_share / (1 - self.test_share)) * values.var(ddof=1)
+        mean, reach = float(values.mean()), float(stdtrit(len(values) - 1, 0.975)) * math.sqrt(variance)
+        return Interval(mean, mean - reach, mean + reach)
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    """For a fixed test set, where each repeat scores a resample of its patients."""
+
+    first_is_whole: bool = False
+    """Repeat 0 scores the test set as it is, and is the estimate. Otherwise, the estimate is the mean."""
+    description: str = "percentile intervals of a patient-level bootstrap"
+
+    def interval(self, values: np.ndarray) -> Interval:
+        draws = values[1:] if self.first_is_whole else values
+        draws = draws[~np.isnan(draws)]
+        estimate = float(values[0] if self.first_is_whole else draws.mean() if len(draws) else math.nan)
+        if len(draws) < 2:
+            return Interval(estimate)
+        low, high = np.percentile(draws, [2.5, 97.5])
+        return Interval(estimate, float(low), float(high))

@@ -1,0 +1,18 @@
+"""Numbers as table text. What is undefined is left blank."""
+
+import math
+
+from fedbench.metrics.intervals import Interval
+
+
+def fixed(value: float | None, decimals: int = 2, *, signed: bool = False) -> str:
+    if value is None or math.isnan(value):
+        return ""
+    # Adding 0.0 turns a rounded -0.0 into 0.0.
+    return f"{round(value, decimals) + 0.0:{'+' if signed else ''}.{decimals}f}"
+
+
+def with_interval(interval: Interval, scale: float = 1.0, decimals: int = 2) -> str:
+    """A difference, such as `+0.31 [-0.10, +0.72]`."""
+    estimate, low, high = (fixed(scale * value, decimals, signed=True) for value in vars(interval).values())
+    return f"{estimate} [{low}, {high}]" if low else estimate

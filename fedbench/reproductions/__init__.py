@@ -1,0 +1,1 @@
+"""Published results beside ours. Each module has `reproduce(request, folder) -> Reproduction`."""
