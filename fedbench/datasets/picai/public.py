@@ -166,6 +166,8 @@ def download(folds: Sequence[int] | None = None, source: Path | None = None, kee
             unpack(partial(fetch, remote), _fold_folder(fold), _scan_path)
             if not keep_archives:
                 remote.cached.unlink(missing_ok=True)
+    if absent := [study.case for study in load(folds=list(wanted)).studies if not study.scans]:
+        log.warning("The archives lack %d studies of these folds, %s among them.", len(absent), absent[0])
 
 
 def _adopt(source: Path, wanted: dict[int, Remote]) -> None:

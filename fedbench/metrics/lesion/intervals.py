@@ -73,6 +73,11 @@ def compare(
     }
 
 
+def check_draws(draws: int, seed: int) -> None:
+    if not 1 <= draws <= MAX_DRAWS or seed < 0:
+        raise FedbenchError(f"The bootstrap needs 1 to {MAX_DRAWS:,} draws and a seed from 0 up.")
+
+
 def _truth(cohort: Cohort, name: str) -> tuple[int, float]:
     case = cohort.cases[name]
     return sum(record.is_lesion for record in case.records), case.weight
@@ -80,8 +85,7 @@ def _truth(cohort: Cohort, name: str) -> tuple[int, float]:
 
 def _resample(cohorts: Sequence[Cohort], draws: int, seed: int, patients: Mapping[str, str] | None) -> np.ndarray:
     """(cohorts, metrics, draws)."""
-    if not 1 <= draws <= MAX_DRAWS or seed < 0:
-        raise FedbenchError(f"The bootstrap needs 1 to {MAX_DRAWS:,} draws and a seed from 0 up.")
+    check_draws(draws, seed)
     cases = cohorts[0].cases
     if patients is not None and (absent := [case for case in cases if case not in patients]):
         raise FedbenchError(f"No patient is given for {listed(absent)}.")
