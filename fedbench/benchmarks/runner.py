@@ -5,7 +5,7 @@ import dataclasses
 import hashlib
 import json
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from fedbench.benchmarks.base import Cost, Options
 from fedbench.benchmarks.evaluation import Evaluation
 from fedbench.benchmarks.experiment import Draw, Experiment
 from fedbench.benchmarks.tuning import Task
+from fedbench.benchmarks.workers import map_calls
 from fedbench.datasets.fetch import cache_folder
 from fedbench.files import atomic_file
 from fedbench.progress import log, progress_bar
@@ -46,7 +47,7 @@ def run_tasks(
     calls = [(experiment, tasks, metrics, repeats[at : at + size], folder and folder / f"{at}.npz") for at in starts]
     totals = [_Total(len(repeats), task, len(metrics)) for task in tasks]
     with progress_bar(tasks[0].candidates[0].name, len(repeats), "repeat") as bar:
-        for start, parts in zip(starts, _map_chunks(calls, options.jobs), strict=True):
+        for start, parts in zip(starts, map_calls(_run_chunk, calls, options), strict=True):
             for total, part in zip(totals, parts, strict=True):
                 total.add(start, part)
             bar.update(len(parts[0].values))
@@ -75,15 +76,6 @@ class _Total:
         self.evaluation = dataclasses.replace(
             total, cost=total.cost.or_more(part.cost), looped_because=total.looped_because or part.looped_because
         )
-
-
-def _map_chunks(calls: Sequence[tuple], jobs: int) -> Iterator[list[Evaluation]]:
-    if jobs == 1 or len(calls) == 1:
-        return (_run_chunk(*call) for call in calls)
-    import joblib
-
-    workers = joblib.Parallel(n_jobs=jobs, return_as="generator", batch_size=1, max_nbytes=None)
-    return workers(joblib.delayed(_run_chunk)(*call) for call in calls)
 
 
 def _run_chunk(
