@@ -161,17 +161,18 @@ def _retrieve(remote: Remote, place: str, target: Path) -> None:
             if last_try:
                 raise _WrongChecksum(_mismatch(remote, found))
 
-    # pooch would keep whatever file is there when it is given no hash, so it fetches to a name that is free.
-    arrived = target.with_name(f".{target.name}.arrived")
-    arrived.unlink(missing_ok=True)
+    # pooch gets a folder of its own: it keeps any file that is there when it is given no hash, and it leaves a
+    # temporary file behind when its process is killed.
+    staging = target.with_name(f".{target.name}.staging")
+    shutil.rmtree(staging, ignore_errors=True)
     known_hash = f"sha256:{remote.sha256}" if remote.digest is sha256_of else None
     level = pooch.get_logger().level
     pooch.get_logger().setLevel(logging.WARNING)
     try:
-        pooch.retrieve(place, known_hash, fname=arrived.name, path=target.parent, downloader=downloader)
+        Path(pooch.retrieve(place, known_hash, target.name, staging, downloader=downloader)).replace(target)
     finally:
         pooch.get_logger().setLevel(level)
-    arrived.replace(target)
+        shutil.rmtree(staging, ignore_errors=True)
 
 
 def _copy(place: str, partial: Path) -> None:

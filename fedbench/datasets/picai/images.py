@@ -11,8 +11,9 @@ from fedbench.datasets.picai.integrity import check_voxels
 from fedbench.errors import FedbenchError, require
 from fedbench.files import atomic_file
 
-# Headers round their numbers. Two grids agree when no voxel lies further apart than this share of a voxel.
+# Headers round their numbers. The directions of two PI-CAI masks on one grid differ by up to 0.001.
 TOLERANCE_VOXELS = 0.1
+TOLERANCE_RADIANS = 0.002
 # PI-CAI's largest scans have about a quarter of this.
 MAX_VOXELS = 2**27
 
@@ -51,12 +52,11 @@ class Grid:
     def differences(self, other: "Grid") -> list[str]:
         """Those of shape, spacing, origin and direction in which the two differ."""
         size, limit = np.array(self.shape[::-1]), TOLERANCE_VOXELS * min(self.spacing)
-        turn = np.reshape(np.subtract(self.direction, other.direction), (3, 3))
         differs = {
             "shape": self.shape != other.shape,
             "spacing": (np.abs(np.subtract(self.spacing, other.spacing)) * size).max() > limit,
             "origin": np.abs(np.subtract(self.origin, other.origin)).max() > limit,
-            "direction": (np.abs(turn) * size * self.spacing).max() > limit,
+            "direction": np.abs(np.subtract(self.direction, other.direction)).max() > TOLERANCE_RADIANS,
         }
         return [name for name, found in differs.items() if found]
 

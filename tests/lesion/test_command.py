@@ -1,0 +1,179 @@
+"""`fedbench score-lesions`, as a user runs it."""
+
+import json
+import tracemalloc
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from fedbench import datasets
+from fedbench.api.score_lesions import score_lesions
+from fedbench.api.score_lesions_table import read_case_table
+from fedbench.datasets.picai import Grid, write_volume
+from fedbench.errors import FedbenchError
+
+pytest.importorskip("SimpleITK")
+
+GRID = Grid((4, 24, 24), (0.5, 0.5, 3.0), (10.0, 20.0, 30.0))
+LEFT, RIGHT, NOTHING = np.zeros((3, *GRID.shape), np.float32)
+LEFT[1:3, 4:10, 2:8] = RIGHT[1:3, 12:18, 14:20] = 1
+# A hit at .9, a false positive at .7, a hit at .5 and a miss: AP is (1 + 2/3) / 3, and AUROC is 3.5 / 6.
+CASES = {
+    "a": (0.9 * LEFT, LEFT),
+    "b": (0.7 * RIGHT, NOTHING),
+    "c": (0.5 * RIGHT, RIGHT),
+    "d": (NOTHING, LEFT),
+    "e": (NOTHING, NOTHING),
+}
+EXPECTED = {"ap": 5 / 9, "auroc": 3.5 / 6, "score": (5 / 9 + 3.5 / 6) / 2}
+
+
+def save(path, array, grid=GRID):
+    path.parent.mkdir(exist_ok=True)
+    if path.suffix == ".npy":
+        np.save(path, array)
+    elif path.suffix == ".npz":
+        np.savez_compressed(path, probabilities=np.stack([1 - array, array]))
+    else:
+        write_volume(path, array, grid)
+
+
+def write(folder, prediction="p/{}.mha", label="l/{}.nii.gz"):
+    for case, (detections, mask) in CASES.items():
+        save(folder / prediction.format(case), detections)
+        save(folder / label.format(case), mask.astype(np.uint8))
+    return (folder / prediction).parent, (folder / label).parent
+
+
+def figures(result):
+    assert result.returncode == 0, result.stderr
+    printed = json.loads(result.stdout, parse_constant=pytest.fail)
+    return pytest.approx({key: printed[key] for key in EXPECTED})
+
+
+@pytest.mark.parametrize(
+    ("prediction", "label"),
+    [
+        ("p/{}.mha", "l/{}.nii.gz"),
+        ("p/{}_detection_map.nii.gz", "l/{}_label.mha"),
+        ("mhd.nii/{}.npz", "l/{}.npy"),
+        ("both/{}_detection_map.npy", "both/{}_label.nii"),
+    ],
+)
+def test_formats_and_names(command, tmp_path, prediction, label):
+    predictions, labels = write(tmp_path, prediction, label)
+    (predictions / "._a.mha").write_text("macOS")
+    assert figures(command("score-lesions", *dict.fromkeys([predictions, labels]), "--json", "--jobs", 2)) == EXPECTED
+
+
+def test_an_nnunet_output_folder_needs_a_choice(command, tmp_path):
+    folders = write(tmp_path, "p/{}.nii.gz")
+    for case, (detections, _) in CASES.items():
+        save(tmp_path / "p" / f"{case}.npz", detections + np.linspace(0, 0.001, 24) * (detections == 0))
+    assert "a has two predictions" in command("score-lesions", *folders).stderr
+    chosen = ("--prediction-extension", ".npz", "--extract", "dynamic", "--json")
+    assert figures(command("score-lesions", *folders, *chosen)) == EXPECTED
+
+
+FAULTS = {
+    "no prediction for c": lambda path: path.unlink(),
+    "no label for f": lambda path: save(path.with_name("f.mha"), LEFT),
+    "c has two predictions": lambda path: save(path.with_name("c_detection_map.npy"), LEFT),
+    "c.mha is not on the grid of its mask: origin": lambda path: save(path, LEFT, replace(GRID, origin=(14, 20, 30))),
+    "c.mha is not on the grid of its mask: shape": lambda path: save(path, LEFT[:2], replace(GRID, shape=(2, 24, 24))),
+    "c.mha is not on the grid of its mask: direction": lambda path: save(
+        path, LEFT, replace(GRID, direction=(-1, 0, 0, 0, -1, 0, 0, 0, 1))
+    ),
+    "c: The prediction holds NaN": lambda path: save(path, np.where(LEFT, np.nan, 0)),
+    "c: The prediction is a probability map": lambda path: save(path, LEFT * np.linspace(0, 1, 24)),
+    "c.mha is damaged": lambda path: path.write_bytes(path.read_bytes()[:-30]),
+    "c.npz is damaged": lambda path: path.rename(path.with_suffix(".npz")),
+    "c.npy is damaged": lambda path: np.save(path.rename(path.with_suffix(".npy")), np.array([{}])),
+}
+
+
+@pytest.mark.parametrize("words", FAULTS)
+def test_faults_are_refused_by_name(command, tmp_path, words):
+    folders = write(tmp_path)
+    FAULTS[words](tmp_path / "p" / "c.mha")
+    result = command("score-lesions", *folders, "--out", tmp_path / "out")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert words in result.stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_cropped_prediction_is_restored_by_position(command, tmp_path):
+    folders = write(tmp_path)
+    save(tmp_path / "p" / "c.mha", 0.5 * RIGHT[1:, 10:, 12:], Grid((3, 14, 12), GRID.spacing, (16, 25, 33)))
+    assert figures(command("score-lesions", *folders, "--json", "--align", "position")) == EXPECTED
+
+
+def test_a_lost_header_is_not_aligned_by_position(command, tmp_path):
+    folders = write(tmp_path)
+    save(tmp_path / "p" / "c.mha", 0.5 * RIGHT, Grid(GRID.shape, (1, 1, 1)))
+    assert "c.mha lies far from its mask" in command("score-lesions", *folders, "--align", "position").stderr
+    assert figures(command("score-lesions", *folders, "--json", "--align", "index")) == EXPECTED
+
+
+def test_report_by_centre_and_its_metrics_file(command, tmp_path):
+    folders, out, table = write(tmp_path), tmp_path / "out", tmp_path / "cases.csv"
+    table.write_text("case,centre\na,<b>X\nb,<b>X\nc,Y\nd,Y\ne,<b>X\n")
+    result = command("score-lesions", *folders, "--case-table", table, "--out", out)
+    assert "Y: AUROC and score are undefined, because every case has a lesion" in result.stdout
+    assert json.loads((out / "summary.json").read_text())["centres"]["<b>X"]["score"] == 1
+    page = (out / "report.html").read_text()
+    assert page.count("<img") == 4
+    assert "<b>X" not in page
+    assert "already exists" in command("score-lesions", *folders, "--out", out).stderr
+    assert figures(command("score-lesions", out / "metrics.json", "--json")) == EXPECTED
+    against = score_lesions(folders[1], write(tmp_path, label="copy/{}.mha")[1], baseline=out / "metrics.json")
+    assert against.differences["ap"].value == pytest.approx(1 - EXPECTED["ap"])
+
+
+def test_phantom_results_say_synthetic(tmp_path):
+    phantoms = datasets.load("picai-phantom", cases=30, size=32)
+    phantoms = phantoms.only(phantoms.studies[4:7])
+    for study in phantoms.studies:
+        write_volume(tmp_path / "p" / study.mask.name, *study.read_mask())
+    scores = score_lesions(tmp_path / "p", phantoms, out=tmp_path / "out")
+    assert scores.cohort.score == 1
+    assert "synthetic" in str(scores)
+    assert all("synthetic" in (tmp_path / "out" / name).read_text() for name in ("cases.csv", "report.html"))
+    assert score_lesions(tmp_path / "out" / "metrics.json").synthetic
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "case,centre,weight\na,X,1.5\nb,Y,2\n",
+        '\ufeffOur cases\r\n\r\nCase ID;Center;Weight\r\n"a"; X ;1,5\r\n;;\r\nb;Y;2',
+    ],
+)
+def test_case_tables_as_people_save_them(tmp_path, text):
+    (tmp_path / "t.csv").write_bytes(text.encode())
+    table = read_case_table(tmp_path / "t.csv")
+    assert (table.centres, table.weights) == ({"a": "X", "b": "Y"}, {"a": 1.5, "b": 2})
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"),
+    [("a;X;1,234", "weight of a"), ("a;;1", "centre is empty"), ("a;X;1\na;Y;1", "twice"), ("a;X;1\nb;x;1", "one way")],
+)
+def test_unclear_case_tables_are_refused(tmp_path, rows, words):
+    (tmp_path / "t.csv").write_text(f"case;centre;weight\n{rows}\n")
+    with pytest.raises(FedbenchError, match=words):
+        read_case_table(tmp_path / "t.csv")
+
+
+def test_volumes_are_not_kept(tmp_path):
+    volume = np.pad(LEFT, ((0, 4), (0, 104), (0, 104)))
+    for number in range(40):
+        save(tmp_path / "p" / f"{number}.npy", volume)
+        save(tmp_path / "l" / f"{number}.npy", volume)
+    score_lesions(tmp_path / "p", tmp_path / "l", cases=["0"])
+    tracemalloc.start()
+    score_lesions(tmp_path / "p", tmp_path / "l")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5 * volume.nbytes
