@@ -1,8 +1,6 @@
 """Turning tables as people keep them into a dataset's columns, with an account of every row."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from fedbench.datasets.harmonize import prostate
 from fedbench.datasets.harmonize.engine import Harmonized, apply_schema

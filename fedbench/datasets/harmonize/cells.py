@@ -12,7 +12,7 @@ MISSING = frozenset({"", "na", "n/a", "n.a.", "nan", "null", "?", "-", "--", "�
     *("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
 }
 
-_PLAIN = re.compile(r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?")
+_PLAIN = re.compile(r"[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' ])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 _MEASUREMENT = re.compile(r"([<>]=?|[≤≥])? ?([+-]?[\d.,][\d.,' ]*(?:e[+-]?\d+)?) ?([^\W\d].*)?")

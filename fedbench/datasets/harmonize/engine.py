@@ -25,17 +25,13 @@ from fedbench.datasets.harmonize.cells import (
 )
 from fedbench.datasets.harmonize.headers import Match, check_mapping, match_headers, needs_met
 from fedbench.datasets.harmonize.layout import Layout, find_layout
-from fedbench.datasets.harmonize.ledger import PATIENT, Ledger
-from fedbench.datasets.harmonize.mapping import FileMapping
+from fedbench.datasets.harmonize.ledger import PATIENT, Ledger, is_widespread
+from fedbench.datasets.harmonize.mapping import FileMapping, value_key
 from fedbench.datasets.harmonize.report import Action, Report, quoted
 from fedbench.datasets.harmonize.schema import Field, Schema
 from fedbench.datasets.harmonize.sources import grids_of
 from fedbench.datasets.harmonize.table import Table, collect
 from fedbench.errors import FedbenchError
-
-# With more unreadable cells than both of these, the column is likely misunderstood, and the rows left would mislead.
-MOST_UNREADABLE_SHARE = 0.2
-MOST_UNREADABLE_ROWS = 5
 
 
 class Harmonized(NamedTuple):
@@ -45,12 +41,15 @@ class Harmonized(NamedTuple):
 
 
 def apply_schema(
-    path: Path, schema: Schema, mapping: FileMapping | None = None, layout: Layout | None = None
+    path: Path,
+    schema: Schema,
+    mapping: FileMapping | None = None,
+    layout: Layout | None = None,
+    whole_rows: bool = False,
 ) -> Harmonized:
-    """Harmonize a file. `layout` is for formats that state theirs; every row must then be whole."""
+    """Harmonize a file. `layout` is for files without a header. With `whole_rows`, no row may end early."""
     mapping = mapping or FileMapping()
     check_mapping(schema, mapping)
-    whole_rows = layout is not None
     if layout is None:
         layout = find_layout(path, grids_of(path, mapping.sheet, mapping.encoding), partial(needs_met, schema, mapping))
     matches = match_headers(str(path), schema, mapping, layout.headers)
@@ -79,7 +78,8 @@ def apply_schema(
         tuple(ledger.findings),
     )
     if ledger.frame.empty:
-        raise FedbenchError(f"No patient is left.\n{report}")
+        causes = ", ".join(f"{count:,} ({reason})" for reason, count in report.counts().items())
+        raise FedbenchError(f"{table.source} has no patient left. Every row was dropped: {causes}.")
     return Harmonized(ledger.frame[list(schema.output)].astype(dict.fromkeys(schema.whole_numbers, "int64")), report)
 
 
@@ -109,8 +109,8 @@ class _Interpreter:
 
     def __call__(self, cell: Cell) -> Value | Changed:
         text = tidy(text_of(cell))
-        if text in self.replacements:
-            read = self._read(self.replacements[text], exact=True)
+        if self.replacements and (key := value_key(text)) in self.replacements:
+            read = self._read(self.replacements[key], exact=True)
             return Changed(read.value if isinstance(read, Changed) else read, "replaced, as the mapping file says")
         if isinstance(cell, Labelled):
             # 1 = no, 2 = yes can only be read by its labels; 4 = "likely cancer" only by its code.
@@ -147,7 +147,7 @@ def _read_column(ledger: Ledger, table: Table, position: int, interpret: _Interp
         values[code] = np.nan if value is None else value
 
     faulty = codes.isin(list(faults))
-    too_many = faulty.all() or faulty.sum() > max(MOST_UNREADABLE_ROWS, MOST_UNREADABLE_SHARE * len(codes))
+    too_many = is_widespread(faulty)
     fatal = [code for code in faults if too_many or not field.lenient or isinstance(faults[code], Ambiguous)]
     if fatal:
         fault, cell = faults[fatal[0]], quoted([text_of(column.distinct[fatal[0]])])

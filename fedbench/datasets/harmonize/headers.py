@@ -22,6 +22,11 @@ def check_mapping(schema: Schema, mapping: FileMapping) -> None:
     for name in (*mapping.columns, *mapping.units, *mapping.values):
         if name not in schema.fields:
             raise unknown_name(f"{schema.name} field in the mapping file", name, schema.fields)
+    owners: dict[str, str] = {}
+    for name, headers in mapping.columns.items():
+        for header in headers:
+            if owners.setdefault(header, name) != name:
+                raise FedbenchError(f"The mapping file gives {header!r} for both {owners[header]} and {name}.")
     for name, unit in mapping.units.items():
         if isinstance(unit, str) and key_of(unit) not in schema.fields[name].factors:
             raise unknown_name(f"unit of {name}", unit, [*schema.fields[name].units, "or a factor, such as 0.1"])
@@ -46,8 +51,7 @@ def match_headers(source: str, schema: Schema, mapping: FileMapping, headers: Se
     }
     claimed = {match.position for found in matches.values() for match in found}
     free = {position: key_of(header) for position, header in enumerate(headers) if position not in claimed}
-    # Naming one of several alternatives, such as a source of the label, sets the others aside.
-    settled = {name for group in schema.needs if any(matches.get(name) for name in group) for name in group}
+    settled = schema.alternatives if any(map(matches.get, schema.alternatives)) else ()
     for name, field in schema.fields.items():
         if name in matches:
             if len(matches[name]) > 1 and field.several == "refuse":
@@ -106,7 +110,7 @@ def _check_needs(source: str, schema: Schema, matches: dict[str, list[Match]], h
         fields = [schema.fields[name] for name in group]
         usual = [header for field in fields for header in (field.headers or (field.name,))[:3]]
         units = f", in {', '.join(list(fields[0].units)[:4])}" if fields[0].lenient and fields[0].units else ""
-        lines.append(f"  {group[0]} is known by headers such as {quoted(usual)}{units}.")
-    lines.append(f"Its columns are {quoted([header for header in headers if header])}.")
+        lines.append(f"Headers for {group[0]} are such as {quoted(usual)}{units}.")
+    lines.append(f"The file has {quoted([header for header in headers if header])}.")
     lines.append(f'Add or rename the column, or name it in a mapping file, as {lacking[0][0]} = "..." below [columns].')
-    raise FedbenchError("\n".join(lines))
+    raise FedbenchError(" ".join(lines))

@@ -48,7 +48,7 @@ class _Candidate:
 def find_layout(path: Path, grids: Sequence[Grid], score: Score | None) -> Layout:
     candidates = [candidate for grid in grids if (candidate := _candidate(grid, score))]
     if not candidates:
-        raise FedbenchError(f"{path} holds no table: its first {HEAD_ROWS} rows are empty, or open a quote for good.")
+        raise FedbenchError(f"{path} holds no table: it begins with a stray quote, or with {HEAD_ROWS} empty rows.")
     best = max(candidates, key=lambda candidate: candidate.fit)
     notes = []
     if others := [other for other in candidates if other.grid.sheet != best.grid.sheet]:

@@ -12,6 +12,14 @@ from fedbench.errors import FedbenchError
 
 PATIENT = "patient"
 """The field that tells which rows are one patient's."""
+MOST_FAULTY_SHARE = 0.2
+MOST_FAULTY_ROWS = 5
+
+
+def is_widespread(faulty: pd.Series) -> bool:
+    """Whether so many rows are faulty that a column is likely misunderstood, and the rows left would mislead."""
+    count = faulty.sum()
+    return count == len(faulty) > 0 or count > max(MOST_FAULTY_ROWS, MOST_FAULTY_SHARE * len(faulty))
 
 
 @dataclass(eq=False)

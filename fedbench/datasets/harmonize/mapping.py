@@ -1,12 +1,13 @@
 """A mapping file: what a user says about a table that its headers and cells do not."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from fedbench.datasets.harmonize.cells import text_of, tidy
+from fedbench.datasets.harmonize.cells import text_of, tidy, whole_number
 from fedbench.errors import FedbenchError, unknown_name
 
 MappingSource = str | Path | Mapping[str, Any] | None
@@ -19,7 +20,7 @@ class FileMapping:
     units: Mapping[str, str | float] = field(default_factory=dict)
     """A field's unit, or the factor that converts it."""
     values: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    """For each field, what to read in place of a cell's tidy text."""
+    """For each field, what to read in place of a cell, by its `value_key`."""
     sheet: str | None = None
     encoding: str | None = None
     decimal: str | None = None
@@ -50,6 +51,12 @@ def read_mapping(given: MappingSource, **options: str | None) -> FileMapping:
     return replace(mapping, **stated)
 
 
+def value_key(text: str) -> str:
+    """One key for `03`, `3` and `3.0`, which a spreadsheet turns into each other."""
+    number = whole_number(text) if re.fullmatch(r"-?\d+(?:[.,]00?)?", text) else None
+    return text if number is None else str(number)
+
+
 def _checked(name: str, value: Any, *kinds: type) -> Any:
     if not isinstance(value, kinds):
         expected = f"a section, [{name}]" if Mapping in kinds else "text in quotes"
@@ -68,6 +75,6 @@ def _headers(name: str, headers: Any) -> tuple[str, ...]:
 
 def _replacements(name: str, pairs: Any) -> dict[str, str]:
     return {
-        tidy(text_of(found)): tidy(text_of(_checked(f"values.{name}.{found}", meant, str, int, float)))
+        value_key(tidy(text_of(found))): tidy(text_of(_checked(f"values.{name}.{found}", meant, str, int, float)))
         for found, meant in _checked(f"values.{name}", pairs, Mapping).items()
     }

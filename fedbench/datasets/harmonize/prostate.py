@@ -94,7 +94,7 @@ def schema(fill_median: bool = False) -> Schema:
         _note_one_class,
     )
     needs = (("age",), ("psa",), ("volume",), ("pirads",), LABEL_SOURCES)
-    return Schema("prostate", plan, needs, COLUMNS, whole_numbers=("pirads", "label"))
+    return Schema("prostate", plan, needs, COLUMNS, whole_numbers=("pirads", "label"), alternatives=LABEL_SOURCES)
 
 
 def _check_lookalikes(ledger: Ledger) -> None:

@@ -63,6 +63,8 @@ class Schema:
     output: tuple[str, ...]
     whole_numbers: tuple[str, ...] = ()
     """Output columns that are never unknown, and are returned as integers."""
+    alternatives: tuple[str, ...] = ()
+    """Fields that say the same thing. A mapping that names one sets the others aside."""
 
     @cached_property
     def fields(self) -> dict[str, Field]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from fedbench.datasets.harmonize.cells import Cell, Labelled, text_of
 from fedbench.errors import FedbenchError, require, unknown_name
@@ -25,6 +25,9 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 TEXTS = (".csv", ".tsv", ".txt", ".gz")
 SUFFIXES = (*TEXTS, *WORKBOOKS, ".parquet", ".sav", ".zsav")
 """The endings of table files. A file with any other ending is read as delimited text."""
+
+_LAST_FILLED_CELL = re.compile(rb'.* r="([A-Z]{1,3})(\d{1,9})"[^>/]{0,200}>', re.DOTALL)
+_FILLED_CELL_BEYOND_Z = re.compile(rb' r="([A-Z]{2,3})\d+"[^>/]{0,200}>')
 
 Row = Sequence[Cell]
 
@@ -66,7 +69,7 @@ def check_shape(path: Path, rows: int, columns: int) -> None:
     if rows > MAX_ROWS or rows * columns > MAX_CELLS:
         raise FedbenchError(
             f"{path} reaches {rows:,} rows of {columns:,} columns, and the limit is {MAX_ROWS:,} rows and "
-            f"{MAX_CELLS:,} cells. Delete the rows and columns that are not needed, empty ones too, or split the file."
+            f"{MAX_CELLS:,} cells. Delete the rows and columns that are not needed, or split the file."
         )
 
 
@@ -139,15 +142,22 @@ def _sheets(path: Path, wanted: str | None) -> list[Grid]:
 def _check_archive(path: Path) -> None:
     with zipfile.ZipFile(path) as archive:
         _check_bytes(path, sum(member.file_size for member in archive.infolist()))
+        # Reading each part to its end checks the checksum, and with it the size that the archive claims.
         for name in archive.namelist():
-            with archive.open(name) as member:
-                # A sheet is loaded as a full rectangle, so one stray cell far away would fill the memory.
-                if corner := re.search(rb'dimension ref="(?:\w+:)?([A-Z]+)(\d+)"', member.read(4096)):
-                    columns = sum((letter - 64) * 26**place for place, letter in enumerate(reversed(corner[1])))
-                    check_shape(path, int(corner[2]), columns)
-                # Reading to the end checks the checksum, and with it the size that the archive claims.
-                while member.read(2**22):
-                    pass
+            with archive.open(name) as part:
+                _check_extent(path, part)
+
+
+def _check_extent(path: Path, sheet: IO[bytes]) -> None:
+    """A sheet is loaded as a full rectangle, so one stray cell far away would fill the memory."""
+    rows, columns, text = 0, 1, b""
+    while more := sheet.read(2**22):
+        text = text[-256:] + more
+        if last := _LAST_FILLED_CELL.match(text):
+            rows = max(rows, int(last[2]))
+            for letters in {last[1], *_FILLED_CELL_BEYOND_Z.findall(text)}:
+                columns = max(columns, sum((letter - 64) * 26**place for place, letter in enumerate(letters[::-1])))
+            check_shape(path, rows, columns)
 
 
 def _sheet_rows(sheet: Any) -> Iterator[Row]:

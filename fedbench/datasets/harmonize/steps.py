@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from fedbench.datasets.harmonize.ledger import PATIENT, Ledger
+from fedbench.datasets.harmonize.ledger import PATIENT, Ledger, is_widespread
 from fedbench.datasets.harmonize.report import Action, quoted
 
 Expression = Callable[[pd.DataFrame], pd.Series]
@@ -26,10 +26,13 @@ class Require:
     """Drop the rows in which any of `columns` is unknown."""
 
     columns: tuple[str, ...]
+    optional: bool = False
+    """Whether a file may lack the column altogether."""
 
     def __call__(self, ledger: Ledger) -> None:
         for column in self.columns:
-            ledger.record("dropped", ledger.frame[column].isna(), "missing", column)
+            if ledger.columns.get(column) or not self.optional:
+                ledger.record("dropped", ledger.frame[column].isna(), "missing", column)
 
 
 @dataclass(frozen=True)
@@ -93,8 +96,15 @@ class OneRowPerPatient:
         patients = shared.groupby(PATIENT)[same + highest]
         top, bottom = patients.transform("max"), patients.transform("min")
         frame.loc[shared.index, same + highest] = top
+        differs = (top[same] > bottom[same]).reindex(frame.index, fill_value=False)
+        if is_widespread(differs.any(axis=1)):
+            ledger.refuse(
+                differs.any(axis=1),
+                f"rows with one ID in column {quoted(ledger.columns[PATIENT])} differ in "
+                f"{', '.join(differs.columns[differs.any()])}. Keep one visit of each patient, or if that column is "
+                "no patient ID, write patient = [] below [columns] in a mapping file.",
+            )
         for column in same:
-            differing = shared.index[top[column] > bottom[column]]
-            ledger.record("dropped", ledger.frame.index.isin(differing), "rows with one patient ID differ", column)
+            ledger.record("dropped", differs[column][ledger.frame.index], "rows with one patient ID differ", column)
         later = ledger.frame[PATIENT].notna() & ledger.frame[PATIENT].duplicated()
         ledger.record("merged", later, f"into the patient's first row, with the highest {' and '.join(highest)}")

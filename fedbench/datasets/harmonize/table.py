@@ -29,6 +29,7 @@ _SUMMARIES = frozenset(
     for case in (str.lower, str.upper, str.title, str.capitalize)
     for colon in ("", ":", " ")
 )
+_DASHES = frozenset(("", "-", "--", "---", "–", "—"))
 _REMARK = re.compile(r"[*#`].*|.*[^\W\d]{2}\W* \W*\w.*", re.DOTALL)
 
 
@@ -113,7 +114,10 @@ def read_table(
 ) -> Table:
     """Read any table from CSV, TSV (either perhaps gzipped), a workbook, Parquet or SPSS. See `Table.frame`."""
     path = Path(path)
-    return collect(path, find_layout(path, grids_of(path, sheet, encoding), None), None, decimal)
+    layout = find_layout(path, grids_of(path, sheet, encoding), None)
+    if not layout.grid.named and not any(re.search(r"[^\W\d]", header) for header in layout.headers):
+        raise FedbenchError(f"{path} has no header: its first full row holds only numbers. Add a row of column names.")
+    return collect(path, layout, None, decimal)
 
 
 def collect(
@@ -184,8 +188,13 @@ def _data_rows(
 def _not_data(row: Row, headers: list[str], first: Cell, filled: int) -> str | None:
     if first in _SUMMARIES:
         return "a total or an average, not a patient"
-    if filled == 1 and len(headers) > 2 and _REMARK.fullmatch(text_of(first)[:200]):
-        return "a remark, not a patient"
+    if first in _DASHES and _DASHES.issuperset(row):
+        return "only dashes"
+    if filled == 1 and len(headers) > 2:
+        # Alone in a later column, a text such as `Gleason 4+3` is more likely data.
+        in_front = not any(headers[: row.index(first)])
+        if in_front and _REMARK.fullmatch(text_of(first)[:200]):
+            return "a remark, not a patient"
     return "the header again" if row == headers else None
 
 

@@ -147,6 +147,7 @@ def _schema(first_primaries_only: bool, min_survival: int, first_year: int) -> S
     plan: tuple[Field | Step, ...] = (
         Field("site", codes.is_lung, ("Primary Site - labeled", "Primary Site"), several="first"),
         codes.NOT_LUNG,
+        Require(("site",), optional=True),
         Field("year", _year, ("Year of diagnosis",)),
         Field("sequence", _sequence, ("Sequence number",)),
         Require(("year", "sequence")),
@@ -186,7 +187,7 @@ def read_seer(
     table = _beside(path, TEXTS, "table") if is_dictionary else path
     stated = read_mapping(mapping)
     schema = _schema(first_primaries_only, min_survival, first_year)
-    return apply_schema(table, schema, stated, _layout(dictionary, table, stated.encoding))
+    return apply_schema(table, schema, stated, _layout(dictionary, table, stated.encoding), whole_rows=True)
 
 
 def _beside(path: Path, suffixes: tuple[str, ...], what: str) -> Path:
@@ -205,7 +206,8 @@ def _beside(path: Path, suffixes: tuple[str, ...], what: str) -> Path:
     return found[0]
 
 
-def _layout(dictionary: Path, table: Path, encoding: str | None) -> Layout:
+def _layout(dictionary: Path, table: Path, encoding: str | None) -> Layout | None:
+    """The layout that the dictionary gives, or None for a table that has a header of its own."""
     parser = configparser.ConfigParser(delimiters="=", interpolation=None, strict=False, allow_no_value=True)
     try:
         parser.read_string(dictionary.read_text(encoding="utf-8-sig", errors="replace"))
@@ -223,14 +225,17 @@ def _layout(dictionary: Path, table: Path, encoding: str | None) -> Layout:
     if "numeric" in (options.get("variable format") or "").lower():
         raise FedbenchError(f"{dictionary} describes numeric codes. Export again, with variables as labels.")
 
-    (grid,) = grids_of(table, encoding=encoding, separators=_DELIMITERS[delimiter])
+    layout = Layout(grids_of(table, encoding=encoding, separators=_DELIMITERS[delimiter])[0], headers, skip=0)
     first: list[str] = []
     with suppress(csv.Error):
-        first = [key_of(text_of(cell)) for cell in next(grid.rows(), ())]
-    expected = [key_of(header) for header in headers]
-    if len(first) < len(headers) or any(first[len(headers) :]) or has_header != (first[: len(headers)] == expected):
+        first = [key_of(text_of(cell)) for cell in next(layout.grid.rows(), ())]
+    whole = len(first) >= len(headers) and not any(first[len(headers) :])
+    named = key_of(headers[0]) in first
+    if has_header and (named or not whole):
+        return None
+    if has_header or named or not whole:
         raise FedbenchError(
             f"{table} does not begin as {dictionary.name} says: with {'the names' if has_header else 'values'} of "
             f"{len(headers)} variables, separated by {delimiter}. Use both files of one export, as they were written."
         )
-    return Layout(grid, headers, skip=int(has_header))
+    return layout

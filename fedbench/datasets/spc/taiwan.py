@@ -140,7 +140,7 @@ def _schema(min_survival: int) -> Schema:
         Field("site", codes.is_lung, ("Primary site", "原發部位")),
         codes.NOT_LUNG,
         Exclude("not the patient's first primary", lambda f: f.sequence > 1),
-        _require_sequence,
+        Require(("site", "sequence"), optional=True),
         Exclude("the patient is listed again", lambda f: f[PATIENT].notna() & f[PATIENT].duplicated()),
         Field("survival", codes.months, ("Survival months",)),
         *codes.survival_rule(min_survival),
@@ -153,11 +153,6 @@ def _schema(min_survival: int) -> Schema:
     needs = (("age",), ("sex",), (PATIENT, LABEL), ("sequence", LABEL), *([("survival",)] if min_survival else []))
     output = (*(column.name for column in COLUMNS["taiwan"]), LABEL)
     return Schema("Taiwan registry", plan, needs, output, whole_numbers=(LABEL,))
-
-
-def _require_sequence(ledger: Ledger) -> None:
-    if ledger.columns.get("sequence"):
-        Require(("sequence",))(ledger)
 
 
 def read_taiwan(path: str | Path, mapping: MappingSource = None, *, min_survival: int = 0) -> Harmonized:
