@@ -54,7 +54,9 @@ class _Files:
         for_each(score_one, cases, "scoring", jobs)
         if faults:
             unread = len(cases) - len(results) - len(faults)
-            raise FedbenchError("\n".join(sorted(faults) + [f"{unread:,} more cases were not read."] * bool(unread)))
+            raise FedbenchError(
+                "\n".join(sorted(set(faults)) + [f"{unread:,} more cases were not read."] * bool(unread))
+            )
         return Cohort(results)
 
 

@@ -4,6 +4,7 @@ import csv
 import itertools
 import math
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -47,6 +48,8 @@ def read_case_table(path: Path) -> CaseTable:
         case = row.get("case") or f"{row['patient']}_{row['study']}"
         if rows.setdefault(case, row) != row:
             raise FedbenchError(f"{path}, row {line}: {case} is there twice, with different values.")
+    if not rows:
+        raise FedbenchError(f"{path} has headers but no cases.")
 
     def column(name: str) -> dict[str, str]:
         return {case: row[name] for case, row in rows.items() if name in row}
@@ -54,10 +57,14 @@ def read_case_table(path: Path) -> CaseTable:
     centres = column("centre")
     spellings: dict[str, str] = {}
     for centre in centres.values():
-        if (first := spellings.setdefault(centre.casefold(), centre)) != centre:
+        if (first := spellings.setdefault(_letters(centre), centre)) != centre:
             raise FedbenchError(f"{path} has the centres {first!r} and {centre!r}. Spell each centre one way.")
     weights = {case: _weight(path, case, text) for case, text in column("weight").items()}
     return CaseTable(centres, column("patient"), weights, "synthetic" in column("data").values())
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", text).casefold())
 
 
 def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
@@ -78,7 +85,7 @@ def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
 
 def _columns(path: Path, header: list[str]) -> dict[str, int]:
     """Where each known column is, or nothing if this row is not the header."""
-    words = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
+    words = [_letters(cell) for cell in header]
     found = {name: [i for i, word in enumerate(words) if word in known] for name, known in HEADERS.items()}
     present = {name for name, places in found.items() if places}
     if not ({"patient", "study"} <= present or ("case" in present and present & {"centre", "patient", "weight"})):

@@ -12,7 +12,9 @@ from fedbench.report.figures import figure
 
 def plot_curves(path: Path, cohorts: Sequence[tuple[str, Cohort]], *, synthetic: bool) -> None:
     """The three plots side by side, with a line for each named cohort."""
-    with figure(path, "Detection of clinically significant cancer", (12.5, 4.6), synthetic=synthetic) as canvas:
+    with figure(
+        path, "Detection of clinically significant cancer", (12.5, 4.5 + 0.2 * len(cohorts)), synthetic=synthetic
+    ) as canvas:
         roc, precision, froc = canvas.subplots(1, 3)
         widest = 1.05 * max(0.1, *(cohort.froc().x[-1] for _, cohort in cohorts))
         for name, cohort in cohorts:
@@ -26,9 +28,9 @@ def plot_curves(path: Path, cohorts: Sequence[tuple[str, Cohort]], *, synthetic:
         roc.set(title="ROC, by case", xlabel="1 − specificity", ylabel="sensitivity", xlim=(-0.02, 1.02))
         precision.set(title="Precision and recall, by lesion", xlabel="recall", ylabel="precision", xlim=(-0.02, 1.02))
         froc.set(title="FROC, by lesion", xlabel="false positives per case", ylabel="sensitivity")
-        for axes, corner in ((roc, "lower right"), (precision, "lower left"), (froc, "lower right")):
+        for axes in (roc, precision, froc):
             axes.set_ylim(-0.02, 1.02)
-            axes.legend(loc=corner)
+            axes.legend(loc="upper left", bbox_to_anchor=(0, -0.14))
 
 
 def _label(name: str, metric: str, value: float) -> str:

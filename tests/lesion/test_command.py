@@ -158,7 +158,13 @@ def test_case_tables_as_people_save_them(tmp_path, text):
 
 @pytest.mark.parametrize(
     ("rows", "words"),
-    [("a;X;1,234", "weight of a"), ("a;;1", "centre is empty"), ("a;X;1\na;Y;1", "twice"), ("a;X;1\nb;x;1", "one way")],
+    [
+        ("a;X;1,234", "weight of a"),
+        ("a;;1", "centre is empty"),
+        ("", "no cases"),
+        ("a;X;1\na;Y;1", "twice"),
+        ("a;X;1\nb;x;1", "one way"),
+    ],
 )
 def test_unclear_case_tables_are_refused(tmp_path, rows, words):
     (tmp_path / "t.csv").write_text(f"case;centre;weight\n{rows}\n")

@@ -70,10 +70,10 @@ class Extraction:
         # No threshold can fall below this, even after rounding.
         voxels = np.flatnonzero(volume >= 0.999 * LOWEST_PEAK / self.factor)
         remaining = volume.ravel()[voxels]
-        accepted, count = voxels[:0], 0
+        accepted, count = np.zeros(len(voxels), bool), 0
         while count < self.max_candidates and (peak := remaining.max(initial=0)) >= LOWEST_PEAK:
             threshold = peak / self.factor
-            above = np.flatnonzero(remaining >= threshold)
+            above = remaining >= threshold
             regions = connect(voxels[above], volume.shape)
             confidences = self._confidences(regions, remaining[above])
             best = confidences.argmax()
@@ -83,9 +83,12 @@ class Extraction:
                     return
                 remaining[(remaining > threshold) | (remaining == peak)] = 0
                 continue
-            chosen = above[regions.numbers == best]
+            # An untrained network's candidate fills the volume, so no more lists of indices are held than must be.
+            chosen = above.copy()
+            chosen[above] = regions.numbers == best
+            del regions
             remaining[chosen] = 0
-            together = np.sort(np.concatenate([accepted, voxels[chosen]]), kind="stable")
-            if not self.remove_adjacent or len(connect(together, volume.shape)) == count + 1:
+            together = accepted | chosen
+            if not self.remove_adjacent or len(connect(voxels[together], volume.shape)) == count + 1:
                 detections.ravel()[voxels[chosen]] = confidences[best]
                 accepted, count = together, count + 1

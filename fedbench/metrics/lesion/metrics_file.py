@@ -51,7 +51,7 @@ def read_metrics(path: Path | str) -> Cohort:
     for key in keys:
         if not isinstance(content, dict) or not isinstance(content.get(key), dict):
             raise FedbenchError(f"{path} is not a picai_eval metrics file: it has no {key!r} by case.")
-    if content.get(FORMAT_KEY, FORMAT) != FORMAT:
+    if str(content.get(FORMAT_KEY, FORMAT)) != str(FORMAT):
         raise FedbenchError(f"{path} has format {content[FORMAT_KEY]}, and this fedbench reads {FORMAT}. Upgrade it.")
     cases = {}
     for name in sorted({name for key in keys for name in content[key]}):
