@@ -1,1 +1,73 @@
-"""Datasets and benchmarks for cross-silo federated learning in medicine."""
+"""Datasets and benchmarks for cross-silo federated learning in medicine.
+
+The names in `__all__` are the public API. Each is imported on first use, so that `import fedbench` stays quick.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from fedbench.errors import DataUnavailable, FedbenchError
+from fedbench.version import __version__
+
+if TYPE_CHECKING:
+    from fedbench.api.download import download
+    from fedbench.api.info import info
+    from fedbench.api.leaderboard import standings
+    from fedbench.api.new_method import new_method
+    from fedbench.api.reproduce import reproduce
+    from fedbench.api.run import Result, run
+    from fedbench.api.submit import submit, verify
+    from fedbench.core import Budget, Federation, GradientStrategy, Model, Silo, Strategy
+    from fedbench.datasets import load
+    from fedbench.leaderboard.checks import CheckFailed, check
+    from fedbench.leaderboard.protocol import Rejected
+
+_EXPORTS = {
+    "api.download": ("download",),
+    "api.info": ("info",),
+    "api.leaderboard": ("standings",),
+    "api.new_method": ("new_method",),
+    "api.reproduce": ("reproduce",),
+    "api.run": ("Result", "run"),
+    "api.submit": ("submit", "verify"),
+    "core": ("Budget", "Federation", "GradientStrategy", "Model", "Silo", "Strategy"),
+    "datasets": ("load",),
+    "leaderboard.checks": ("CheckFailed", "check"),
+    "leaderboard.protocol": ("Rejected",),
+}
+
+__all__ = [
+    "Budget",
+    "CheckFailed",
+    "DataUnavailable",
+    "FedbenchError",
+    "Federation",
+    "GradientStrategy",
+    "Model",
+    "Rejected",
+    "Result",
+    "Silo",
+    "Strategy",
+    "__version__",
+    "check",
+    "download",
+    "info",
+    "load",
+    "new_method",
+    "reproduce",
+    "run",
+    "standings",
+    "submit",
+    "verify",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _EXPORTS.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -48,6 +48,14 @@ class Scores:
     def only(self, wanted: list[Series]) -> "Scores":
         return Scores(self.silos, self.metrics, {series: self.values[series] for series in wanted}, self.reasons)
 
+    def arranged(self, silos: tuple[str, ...], metrics: tuple[str, ...]) -> "Scores":
+        """The same scores, with silos and metrics in this order."""
+        if (silos, metrics) == (self.silos, self.metrics):
+            return self
+        rows, columns = [self.silos.index(silo) for silo in silos], [self.metrics.index(name) for name in metrics]
+        values = {series: part[:, rows][:, :, columns] for series, part in self.values.items()}
+        return Scores(silos, metrics, values, self.reasons)
+
     def frame(self) -> pd.DataFrame:
         """One row per score, as in `scores.parquet`."""
         return pa.concat_tables(self._table(series, slice(None), False) for series in self.values).to_pandas()

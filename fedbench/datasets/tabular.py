@@ -1,5 +1,6 @@
 """Datasets in which each silo is a table with one row per patient."""
 
+import dataclasses
 import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -51,6 +52,13 @@ class TabularDataset(Mapping[str, pd.DataFrame]):
 
     def __repr__(self) -> str:
         return f"{self.card.title}\n{self.summary()}"
+
+    def select(self, *silos: str) -> "TabularDataset":
+        """These silos alone, in this order, with their cards."""
+        frames = {silo: self[silo] for silo in silos}
+        card = dataclasses.replace(self.card, silos={silo: self.card.silos[silo] for silo in silos})
+        true_risk = self.true_risk and {silo: self.true_risk[silo] for silo in silos}
+        return TabularDataset(card, frames, {silo: self.columns[silo] for silo in silos}, true_risk)
 
     @property
     def common_columns(self) -> tuple[Column, ...]:

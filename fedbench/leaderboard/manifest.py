@@ -3,6 +3,7 @@
 import dataclasses
 import importlib.metadata
 import platform
+import re
 import typing
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,6 +42,13 @@ class Manifest:
     tuning_bytes: int
     details: dict
     packages: dict
+
+    @property
+    def label(self) -> str:
+        """The method's name with the settings that were fixed, such as `fedavg-epsilon-3`."""
+        values = (f"{value:g}" if isinstance(value, float) else value for value in self.settings.values())
+        words = " ".join([self.method, *(f"{key} {value}" for key, value in zip(self.settings, values, strict=True))])
+        return "-".join(re.findall(r"[a-z0-9]+(?:\.[0-9]+)?", words.lower()))
 
     def write(self, path: Path) -> None:
         write_json(path, dataclasses.asdict(self))

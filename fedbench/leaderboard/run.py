@@ -1,6 +1,7 @@
 """A run: scores with their manifest, in memory and as a folder."""
 
 import dataclasses
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from fedbench.errors import FedbenchError
 from fedbench.files import sha256_of
 from fedbench.leaderboard.manifest import Manifest, package_versions
 
-MANIFEST, SCORES, SOURCE = "manifest.json", "scores.parquet", "method.py"
+MANIFEST, SCORES, SOURCE, PREDICTIONS = "manifest.json", "scores.parquet", "method.py", "predictions"
 REFERENCES = "references"
 """The name of a run that holds only the reference arms."""
 
@@ -24,12 +25,16 @@ class Run:
     scores: Scores
     source: bytes | None = None
     """The method's file, unless it is built in."""
+    predictions: Path | None = None
+    """A folder that `Benchmark.rescore` can score, for a run that is too costly to repeat."""
 
     def write(self, folder: Path, *, compact: bool = False) -> None:
         """Write into a folder that `output_folder` gave."""
         self.scores.write(folder / SCORES, compact=compact, synthetic=self.manifest.synthetic)
         if self.source is not None:
             (folder / SOURCE).write_bytes(self.source)
+        if self.predictions is not None:
+            shutil.copytree(self.predictions, folder / PREDICTIONS)
         hashes = self.manifest.hashes | {"scores": sha256_of(folder / SCORES)}
         dataclasses.replace(self.manifest, hashes=hashes).write(folder / MANIFEST)
 
@@ -43,7 +48,9 @@ class Run:
         for key, name in {"scores": SCORES, **({"method": SOURCE} if has_source else {})}.items():
             if not (folder / name).is_file() or sha256_of(folder / name) != manifest.hashes.get(key):
                 raise FedbenchError(f"{folder / name} is missing or was changed after the run: its hash differs.")
-        return Run(manifest, Scores.read(folder / SCORES), (folder / SOURCE).read_bytes() if has_source else None)
+        source = (folder / SOURCE).read_bytes() if has_source else None
+        predictions = folder / PREDICTIONS if (folder / PREDICTIONS).is_dir() else None
+        return Run(manifest, Scores.read(folder / SCORES), source, predictions)
 
 
 def perform(benchmark: Benchmark, method: Method | None, options: Options, *, references: bool = True) -> Run:

@@ -19,7 +19,7 @@ def net_benefit(logits: np.ndarray, labels: np.ndarray, threshold: float) -> np.
     return (hits - (flagged.sum(-1) - hits) * threshold / (1 - threshold)) / logits.shape[-1]
 
 
-def net_benefit_of_all(prevalence: float, threshold: float) -> float:
+def net_benefit_of_all(prevalence: np.ndarray, threshold: float) -> np.ndarray:
     """The net benefit of acting on everyone."""
     return prevalence - (1 - prevalence) * threshold / (1 - threshold)
 

@@ -6,6 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
+from fedbench.metrics.averages import mean_of_defined
+
 
 @dataclass(frozen=True)
 class Interval:
@@ -23,6 +25,8 @@ class Uncertainty(Protocol):
     @property
     def description(self) -> str: ...
 
+    def estimate(self, values: np.ndarray) -> float: ...
+
     def interval(self, values: np.ndarray) -> Interval: ...
 
 
@@ -36,12 +40,15 @@ class ResampledT:
     test_share: float
     description: str = "corrected resampled t intervals (Nadeau and Bengio)"
 
+    def estimate(self, values: np.ndarray) -> float:
+        return float(mean_of_defined(values))
+
     def interval(self, values: np.ndarray) -> Interval:
         from scipy.special import stdtrit
 
         values = values[~np.isnan(values)]
         if len(values) < 2:
-            return Interval(float(values[0]) if len(values) else math.nan)
+            return Interval(self.estimate(values))
         variance = (1 / len(values) + self.test_share / (1 - self.test_share)) * values.var(ddof=1)
         mean, reach = float(values.mean()), float(stdtrit(len(values) - 1, 0.975)) * math.sqrt(variance)
         return Interval(mean, mean - reach, mean + reach)
@@ -55,10 +62,13 @@ class Bootstrap:
     """Repeat 0 scores the test set as it is, and is the estimate. Otherwise, the estimate is the mean."""
     description: str = "percentile intervals of a patient-level bootstrap"
 
+    def estimate(self, values: np.ndarray) -> float:
+        return float(values[0] if self.first_is_whole else mean_of_defined(values))
+
     def interval(self, values: np.ndarray) -> Interval:
         draws = values[1:] if self.first_is_whole else values
         draws = draws[~np.isnan(draws)]
-        estimate = float(values[0] if self.first_is_whole else draws.mean() if len(draws) else math.nan)
+        estimate = self.estimate(values)
         if len(draws) < 2:
             return Interval(estimate)
         low, high = np.percentile(draws, [2.5, 97.5])

@@ -123,4 +123,4 @@ def _draw_differences(alone: Axes, joining: Axes, gaps: pd.DataFrame) -> None:
     for plot, title in ((alone, "Train alone?"), (joining, "Join, or free-ride?")):
         plot.axhline(0, color="black", linewidth=0.6)
         plot.set(title=title, xlabel="training patients", ylabel="AUC points")
-        plot.legend()
+        plot.legend(loc="lower right" if plot is alone else "upper left")

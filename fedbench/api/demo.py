@@ -1,0 +1,37 @@
+"""The main job in one call: the main methods on the prostate cohorts, with a report."""
+
+from pathlib import Path
+
+from fedbench import benchmarks
+from fedbench.benchmarks.base import Options
+from fedbench.benchmarks.methods import resolve
+from fedbench.errors import DataUnavailable
+from fedbench.files import check_output, output_folder
+from fedbench.leaderboard.board import Board
+from fedbench.leaderboard.entries import Entry
+from fedbench.leaderboard.run import perform
+from fedbench.progress import log
+from fedbench.report.board_page import write_board_page
+
+METHODS = ("one-shot", "fedavg", "fedavg-finetune", "glore", "shrinkage")
+
+
+def demo(out: str | Path, *, repeats: int | None = None, jobs: int = 1, overwrite: bool = False) -> Board:
+    """Write a run per method and `report.html` into `out`. Without the real data, it says so and uses synthetic."""
+    check_output(Path(out), overwrite)
+    benchmark = benchmarks.get("prostate")
+    try:
+        benchmark.patients()
+    except DataUnavailable as error:
+        log.warning("%s\nThe real cohorts cannot be had, so the demo uses prostate-synthetic.", error)
+        benchmark = benchmarks.get("prostate-synthetic")
+    options = Options(range(benchmark.repeats if repeats is None else repeats), benchmark.seed, jobs)
+    log.info("Running %s on %s. The first run also compiles its kernels.", ", ".join(METHODS), benchmark.name)
+    methods = [None, *(resolve(name, {}, benchmark.budget)[0] for name in METHODS)]
+    runs = [perform(benchmark, method, options, references=False) for method in methods]
+    board = Board(benchmark, [Entry(run.manifest.label, run) for run in runs])
+    with output_folder(Path(out), overwrite) as folder:
+        for run in runs:
+            run.write(folder / run.manifest.label)
+        write_board_page(folder / "report.html", board, status=False)
+    return board

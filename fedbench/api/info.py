@@ -1,0 +1,80 @@
+"""A dataset's card, or a method's settings, as text."""
+
+import dataclasses
+import inspect
+import textwrap
+from pathlib import Path
+
+from fedbench import datasets, strategies
+from fedbench.datasets.base import Card, Dataset
+from fedbench.datasets.tabular import TabularDataset
+from fedbench.errors import DataUnavailable, FedbenchError, unknown_name
+from fedbench.progress import log
+from fedbench.report.tables import render
+
+_WIDTH = 110
+
+
+def info(name: str, *, silo: str | None = None, plot: str | Path | None = None, overwrite: bool = False) -> str:
+    """Describe a dataset, one of its silos, or a method. `plot` names a file for each silo's features and labels."""
+    if name in strategies.summaries() and silo is None and plot is None:
+        return _method_text(name)
+    if name not in datasets.names():
+        methods = strategies.summaries() if silo is None and plot is None else ()
+        raise unknown_name("dataset or method" if methods else "dataset", name, [*datasets.names(), *methods])
+    card = datasets.card(name)
+    if silo is not None:
+        if silo not in card.silos:
+            raise unknown_name(f"silo of {name}", silo, card.silos)
+        card = dataclasses.replace(card, silos={silo: card.silos[silo]})
+    try:
+        dataset = datasets.load(name)
+    except DataUnavailable as error:
+        if plot is not None:
+            raise
+        log.warning("The silos' sizes are not shown. %s", error)
+        dataset = None
+    if plot is not None:
+        _plot(dataset, card, Path(plot), overwrite)
+    return _card_text(card, dataset)
+
+
+def _plot(dataset: Dataset | None, card: Card, path: Path, overwrite: bool) -> None:
+    from fedbench.report.dataset_plot import draw_silos
+
+    if not isinstance(dataset, TabularDataset):
+        raise FedbenchError(f"--plot draws the columns of a table, and {card.name} holds images.")
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise FedbenchError(f"The plot's file must end in .png, .svg or .pdf. {path} does not.")
+    if path.exists() and not overwrite:
+        raise FedbenchError(f"{path} already exists. Name a new file, or pass --overwrite to replace it.")
+    draw_silos(path, dataset.select(*card.silos))
+
+
+def _wrapped(text: str, first: str = "") -> str:
+    return textwrap.fill(text, _WIDTH, initial_indent=first, subsequent_indent=" " * len(first), break_long_words=False)
+
+
+def _card_text(card: Card, dataset: Dataset | None) -> str:
+    lines = [f"{card.name}: {card.title}", _wrapped(card.summary), ""]
+    lines += [_wrapped(card.source, "Source: "), _wrapped(card.terms, "Terms:  "), ""]
+    if dataset is not None:
+        lines.append(render(dataset.summary().loc[list(card.silos)].reset_index()))
+    for name, silo in card.silos.items():
+        if silo.facts or silo.notes:
+            facts = "; ".join(f"{key}: {value}" for key, value in silo.facts.items())
+            lines += [f"{name}: {silo.title}", *([_wrapped(facts, "  ")] if facts else [])]
+            lines += [_wrapped(note, "  - ") for note in silo.notes]
+    if card.notes:
+        lines += ["", "Notes:", *(_wrapped(note, "  - ") for note in card.notes)]
+    return "\n".join(lines)
+
+
+def _method_text(name: str) -> str:
+    method = strategies.built_in(name)
+    citation = " ".join((inspect.getdoc(inspect.getmodule(method)) or "").split())
+    settings = ", ".join(f"{field.name}={field.default}" for field in dataclasses.fields(method))
+    tuned = "; ".join(", ".join(f"{key}={value}" for key, value in one.items()) for one in method.candidates)
+    facts = {"Needs:      ": ", ".join(sorted(method.needs)), "Settings:   ": settings, "Tuned over: ": tuned}
+    lines = [f"{name}: {strategies.summaries()[name]}", _wrapped(citation)]
+    return "\n".join([*lines, *(_wrapped(text, label) for label, text in facts.items() if text)])

@@ -1,0 +1,84 @@
+"""Running a method on a benchmark."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fedbench import benchmarks
+from fedbench.benchmarks.base import Benchmark, Options
+from fedbench.benchmarks.methods import MethodLike, resolve
+from fedbench.files import check_output, output_folder
+from fedbench.leaderboard.board import Board
+from fedbench.leaderboard.entries import Entry
+from fedbench.leaderboard.run import Run, perform
+from fedbench.report.standings import board_text
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """A method's scores, beside those of the references."""
+
+    _run: Run
+    _benchmark: Benchmark
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """One row per score, as in `scores.parquet`."""
+        return self._run.scores.frame()
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        return dataclasses.asdict(self._run.manifest)
+
+    @property
+    def standings(self) -> pd.DataFrame:
+        """The means, paired intervals and costs that a board would show."""
+        return self._board().standings()
+
+    def save(self, out: str | Path, *, overwrite: bool = False) -> None:
+        """Write `scores.parquet`, `manifest.json` and `report.html` into the new folder `out`."""
+        from fedbench.report.board_page import write_board_page
+
+        with output_folder(Path(out), overwrite) as folder:
+            self._run.write(folder)
+            write_board_page(folder / "report.html", self._board(), status=False)
+
+    def __repr__(self) -> str:
+        return board_text(self._board(), status=False)
+
+    def _board(self) -> Board:
+        return Board(self._benchmark, [Entry(self._run.manifest.label, self._run)])
+
+
+def run(
+    benchmark: str | Benchmark,
+    method: MethodLike,
+    *,
+    out: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    repeats: int | None = None,
+    seed: int | None = None,
+    jobs: int = 1,
+    references: bool = True,
+    overwrite: bool = False,
+) -> Result:
+    """Run a method, given by name, as a .py file or as a Strategy, and save it in `out` if that is given.
+
+    `settings` fix the method's fields or change the budget. With the defaults, the run can be submitted.
+    `references=False` skips local and centralized training.
+    """
+    found = benchmarks.get(benchmark)
+    options = Options(range(found.repeats if repeats is None else repeats), found.seed if seed is None else seed, jobs)
+    if out is not None:
+        check_output(Path(out), overwrite)
+    resolved, budget = resolve(method, settings or {}, found.budget)
+    if budget != found.budget:
+        found = dataclasses.replace(found, budget=budget)
+    result = Result(perform(found, resolved, options, references=references), found)
+    if out is not None:
+        result.save(out, overwrite=overwrite)
+    return result

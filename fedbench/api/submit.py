@@ -1,0 +1,88 @@
+"""Verifying runs, and filing them on a board."""
+
+import dataclasses
+from pathlib import Path
+
+from fedbench import benchmarks
+from fedbench.api.leaderboard import write_tables
+from fedbench.benchmarks.base import Options
+from fedbench.benchmarks.methods import NAME_PATTERN, RESERVED_NAMES
+from fedbench.errors import FedbenchError
+from fedbench.files import check_output, output_folder
+from fedbench.leaderboard.entries import RECORD, Verification
+from fedbench.leaderboard.protocol import Rejected
+from fedbench.leaderboard.run import MANIFEST, REFERENCES, Run, perform
+from fedbench.leaderboard.verification import default_repeats, verify_run
+from fedbench.progress import log
+
+MAX_NAME_LENGTH = 80
+
+
+def verify(folder: str | Path, *, repeats: int | None = None, jobs: int = 1) -> Verification:
+    """Check a run or an entry, and raise `Rejected` if it fails. This executes a submitted method, with no sandbox.
+
+    `repeats` repeats, picked at random, are rerun: by default, all of them where that is quick. 0 executes nothing.
+    An entry that passes a check at least as full as the default is marked so on its board.
+    """
+    folder = Path(folder).resolve()
+    run = _read(folder)
+    benchmark = benchmarks.get(run.manifest.benchmark)
+    verification = verify_run(run, benchmark, repeats=repeats, jobs=jobs)
+    if (folder / RECORD).exists() and verification.repeats_checked >= default_repeats(benchmark):
+        verification.record(folder)
+        if folder.parent.name == benchmark.name:
+            write_tables(benchmark, folder.parent)
+    return verification
+
+
+def submit(
+    folder: str | Path,
+    *,
+    boards: str | Path = "leaderboards",
+    name: str | None = None,
+    rerun: bool = True,
+    jobs: int = 1,
+    overwrite: bool = False,
+) -> Path:
+    """Verify a run, file it as an entry under `boards`, rewrite that board's tables, and return the entry's folder.
+
+    Without `rerun`, nothing is executed, and the entry is marked self-reported.
+    """
+    run = _read(Path(folder))
+    manifest, benchmark = run.manifest, benchmarks.get(run.manifest.benchmark)
+    name = manifest.label if name is None else name
+    reserved = name in RESERVED_NAMES and name != manifest.method
+    if not NAME_PATTERN.fullmatch(name) or len(name) > MAX_NAME_LENGTH or reserved:
+        raise FedbenchError(f"{name!r} cannot name an entry. Give --name in lower-case letters, digits and hyphens.")
+    board = Path(boards, benchmark.name)
+    if (board / name).exists() and not overwrite:
+        raise FedbenchError(f"{board / name} already exists. Give another --name, or pass --overwrite to replace it.")
+    check_output(board / name, overwrite)
+    # The references are stored once per board, except by a method that brings its own columns.
+    own = [series for series in run.scores.values if series.method == manifest.method]
+    if own and not manifest.own_features:
+        run = dataclasses.replace(run, scores=run.scores.only(own))
+    _file(run, verify_run(run, benchmark, repeats=None if rerun else 0, jobs=jobs), board / name)
+    if not (board / REFERENCES).exists() and run.predictions is None:
+        log.info("This board has no references yet, so they are run now.")
+        references = perform(benchmark, None, Options(range(benchmark.repeats), benchmark.seed, jobs))
+        _file(
+            references, verify_run(references, benchmark, repeats=None if rerun else 0, jobs=jobs), board / REFERENCES
+        )
+    write_tables(benchmark, board)
+    return board / name
+
+
+def _read(folder: Path) -> Run:
+    try:
+        return Run.read(folder)
+    except FedbenchError as error:
+        if (folder / MANIFEST).exists():
+            raise Rejected(str(error)) from error
+        raise
+
+
+def _file(run: Run, verification: Verification, entry: Path) -> None:
+    with output_folder(entry, overwrite=True) as scratch:
+        run.write(scratch, compact=True)
+        verification.record(scratch)

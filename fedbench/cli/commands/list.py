@@ -1,0 +1,17 @@
+"""List the benchmarks and the methods."""
+
+import argparse
+
+from fedbench import benchmarks, strategies
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def main(arguments: argparse.Namespace) -> None:
+    groups = {"Benchmarks": benchmarks.summaries(), "Methods": strategies.summaries()}
+    width = max(len(name) for summaries in groups.values() for name in summaries)
+    for heading, summaries in groups.items():
+        print(f"{heading}:", *(f"  {name:{width}}  {text}" for name, text in summaries.items()), "", sep="\n")
+    print("`fedbench info NAME` describes a benchmark's data, or a method's settings.")

@@ -1,0 +1,33 @@
+"""Run a method on a benchmark, beside local and centralized training."""
+
+import argparse
+from pathlib import Path
+
+from fedbench.cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("benchmark")
+    parser.add_argument("--method", required=True, metavar="NAME_OR_FILE.py", help="see `fedbench list`")
+    options.add_settings(parser)
+    options.add_repeats(parser)
+    options.add_output(parser, "runs/BENCHMARK-METHOD")
+    parser.add_argument("--no-references", action="store_true", help="skip local and centralized training")
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from fedbench.api.run import run
+
+    out = arguments.out or Path("runs", f"{Path(arguments.benchmark).name}-{Path(arguments.method).stem}")
+    result = run(
+        arguments.benchmark,
+        arguments.method,
+        out=out,
+        settings=options.settings_of(arguments),
+        repeats=arguments.repeats,
+        seed=arguments.seed,
+        jobs=arguments.jobs,
+        references=not arguments.no_references,
+        overwrite=arguments.overwrite,
+    )
+    print(f"{result}\nReport: {out / 'report.html'}")

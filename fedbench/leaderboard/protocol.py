@@ -1,0 +1,44 @@
+"""Whether a run followed its benchmark's protocol. This needs no data, and executes nothing."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from fedbench.benchmarks.base import Benchmark
+from fedbench.benchmarks.scores import Series
+from fedbench.errors import FedbenchError
+from fedbench.leaderboard.run import REFERENCES, Run
+
+
+class Rejected(FedbenchError):
+    """A run or an entry failed verification."""
+
+
+def require_protocol(run: Run, benchmark: Benchmark) -> None:
+    if faults := list(_departures(run, benchmark)):
+        lines = "".join(f"\n  - {fault}" for fault in faults)
+        raise Rejected(f"{run.manifest.method} is off the protocol of {benchmark.name}:{lines}")
+
+
+def _departures(run: Run, benchmark: Benchmark) -> Iterator[str]:
+    manifest, scores, budget = run.manifest, run.scores, benchmark.budget
+    if (manifest.benchmark, manifest.benchmark_version) != (benchmark.name, benchmark.version):
+        yield f"it ran on {manifest.benchmark} version {manifest.benchmark_version}, not version {benchmark.version}"
+    if manifest.synthetic != benchmark.synthetic:
+        yield "it misstates whether its data is synthetic"
+    if manifest.seed != benchmark.seed:
+        yield f"it has other splits: seed {manifest.seed}, not {benchmark.seed}. Run it without --seed"
+    if scores.repeats != benchmark.repeats or manifest.repeats != benchmark.repeats:
+        found = manifest.repeats if scores.repeats == benchmark.repeats else scores.repeats
+        yield f"it has {found} repeats, not {benchmark.repeats}. Run it without --repeats"
+    for key, allowed in dataclasses.asdict(budget).items():
+        if manifest.budget.get(key) != allowed:
+            yield f"its budget has {key}={manifest.budget.get(key)}, not {allowed}. Run it without that --set"
+    if manifest.rounds > budget.rounds:
+        yield f"it asked a silo {manifest.rounds} times, where the budget allows {budget.rounds}"
+    # As much again is allowed for personalization.
+    if manifest.trainings > 2 * budget.rounds:
+        yield f"a silo trained {manifest.trainings} times, where the budget allows {2 * budget.rounds}"
+    if set(scores.metrics) != set(benchmark.metrics) or set(scores.silos) != set(manifest.patients):
+        yield "its scores do not cover the benchmark's metrics and silos"
+    if manifest.method != REFERENCES and Series(manifest.method, "federated") not in scores.values:
+        yield f"it has no federated scores of {manifest.method}"

@@ -1,0 +1,57 @@
+"""A board as a web page."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from fedbench.benchmarks.scores import LOCAL
+from fedbench.leaderboard.board import Board, Row
+from fedbench.metrics.catalog import thresholds_in
+from fedbench.report import board_plots, standings
+from fedbench.report.page import Block, Heading, Picture, Table, write_page
+
+_SPREAD_CAPTION = (
+    "The weighted mean weights silos by patients. The LSO gap is federated minus free-riding, on the same test "
+    "patients. Bytes count every tensor sent either way in one federation."
+)
+_METRICS_CAPTION = (
+    "Means over silos. Calibration is each silo's median over repeats; the other figures are × 100. At a threshold, "
+    "avoided is the share of patients who are spared, and missed is the share of positive ones who are."
+)
+
+
+def write_board_page(path: Path, board: Board, opening: Sequence[Block] = (), *, status: bool = True) -> None:
+    ranking = [column for column in standings.RANKING if status or column != "status"]
+    views = [(ranking, ""), (standings.SPREAD, _SPREAD_CAPTION), (standings.other_metrics(board), _METRICS_CAPTION)]
+    tables = [(standings.text_tables(board, columns), caption) for columns, caption in views]
+    blocks: list[Block] = [*opening, standings.explanation(board)]
+    with tempfile.TemporaryDirectory() as scratch:
+        for division, title in standings.DIVISION_TITLES.items():
+            if title not in tables[0][0]:
+                continue
+            rows = board.divisions.get(division, [])
+            blocks.append(Heading(title if len(tables[0][0]) > 1 else "Standings"))
+            blocks += [Table(view[title], caption) for view, caption in tables if len(view[title].columns) > 1]
+            blocks += _pictures(Path(scratch, division), board, rows)
+        if board.rows:
+            blocks += [Heading("Every silo"), _silo_table(board)]
+        write_page(path, board.benchmark.title, blocks, synthetic=board.benchmark.synthetic)
+
+
+def _pictures(folder: Path, board: Board, rows: Sequence[Row]) -> Iterator[Picture]:
+    if len(rows) > 1 and LOCAL in rows[0].scores.values:
+        board_plots.draw_forest(folder / "forest.png", board, rows)
+        yield Picture(folder / "forest.png", "Paired 95% intervals: blue is better, orange worse, and grey a tie.")
+        board_plots.draw_hospitals(folder / "hospitals.png", board, rows)
+        yield Picture(folder / "hospitals.png", "What each hospital gains, or loses, against its own model.")
+    if rows and thresholds_in(board.benchmark.metrics, "net_benefit") and "prevalence" in board.benchmark.metrics:
+        board_plots.draw_decision_curves(folder / "decisions.png", board, rows)
+        yield Picture(folder / "decisions.png", "Net benefit of acting on every patient at or above a risk threshold.")
+
+
+def _silo_table(board: Board) -> Table:
+    figures = board.by_silo()
+    table = figures[["method", "silo"]].copy()
+    for metric in board.benchmark.metrics:
+        table[standings.metric_title(metric)] = [standings.metric_text(metric, value) for value in figures[metric]]
+    return Table(table, "A blank cell is undefined in every repeat.")

@@ -1,0 +1,123 @@
+"""A board's figures as tables of text."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from fedbench.leaderboard.board import OPEN, STANDARD, Board
+from fedbench.metrics.intervals import Interval
+from fedbench.report.numbers import fixed, with_interval
+from fedbench.report.tables import render
+
+DIVISION_TITLES = {STANDARD: "The benchmark's own columns", OPEN: "Open features"}
+BRIEF = ("rank", "method", "mean", "free-riding", "vs local", "vs centralized", "better than alone", "ε, δ", "status")
+RANKING = ("rank", "method", "mean", "free-riding", "vs local", "vs centralized", "vs leader", "ε, δ", "status")
+SPREAD = ("method", "weighted mean", "worst silo", "better than alone", "LSO gap", "rounds", "bytes", "tuning bytes")
+_AS_THEY_ARE = ("calibration_slope", "calibration_intercept", "log_loss")
+
+
+def metric_title(metric: str) -> str:
+    family, _, percent = metric.rpartition("_")
+    title = f"{family} at {percent}%" if percent.isdecimal() else metric
+    return {"auc": "AUC", "auroc": "AUROC", "ap": "AP", "brier": "Brier"}.get(title, title.replace("_", " "))
+
+
+def metric_text(metric: str, value: float) -> str:
+    return fixed(value if metric in _AS_THEY_ARE else 100 * value)
+
+
+def explanation(board: Board) -> str:
+    """How to read the tables."""
+    source = "synthetic" if board.benchmark.synthetic else "real"
+    text = []
+    if board.rows:
+        text.append(
+            f"Mean {metric_title(board.metric)} × 100 over silos, measured on {source} data in "
+            f"{board.rows[0].scores.repeats:,} repeats. Differences are paired, with 95% "
+            f"{board.benchmark.uncertainty.description}. A rank with = is a tie: the row is not clearly below the "
+            "first of its group."
+        )
+    if board.benchmark.published:
+        text.append("Rows marked published are a paper's figures × 100, and were not rerun.")
+    return " ".join([*text, *board.left_out()])
+
+
+def text_tables(board: Board, columns: Sequence[str]) -> dict[str, pd.DataFrame]:
+    """Each division's table, by its title, without the columns that are empty in it."""
+    tables = {}
+    for division, part in board.standings().groupby("division", sort=False):
+        frame = pd.DataFrame([_cells(record, board) for record in part.to_dict("records")])[list(columns)]
+        tables[DIVISION_TITLES[str(division)]] = frame.loc[:, (frame != "").any()]
+    return tables
+
+
+def other_metrics(board: Board) -> list[str]:
+    return ["method", *(metric_title(metric) for metric in board.benchmark.metrics[1:] if metric != "prevalence")]
+
+
+def _cells(record: dict[str, Any], board: Board) -> dict[str, str]:
+    known = {key: value for key, value in record.items() if pd.notna(value)}
+
+    def interval(name: str) -> Interval:
+        return Interval(*(known.get(name + part, math.nan) for part in ("", "_low", "_high")))
+
+    def difference(name: str) -> str:
+        found = interval(name)
+        return "same" if max(map(abs, vars(found).values())) < 1e-7 else with_interval(found, 100)
+
+    mean = interval("mean")
+    published = f" [{100 * mean.low:.0f}, {100 * mean.high:.0f}]" if "mean_low" in known else ""
+    return {
+        "rank": f"{'=' if known.get('tied') else ''}{known.get('rank', '')}",
+        "method": known["method"],
+        "mean": f"{100 * mean.estimate:.0f}{published}"
+        if known["status"] == "published"
+        else fixed(100 * mean.estimate),
+        "free-riding": fixed(100 * known.get("free_riding", math.nan)),
+        "vs local": difference("vs_local"),
+        "vs centralized": difference("vs_centralized"),
+        "vs leader": difference("vs_leader"),
+        "LSO gap": difference("lso_gap"),
+        "weighted mean": fixed(100 * known.get("weighted_mean", math.nan)),
+        "worst silo": fixed(100 * known.get("worst_silo", math.nan)),
+        "better than alone": f"{known['better_than_alone']} of {known['silos']}"
+        if "better_than_alone" in known
+        else "",
+        **{
+            key.replace("_", " "): f"{known[key]:,}" if key in known else ""
+            for key in ("rounds", "bytes", "tuning_bytes")
+        },
+        "ε, δ": f"{known['epsilon']:g}, {known['delta']:g}" if "epsilon" in known else "",
+        "status": known["status"],
+        **{metric_title(name): metric_text(name, known.get(name, math.nan)) for name in board.benchmark.metrics[1:]},
+    }
+
+
+def board_text(board: Board, format: str = "table", *, status: bool = True) -> str:
+    """The whole board. `csv` and `json` hold every figure as a number from 0 to 1; the others are for reading."""
+    if format in ("csv", "json"):
+        return render(rounded(board.standings()), format)
+    title = board.benchmark.title
+    if format == "latex":
+        label = "synthetic data" if board.benchmark.synthetic else "real data"
+        tables = text_tables(board, RANKING)
+        mean = {"mean": f"{metric_title(board.metric)} ({label})"}
+        return "\n".join(f"% {name}\n{render(table.rename(columns=mean), format)}" for name, table in tables.items())
+    markdown = format == "markdown"
+    views = [RANKING, SPREAD, other_metrics(board)] if markdown else [[c for c in BRIEF if status or c != "status"]]
+    tables_by_view = [text_tables(board, columns) for columns in views]
+    parts = [f"# {title}\n" if markdown else f"{title}\n", textwrap.fill(explanation(board), 110) + "\n"]
+    for division in tables_by_view[0]:
+        if len(tables_by_view[0]) > 1:
+            parts.append(f"## {division}\n" if markdown else f"{division}:\n")
+        parts += [render(view[division], format) for view in tables_by_view if len(view[division].columns) > 1]
+    return "\n".join(parts)
+
+
+def rounded(frame: pd.DataFrame) -> pd.DataFrame:
+    """To six decimals, so that a committed table is the same on every machine."""
+    scores = [name for name in frame.select_dtypes("float").columns if name not in ("epsilon", "delta")]
+    return frame.assign(**{name: frame[name].round(6) + 0.0 for name in scores})
