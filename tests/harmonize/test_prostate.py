@@ -130,6 +130,20 @@ def test_lesions_become_one_patient(text_file):
     ]
 
 
+def test_lesions_in_one_cell(text_file):
+    cells = {"3,4": 4, "5/3": 5, "3 + 4": 4, "2 and 3": 3, "4 (PZ), 3 (TZ)": 4, "PI-RADS 4": 4, "3,0": 3}
+    lines = [f"{50 + number};5;30;{cell};0" for number, cell in enumerate([*cells, "3+1", "3-4", "3.5"])]
+    frame, report = harmonize(text_file(HEADER, *lines))
+    assert frame.pirads.tolist() == list(cells.values())
+    assert sum(report.counts().values()) == 3
+
+
+def test_a_lesion_without_a_grade_is_reported(text_file):
+    frame, report = harmonize(text_file("ID;" + HEADER, "a;60;5;30;3;0", "a;60;5;30;5;"))
+    assert frame.to_numpy().tolist() == [[60, 5, 30, 5, 0]]
+    assert report.counts("changed") == {"label: missing, so the patient's other rows decide": 1}
+
+
 def test_a_patient_is_not_kept_without_an_unreadable_lesion(text_file):
     frame, report = harmonize(text_file("ID;" + HEADER, "a;60;5;30;3;0", "a;60;5;30;55;4", "b;70;8;40;2;0"))
     assert frame.index.tolist() == [4]

@@ -152,7 +152,7 @@ def _read_column(ledger: Ledger, table: Table, position: int, interpret: _Interp
     if fatal:
         fault, cell = faults[fatal[0]], quoted([text_of(column.distinct[fatal[0]])])
         advice = f"Correct it, or say what it means below [values.{field.name}] in a mapping file."
-        if too_many and field.units:
+        if too_many and field.lenient:
             advice = "Too many cells are like it. Check the column and its unit; a mapping file can give either."
         advice = "" if isinstance(fault, Ambiguous) else f" {advice}"
         ledger.refuse(codes.isin(fatal), f"{cell} in column {table.headers[position]!r} {fault}.{advice}")

@@ -31,6 +31,7 @@ _GLEASON_FORMS = [
         r"(?P<total>\d\d?)(?:[.,]0+)?",
     )
 ]
+_SEVERAL = "the highest of several lesions was taken"
 _ROMAN = {"i": 1, "ii": 2, "iii": 3, "iv": 4, "v": 5}
 
 
@@ -40,9 +41,12 @@ def _score(text: str, prefix: str) -> int | None:
     return score if score is not None and 0 <= score <= 5 else None
 
 
-def pirads(text: str, notation: Notation) -> float:
-    """1 to 5, or 0 for no lesion."""
-    if (score := _score(text, "pi[- ]?rads")) is None:
+def pirads(text: str, notation: Notation) -> Value | Changed:
+    """1 to 5, or 0 for no lesion, perhaps followed by the zone."""
+    # `3+1` is left out: it is one lesion that contrast enhancement has raised to 4.
+    if re.fullmatch(r"[2-5](?: ?\+ ?[2-5])+", text):
+        return Changed(int(max(re.findall(r"\d", text))), _SEVERAL)
+    if (score := _score(re.sub(r" ?\(?[ptc]z\)?$", "", text), "pi[- ]?rads")) is None:
         raise unreadable(text, "is not a PI-RADS score from 0 to 5")
     return score
 
@@ -115,5 +119,5 @@ class WorstLesion:
         if len(parts) == 3 and re.fullmatch(r"\d+/\d+/\d\d+", text):
             raise Unreadable("is a date, perhaps made by a spreadsheet from what was typed")
         scores = [self.read(part, notation) for part in parts if part not in MISSING]
-        numbers = [score for score in scores if isinstance(score, int | float)]
-        return Changed(max(numbers, default=None), "the highest of several lesions was taken")
+        values = [score.value if isinstance(score, Changed) else score for score in scores]
+        return Changed(max((value for value in values if value is not None), default=None), _SEVERAL)

@@ -93,7 +93,7 @@ def _recognized(source: str, field: Field, free: dict[int, str], headers: Sequen
         if field.match(key) or (field.several == "highest" and field.match(_NUMBERING.sub("", key)))
     ]
     if len(rivals) > 1:
-        lesions = ", or list them all if each is a lesion" if field.several == "highest" else ""
+        lesions = ", or list them all there to take the highest" if field.several == "highest" else ""
         raise FedbenchError(
             f"{source} has several columns that may be {field.name}: {quoted(rivals)}. "
             f'Choose one in a mapping file, as {field.name} = "..." below [columns]{lesions}.'

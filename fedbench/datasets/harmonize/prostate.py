@@ -68,8 +68,9 @@ _READ = (
     Field(
         "ari",
         Codes(yes_or_no() | each(0.0, "none") | each(1.0, "finasteride", "dutasteride")),
-        ("5-ARI", "5-ARI use", "On 5-ARI", "5-ARIs", "5α-RI", "5-alpha reductase inhibitor", "5α-reductase inhibitor"),
+        ("5-ARI", "5-ARI use", "On 5-ARI", "5-ARIs", "5α-RI", "5*reductase inhibitor*", "Finasteride", "Dutasteride"),
         _YES_NO,
+        several="highest",
     ),
 )
 

@@ -95,6 +95,9 @@ class OneRowPerPatient:
         shared = frame[frame[PATIENT].notna() & frame[PATIENT].duplicated(keep=False)]
         patients = shared.groupby(PATIENT)[same + highest]
         top, bottom = patients.transform("max"), patients.transform("min")
+        for column in highest:
+            gaps = shared.index[shared[column].isna() & top[column].notna()]
+            ledger.record("changed", frame.index.isin(gaps), "missing, so the patient's other rows decide", column)
         frame.loc[shared.index, same + highest] = top
         differs = (top[same] > bottom[same]).reindex(frame.index, fill_value=False)
         if is_widespread(differs.any(axis=1)):
