@@ -9,15 +9,16 @@ from typing import Any
 from fedbench.benchmarks.methods import Method
 from fedbench.benchmarks.scores import Scores
 from fedbench.core import Budget, privacy_of
-from fedbench.errors import FedbenchError
+from fedbench.errors import FedbenchError, unknown_name
 from fedbench.metrics.intervals import Interval, Uncertainty
 
 MAX_REPEATS = 100_000
+RUNTIMES = ("local", "flower", "nvflare")
 
 
 @dataclass(frozen=True)
 class Options:
-    """How to run. Only `repeats` and `seed` can change a score."""
+    """How to run. Only `repeats` and `seed` can change a score, and `quorum` if a silo is lost."""
 
     repeats: Sequence[int]
     """The repeats' numbers, which count from 0."""
@@ -28,6 +29,12 @@ class Options:
     runtime: str = "local"
     resume: bool = True
     """Keep finished chunks in the cache until the run ends, and use those that an earlier attempt left."""
+    ray_address: str | None = None
+    """A running Ray cluster, which takes the place of `jobs`."""
+    quorum: int | None = None
+    """The fewest silos that a run across processes may go on with. None needs all of them."""
+    patience: float | None = None
+    """How many seconds a silo may take over one reply, being lost included. None is the benchmark's default."""
 
     def __post_init__(self) -> None:
         if not 0 < len(self.repeats) <= MAX_REPEATS:
@@ -38,6 +45,12 @@ class Options:
             raise FedbenchError(f"jobs must be at least 1, or -1 for every core, not {self.jobs}.")
         if self.chunk is not None and self.chunk < 1:
             raise FedbenchError(f"chunk must be at least 1, not {self.chunk}.")
+        if self.runtime not in RUNTIMES:
+            raise unknown_name("runtime", self.runtime, RUNTIMES)
+        if self.runtime == "local" and (self.quorum is not None or self.patience is not None):
+            raise FedbenchError("No silo can be lost in process. quorum and patience need runtime flower or nvflare.")
+        if self.runtime != "local" and self.ray_address is not None:
+            raise FedbenchError(f"A Ray cluster spreads in-process runs. It cannot be used with {self.runtime}.")
 
 
 @dataclass(frozen=True)

@@ -45,13 +45,17 @@ def evaluate(strategy: Strategy, arms: Sequence[Arm], draw: Draw, metrics: Seque
     predictions = predict(strategy, arms, draw)
     targets = [target for arm in arms for target in arm.targets]
     for target, logits in zip(targets, predictions.logits, strict=True):
-        if not np.isfinite(logits).all():
-            repeat = draw.repeats[np.isfinite(logits).all(1).argmin()]
-            raise FedbenchError(
-                f"{strategy.name} predicted NaN or infinity for silo {target.hospital!r} in repeat {repeat}. "
-                "Look for a division by zero or too high a learning rate."
-            )
+        require_finite(strategy, target, logits, draw)
     return Evaluation(score(predictions.logits, targets, draw, metrics), predictions.cost, predictions.looped_because)
+
+
+def require_finite(strategy: Strategy, target: Target, logits: np.ndarray, draw: Draw) -> None:
+    if not np.isfinite(logits).all():
+        repeat = draw.repeats[np.isfinite(logits).all(1).argmin()]
+        raise FedbenchError(
+            f"{strategy.name} predicted NaN or infinity for silo {target.hospital!r} in repeat {repeat}. "
+            "Look for a division by zero or too high a learning rate."
+        )
 
 
 def score(logits: Sequence[np.ndarray], targets: Sequence[Target], draw: Draw, metrics: Sequence[str]) -> np.ndarray:

@@ -1,8 +1,8 @@
 """Cuts repeats into chunks, spreads them over workers, and keeps finished ones so that a killed run resumes."""
 
-import contextlib
 import dataclasses
 import hashlib
+import itertools
 import json
 import shutil
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ from fedbench.benchmarks.experiment import Draw, Experiment
 from fedbench.benchmarks.tuning import Task
 from fedbench.benchmarks.workers import map_calls
 from fedbench.datasets.fetch import cache_folder
+from fedbench.errors import FedbenchError
 from fedbench.files import atomic_file
 from fedbench.progress import log, progress_bar
 from fedbench.version import __version__
@@ -36,6 +37,8 @@ def run_tasks(
     `chunk` is the default for `options.chunk`. A run can resume if `identity` is given: its repr must tell this run's
     data, splits and code from any other's.
     """
+    if options.runtime != "local":
+        raise FedbenchError(f"This runs only in process, not on {options.runtime}.")
     repeats, size = np.asarray(options.repeats), options.chunk or chunk
     starts = range(0, len(repeats), size)
     folder = None
@@ -44,10 +47,15 @@ def run_tasks(
         folder = cache_folder() / f"progress-v{PROGRESS_VERSION}" / hashlib.sha256(repr(key).encode()).hexdigest()[:24]
         if done := len(list(folder.glob("[0-9]*.npz"))):
             log.info("Resuming: %d of %d chunks of repeats were already done.", done, len(starts))
-    calls = [(experiment, tasks, metrics, repeats[at : at + size], folder and folder / f"{at}.npz") for at in starts]
+    # Chunks are kept by this process, because a cluster's workers do not share its disk.
+    kept = {at: _load(folder / f"{at}.npz") for at in starts if folder and (folder / f"{at}.npz").exists()}
+    calls = [(experiment, tasks, metrics, repeats[at : at + size]) for at in starts if at not in kept]
+    fresh = zip((at for at in starts if at not in kept), map_calls(_run_chunk, calls, options), strict=True)
     totals = [_Total(len(repeats), task, len(metrics)) for task in tasks]
     with progress_bar(tasks[0].candidates[0].name, len(repeats), "repeat") as bar:
-        for start, parts in zip(starts, map_calls(_run_chunk, calls, options), strict=True):
+        for start, parts in itertools.chain(kept.items(), fresh):
+            if folder and start not in kept:
+                _save(folder / f"{start}.npz", parts)
             for total, part in zip(totals, parts, strict=True):
                 total.add(start, part)
             bar.update(len(parts[0].values))
@@ -79,16 +87,10 @@ class _Total:
 
 
 def _run_chunk(
-    experiment: Experiment, tasks: Sequence[Task], metrics: Sequence[str], repeats: np.ndarray, kept: Path | None
+    experiment: Experiment, tasks: Sequence[Task], metrics: Sequence[str], repeats: np.ndarray
 ) -> list[Evaluation]:
-    if kept:
-        with contextlib.suppress(FileNotFoundError):
-            return _load(kept)
     draw = Draw(experiment, repeats)
-    parts = [task.evaluate(draw, metrics) for task in tasks]
-    if kept:
-        _save(kept, parts)
-    return parts
+    return [task.evaluate(draw, metrics) for task in tasks]
 
 
 def _save(path: Path, parts: Sequence[Evaluation]) -> None:

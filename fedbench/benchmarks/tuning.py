@@ -17,6 +17,7 @@ from fedbench.core import Strategy
 
 # Losses this close count as equal and the earlier candidate wins, so that rounding cannot change a choice.
 _TIE = 1e-9
+CRITERION = "log_loss"
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,18 @@ class Task:
         """Each repeat's candidate with the least log loss over all held-out patients, and the bytes that this took."""
         arm = self.arms[0]
         patients = np.array([held_out.scored(target).shape[1] for target in arm.targets])
-        losses, spent = np.empty((len(self.candidates), len(held_out.repeats))), 0
-        for position, candidate in enumerate(self.candidates):
+        losses, spent = [], 0
+        for candidate in self.candidates:
             predictions = predict(candidate, [arm], held_out)
             with np.errstate(invalid="ignore", over="ignore"):
-                by_silo = score(predictions.logits, arm.targets, held_out, ["log_loss"])[:, :, 0]
-                losses[position] = by_silo @ patients / patients.sum()
+                losses.append(score(predictions.logits, arm.targets, held_out, [CRITERION])[:, :, 0])
             spent += predictions.cost.bytes
-        losses[np.isnan(losses)] = np.inf
-        return (losses <= losses.min(0) + _TIE).argmax(0), spent
+        return best_candidates(losses, patients), spent
+
+
+def best_candidates(by_silo: Sequence[np.ndarray], patients: np.ndarray) -> np.ndarray:
+    """Each repeat's choice, from each candidate's (repeats, silos) losses and each silo's held-out patients."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        losses = np.array([part @ patients / patients.sum() for part in by_silo])
+    losses[np.isnan(losses)] = np.inf
+    return (losses <= losses.min(0) + _TIE).argmax(0)

@@ -1,4 +1,4 @@
-"""Spreads independent calls over worker processes."""
+"""Spreads independent calls over worker processes, or over a Ray cluster."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
@@ -15,6 +15,10 @@ def map_calls(
 
     A call may run twice if its worker dies, so it must be safe to repeat. `gpus` is what each asks of a cluster.
     """
+    if options.ray_address is not None and calls:
+        from fedbench.runtimes.cluster import map_on_ray
+
+        return map_on_ray(function, calls, options.ray_address, gpus)
     if options.jobs == 1 or len(calls) <= 1:
         return (function(*call) for call in calls)
     import joblib

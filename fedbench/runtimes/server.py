@@ -67,8 +67,11 @@ class Server:
         """Run the set-up exchange and the strategy, and yield each global model."""
         members = list(self.sizes)
         if self._learner.needs_survey(self._strategy):
-            survey = _weighted_sum(self._call(members, SURVEY, ()), dict.fromkeys(members, 1))
-            self.setup = Setup(self.setup.patients, survey)
+            surveys = self._call(members, SURVEY, ())
+            # Under a quorum, some members may not have answered.
+            answered = sorted(surveys)
+            survey = _weighted_sum(surveys, dict.fromkeys(answered, 1))
+            self.setup = Setup(sum(self.sizes[silo] for silo in answered), survey)
             self.bytes_sent += len(members) * bytes_in(survey)
         rounds, weights = self._strategy.federate(self), None
         for weights in rounds if isinstance(rounds, Iterator) else ():
@@ -99,9 +102,21 @@ def _weighted_sum(replies: Mapping[str, Reply], weights: Mapping[str, float]) ->
         reply = replies[silo]
         parts = [part * weight for part in parts_of(reply)]
         if totals and [part.shape for part in parts] != [total.shape for total in totals]:
-            found, expected = ([tuple(tensor.shape) for tensor in tensors] for tensors in (parts, totals))
-            raise FedbenchError(f"Silo {silo!r} answered with shapes {found}, where the others have {expected}.")
+            raise FedbenchError(odd_shapes(replies))
         totals = [total + part for total, part in zip(totals, parts, strict=True)] if totals else parts
     if not totals:
         raise FedbenchError("There are no replies to average.")
     return tuple(totals) if isinstance(reply, tuple) else totals[0]
+
+
+def odd_shapes(replies: Mapping[str, Reply]) -> str | None:
+    """Names the silos whose replies are shaped unlike most, if there are any."""
+    groups: dict[str, list[str]] = {}
+    for silo in sorted(replies):
+        groups.setdefault(str([tuple(part.shape) for part in parts_of(replies[silo])]), []).append(repr(silo))
+    if len(groups) < 2:
+        return None
+    (usual, most), *odd = sorted(groups.items(), key=lambda group: -len(group[1]))
+    found = " and ".join(f"{', '.join(silos)} answered with shapes {shapes}" for shapes, silos in odd)
+    others = "the others have" if len(most) > 1 else f"silo {most[0]} has"
+    return f"Silo {found}, where {others} {usual}."

@@ -1,0 +1,75 @@
+"""A study on one machine, in Flower's simulation or NVFlare's simulator."""
+
+import importlib.util
+import shutil
+import sys
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedbench.benchmarks.base import Benchmark, Options, Outcome
+from fedbench.benchmarks.methods import Method
+from fedbench.benchmarks.remote import apps
+from fedbench.benchmarks.remote.serving import await_end, claimed, read_outcome
+from fedbench.benchmarks.remote.study import STATE, Study
+from fedbench.benchmarks.tabular import TabularBenchmark
+from fedbench.datasets.fetch import cache_folder
+from fedbench.errors import require
+from fedbench.progress import log
+from fedbench.runtimes import places
+from fedbench.runtimes.nvflare.job import simulator_command, write_job
+from fedbench.runtimes.processes import running
+from fedbench.runtimes.wire import digest_of_facts
+
+FORMAT_VERSION = 1
+_MODULES = {"flower": ("flwr", "ray"), "nvflare": ("nvflare",)}
+
+
+def require_runtime(runtime: str) -> None:
+    """Imports nothing that is installed, because these are slow to import and start threads."""
+    for module in _MODULES.get(runtime, ()):
+        if importlib.util.find_spec(module) is None:
+            require(module, runtime)
+
+
+def write_sites(study: Study, folder: Path) -> dict[str, Path]:
+    """A folder for each silo, with the study and that silo's data alone."""
+    sites = {silo: folder / silo for silo in study.silos}
+    for silo, site in sites.items():
+        study.write(site)
+        study.track.write_data(study.benchmark, silo, site)
+    return sites
+
+
+def write_nvflare_job(study: Study, folder: Path) -> None:
+    name = f"fedbench-{study.benchmark.name}"
+    study.write(write_job(folder, name, study.silos, study.options.quorum, apps.NVFLARE))
+
+
+def simulate(benchmark: Benchmark, methods: Sequence[Method], options: Options) -> list[Outcome]:
+    """Each method's outcome, from one start of the simulator. An interrupted run carries on when it is run again."""
+    require_runtime(options.runtime)
+    study = Study.plan(benchmark, methods, options)
+    identity = [study.terms, benchmark.fingerprint(options)["data"], options.runtime, options.chunk, options.quorum]
+    name = digest_of_facts({"identity": identity}) if options.resume else uuid.uuid4().hex
+    folder = cache_folder().resolve() / f"simulations-v{FORMAT_VERSION}" / name
+    server, output = folder / "server", folder / f"{options.runtime}.log"
+    state = server / STATE
+    with claimed(state):
+        write_sites(study, folder / "sites")
+        variables = {places.SITES: folder / "sites", "FEDBENCH_DATA": cache_folder().resolve()}
+        if options.runtime == "flower":
+            study.write(server)
+            gpu = int(not isinstance(benchmark, TabularBenchmark))
+            command: list[object] = [sys.executable, "-m", f"{__package__}.flower_simulation", len(study.silos), gpu]
+            variables[places.SERVER] = server
+        else:
+            write_nvflare_job(study, folder / "job")
+            command = simulator_command(folder / "job", folder / "workspace", study.silos)
+            variables[places.SERVER] = state
+        log.info("Starting %s with %d silos.", options.runtime, len(study.silos))
+        with running(command, output, variables, isolated=True) as process:
+            await_end(state, lambda: process.poll() is None, output)
+        outcomes = [read_outcome(state, method.name)[0] for method in methods]
+    shutil.rmtree(folder, ignore_errors=True)
+    return outcomes

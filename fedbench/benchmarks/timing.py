@@ -1,0 +1,30 @@
+"""The `timing` in a run's details."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from fedbench.benchmarks.base import Cost
+from fedbench.runtimes.hub import Timing
+
+PARTS = ("computing", "transfer", "waiting")
+
+
+def timing_of_exchanges(exchanges: Sequence[Timing]) -> dict[str, Any]:
+    """An exchange carries one round of every repeat, arm and candidate that runs at the time.
+
+    The survey and the final scoring are exchanges but not rounds.
+    """
+    rounds = [one for one in exchanges if any(not step.startswith("<") for step in one.steps.split(", "))] or exchanges
+    return {
+        "seconds": round(sum(getattr(one, part) for one in exchanges for part in PARTS), 5),
+        "per_round": {part: round(fmean(getattr(one, part) for one in rounds), 5) for part in (*PARTS, "bytes")},
+        "exchanges": [vars(one) for one in exchanges],
+    }
+
+
+def timing_in_process(seconds: float, cost: Cost) -> dict[str, Any]:
+    """Nothing travels or waits, so the whole run is shared out over its rounds. Bytes are one federation's."""
+    rounds = max(cost.rounds, 1)
+    per_round = {"computing": round(seconds / rounds, 5), "transfer": 0.0, "waiting": 0.0, "bytes": cost.bytes / rounds}
+    return {"seconds": round(seconds, 5), "per_round": per_round}

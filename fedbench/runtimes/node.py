@@ -1,0 +1,109 @@
+"""A hospital's end of a network. It answers messages, and keeps what it needs to carry on after a crash."""
+
+import json
+import time
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from fedbench.errors import FedbenchError
+from fedbench.progress import log
+from fedbench.runtimes import wire
+from fedbench.runtimes.link import Reply, Request, Setup
+from fedbench.runtimes.site import Memory, Site
+
+
+class Hospital(Protocol):
+    """One silo's data and its part in a study. A `federation` is a description in JSON that both ends understand."""
+
+    @property
+    def facts(self) -> Mapping[str, Any]:
+        """What the server checks and needs before it starts: versions, sizes and a digest of the data."""
+
+    def working(self) -> AbstractContextManager[None]:
+        """Wraps all work on a message."""
+
+    def site(self, federation: Mapping[str, Any]) -> Site: ...
+
+    def score(self, federation: Mapping[str, Any], site: Site, setup: Setup, weights: Tensor) -> Tensor:
+        """The final model's scores on this silo's held-out patients."""
+
+
+class Node:
+    """Each request names the one before it, whose file holds the memory to start from.
+
+    So a request that comes twice is answered from disk, and one that was cut short starts again from the same memory.
+    """
+
+    def __init__(self, hospital: Hospital, folder: Path) -> None:
+        self.dismissed = False
+        """Whether the server has said that the study is over."""
+        self._hospital, self._folder = hospital, folder
+        self._sites: dict[str, Site] = {}
+        self._setups: dict[str, Setup] = {}
+
+    def handle(self, data: bytes) -> bytes:
+        started, digest = time.perf_counter(), wire.digest(data)
+        try:
+            answer = self._answer(wire.decode(data), digest)
+        except (FedbenchError, OSError) as error:
+            log.error("%s", error)
+            answer = {"error": str(error)}
+        return wire.encode({"to": digest, "seconds": time.perf_counter() - started, **answer})
+
+    def _answer(self, request: Mapping[str, Any], digest: str) -> dict[str, Any]:
+        if request["kind"] == "greeting":
+            return {"facts": self._hospital.facts}
+        if request["facts"] != wire.digest_of_facts(self._hospital.facts):
+            raise FedbenchError("Its method, schema or data has changed since the run began. Put back what it had.")
+        if request["kind"] == "farewell":
+            self.dismissed = True
+            self._prune(before=request["number"], but=None)
+            return {}
+        path = self._folder / f"{request['number']}-{digest}.safetensors"
+        if path.exists():
+            return {"replies": wire.decode(path)["replies"]}
+        memories = self._recall(request["after"])
+        with self._hospital.working():
+            replies = [self._step(call, memories) for call in request["calls"]]
+        wire.keep(path, wire.encode({"replies": replies, "memories": {key: vars(m) for key, m in memories.items()}}))
+        self._prune(before=request["number"], but=request["after"])
+        for cache in (self._sites, self._setups):
+            for key in cache.keys() - memories.keys():
+                del cache[key]
+        return {"replies": replies}
+
+    def _recall(self, after: str | None) -> dict[str, Memory]:
+        if after is None:
+            return {}
+        for path in self._folder.glob("[0-9]*.safetensors"):
+            if path.stem == after:
+                return {key: Memory(**kept) for key, kept in wire.decode(path)["memories"].items()}
+        raise FedbenchError(
+            f"Its saved state is missing from {self._folder}. Restore that folder, or start the run afresh by "
+            "deleting the server's state folder."
+        )
+
+    def _step(self, call: Mapping[str, Any], memories: dict[str, Memory]) -> Reply:
+        federation = call["federation"]
+        key = json.dumps(federation)
+        if key not in self._sites:
+            self._sites[key] = self._hospital.site(federation)
+        # A set-up holds its model, which can be slow to build.
+        if key not in self._setups or (self._setups[key].survey is None and call["survey"] is not None):
+            self._setups[key] = Setup(call["patients"], call["survey"])
+        site, setup = self._sites[key], self._setups[key]
+        site.memory = memories.setdefault(key, Memory())
+        if call["step"] != wire.FINISH:
+            return site.handle(Request(call["number"], call["step"], tuple(call["tensors"]), setup))
+        scores = self._hospital.score(federation, site, setup, *call["tensors"])
+        return scores, torch.tensor(memories.pop(key).trainings)
+
+    def _prune(self, before: int, but: str | None) -> None:
+        for path in self._folder.glob("[0-9]*.safetensors"):
+            if int(path.stem.partition("-")[0]) < before and path.stem != but:
+                path.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""NVFlare as a transport: its simulator, and a job for a provisioned system."""
