@@ -68,6 +68,14 @@ def test_seer_cohort_options(folder):
     assert report.counts()["survival unknown"] == report.counts()["survived under 6 months"] == 1
 
 
+def test_seer_resaved_by_a_spreadsheet_without_the_site(folder):
+    rows = pd.read_csv(folder / SEER).drop(columns="Primary Site - labeled")
+    rows.iloc[:, ::-1].to_csv(folder / SEER, sep=";", index=False)
+    frame, report = read_seer(folder / DICTIONARY)
+    assert frame.age.tolist() == [67.5, 87.5, 57.5, 47.5, 82.5]
+    assert "taken to be a lung cancer" in str(report)
+
+
 def test_seer_gzipped_with_tabs_and_no_header_and_then_truncated(folder):
     expected = lines_of(read_seer(folder / SEER).frame)
     _, *rows = csv.reader((folder / SEER).read_text().splitlines())

@@ -5,8 +5,9 @@ from bisect import bisect_right
 from collections.abc import Callable
 
 from fedbench.datasets.harmonize.cells import Notation, Reader, Unreadable, Value, whole_number
+from fedbench.datasets.harmonize.ledger import Ledger
 from fedbench.datasets.harmonize.schema import Field, Several, Step
-from fedbench.datasets.harmonize.steps import Exclude
+from fedbench.datasets.harmonize.steps import Exclude, Require
 from fedbench.datasets.spc.columns import BY_NAME, NODE_EDGES, OLDEST_BAND, SIZE_EDGES
 
 # ICD-O-3 morphology, as inclusive ranges. Any other code is "other specified".
@@ -108,7 +109,12 @@ def is_lung(text: str, notation: Notation) -> Value:
     return "34" in found.groups()
 
 
-NOT_LUNG = Exclude("not a lung cancer", lambda f: f.site == 0)
+def keep_lung(ledger: Ledger) -> None:
+    if not ledger.columns.get("site"):
+        ledger.notes.append("The file has no primary site, so every row was taken to be a lung cancer.")
+        return
+    ledger.record("dropped", ledger.frame.site == 0, "not a lung cancer")
+    Require(("site",))(ledger)
 
 
 def survival_rule(min_survival: int) -> tuple[Step, ...]:

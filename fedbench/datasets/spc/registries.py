@@ -99,8 +99,6 @@ def _account(report: Report, lacking: list[str]) -> tuple[str, ...]:
     notes = [f"{report.patients:,} of {report.rows_read:,} rows were kept."]
     notes += [f"Excluded {count:,} ({reason})." for reason, count in report.counts().items()]
     notes += [f"Changed {count:,} ({reason})." for reason, count in report.counts("changed").items()]
-    if "site" not in report.columns:
-        notes.append("The file has no primary site, so every row was taken to be a lung cancer.")
     if lacking:
         notes.append(f"The file has no values for {', '.join(lacking)}, so this silo goes without them.")
     return tuple(notes)

@@ -146,8 +146,7 @@ def _schema(first_primaries_only: bool, min_survival: int, first_year: int) -> S
     )
     plan: tuple[Field | Step, ...] = (
         Field("site", codes.is_lung, ("Primary Site - labeled", "Primary Site"), several="first"),
-        codes.NOT_LUNG,
-        Require(("site",), optional=True),
+        codes.keep_lung,
         Field("year", _year, ("Year of diagnosis",)),
         Field("sequence", _sequence, ("Sequence number",)),
         Require(("year", "sequence")),
