@@ -1,0 +1,89 @@
+"""Making a run from detection maps that were computed elsewhere."""
+
+import dataclasses
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from fedbench.api.score_lesions_files import Alignment, find_volumes, read_pair
+from fedbench.api.train import imaging_benchmark
+from fedbench.benchmarks.base import Benchmark, Cost, Options
+from fedbench.benchmarks.imaging.arms import EXTERNAL
+from fedbench.benchmarks.imaging.benchmark import REFERENCE_SERIES, prediction_file
+from fedbench.benchmarks.imaging.detections import write_detections
+from fedbench.benchmarks.methods import NAME_PATTERN, RESERVED_NAMES
+from fedbench.benchmarks.scores import Series
+from fedbench.datasets.picai import Study
+from fedbench.errors import FedbenchError, unknown_name
+from fedbench.files import check_output, output_folder
+from fedbench.leaderboard.manifest import Manifest, package_versions
+from fedbench.leaderboard.run import Run
+from fedbench.metrics.intervals import Interval
+from fedbench.metrics.lesion import Extraction, score_case
+from fedbench.metrics.lesion.cohort import listed
+from fedbench.progress import log, progress_bar
+
+
+def import_maps(
+    benchmark: str | Benchmark,
+    maps: str | Path,
+    name: str,
+    out: str | Path,
+    *,
+    extraction: Extraction | None = None,
+    align: Alignment | None = None,
+    overwrite: bool = False,
+) -> dict[str, Interval]:
+    """Write a run for `submit` from a map of each study at the external centre, and return its figures by metric.
+
+    The files are those that `score_lesions` takes: detection maps, or probability maps if `extraction` is given.
+    How they were made is not checked, so the run claims no rounds and no bytes.
+    """
+    found = imaging_benchmark(benchmark)
+    taken = [*RESERVED_NAMES, *(series.method for series in REFERENCE_SERIES)]
+    if not NAME_PATTERN.fullmatch(name) or name in taken:
+        raise FedbenchError(f"--name takes lower-case letters, digits and hyphens, other than {', '.join(taken)}.")
+    if align not in (None, "position", "index"):
+        raise unknown_name("alignment", str(align), ("position", "index"))
+    check_output(Path(out), overwrite)
+    files, studies = find_volumes(Path(maps), "prediction"), found.studies[EXTERNAL]
+    if absent := [study.case for study in studies if study.case not in files]:
+        raise FedbenchError(f"{maps} must cover all {len(studies)} studies of {EXTERNAL}. It lacks {listed(absent)}.")
+    if others := sorted(files.keys() - {study.case for study in studies}):
+        log.warning("Left out, because they are not studies of %s: %s.", EXTERNAL, listed(others))
+
+    def read(study: Study) -> tuple[str, np.ndarray]:
+        prediction, mask, _ = read_pair(files[study.case], study.mask, align, is_probability=bool(extraction))
+        detections = extraction(prediction) if extraction else prediction
+        # Refuses a probability map at the first case, before it has swollen the file.
+        score_case(detections, mask, case=study.case)
+        return study.case, np.reshape(detections, mask.shape)
+
+    options, series = Options(range(found.repeats), found.seed), Series(name, "federated")
+    with output_folder(Path(out), overwrite) as folder, tempfile.TemporaryDirectory() as scratch:
+        volumes = progress_bar("reading", len(studies), "case", iterable=map(read, studies))
+        write_detections(prediction_file(Path(scratch), series), volumes, synthetic=found.synthetic)
+        scores = found.rescore(Path(scratch), name, options)
+        manifest = Manifest(
+            benchmark=found.name,
+            benchmark_version=found.version,
+            synthetic=found.synthetic,
+            method=name,
+            built_in=False,
+            own_features=False,
+            settings={},
+            epsilon=None,
+            delta=None,
+            budget=dataclasses.asdict(found.budget),
+            seed=found.seed,
+            repeats=found.repeats,
+            runtime="imported",
+            patients=dict(found.patients()),
+            hashes={**found.fingerprint(options), "method": None},
+            **vars(Cost()),
+            details={"imported": "Detection maps made elsewhere. Their training, budget and cost are not known."},
+            packages=package_versions(),
+        )
+        Run(manifest, scores, predictions=Path(scratch)).write(folder)
+    return {metric: found.uncertainty.interval(scores.of(series, metric)[:, 0]) for metric in found.metrics}

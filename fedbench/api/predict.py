@@ -1,0 +1,51 @@
+"""Applying a saved model to new MRI studies."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedbench.benchmarks.imaging.ensemble import mean_of
+from fedbench.benchmarks.imaging.fold import EXTRACTION
+from fedbench.datasets.picai import Preprocessing, find_scans, preprocess_study, write_volume
+from fedbench.errors import FedbenchError, require
+from fedbench.files import check_output, output_folder, write_text
+from fedbench.progress import log, progress_bar
+from fedbench.report.tables import render
+
+
+def predict(
+    model: str | Path, images: str | Path, out: str | Path, *, probabilities: bool = False, overwrite: bool = False
+) -> pd.DataFrame:
+    """Write `CASE_detection_map.mha`, on its T2W's grid, for each study under `images`, and return `cases.csv`.
+
+    A study is `CASE_t2w.mha`, `CASE_adc.mha` and `CASE_hbv.mha`. `probabilities` also keeps the ensemble's maps.
+    """
+    check_output(Path(out), overwrite)
+    if not (studies := find_scans(Path(images))):
+        raise FedbenchError(f"{images} holds no scans named CASE_t2w.mha, CASE_adc.mha and CASE_hbv.mha.")
+    require("nnunetv2", "nnunet")
+    from fedbench.learners.imaging.nnunet_folder import read_model
+
+    saved = read_model(Path(model))
+    settings: Any = (tuple(saved.notes.get("shape", ())), saved.spacing)
+    grid, synthetic = Preprocessing(*settings), saved.notes.get("data") == "synthetic"
+    if synthetic:
+        log.warning("This model was trained on synthetic phantoms. Its output says nothing about a real patient.")
+    ensemble = mean_of([partial(saved.model.predict, weights) for weights in saved.folds], grid.spacing)
+    rows = []
+    with output_folder(Path(out), overwrite) as folder:
+        for case, scans in progress_bar("predicting", len(studies), "case", iterable=studies.items()):
+            volume = preprocess_study(scans, grid)
+            restored = volume.restore(ensemble(volume.image))
+            detections = EXTRACTION(restored)
+            write_volume(folder / f"{case}_detection_map.mha", detections, volume.original_grid, synthetic=synthetic)
+            if probabilities:
+                path = folder / "probabilities" / f"{case}.mha"
+                write_volume(path, restored, volume.original_grid, synthetic=synthetic)
+            rows.append((case, round(float(np.max(detections)), 6), "synthetic" if synthetic else "real"))
+        cases = pd.DataFrame(rows, columns=["case", "confidence", "training_data"])
+        write_text(folder / "cases.csv", render(cases, "csv"))
+    return cases

@@ -1,0 +1,106 @@
+"""Training an imaging benchmark piece by piece, and saving its models."""
+
+import dataclasses
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fedbench import benchmarks
+from fedbench.benchmarks.base import Benchmark, Options
+from fedbench.benchmarks.imaging import arms
+from fedbench.benchmarks.imaging.benchmark import ImagingBenchmark
+from fedbench.benchmarks.imaging.ensemble import Ensemble
+from fedbench.benchmarks.methods import MethodLike, resolve
+from fedbench.datasets.picai.studies import FOLDS, check_folds
+from fedbench.errors import FedbenchError, unknown_name
+from fedbench.files import check_output, output_folder
+from fedbench.leaderboard.run import perform
+from fedbench.learners.imaging import PAPER_PLAN, SMALL_PLAN, MonaiUNet, NnUNet
+from fedbench.progress import log
+from fedbench.report.imaging import ensembles_table
+
+PLANS = {"paper": PAPER_PLAN, "small": SMALL_PLAN, "planned": None}
+
+
+def train(
+    benchmark: str | Benchmark,
+    method: MethodLike = "fedavg",
+    *,
+    arm: str = "federated",
+    folds: Sequence[int] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    network: str | None = None,
+    schedule: str | None = None,
+    seed: int | None = None,
+    jobs: int = 1,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+) -> pd.DataFrame:
+    """Train an arm's folds into the cache, where `run` and `reproduce` find them, and return how far each arm is.
+
+    `network` is `paper`, `small`, `planned` or `monai`. `out` gets each arm's model in nnU-Net's format. For
+    `federated` or `references` on the benchmark's own network and schedule, it is also a run for `submit`.
+    """
+    standard, wanted, folds = imaging_benchmark(benchmark), arms.named(arm), sorted(set(folds or range(FOLDS)))
+    check_folds(folds)
+    resolved, budget = resolve(method, settings or {}, standard.budget)
+    found = dataclasses.replace(standard, budget=budget, learner=_learner(standard.learner, network, schedule))
+    if reason := found.unsuited(resolved):
+        raise FedbenchError(reason)
+    options = Options(range(found.repeats), found.seed if seed is None else seed, jobs)
+    if resolved.sha256 is None:
+        raise FedbenchError("A method must be built in, or come from a file, for its training to be found again.")
+    if out is not None:
+        check_output(Path(out), overwrite)
+        if len(folds) < FOLDS or not isinstance(found.learner, NnUNet):
+            raise FedbenchError("--out saves all five folds of an nnU-Net. Leave it out with --fold or MONAI's U-Net.")
+    with found.workspace(resolved, options) as root:
+        ensembles = found.train(wanted, resolved, options, root, folds)
+    table = ensembles_table(found, ensembles, options)
+    if out is not None:
+        with output_folder(Path(out), overwrite) as folder, tempfile.TemporaryDirectory() as predictions:
+            for ensemble in ensembles:
+                _save_model(found, ensemble, folder / "models" / ensemble.arm.name)
+            if wanted in ((arms.FEDERATED,), arms.REFERENCES) and found.learner == standard.learner:
+                scored = None if wanted == arms.REFERENCES else resolved
+                found.write_predictions(scored, options, Path(predictions))
+                run = perform(found, scored, options, references=False)
+                dataclasses.replace(run, predictions=Path(predictions)).write(folder)
+            else:
+                log.info("Only the models are saved: the board has no place for this arm, network or schedule.")
+    return table
+
+
+def imaging_benchmark(benchmark: str | Benchmark) -> ImagingBenchmark:
+    if not isinstance(found := benchmarks.get(benchmark), ImagingBenchmark):
+        raise FedbenchError(f"{found.name} has no images. This takes picai or picai-phantom.")
+    return found
+
+
+def _learner(own: NnUNet | MonaiUNet, network: str | None, schedule: str | None) -> NnUNet | MonaiUNet:
+    if schedule is not None:
+        own = dataclasses.replace(own, recipe=dataclasses.replace(own.recipe, schedule=schedule))
+    if network is None:
+        return own
+    if network == "monai":
+        return MonaiUNet(own.plan or SMALL_PLAN, own.recipe)
+    if network not in PLANS:
+        raise unknown_name("network", network, [*PLANS, "monai"])
+    return dataclasses.replace(own if isinstance(own, NnUNet) else NnUNet(recipe=own.recipe), plan=PLANS[network])
+
+
+def _save_model(benchmark: ImagingBenchmark, ensemble: Ensemble, folder: Path) -> None:
+    from fedbench.learners.imaging.nnunet_folder import write_model
+
+    notes = {
+        "benchmark": benchmark.name,
+        "data": "synthetic" if benchmark.synthetic else "real",
+        "terms": benchmark.studies.card.terms,
+        "centres": ensemble.arm.centres,
+        "round": ensemble.chosen_round,
+        "shape": benchmark.grid.shape,
+    }
+    write_model(folder, (job.load(ensemble.chosen_round) for job in ensemble.jobs), benchmark.grid.spacing, notes)

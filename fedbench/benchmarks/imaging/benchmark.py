@@ -1,0 +1,226 @@
+"""The imaging protocol as a `Benchmark`. A repeat is a bootstrap draw of the external centre's patients."""
+
+import dataclasses
+import hashlib
+import itertools
+import math
+import shutil
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from fedbench.benchmarks.base import Benchmark, Options, Outcome
+from fedbench.benchmarks.imaging import arms
+from fedbench.benchmarks.imaging.arms import EXTERNAL, Arm
+from fedbench.benchmarks.imaging.baselines import best_threshold
+from fedbench.benchmarks.imaging.detections import Detections
+from fedbench.benchmarks.imaging.ensemble import Ensemble, detect_at_external
+from fedbench.benchmarks.imaging.estimate import duration, estimate
+from fedbench.benchmarks.imaging.fold import FoldJob, train_fold, training_rows
+from fedbench.benchmarks.methods import Method
+from fedbench.benchmarks.scores import CENTRALIZED, LOCAL, Scores, Series
+from fedbench.benchmarks.workers import map_calls
+from fedbench.datasets.fetch import cache_folder, check_free_space
+from fedbench.datasets.picai import Prepared, Preprocessing, Studies, Study, preprocess
+from fedbench.datasets.picai.studies import FOLDS
+from fedbench.errors import FedbenchError
+from fedbench.learners.imaging import Cases, MonaiUNet, NnUNet
+from fedbench.metrics.intervals import Bootstrap, Uncertainty
+from fedbench.metrics.lesion import Cohort
+from fedbench.metrics.lesion.metrics_file import strict
+from fedbench.progress import log, progress_bar
+from fedbench.strategies.fedavg import FedAvg
+from fedbench.version import __version__
+
+# Raise it whenever a job's folder changes its layout, or the same job would give other weights.
+TRAINING_FORMAT = 1
+MAX_CPU_JOB_SECONDS = 30 * 86400
+THRESHOLD = Series("threshold", "untrained")
+REFERENCE_SERIES = (*(Series(arm.name, "local") for arm in arms.LOCALS), CENTRALIZED, THRESHOLD)
+_BOOTSTRAP = Bootstrap(first_is_whole=True)
+_UNDEFINED = "the drawn patients are all of one class"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImagingBenchmark(Benchmark):
+    load: Callable[[], Studies]
+    grid: Preprocessing
+    learner: NnUNet | MonaiUNet
+    offers: frozenset[str] = frozenset({"imaging"})
+    metrics: tuple[str, ...] = ("score", "auroc", "ap")
+    uncertainty: Uncertainty = _BOOTSTRAP
+    repeats: int = 1000
+
+    @cached_property
+    def studies(self) -> Studies:
+        return self.load()
+
+    @cached_property
+    def prepared(self) -> Prepared:
+        return preprocess(self.studies, self.grid)
+
+    def rows(self, centre: str, fold: int) -> Cases:
+        """One centre's training rows. Only that centre's images are needed."""
+        return training_rows(preprocess(self.studies.only(self.studies[centre]), self.grid), [centre], fold)
+
+    def patients(self) -> Mapping[str, int]:
+        return {EXTERNAL: len({study.patient for study in self.studies[EXTERNAL]})}
+
+    def fingerprint(self, options: Options) -> Mapping[str, str]:
+        copies, _ = _draw_patients(self.studies[EXTERNAL], options)
+        return {"data": self.studies.digest(), "splits": hashlib.sha256(copies.astype("<i4").tobytes()).hexdigest()}
+
+    def run_method(self, method: Method, options: Options) -> Outcome:
+        with self.workspace(method, options) as root:
+            (ensemble,) = self.train([arms.FEDERATED], method, options, root)
+            scores = self.score({Series(method.name, "federated"): ensemble.detections()}, options)
+            held_out = ensemble.held_out()
+            own = {centre: held_out.subset(study.case for study in self.studies[centre]) for centre in arms.CLIENTS}
+            details = {
+                "chosen_round": ensemble.chosen_round,
+                "validation_by_round": ensemble.curve.tolist(),
+                "members_own_models": {centre: cohort.score for centre, cohort in own.items()},
+            }
+            return Outcome(scores, ensemble.cost, strict(details))
+
+    def run_references(self, method: Method | None, options: Options) -> Scores:
+        with self.workspace(None, options) as root:
+            return self.score(self._reference_files(options, root), options)
+
+    def write_predictions(self, method: Method | None, options: Options, folder: Path) -> None:
+        """Fill a run's `predictions` folder for a method, or for the references. Finished folds are reused."""
+        with self.workspace(method, options) as root:
+            if method is None:
+                files = self._reference_files(options, root)
+            else:
+                (ensemble,) = self.train([arms.FEDERATED], method, options, root)
+                files = {Series(method.name, "federated"): ensemble.detections()}
+            folder.mkdir(parents=True, exist_ok=True)
+            for series, path in files.items():
+                shutil.copyfile(path, prediction_file(folder, series))
+
+    def rescore(self, predictions: Path, method: str, options: Options) -> Scores:
+        wanted = list(REFERENCE_SERIES) if method == "references" else [Series(method, "federated")]
+        # A method's run may have its references beside it.
+        wanted += [series for series in REFERENCE_SERIES if prediction_file(predictions, series).exists()]
+        return self.score({series: prediction_file(predictions, series) for series in wanted}, options)
+
+    def score(self, files: Mapping[Series, Path], options: Options) -> Scores:
+        """Score files of detection maps. With both local arms comes their mean, as `local`."""
+        studies = self.studies[EXTERNAL]
+        values = {
+            series: self.resampled(Detections(path).score(studies), EXTERNAL, options)[:, None]
+            for series, path in files.items()
+        }
+        if len(local := [part for series, part in values.items() if series.arm == "local"]) == len(arms.LOCALS):
+            values[LOCAL] = np.mean(local, axis=0)
+        return Scores((EXTERNAL,), self.metrics, values, dict.fromkeys(self.metrics, _UNDEFINED))
+
+    def resampled(self, cohort: Cohort, centre: str, options: Options) -> np.ndarray:
+        """(repeats, metrics) of a centre's studies. Every cohort gets the same draws, so differences are paired."""
+        studies = self.studies[centre]
+        auroc, ap, score = cohort.subset(study.case for study in studies).resampled(*_draw_patients(studies, options))
+        return np.stack([{"score": score, "auroc": auroc, "ap": ap}[metric] for metric in self.metrics], axis=1)
+
+    @contextmanager
+    def workspace(self, method: Method | None, options: Options) -> Iterator[Path]:
+        """Where jobs keep their results. It is a passing folder for a rerun, and for a method that has no file."""
+        root = cache_folder() / self.name / f"training-v{TRAINING_FORMAT}"
+        root.mkdir(parents=True, exist_ok=True)
+        if options.resume and (method is None or method.sha256):
+            yield root
+        else:
+            with tempfile.TemporaryDirectory(prefix="once-", dir=root) as passing:
+                yield Path(passing)
+
+    def ensemble(self, arm: Arm, method: Method | None, seed: int, root: Path) -> Ensemble:
+        """An arm's five jobs, trained or not. An arm of one silo ignores `method`, and never restarts its schedule."""
+        learner = self.learner
+        if arm.alone or method is None:
+            method = Method(FedAvg())
+        if arm.alone:
+            learner = dataclasses.replace(learner, recipe=dataclasses.replace(learner.recipe, schedule="continuous"))
+        code = (__version__, self.version, method.sha256 or uuid.uuid4(), method.strategy, learner)
+        key = hashlib.sha256(repr((code, self.studies.digest(), self.grid, self.budget, seed)).encode()).hexdigest()
+        folder = root / f"{arm.name}-{key[:16]}"
+        jobs = tuple(
+            FoldJob(self.prepared, arm, fold, method.strategy, learner, self.budget, seed, folder / f"fold-{fold}")
+            for fold in range(FOLDS)
+        )
+        return Ensemble(arm, jobs, folder)
+
+    def train(
+        self,
+        wanted: Sequence[Arm],
+        method: Method | None,
+        options: Options,
+        root: Path,
+        folds: Sequence[int] = range(FOLDS),
+    ) -> list[Ensemble]:
+        """Run those of the arms' `folds` that have not ended yet."""
+        if options.runtime != "local":
+            raise FedbenchError(f"The whole protocol of {self.name} runs on the local runtime only.")
+        if not all(study.scans for study in self.studies.studies):
+            self._announce([arm for arm in wanted for _ in folds], root, refuse=False)
+        ensembles = [self.ensemble(arm, method, options.seed, root) for arm in wanted]
+        pending = [own.jobs[fold] for own in ensembles for fold in folds if not own.jobs[fold].done]
+        if pending:
+            self._announce([job.arm for job in pending], root, refuse=True)
+        ended = map_calls(train_fold, [(job,) for job in pending], options, gpus=self._gpus())
+        # Pruning comes first too, since an earlier attempt may have been killed just before it.
+        for _ in itertools.chain([None], progress_bar("training", len(pending), "fold", iterable=ended)):
+            for ensemble in ensembles:
+                ensemble.prune()
+        return ensembles
+
+    def threshold_detections(self, root: Path) -> Path:
+        key = hashlib.sha256(repr((__version__, self.studies.digest(), self.grid)).encode()).hexdigest()
+        if not (path := root / f"threshold-{key[:16]}.parquet").exists():
+            detect_at_external(path, self.prepared, best_threshold(self.prepared))
+        return path
+
+    def _gpus(self) -> int:
+        """What a job asks of a cluster. A patch of this size is out of a CPU's reach."""
+        return int(math.prod(self.grid.shape) > 2**18)
+
+    def _announce(self, jobs: Sequence[Arm], root: Path, *, refuse: bool) -> None:
+        needs = estimate(self.learner, self.budget, self.grid, jobs)
+        log.info("%d %s to train: %s, in %s.", len(jobs), "fold" if len(jobs) == 1 else "folds", needs, root)
+        if not refuse:
+            images = len(self.studies.studies) * math.prod(self.grid.shape) * 13
+            log.info("The preprocessed studies take %.0f GB more, beside the downloaded images.", images / 1e9)
+            return
+        if needs.hardware.startswith("CPU") and needs.longest_job_seconds > MAX_CPU_JOB_SECONDS:
+            raise FedbenchError(
+                f"One fold would take this CPU about {duration(needs.longest_job_seconds)}, and the limit is "
+                f"{duration(MAX_CPU_JOB_SECONDS)}. Use a GPU, fewer steps, or the benchmark picai-phantom."
+            )
+        # Jobs that were begun already hold part of what they need.
+        held = sum(path.stat().st_size for path in root.glob("*/fold-*/journal/[0-9]*"))
+        check_free_space(root, needs.bytes - held)
+
+    def _reference_files(self, options: Options, root: Path) -> dict[Series, Path]:
+        files = [ensemble.detections() for ensemble in self.train(arms.REFERENCES, None, options, root)]
+        return dict(zip(REFERENCE_SERIES, [*files, self.threshold_detections(root)], strict=True))
+
+
+def prediction_file(folder: Path, series: Series) -> Path:
+    """It is named after the arm, not the method, so that a submitter's text never becomes a path."""
+    return folder / f"{'federated' if series.arm == 'federated' else series.method}.parquet"
+
+
+def _draw_patients(studies: Sequence[Study], options: Options) -> tuple[np.ndarray, np.ndarray]:
+    """How often each repeat draws each patient, and each study's patient. Repeat 0 takes all of them once."""
+    patients, patient_of = np.unique([study.patient for study in studies], return_inverse=True)
+    copies = np.ones((len(options.repeats), len(patients)), np.int64)
+    for row, repeat in enumerate(options.repeats):
+        if repeat:
+            drawn = np.random.default_rng([options.seed, repeat]).integers(len(patients), size=len(patients))
+            copies[row] = np.bincount(drawn, minlength=len(patients))
+    return copies, patient_of

@@ -1,0 +1,44 @@
+"""Train the folds of an imaging benchmark, all at once or a few at a time, and save its models.
+
+Finished folds stay in the cache, where `run` and `reproduce` find them. A killed command goes on where it stopped.
+"""
+
+import argparse
+from pathlib import Path
+
+from fedbench.cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("benchmark", help="picai or picai-phantom")
+    parser.add_argument("--method", default="fedavg", metavar="NAME_OR_FILE.py", help="default: fedavg")
+    text = "federated (the default), local-rumc, local-zgt, centralized, or the groups references and leave-centre-out"
+    parser.add_argument("--arm", default="federated", help=text)
+    parser.add_argument("--fold", type=int, action="append", metavar="K", help="only this fold, from 0 to 4")
+    parser.add_argument("--network", help="paper, small, planned or monai (default: the benchmark's)")
+    parser.add_argument("--schedule", help="restart in each round, or continuous (default: the benchmark's)")
+    options.add_settings(parser)
+    parser.add_argument("--seed", type=int, metavar="N", help="the seed of the training (default: the protocol's)")
+    options.add_jobs(parser)
+    parser.add_argument("--out", type=Path, metavar="DIR", help="save the models there, with a run to submit")
+    parser.add_argument("--overwrite", action="store_true", help="replace that folder, if fedbench wrote it")
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from fedbench.api.train import train
+    from fedbench.report.tables import render
+
+    table = train(
+        arguments.benchmark,
+        arguments.method,
+        arm=arguments.arm,
+        folds=arguments.fold,
+        settings=options.settings_of(arguments),
+        network=arguments.network,
+        schedule=arguments.schedule,
+        seed=arguments.seed,
+        jobs=arguments.jobs,
+        out=arguments.out,
+        overwrite=arguments.overwrite,
+    )
+    print(render(table), end="")

@@ -1,0 +1,67 @@
+"""Batches that depend only on a seed and their step, whichever process draws them."""
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedbench.learners.imaging.recipe import Hardware
+
+Batch = tuple[Tensor, list[Tensor]]
+"""Images, and their masks at each resolution that the loss looks at."""
+
+
+def _seed_globals(*key: int) -> None:
+    seed = int(np.random.SeedSequence(key).generate_state(1)[0])
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Initialization and augmentation draw from the global generators. The caller gets them back as they were."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            _seed_globals(seed)
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+
+@dataclass(eq=False)
+class _Steps(torch.utils.data.Dataset):
+    draw: Callable[[], Batch]
+    seed: int
+    steps: int
+
+    def __len__(self) -> int:
+        return self.steps
+
+    def __getitem__(self, step: int) -> Batch:
+        _seed_globals(self.seed, step)
+        return self.draw()
+
+
+@contextmanager
+def batches(draw: Callable[[], Batch], seed: int, steps: int, hardware: Hardware) -> Iterator[Iterator[Batch]]:
+    """Workers end with the block. If this process is killed, torch's workers notice and end too."""
+    pinned = hardware.device.type == "cuda"
+    loader = torch.utils.data.DataLoader(
+        _Steps(draw, seed, steps), batch_size=None, num_workers=hardware.workers, pin_memory=pinned
+    )
+    with seeded(seed):
+        iterator: Any = iter(loader)
+        try:
+            yield iterator
+        finally:
+            # torch would wait for garbage collection, which a traceback delays.
+            if hardware.workers:
+                iterator._shutdown_workers()

@@ -1,0 +1,80 @@
+"""Tables and plots of trained imaging arms."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import MaxNLocator
+
+from fedbench.benchmarks.base import Options
+from fedbench.benchmarks.imaging.arms import EXTERNAL
+from fedbench.benchmarks.imaging.benchmark import ImagingBenchmark
+from fedbench.benchmarks.imaging.detections import Detections
+from fedbench.benchmarks.imaging.ensemble import Ensemble
+from fedbench.datasets.picai import CHANNELS, read_volume
+from fedbench.datasets.picai.images import resample
+from fedbench.metrics.intervals import Interval
+from fedbench.metrics.lesion import find_lesions
+from fedbench.metrics.lesion.matching import Outcome
+from fedbench.report.figures import COLOURS, figure
+from fedbench.report.lesion_overlays import TITLES, CaseView, plot_overlays
+from fedbench.report.numbers import fixed
+from fedbench.report.page import Picture
+
+
+def interval_text(interval: Interval, decimals: int = 3) -> str:
+    estimate, low, high = (fixed(value, decimals) for value in vars(interval).values())
+    return f"{estimate} [{low}, {high}]" if low else estimate
+
+
+def ensembles_table(benchmark: ImagingBenchmark, ensembles: Sequence[Ensemble], options: Options) -> pd.DataFrame:
+    """How far each arm is. A finished one has its round, and its external score unless it trained on that centre."""
+    rows = []
+    for ensemble in ensembles:
+        ended = " ".join(str(job.fold) for job in ensemble.jobs if job.done)
+        row = {"arm": ensemble.arm.name, "folds trained": ended}
+        if ensemble.done:
+            row["chosen round"] = str(ensemble.chosen_round)
+            row["validation score"] = fixed(ensemble.curve[ensemble.chosen_round - 1], 3)
+        if ensemble.done and EXTERNAL not in ensemble.arm.centres:
+            cohort = Detections(ensemble.detections()).score(benchmark.studies[EXTERNAL])
+            draws = benchmark.resampled(cohort, EXTERNAL, options)[:, benchmark.metrics.index("score")]
+            row[f"score at {EXTERNAL}"] = interval_text(benchmark.uncertainty.interval(draws))
+        rows.append(row)
+    return pd.DataFrame(rows).fillna("").assign(data="synthetic" if benchmark.synthetic else "real")
+
+
+def plot_rounds(path: Path, ensembles: Sequence[Ensemble], *, synthetic: bool) -> Picture:
+    with figure(path, "Validation score by round", (2.4 * len(ensembles), 3.2), synthetic=synthetic) as canvas:
+        plots = canvas.subplots(1, len(ensembles), sharey=True, squeeze=False)[0]
+        for plot, ensemble, colour in zip(plots, ensembles, COLOURS, strict=False):
+            rounds, chosen = np.arange(1, len(ensemble.curve) + 1), ensemble.chosen_round
+            for scores in np.concatenate(ensemble.validation.swapaxes(1, 2)):
+                plot.plot(rounds, scores, color=colour, alpha=0.2, linewidth=0.8)
+            plot.plot(rounds, ensemble.curve, color=colour, linewidth=2)
+            plot.plot(chosen, ensemble.curve[chosen - 1], "o", color=colour, markersize=8)
+            plot.set(title=ensemble.arm.name, xlabel="round", ylim=(0, 1.03))
+            plot.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        plots[0].set_ylabel("PI-CAI score")
+    return Picture(path, "Thin lines are single folds at single centres. The dot on their mean is the chosen round.")
+
+
+def overlays(folder: Path, benchmark: ImagingBenchmark, detections: Detections) -> list[Picture]:
+    """The most confident hits and false positives at the external centre, and some misses."""
+    studies = {study.case: study for study in benchmark.studies[EXTERNAL]}
+    cohort = detections.score(list(studies.values()))
+
+    def view(case: str) -> CaseView:
+        mask, grid = studies[case].read_mask()
+        scans = zip(CHANNELS, studies[case].scans, strict=True)
+        backgrounds = {channel.upper(): resample(*read_volume(path), grid) for channel, path in scans}
+        return CaseView(find_lesions(detections.of(case, mask.shape), mask), backgrounds)
+
+    paths = {outcome: folder / f"{outcome.replace(' ', '-')}.png" for outcome in TITLES}
+    return [
+        Picture(path, f"{TITLES[outcome]} of the federated ensemble at {EXTERNAL}.")
+        for outcome, path in paths.items()
+        if plot_overlays(path, cast(Outcome, outcome), cohort, view, synthetic=benchmark.synthetic)
+    ]
