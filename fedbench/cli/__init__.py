@@ -1,6 +1,8 @@
 """The `fedbench` command. Commands import what they need only when they run, which keeps `--help` quick."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import logging
 import os
@@ -56,3 +58,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         log.removeHandler(notices)
         log.propagate = True
+
+
+def launch() -> int:
+    """`main`, as a process of its own."""
+    # Importing torch makes a million lasting objects. Collecting less often, and not at exit, saves over a second.
+    gc.set_threshold(30_000, 10, 100)
+    atexit.register(gc.freeze)
+    return main()

@@ -12,6 +12,7 @@ from fedbench.jit import kernel, vectorized_kernel
 
 # Rows are handled in blocks that stay in the first-level cache. A product of this many numbers up to 2 is finite.
 BLOCK = 384
+LOGIT, RESIDUAL, CURVATURE = range(3)
 NEWTON_ITERATIONS = 200
 # The squared Newton decrement below which one more step is exact to rounding, as the convergence is quadratic.
 CONVERGED = 1e-9
@@ -19,11 +20,11 @@ CONVERGED = 1e-9
 
 @kernel
 def _gather(table: np.ndarray, index: np.ndarray, design: np.ndarray) -> None:
-    design[0] = 1.0
-    for column in range(table.shape[1]):
-        target = design[column + 1]
-        for i in range(len(index)):
-            target[i] = table[np.uintp(index[i]), column]
+    for i in range(len(index)):
+        row = np.uintp(index[i])
+        design[0, i] = 1.0
+        for column in range(table.shape[1]):
+            design[column + 1, i] = table[row, column]
 
 
 @batched
@@ -41,11 +42,11 @@ def logits_of(design: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Sums run in one fixed order, so that equal rows get equal logits and count as ties."""
     logits = np.zeros((max(len(design), len(weights)), design.shape[2]))
     for r in range(len(logits)):
-        x, w, z = design[r % len(design)], weights[r % len(weights)], logits[r]
-        for j in range(len(w)):
-            weight, column = w[j], x[j]
-            for i in range(len(z)):
-                z[i] += weight * column[i]
+        x, w = r % len(design), r % len(weights)
+        for j in range(design.shape[1]):
+            weight = weights[w, j]
+            for i in range(design.shape[2]):
+                logits[r, i] += weight * design[x, j, i]
     return logits
 
 
@@ -64,57 +65,63 @@ def _exp_of_negative(magnitude: float) -> float:
 def _accumulate(
     x: np.ndarray, y: np.ndarray, w: np.ndarray, gradient: np.ndarray, hessian: np.ndarray, work: np.ndarray
 ) -> float:
-    """The summed log loss. Fills in its gradient and, unless `hessian` is empty, its Hessian."""
+    """The summed log loss. Fills in its gradient and, unless `hessian` is empty, the lower triangle of its Hessian.
+
+    Columns are taken three at a time, which reuses each loaded value. Unsigned positions spare numba's check for
+    negative ones, which would rule out SIMD, and indexing in place spares the cost of making slices.
+    """
     width, size = x.shape
-    loss = 0.0
+    last, loss = width - 1, 0.0
     gradient[:] = 0.0
     hessian[:] = 0.0
-    residual, curvature, scaled = work[0], work[1], work[2]
-    for start in range(0, size, BLOCK):
-        count = min(BLOCK, size - start)
-        labels = y[start : start + count]
+    for first in range(0, size, BLOCK):
+        start, count = np.uintp(first), np.uintp(min(BLOCK, size - first))
         for i in range(count):
-            scaled[i] = w[0]
-        for j in range(1, width):
-            weight, column = w[j], x[j, start : start + count]
+            work[LOGIT, i] = 0.0
+        for j in range(0, width, 3):
+            j1, j2 = min(j + 1, last), min(j + 2, last)
+            w0, w1, w2 = w[j], w[j1] if j + 1 < width else 0.0, w[j2] if j + 2 < width else 0.0
             for i in range(count):
-                scaled[i] += weight * column[i]
+                work[LOGIT, i] += w0 * x[j, start + i] + w1 * x[j1, start + i] + w2 * x[j2, start + i]
         hinge, product = 0.0, 1.0
         for i in range(count):
-            z = scaled[i]
+            z, label = work[LOGIT, i], y[start + i]
             small = _exp_of_negative(abs(z))
             large = 1.0 / (1.0 + small)
-            residual[i] = (large if z > 0 else small * large) - labels[i]
-            curvature[i] = small * large * large
-            hinge += (z if z > 0 else 0.0) - labels[i] * z
+            work[RESIDUAL, i] = (large if z > 0 else small * large) - label
+            work[CURVATURE, i] = small * large * large
+            hinge += (z if z > 0 else 0.0) - label * z
             product *= 1.0 + small
         loss += hinge + math.log(product)
-        for j in range(width):
-            column = x[j, start : start + count]
-            total = 0.0
+        for j in range(0, width, 3):
+            j1, j2 = min(j + 1, last), min(j + 2, last)
+            g0 = g1 = g2 = 0.0
             for i in range(count):
-                total += residual[i] * column[i]
-            gradient[j] += total
+                r = work[RESIDUAL, i]
+                g0, g1, g2 = g0 + r * x[j, start + i], g1 + r * x[j1, start + i], g2 + r * x[j2, start + i]
+            gradient[j] += g0
+            gradient[j1] += g1 if j + 1 < width else 0.0
+            gradient[j2] += g2 if j + 2 < width else 0.0
         if len(hessian):
-            _add_curvature(x, start, count, curvature, hessian)
+            _add_curvature(x, start, count, work, hessian)
     return loss
 
 
 @vectorized_kernel
-def _add_curvature(x: np.ndarray, start: int, count: int, curvature: np.ndarray, hessian: np.ndarray) -> None:
-    """Adds to the lower triangle in tiles of 3 by 3, which reuse each loaded value three times."""
+def _add_curvature(x: np.ndarray, start: np.uintp, count: np.uintp, work: np.ndarray, hessian: np.ndarray) -> None:
     last = len(x) - 1
-    stop = start + count
     for j in range(0, len(x), 3):
-        a0, a1, a2 = x[j, start:stop], x[min(j + 1, last), start:stop], x[min(j + 2, last), start:stop]
+        j1, j2 = min(j + 1, last), min(j + 2, last)
         for k in range(0, j + 1, 3):
-            b0, b1, b2 = x[k, start:stop], x[min(k + 1, last), start:stop], x[min(k + 2, last), start:stop]
+            k1, k2 = min(k + 1, last), min(k + 2, last)
             s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = 0.0
             for i in range(count):
-                c0, c1, c2 = a0[i] * curvature[i], a1[i] * curvature[i], a2[i] * curvature[i]
-                s00, s01, s02 = s00 + c0 * b0[i], s01 + c0 * b1[i], s02 + c0 * b2[i]
-                s10, s11, s12 = s10 + c1 * b0[i], s11 + c1 * b1[i], s12 + c1 * b2[i]
-                s20, s21, s22 = s20 + c2 * b0[i], s21 + c2 * b1[i], s22 + c2 * b2[i]
+                at, c = start + i, work[CURVATURE, i]
+                a0, a1, a2 = c * x[j, at], c * x[j1, at], c * x[j2, at]
+                b0, b1, b2 = x[k, at], x[k1, at], x[k2, at]
+                s00, s01, s02 = s00 + a0 * b0, s01 + a0 * b1, s02 + a0 * b2
+                s10, s11, s12 = s10 + a1 * b0, s11 + a1 * b1, s12 + a1 * b2
+                s20, s21, s22 = s20 + a2 * b0, s21 + a2 * b1, s22 + a2 * b2
             sums = (s00, s01, s02, s10, s11, s12, s20, s21, s22)
             for tile in range(9):
                 row, column = j + tile // 3, k + tile % 3
@@ -174,8 +181,12 @@ def _newton(x: np.ndarray, y: np.ndarray, mean: np.ndarray, precision: np.ndarra
         _solve_in_place(hessian, step)
         decrement = 0.0
         for j in range(width):
-            w[j] -= step[j]
             decrement += step[j] * gradient[j]
+        # Curvature is greatest at zero weights, so a full step from there falls short.
+        stretch = 1.5 if decrement > 1 and not w.any() else 1.0
+        for j in range(width):
+            step[j] *= stretch
+            w[j] -= step[j]
         if decrement < CONVERGED:
             return
     w[:] = np.nan

@@ -27,7 +27,7 @@ from fedbench.strategies.one_shot import OneShot
 REPEATS = 10_000
 # Half a unit of the printed decimal, and 0.01 for the authors' L-BFGS stopping short of the optimum.
 TOLERANCE = 0.06
-CHUNK = 250
+CHUNK = 400
 
 
 @dataclass(frozen=True)
