@@ -77,6 +77,32 @@ class Silo(Protocol):
     def solve(self, mean: Tensor | None = None, precision: Tensor | None = None) -> Tensor:
         """The exact fit to this silo alone, under the usual penalty or a Gaussian prior. Needs "convex"."""
 
+    def alone(self) -> Alone:
+        """A new model of this silo's own, apart from the federation's."""
+
+
+class Alone(Protocol):
+    """A silo as a federation of one: the model has all its columns, and the draws are those of the `local` arm."""
+
+    model: Model
+    initial_weights: Tensor
+
+    def train(self, weights: Tensor, rows: Rows | None = None, teacher: Teacher | None = None) -> Tensor:
+        """One round at the budget's rate, on all training rows or on some, from `silo.rows.take(positions)`."""
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """Adds to the loss `weight` times the cross-entropy between `logits` and the model, `seeing` only `columns`.
+
+    Needs "embedding".
+    """
+
+    logits: Tensor
+    """One for each row that is trained on."""
+    weight: Tensor
+    columns: tuple[str, ...]
+
 
 class Federation(Protocol):
     """What a strategy sees at the server. It holds no rows."""
@@ -182,6 +208,7 @@ class Training:
     """The model's own notes at this silo, such as momentum. They last across rounds."""
     adjust: Adjust | None = None
     noise: Noise | None = None
+    teacher: Teacher | None = None
 
 
 class Model(Protocol):
@@ -204,6 +231,23 @@ class ConvexModel(Model, Protocol):
     def derivatives(self, weights: Tensor, rows: Rows) -> tuple[Tensor, Tensor, Tensor]: ...
 
     def solve(self, rows: Rows, mean: Tensor | None, precision: Tensor | None) -> Tensor: ...
+
+
+class EmbeddingModel(Model, Protocol):
+    """What "embedding" offers. Its `train` heeds a `Teacher`."""
+
+    tilt: Tensor
+    """What class weights add to the network's logits. Predictions have it taken off."""
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the columns that it reads."""
+
+    def seeing(self, columns: tuple[str, ...]) -> EmbeddingModel:
+        """The model for the same weights, with all other columns held at their training means."""
+
+    def embed(self, weights: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+        """The (rows, units) last hidden layer, and the predictions that follow from it."""
 
 
 class Learner(Protocol):

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from fedbench.benchmarks import arms
+from fedbench.benchmarks.arms import Member, Target
 from fedbench.benchmarks.base import Benchmark, Options, Outcome
 from fedbench.benchmarks.evaluation import score
 from fedbench.benchmarks.experiment import Draw, Experiment
@@ -34,6 +35,9 @@ Encode = Callable[[pd.DataFrame], np.ndarray]
 Untrained = Callable[[TabularDataset, str], np.ndarray]
 """A fixed logit for each patient of a silo, as from a published calculator."""
 
+BASE_RATE = Series("base-rate", "untrained")
+"""The trivial baseline: every patient gets the share of positives in their own hospital's training rows."""
+
 _SPLITS_AT_ONCE = 256
 
 
@@ -48,6 +52,8 @@ class TabularBenchmark(Benchmark):
     features: Features | None = None
     """None gives the learner every column that some silo has, as it is."""
     untrained: Mapping[str, Untrained] = field(default_factory=dict)
+    base_rate: bool = False
+    """Whether the references include `BASE_RATE`."""
     chunk: int = 100
 
     @cached_property
@@ -100,25 +106,53 @@ class TabularBenchmark(Benchmark):
     def run_references(self, method: Method | None, options: Options) -> Scores:
         own = method if method and method.brings_features else None
         experiment = self.experiment(options.seed, own)
-        candidates = Method(self.alone).candidates(self.budget.trials)
-        tasks = [Task(candidates, (arm,)) for arm in (arms.centralized(self.silos), *map(arms.local, self.silos))]
-        identity = (own is None or own.sha256) and self.identity(own)
-        pooled, *alone = run_tasks(experiment, tasks, self.metrics, options, self.chunk, identity)
-        values = {LOCAL: np.concatenate([part.values for part in alone], axis=1), CENTRALIZED: pooled.values}
+        values = self.train_references(experiment, options, (own is None or own.sha256) and self.identity(own))
         for name in self.untrained:
             values[Series(name, "untrained")] = self.score_untrained(name, experiment, options.repeats, self.metrics)
+        if self.base_rate:
+            values[BASE_RATE] = self.score_base_rate(experiment, options.repeats, self.metrics)
         return self._scores(values)
+
+    def train_references(self, experiment: Experiment, options: Options, identity: object) -> dict[Series, np.ndarray]:
+        """The local and centralized arms' (repeats, silos, metrics)."""
+        candidates = Method(self.alone).candidates(self.budget.trials)
+        tasks = [Task(candidates, (arm,)) for arm in (arms.centralized(self.silos), *map(arms.local, self.silos))]
+        pooled, *alone = run_tasks(experiment, tasks, self.metrics, options, self.chunk, identity)
+        return {LOCAL: np.concatenate([part.values for part in alone], axis=1), CENTRALIZED: pooled.values}
 
     def score_untrained(
         self, name: str, experiment: Experiment, repeats: Sequence[int], metrics: Sequence[str]
     ) -> np.ndarray:
         """(repeats, silos, metrics) on the test rows."""
         logits = {silo: self.untrained[name](self.dataset, silo) for silo in self.silos}
+        return self._score_fixed(
+            lambda draw, target: logits[target.hospital].take(draw.scored(target)), experiment, repeats, metrics
+        )
+
+    def score_base_rate(self, experiment: Experiment, repeats: Sequence[int], metrics: Sequence[str]) -> np.ndarray:
+        """(repeats, silos, metrics) on the test rows."""
+
+        def logits(draw: Draw, target: Target) -> np.ndarray:
+            _, labels = draw.training(Member((target.hospital,)))
+            positives = labels.sum(1, keepdims=True)
+            # Half a patient in each class keeps the odds of a one-class hospital finite.
+            log_odds = np.log((positives + 0.5) / (labels.shape[1] - positives + 0.5))
+            return log_odds.repeat(draw.scored(target).shape[1], axis=1)
+
+        return self._score_fixed(logits, experiment, repeats, metrics)
+
+    def _score_fixed(
+        self,
+        logits: Callable[[Draw, Target], np.ndarray],
+        experiment: Experiment,
+        repeats: Sequence[int],
+        metrics: Sequence[str],
+    ) -> np.ndarray:
         targets = arms.tests_of(self.silos)
         values = np.empty((len(repeats), len(targets), len(metrics)))
         for start in range(0, len(repeats), self.chunk):
             draw = Draw(experiment, np.asarray(repeats[start : start + self.chunk]))
-            tested = [logits[target.hospital].take(draw.scored(target)) for target in targets]
+            tested = [logits(draw, target) for target in targets]
             values[start : start + self.chunk] = score(tested, targets, draw, metrics)
         return values
 

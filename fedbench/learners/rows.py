@@ -35,6 +35,10 @@ class TableRows:
             raise FedbenchError("Rows to be predicted carry no labels.")
         return self.labels.double()
 
+    def take(self, positions: Tensor) -> "TableRows":
+        """Some of these rows."""
+        return TableRows(self.table, self.index[positions], None if self.labels is None else self.labels[positions])
+
     def keep(self, key: Any, compute: Callable[[], Value]) -> Value:
         """Compute once what is the same in every arm that these rows take part in."""
         if key not in self._kept:

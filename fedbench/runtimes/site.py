@@ -17,6 +17,7 @@ from fedbench.core import (
     Predictor,
     Rows,
     Strategy,
+    Teacher,
     Training,
     privacy_of,
 )
@@ -79,6 +80,10 @@ def global_predictor(strategy: Strategy, model: Model, weights: Tensor) -> Predi
     return lambda rows: strategy.predict(model, weights, rows)
 
 
+def _steps(budget: Budget, size: int) -> int:
+    return budget.epochs * math.ceil(size / (budget.batch_size or size)) if budget.epochs else budget.steps
+
+
 class SiteSilo:
     """Implements `Silo` for one request."""
 
@@ -87,9 +92,7 @@ class SiteSilo:
         self.model = setup.model(site.learner, site.strategy)
         self.random = site.random.about("silo", site.name, site.memory.rounds)
         self._batch_size = min(self.budget.batch_size or self.size, self.size)
-        self.steps = self.budget.steps
-        if self.budget.epochs:
-            self.steps = self.budget.epochs * math.ceil(self.size / self._batch_size)
+        self.steps = _steps(self.budget, self.size)
         self._site, self._private = site, private
 
     @property
@@ -123,6 +126,9 @@ class SiteSilo:
     def solve(self, mean: Tensor | None = None, precision: Tensor | None = None) -> Tensor:
         return self._convex().solve(self.rows, mean, precision)
 
+    def alone(self) -> "SiteAlone":
+        return SiteAlone(self._site, self.rows)
+
     def _convex(self) -> ConvexModel:
         if not hasattr(self.model, "solve"):
             raise FedbenchError('This model has no exact fit. Declare needs = frozenset({"convex"}) in the strategy.')
@@ -134,3 +140,31 @@ class SiteSilo:
         if self._site.memory.trainings >= self.budget.rounds:
             raise FedbenchError(f"With epsilon set, a silo may train {self.budget.rounds} times: once for each round.")
         return noise_for(self._private, self._batch_size / self.size, self.budget.rounds * self.steps)
+
+
+class SiteAlone:
+    """Implements `Alone`. Its keys are those of a federation of this site only, and its rounds count as the site's."""
+
+    def __init__(self, site: Site, rows: Rows) -> None:
+        survey = site.learner.survey(rows) if site.learner.needs_survey(site.strategy) else None
+        self.model = site.learner.model(site.strategy, survey, len(rows))
+        self.initial_weights = self.model.initial_weights(site.random.about("server", "initial weights"))
+        self._site, self._rows, self._memory = site, rows, Memory()
+
+    def train(self, weights: Tensor, rows: Rows | None = None, teacher: Teacher | None = None) -> Tensor:
+        site, budget, round = self._site, self._site.budget, self._memory.rounds
+        if teacher is not None and not hasattr(self.model, "embed"):
+            raise FedbenchError('This model takes no teacher. Declare needs = frozenset({"embedding"}).')
+        training = Training(
+            steps=_steps(budget, len(self._rows)),
+            batch_size=budget.batch_size,
+            rate=budget.rate,
+            round=round,
+            rounds=budget.rounds,
+            random=site.random.about("silo", site.name, round, "training", round),
+            memory=self._memory.model,
+            teacher=teacher,
+        )
+        self._memory.rounds += 1
+        site.memory.trainings += 1
+        return self.model.train(weights, self._rows if rows is None else rows, training)

@@ -1,0 +1,157 @@
+"""Turns the columns that all members of a federation have into a network's inputs, by what training rows show.
+
+| kind | inputs |
+|---|---|
+| numeric | the standardized value |
+| ordinal | a centred step for each level after the first |
+| categorical | a centred indicator for each level |
+
+Every column also has a flag for unknown. An unknown value takes the training mean, and raises the flag. An input that
+was constant in training stays 0, so a category first seen at test time counts as the average one.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedbench.batching import batched
+from fedbench.errors import FedbenchError
+from fedbench.jit import kernel
+from fedbench.learners.rows import TableRows
+
+
+class Declared(Protocol):
+    """A column, as its dataset declares it."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def kind(self) -> str: ...
+
+    @property
+    def levels(self) -> tuple[str, ...]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """In each column a patient fills one slot: a level's, or the last one if unknown. Numbers have a single level."""
+
+    names: tuple[str, ...]
+    plan: Tensor
+    """(columns, 3): the column's position in the table, its first slot, and its levels, or 0 if it is numeric."""
+    centres: Tensor
+    """(columns,) training means. A number fills its slot with its distance from the mean, and a level with 1."""
+    basis: Tensor
+    """(slots, inputs): what a filled slot adds to the inputs."""
+
+    @property
+    def width(self) -> int:
+        return self.basis.shape[1]
+
+    def only(self, columns: Collection[str]) -> "Encoding":
+        """The same inputs, in which every other column stays at its training mean."""
+        kept = torch.tensor([name in columns for name in self.names])
+        names = tuple(name for name in self.names if name in columns)
+        return Encoding(names, self.plan[kept], self.centres[kept.nonzero()[:, 0]], self.basis)
+
+    def inputs(self, values: Tensor) -> Tensor:
+        """(patients, inputs) from rows of the table, on their device."""
+        position, first, levels = self.plan.to(values.device).T
+        values = values[:, position]
+        known, numeric = ~values.isnan(), levels == 0
+        slots = first + torch.where(known, torch.where(numeric, 0, values), levels.clamp(min=1)).long()
+        amounts = torch.where(known & numeric, values - self.centres.to(values.device), 1.0)
+        basis = self.basis.to(values.device)
+        return amounts.new_zeros(len(values), len(basis)).scatter_add(1, slots, amounts) @ basis
+
+
+def survey(columns: Sequence[Declared], rows: TableRows) -> Tensor:
+    """(columns, 4 + most levels) sums: members that have the column, known values, Σx, Σx², and each level's count."""
+    return _tally(rows.table, rows.index, np.array([len(column.levels) for column in columns]))
+
+
+def encoding_of(columns: Sequence[Declared], summed: Tensor, members: Tensor, patients: int) -> Encoding:
+    """The encoding of the columns that all `members` have, from the sum of their surveys."""
+    used = _same_in_all_repeats(summed[:, 0] == members).nonzero()[0].tolist()
+    if not used:
+        raise FedbenchError(
+            "The silos have no column in common, so there is nothing to federate. A silo has a column if some "
+            "training patient's value in it is known. Give the silos a shared column, or train each alone."
+        )
+    plan, slots, inputs = [], 0, 0
+    for position in used:
+        levels = len(columns[position].levels)
+        plan.append((position, slots, levels))
+        slots += max(levels, 1) + 1
+        inputs += max(levels, 1) + (columns[position].kind != "ordinal" or levels == 0)
+    ordinal = np.array([columns[position].kind == "ordinal" for position in used])
+    centres, basis = _fit(summed, np.array(plan), ordinal, patients, slots, inputs)
+    return Encoding(tuple(columns[position].name for position in used), torch.tensor(plan), centres, basis)
+
+
+def _same_in_all_repeats(flags: Tensor) -> np.ndarray:
+    """Flags that decide a shape. Batched repeats that disagree on them fail here, and are then run one by one."""
+    seen: list[np.ndarray] = []
+
+    @batched
+    def read(repeats: np.ndarray) -> np.ndarray:
+        seen.extend(np.unique(repeats, axis=0))
+        return repeats
+
+    read(flags)
+    if len(seen) > 1:
+        raise RuntimeError("a column is known in the training rows of some repeats only")
+    return seen[0]
+
+
+@batched
+@kernel
+def _tally(tables: np.ndarray, index: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    sums = np.zeros((max(len(tables), len(index)), len(levels), 4 + levels.max()))
+    for r in range(len(sums)):
+        table, total = tables[r % len(tables)], sums[r]
+        for row in index[r % len(index)]:
+            for column in range(len(levels)):
+                value = table[row, column]
+                if not np.isnan(value):
+                    total[column, 1] += 1
+                    total[column, 2] += value
+                    total[column, 3] += value * value
+                    if 0 <= value < levels[column]:
+                        total[column, 4 + int(value)] += 1
+        for column in range(len(levels)):
+            total[column, 0] = total[column, 1] > 0
+    return sums
+
+
+@batched
+@kernel
+def _fit(
+    sums: np.ndarray, plan: np.ndarray, ordinal: np.ndarray, patients: int, slots: int, inputs: int
+) -> tuple[np.ndarray, np.ndarray]:
+    centres, basis = np.zeros((len(sums), len(plan))), np.zeros((len(sums), slots, inputs))
+    for r in range(len(sums)):
+        at = 0
+        for column in range(len(plan)):
+            total, first, levels = sums[r, plan[column, 0]], plan[column, 1], plan[column, 2]
+            known, counts = total[1], total[4 : 4 + levels]
+            if levels == 0:
+                centres[r, column] = mean = total[2] / known
+                variance = total[3] / known - mean * mean
+                # Below this, the variance is what rounding left of a constant column.
+                basis[r, first, at] = variance**-0.5 if variance > 1e-11 * mean * mean else 0.0
+                at += 1
+            for level in range(1 if ordinal[column] else 0, levels):
+                share = (counts[level:].sum() if ordinal[column] else counts[level]) / known
+                for held in range(levels):
+                    if 0 < share < 1 and (ordinal[column] or counts[held] > 0):
+                        basis[r, first + held, at] = (held >= level if ordinal[column] else held == level) - share
+                at += 1
+            basis[r, first + max(levels, 1), at] = known < patients
+            at += 1
+    return centres, basis

@@ -1,0 +1,178 @@
+"""A small network in float64 on the columns that a federation's members share, under a class-balanced loss."""
+
+import copy
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fedbench.core import Strategy, Training
+from fedbench.errors import FedbenchError
+from fedbench.learners import encoding
+from fedbench.learners import mlp_kernels as kernels
+from fedbench.learners import mlp_network as network
+from fedbench.learners.rows import TableRows
+from fedbench.randomness import Random
+
+FINAL_RATE = 0.1
+"""The share of the learning rate that is left after the last round. Personalization goes on at it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Mlp:
+    """Minimizes the summed, class-weighted log loss + penalty/2 · ‖first layer's weights‖², by Adam."""
+
+    columns: Sequence[encoding.Declared]
+    penalty: float
+    dropout: float = 0.2
+    device: str | None = None
+    """Where torch runs the network. None takes a CUDA GPU if there is one, and otherwise the compiled CPU kernels."""
+
+    def needs_survey(self, strategy: Strategy) -> bool:
+        return True
+
+    def survey(self, rows: TableRows) -> Tensor:
+        """One member, its positives, and its columns' sums."""
+
+        def describe() -> Tensor:
+            positives = rows.y.sum(0, keepdim=True)
+            return torch.cat([torch.ones_like(positives), positives, encoding.survey(self.columns, rows).flatten()])
+
+        return rows.keep("survey", describe)
+
+    def model(self, strategy: Strategy, survey: Tensor | None, patients: int) -> "MlpModel":
+        assert survey is not None
+        inputs = encoding.encoding_of(self.columns, survey[2:].reshape(len(self.columns), -1), survey[0], patients)
+        return MlpModel(self, inputs, class_weights(survey[1], patients), patients)
+
+
+def class_weights(positives: Tensor, patients: int) -> Tensor:
+    """Of negatives and positives: 1 over the effective number (Cui et al. 2019), scaled to 1 for the mean patient.
+
+    With one class there is nothing to balance, and both are 1.
+    """
+    counts = torch.stack([patients - positives, positives])
+    weights = torch.where(counts.min() > 0, 1 / (1 - (1 - 1 / patients) ** counts), 1.0)
+    return weights * patients / (weights * counts).sum()
+
+
+class Batches(NamedTuple):
+    """The patients of one round. The first three are (steps, batch), or (1, rows) if every step takes all rows."""
+
+    positions: Tensor
+    targets: Tensor
+    shares: Tensor
+    """Each patient's factor in the step's loss."""
+    keep: Tensor
+    """(12, batch + steps) dropout factors. Step s reads from column s on, so each patient gets new ones."""
+
+
+class MlpModel:
+    """Weighting the classes adds the log of their ratio to every logit. `predict` takes it off again."""
+
+    def __init__(self, learner: Mlp, inputs: encoding.Encoding, weights_of_classes: Tensor, patients: int) -> None:
+        self.encoding, self.class_weights = inputs, weights_of_classes
+        self.tilt = (weights_of_classes[1] / weights_of_classes[0]).log()
+        self._dropout = learner.dropout
+        self._device = learner.device or ("cuda" if torch.cuda.is_available() else None)
+        self._penalties = network.filled(inputs.width, first=learner.penalty / patients)
+
+    @property
+    def head(self) -> Tensor:
+        return network.filled(self.encoding.width, output=1.0, output_bias=1.0).bool()
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.encoding.names
+
+    def seeing(self, columns: Collection[str]) -> "MlpModel":
+        view = copy.copy(self)
+        view.encoding = self.encoding.only(columns)
+        return view
+
+    def initial_weights(self, random: Random) -> Tensor:
+        return network.initial_weights(self.encoding.width, random)
+
+    def predict(self, weights: Tensor, rows: TableRows) -> Tensor:
+        return self.embed(weights, rows)[1]
+
+    def embed(self, weights: Tensor, rows: TableRows) -> tuple[Tensor, Tensor]:
+        weights = self._checked(weights)
+        if self._device is None:
+            outputs = kernels.forward(*self._tables(rows), weights, rows.index)
+            return outputs[:-1].T, outputs[-1] - self.tilt
+        logits, hidden = network.forward(weights.to(self._device), self.encoding.inputs(rows.x.to(self._device)))
+        return hidden.cpu(), logits.cpu() - self.tilt
+
+    def loss(self, weights: Tensor, rows: TableRows) -> Tensor:
+        fit = network.log_loss(self.predict(weights, rows) + self.tilt, rows.y, self._weights_of(rows) / len(rows))
+        return fit + (self._penalties * weights.square()).sum() / 2
+
+    def train(self, weights: Tensor, rows: TableRows, training: Training) -> Tensor:
+        """Adam's moments stay at the silo between rounds, and its rate falls along one cosine over all rounds."""
+        if training.noise is not None:
+            raise FedbenchError("The MLP cannot train privately, because its encoding is learned from the patients.")
+        weights, memory, terms = self._checked(weights), training.memory, self._terms(rows, training)
+        moments = memory.get("moments", torch.zeros(2, len(weights), dtype=torch.float64))
+        done = int(memory.get("steps", 0))
+        for step in range(training.steps):
+            gradient = self._penalties * weights
+            for model, batches in terms:
+                gradient = gradient + model._gradient(weights, rows, batches, step)
+            if training.adjust is not None:
+                gradient = self._checked(training.adjust(weights, gradient))
+            progress = min((done + step) / (training.rounds * training.steps), 1)
+            rate = training.rate * (FINAL_RATE + (1 - FINAL_RATE) * (1 + math.cos(math.pi * progress)) / 2)
+            weights, moments = kernels.adam(weights, gradient, moments, rate, done + step + 1)
+        memory["moments"], memory["steps"] = moments, torch.tensor(done + training.steps)
+        return weights
+
+    def _terms(self, rows: TableRows, training: Training) -> list[tuple["MlpModel", Batches]]:
+        """Each term of this round's loss, with the model that predicts in it."""
+        if training.batch_size is None or training.batch_size >= len(rows):
+            chosen, shares = torch.arange(len(rows))[None], self._weights_of(rows)[None] / len(rows)
+        else:
+            chosen, shares = self._sample(rows, training.random.about("batches"), training.steps, training.batch_size)
+        draws = training.random.about("dropout").uniform(kernels.WIDE, chosen.shape[1] + training.steps)
+        keep = (draws >= self._dropout).double() / (1 - self._dropout)
+        terms = [(self, Batches(rows.index[chosen], rows.y[chosen], shares, keep))]
+        if (teacher := training.teacher) is not None:
+            taught = torch.sigmoid(teacher.logits[chosen] + self.tilt)
+            terms.append(
+                (self.seeing(teacher.columns), Batches(rows.index[chosen], taught, shares * teacher.weight, keep))
+            )
+        return terms
+
+    def _sample(self, rows: TableRows, random: Random, steps: int, size: int) -> tuple[Tensor, Tensor]:
+        """Patients are drawn by their class's weight, which has the weighted loss's mean and far less variance."""
+        by_class = rows.keep("by class", lambda: rows.y.byte().argsort(stable=True))
+        positives = rows.y.sum()
+        negatives = len(rows) - positives
+        weight_0, weight_1 = self.class_weights
+        border, total = weight_0 * negatives, weight_0 * negatives + weight_1 * positives
+        draws = random.uniform(steps, size) * total
+        ranks = torch.where(draws < border, draws / weight_0, negatives + (draws - border) / weight_1)
+        return by_class[ranks.long().clamp(max=len(rows) - 1)], torch.ones_like(draws) * (total / (len(rows) * size))
+
+    def _gradient(self, weights: Tensor, rows: TableRows, batches: Batches, step: int) -> Tensor:
+        if self._device is None:
+            return kernels.gradient(*self._tables(rows), weights, *batches, step)
+        positions, targets, shares = (part[step % len(part)].to(self._device) for part in batches[:3])
+        inputs = self.encoding.inputs(rows.keep(self._device, lambda: rows.table.to(self._device))[positions])
+        keep = batches.keep[:, step : step + len(positions)].T.to(self._device)
+        return network.gradient(weights.to(self._device), inputs, keep, targets, shares).cpu()
+
+    def _weights_of(self, rows: TableRows) -> Tensor:
+        return torch.where(rows.y > 0, self.class_weights[1], self.class_weights[0])
+
+    def _tables(self, rows: TableRows) -> tuple[Tensor, ...]:
+        return rows.table, self.encoding.plan, self.encoding.centres, self.encoding.basis
+
+    def _checked(self, weights: Tensor) -> Tensor:
+        # The kernels do not check bounds.
+        if weights.shape != self._penalties.shape:
+            raise FedbenchError(f"The weights have shape {tuple(weights.shape)}, not {tuple(self._penalties.shape)}.")
+        return weights.double()

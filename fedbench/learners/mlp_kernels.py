@@ -1,0 +1,261 @@
+"""The network of `mlp_network`, compiled for the CPU. The tests hold it to torch's results.
+
+The first layer adds up one row of weights for each column, and never forms the one-hot inputs. The later layers run
+over a block of patients at once. The public kernels follow `batched`: `array[r % len(array)]` reads repeat r.
+"""
+
+import numpy as np
+
+from fedbench.batching import batched
+from fedbench.jit import kernel, vectorized_kernel
+from fedbench.learners.logistic_kernels import _exp_of_negative
+
+WIDE, NARROW = 12, 6
+NORM_EPSILON = 1e-5
+BLOCK = 64
+# Where each layer begins, in the weights that follow the first layer's.
+GAIN, SHIFT, SECOND = WIDE, 2 * WIDE, 3 * WIDE
+SECOND_BIAS = SECOND + WIDE * NARROW
+OUTPUT = SECOND_BIAS + NARROW
+REST = OUTPUT + NARROW + 1
+# Where each quantity begins, in the rows of a block's work array.
+ACTIVE, NORMAL, KEPT, KEEP, BACK, HIDDEN = 0, WIDE, 2 * WIDE, 3 * WIDE, 4 * WIDE, 5 * WIDE
+LOGIT = HIDDEN + NARROW
+SCALE, FIRST_SUM, SECOND_SUM, WORK = LOGIT + 1, LOGIT + 2, LOGIT + 3, LOGIT + 4
+
+
+@kernel
+def _by_slot(basis: np.ndarray, weights: np.ndarray, slot_weights: np.ndarray, backward: bool) -> None:
+    """Adds `basis @ weights` to `slot_weights` or, backward, `basis.T @ slot_weights` to `weights`. Both are flat."""
+    for slot in range(basis.shape[0]):
+        for at in range(basis.shape[1]):
+            factor = basis[slot, at]
+            if factor != 0:
+                for j in range(WIDE):
+                    here, there = np.uintp(at * WIDE + j), np.uintp(slot * WIDE + j)
+                    if backward:
+                        weights[here] += factor * slot_weights[there]
+                    else:
+                        slot_weights[there] += factor * weights[here]
+
+
+@kernel
+def _fill_slots(
+    table: np.ndarray, rows: np.ndarray, plan: np.ndarray, centres: np.ndarray, starts: np.ndarray, amounts: np.ndarray
+) -> None:
+    for column in range(len(plan)):
+        position, first, levels = np.uintp(plan[column, 0]), plan[column, 1], plan[column, 2]
+        if levels == 0:
+            for i in range(len(rows)):
+                distance = table[np.uintp(rows[i]), position] - centres[column]
+                starts[i, column] = (first + np.isnan(distance)) * WIDE
+                amounts[i, column] = 1.0 if np.isnan(distance) else distance
+        else:
+            unknown = float(levels)
+            for i in range(len(rows)):
+                level = table[np.uintp(rows[i]), position]
+                # NaN fails the comparison.
+                starts[i, column] = (first + int(level if level < unknown else unknown)) * WIDE
+                amounts[i, column] = 1.0
+
+
+@vectorized_kernel
+def _first_layer(
+    starts: np.ndarray, amounts: np.ndarray, count: int, w: np.ndarray, bias: np.ndarray, work: np.ndarray
+) -> None:
+    """Six sums at a time stay in registers."""
+    one = np.uintp(1)
+    for i in range(count):
+        for j in range(0, WIDE, 6):
+            s0, s1, s2, s3, s4, s5 = bias[j], bias[j + 1], bias[j + 2], bias[j + 3], bias[j + 4], bias[j + 5]
+            for column in range(starts.shape[1]):
+                amount, a = amounts[i, column], starts[i, column] + np.uintp(j)
+                b, c = a + one + one, a + np.uintp(4)
+                s0, s1, s2 = s0 + amount * w[a], s1 + amount * w[a + one], s2 + amount * w[b]
+                s3, s4, s5 = s3 + amount * w[b + one], s4 + amount * w[c], s5 + amount * w[c + one]
+            work[j, i], work[j + 1, i], work[j + 2, i] = s0, s1, s2
+            work[j + 3, i], work[j + 4, i], work[j + 5, i] = s3, s4, s5
+
+
+@vectorized_kernel
+def _later_layers(rest: np.ndarray, work: np.ndarray) -> None:
+    """Always a whole block, so that every patient meets the same instructions, and equal patients tie."""
+    size = work.shape[1]
+    mean, scale, logit = work[FIRST_SUM], work[SCALE], work[LOGIT]
+    for i in range(size):
+        mean[i], scale[i], logit[i] = 0.0, NORM_EPSILON, rest[REST - 1]
+    for j in range(WIDE):
+        active = work[ACTIVE + j]
+        for i in range(size):
+            active[i] = 0.0 if active[i] < 0 else active[i]
+            mean[i] += active[i] * (1 / WIDE)
+    for j in range(WIDE):
+        active = work[ACTIVE + j]
+        for i in range(size):
+            scale[i] += (active[i] - mean[i]) ** 2 * (1 / WIDE)
+    for i in range(size):
+        scale[i] = 1 / np.sqrt(scale[i])
+    for j in range(WIDE):
+        active, normal, kept, keep = work[ACTIVE + j], work[NORMAL + j], work[KEPT + j], work[KEEP + j]
+        gain, shift = rest[GAIN + j], rest[SHIFT + j]
+        for i in range(size):
+            normal[i] = (active[i] - mean[i]) * scale[i]
+            kept[i] = (normal[i] * gain + shift) * keep[i]
+    for k in range(NARROW):
+        hidden, bias, output = work[HIDDEN + k], rest[SECOND_BIAS + k], rest[OUTPUT + k]
+        for i in range(size):
+            hidden[i] = bias
+        for j in range(WIDE):
+            kept, weight = work[KEPT + j], rest[SECOND + j * NARROW + k]
+            for i in range(size):
+                hidden[i] += weight * kept[i]
+        for i in range(size):
+            hidden[i] = _sigmoid(hidden[i])
+            logit[i] += output * hidden[i]
+
+
+@vectorized_kernel
+def _sigmoid(z: float) -> float:
+    small = _exp_of_negative(abs(z))
+    return (1.0 if z > 0 else small if z <= 0 else z) / (1.0 + small)
+
+
+@vectorized_kernel
+def _backward(rest: np.ndarray, work: np.ndarray, total: np.ndarray) -> None:
+    """From the slopes in the `LOGIT` row, adds the gradient of `rest` to `total`, and leaves the first layer's."""
+    size = work.shape[1]
+    slope, first_sum, second_sum, scale = work[LOGIT], work[FIRST_SUM], work[SECOND_SUM], work[SCALE]
+    of_bias = 0.0
+    for i in range(size):
+        of_bias += slope[i]
+        first_sum[i] = second_sum[i] = 0.0
+    total[REST - 1] += of_bias
+    for k in range(NARROW):
+        hidden, output, of_weight, of_bias = work[HIDDEN + k], rest[OUTPUT + k], 0.0, 0.0
+        for i in range(size):
+            of_weight += slope[i] * hidden[i]
+            hidden[i] *= (1 - hidden[i]) * output * slope[i]
+            of_bias += hidden[i]
+        total[OUTPUT + k] += of_weight
+        total[SECOND_BIAS + k] += of_bias
+    for j in range(WIDE):
+        back, kept, keep, normal = work[BACK + j], work[KEPT + j], work[KEEP + j], work[NORMAL + j]
+        for i in range(size):
+            back[i] = 0.0
+        for k in range(NARROW):
+            hidden, weight, of_weight = work[HIDDEN + k], rest[SECOND + j * NARROW + k], 0.0
+            for i in range(size):
+                of_weight += hidden[i] * kept[i]
+                back[i] += weight * hidden[i]
+            total[SECOND + j * NARROW + k] += of_weight
+        gain, of_gain, of_shift = rest[GAIN + j], 0.0, 0.0
+        for i in range(size):
+            passed = back[i] * keep[i]
+            of_gain, of_shift = of_gain + passed * normal[i], of_shift + passed
+            back[i] = passed * gain
+        for i in range(size):
+            first_sum[i] += back[i] * (1 / WIDE)
+            second_sum[i] += back[i] * normal[i] * (1 / WIDE)
+        total[GAIN + j] += of_gain
+        total[SHIFT + j] += of_shift
+    for j in range(WIDE):
+        back, active, normal, of_bias = work[BACK + j], work[ACTIVE + j], work[NORMAL + j], 0.0
+        for i in range(size):
+            passed = (back[i] - first_sum[i] - normal[i] * second_sum[i]) * scale[i]
+            back[i] = passed if active[i] > 0 else 0.0
+            of_bias += back[i]
+        total[j] += of_bias
+
+
+@vectorized_kernel
+def _first_layer_backward(starts: np.ndarray, amounts: np.ndarray, count: int, work: np.ndarray, g: np.ndarray) -> None:
+    one = np.uintp(1)
+    for j in range(0, WIDE, 6):
+        back = work[BACK + j : BACK + j + 6]
+        for i in range(count):
+            s0, s1, s2, s3, s4, s5 = back[0, i], back[1, i], back[2, i], back[3, i], back[4, i], back[5, i]
+            for column in range(starts.shape[1]):
+                amount, a = amounts[i, column], starts[i, column] + np.uintp(j)
+                b, c = a + one + one, a + np.uintp(4)
+                g[a], g[a + one], g[b] = g[a] + amount * s0, g[a + one] + amount * s1, g[b] + amount * s2
+                g[b + one], g[c], g[c + one] = g[b + one] + amount * s3, g[c] + amount * s4, g[c + one] + amount * s5
+
+
+@batched
+@kernel
+def forward(
+    table: np.ndarray, plan: np.ndarray, centres: np.ndarray, basis: np.ndarray, weights: np.ndarray, index: np.ndarray
+) -> np.ndarray:
+    """(7, patients): the last hidden layer, then the logits."""
+    result = np.empty((max(len(table), len(basis), len(weights), len(index)), NARROW + 1, index.shape[1]))
+    starts, amounts = np.empty((BLOCK, plan.shape[1]), np.uintp), np.empty((BLOCK, plan.shape[1]))
+    for r in range(len(result)):
+        w, slot_weights, work = weights[r % len(weights)], np.zeros(basis.shape[1] * WIDE), np.ones((WORK, BLOCK))
+        _by_slot(basis[r % len(basis)], w, slot_weights, False)
+        for start in range(0, index.shape[1], BLOCK):
+            rows = index[r % len(index), start : start + BLOCK]
+            _fill_slots(table[r % len(table)], rows, plan[0], centres[r % len(centres)], starts, amounts)
+            _first_layer(starts, amounts, len(rows), slot_weights, w[-REST:], work)
+            _later_layers(w[-REST:], work)
+            for k in range(NARROW + 1):
+                for i in range(len(rows)):
+                    result[r, k, start + i] = work[HIDDEN + k, i]
+    return result
+
+
+@batched
+@kernel
+def gradient(
+    table: np.ndarray,
+    plan: np.ndarray,
+    centres: np.ndarray,
+    basis: np.ndarray,
+    weights: np.ndarray,
+    index: np.ndarray,
+    targets: np.ndarray,
+    shares: np.ndarray,
+    keep: np.ndarray,
+    step: int,
+) -> np.ndarray:
+    """The gradient of the log loss in one step. The arrays from `index` to `keep` are those of `mlp.Batches`."""
+    repeats = max(len(table), len(basis), len(weights), len(index), len(targets), len(shares), len(keep))
+    result, batch = np.zeros((repeats, weights.shape[1])), step % index.shape[1]
+    starts, amounts = np.empty((BLOCK, plan.shape[1]), np.uintp), np.empty((BLOCK, plan.shape[1]))
+    for r in range(repeats):
+        w, by_slot, work = weights[r % len(weights)], np.zeros((2, basis.shape[1] * WIDE)), np.zeros((WORK, BLOCK))
+        _by_slot(basis[r % len(basis)], w, by_slot[0], False)
+        for start in range(0, index.shape[2], BLOCK):
+            rows, slope = index[r % len(index), batch, start : start + BLOCK], work[LOGIT]
+            _fill_slots(table[r % len(table)], rows, plan[0], centres[r % len(centres)], starts, amounts)
+            _first_layer(starts, amounts, len(rows), by_slot[0], w[-REST:], work)
+            for j in range(WIDE):
+                factors, copy = keep[r % len(keep), j, step + start :], work[KEEP + j]
+                for i in range(len(rows)):
+                    copy[i] = factors[i]
+            _later_layers(w[-REST:], work)
+            target, share = targets[r % len(targets), batch, start:], shares[r % len(shares), batch, start:]
+            for i in range(len(rows)):
+                slope[i] = share[i] * (_sigmoid(slope[i]) - target[i])
+            slope[len(rows) :] = 0.0
+            _backward(w[-REST:], work, result[r, -REST:])
+            _first_layer_backward(starts, amounts, len(rows), work, by_slot[1])
+        _by_slot(basis[r % len(basis)], result[r], by_slot[1], True)
+    return result
+
+
+@batched
+@kernel
+def adam(
+    weights: np.ndarray, gradient: np.ndarray, moments: np.ndarray, rate: float, step: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weights and the (2, weights) moments after a step, counted from 1, at torch's default betas and epsilon."""
+    repeats, size = max(len(weights), len(gradient), len(moments)), weights.shape[1]
+    moved, updated = np.empty((repeats, size)), np.empty((repeats, 2, size))
+    length, correction = rate / (1 - 0.9**step), 1 / (1 - 0.999**step)
+    for r in range(repeats):
+        w, g, old, new = weights[r % len(weights)], gradient[r % len(gradient)], moments[r % len(moments)], updated[r]
+        for i in range(size):
+            new[0, i] = first = 0.9 * old[0, i] + 0.1 * g[i]
+            new[1, i] = second = 0.999 * old[1, i] + 0.001 * g[i] * g[i]
+            moved[r, i] = w[i] - length * first / (np.sqrt(second * correction) + 1e-8)
+    return moved, updated

@@ -1,0 +1,26 @@
+"""Logistic regression as a torch `Linear` layer trains it: from random weights, on the columns as they are."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from fedbench.core import Strategy
+from fedbench.learners.logistic import Logistic, LogisticModel
+from fedbench.randomness import Random
+
+
+@dataclass(frozen=True, eq=False)
+class SeededLogistic(Logistic):
+    """For columns that are already standardized. It neither whitens nor needs a set-up exchange."""
+
+    def needs_survey(self, strategy: Strategy) -> bool:
+        return False
+
+    def model(self, strategy: Strategy, survey: Tensor | None, patients: int) -> LogisticModel:
+        return _SeededModel(self, patients, None)
+
+
+class _SeededModel(LogisticModel):
+    def initial_weights(self, random: Random) -> Tensor:
+        columns = self._learner.columns
+        return (2 * random.uniform(columns + 1) - 1) * columns**-0.5

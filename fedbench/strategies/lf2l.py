@@ -1,0 +1,138 @@
+"""LF2L: Lin and Tseng, "Loss fusion horizontal federated learning across heterogeneous feature spaces".
+
+All three forms federate a network on the common columns, by FedAvg. Each silo then trains a main net on all its own
+columns, and a prune net on the federated net's last hidden layer. They differ in how the two are fused.
+"""
+
+from dataclasses import dataclass
+from typing import cast
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from fedbench.core import EmbeddingModel, Predictor, Rows, Silo, Teacher
+from fedbench.errors import FedbenchError
+from fedbench.strategies.fedavg import FedAvg
+from fedbench.strategies.lf2l_prune import Embedding, fit_prune, prune_logits
+
+BETAS = tuple(tenths / 10 for tenths in range(21))
+HELD_OUT_ONE_IN = 4
+
+
+@dataclass(frozen=True)
+class Lf2l(FedAvg):
+    """Predicts (main + β · prune) / (1 + β), in probabilities.
+
+    For half its rounds the main net leaves a quarter of the training rows out. β is chosen on those, from 0 to 2,
+    and training goes on with all rows.
+    """
+
+    name = "lf2l"
+    needs = frozenset({"tabular", "embedding"})
+
+    def personalize(self, silo: Silo, weights: Tensor) -> Predictor:
+        embedding, own, rows = Embedding(cast(EmbeddingModel, silo.model), weights), silo.alone(), silo.rows
+        design, main, first_half = embedding.design(rows), own.initial_weights, (silo.budget.rounds + 1) // 2
+        held, kept = _hold_out(silo)
+        part = rows.take(kept)
+        for _ in range(first_half):
+            main = own.train(main, part)
+        held_prune = prune_logits(design[held], fit_prune(design[kept], part.y))
+        beta = silo.state["beta"] = _best_beta(own.model.predict(main, rows.take(held)), held_prune, rows.y[held])
+        for _ in range(silo.budget.rounds - first_half):
+            main = own.train(main)
+        prune = fit_prune(design, rows.y)
+
+        def predict(patients: Rows) -> Tensor:
+            return blend(own.model.predict(main, patients), prune_logits(embedding.design(patients), prune), beta)
+
+        return predict
+
+
+@dataclass(frozen=True)
+class Lf2lLiteral(FedAvg):
+    """Minimizes main loss + β · prune loss, and predicts from the main net, as the paper words it.
+
+    The nets share no weight, so each has the gradient of its own loss only, and the main net is the local one. The
+    gradient of β is the prune loss, which is positive, so β only ever falls. Its logarithm is learned.
+    """
+
+    name = "lf2l-literal"
+    needs = frozenset({"tabular", "embedding"})
+
+    def personalize(self, silo: Silo, weights: Tensor) -> Predictor:
+        design, labels = Embedding(cast(EmbeddingModel, silo.model), weights).design(silo.rows), silo.rows.y
+        prune_loss = _cross_entropy(labels, prune_logits(design, fit_prune(design, labels))).mean()
+        own = silo.alone()
+        main, beta = own.initial_weights, torch.ones_like(prune_loss)
+        for _ in range(silo.budget.rounds):
+            main = own.train(main)
+            beta = beta * torch.exp(-silo.steps * silo.budget.rate * beta * prune_loss)
+        silo.state["beta"] = beta
+        return lambda patients: own.model.predict(main, patients)
+
+
+@dataclass(frozen=True)
+class Lf2lDistill(FedAvg):
+    """Predicts from the main net, which also learns to agree with the prune net, with weight β.
+
+    It has to agree only while its private columns are held at their means. The prune net knows nothing of those, and
+    would otherwise teach that they have no effect.
+
+    After each round, β minimizes β · (D + trust / highest_beta) − trust · log β, where D is the summed KL divergence
+    between the nets. The logarithm keeps β above 0.
+    """
+
+    name = "lf2l-distill"
+    needs = frozenset({"tabular", "embedding"})
+
+    trust: float = 30.0
+    """The disagreement, in nats over all training patients, that the silo takes for chance."""
+    highest_beta: float = 5.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.trust > 0 and self.highest_beta > 0):
+            raise FedbenchError("trust and highest_beta must be above 0.")
+
+    def personalize(self, silo: Silo, weights: Tensor) -> Predictor:
+        federated, own, rows = cast(EmbeddingModel, silo.model), silo.alone(), silo.rows
+        design = Embedding(federated, weights).design(rows)
+        taught = prune_logits(design, fit_prune(design, rows.y))
+        risks, pupil = torch.sigmoid(taught), cast(EmbeddingModel, own.model).seeing(federated.columns)
+        entropy = _cross_entropy(risks, taught).sum()
+        main, beta = own.initial_weights, torch.tensor(min(1.0, self.highest_beta), dtype=taught.dtype)
+        for _ in range(silo.budget.rounds):
+            main = own.train(main, teacher=Teacher(taught, beta, federated.columns))
+            divergence = _cross_entropy(risks, pupil.predict(main, rows)).sum() - entropy
+            beta = 1 / (divergence.clamp(min=0) / self.trust + 1 / self.highest_beta)
+        silo.state["beta"] = beta
+        return lambda patients: own.model.predict(main, patients)
+
+
+def blend(main: Tensor, prune: Tensor, beta: Tensor) -> Tensor:
+    """The logit of the blended probability, in a form that stays finite when both nets are certain."""
+    for_it = torch.logaddexp(logsigmoid(main), beta.log() + logsigmoid(prune))
+    return for_it - torch.logaddexp(logsigmoid(-main), beta.log() + logsigmoid(-prune))
+
+
+def _cross_entropy(targets: Tensor, logits: Tensor) -> Tensor:
+    return (1 - targets) * logits - logsigmoid(logits)
+
+
+def _hold_out(silo: Silo) -> tuple[Tensor, Tensor]:
+    """The positions of a stratified quarter of the training rows, and of the others."""
+    if silo.size < 2:
+        raise FedbenchError(f"lf2l needs 2 training patients to choose β, and silo {silo.name!r} has {silo.size}.")
+    by_class = (silo.rows.y + silo.random.about("held out").uniform(silo.size)).argsort()
+    ranks = torch.arange(silo.size)
+    return by_class[ranks[ranks % HELD_OUT_ONE_IN == 1]], by_class[ranks[ranks % HELD_OUT_ONE_IN != 1]]
+
+
+def _best_beta(main: Tensor, prune: Tensor, labels: Tensor) -> Tensor:
+    """The one with the least log loss. Among equals it is the smallest, so that rounding cannot decide."""
+    betas, signs = torch.tensor(BETAS, dtype=main.dtype), 2 * labels - 1
+    chances = (torch.sigmoid(signs * main) + betas[:, None] * torch.sigmoid(signs * prune)) / (1 + betas[:, None])
+    losses = -chances.log().mean(-1)
+    return torch.where(losses <= losses.min() + 1e-9, betas, torch.inf).min()
