@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -40,6 +40,9 @@ class TabularDataset(Mapping[str, pd.DataFrame]):
         if silo not in self.frames:
             raise unknown_name(f"silo of {self.card.name}", silo, self.frames)
         return self.frames[silo]
+
+    def get(self, silo: str, default: Any = None) -> Any:
+        return self.frames.get(silo, default)
 
     def __contains__(self, silo: object) -> bool:
         return silo in self.frames

@@ -1,0 +1,51 @@
+"""Small synthetic benchmarks that several test folders use."""
+
+import dataclasses
+
+import numpy as np
+import torch
+
+from fedbench import benchmarks
+from fedbench.benchmarks.arms import Member
+from fedbench.benchmarks.experiment import Draw
+from fedbench.learners.rows import TableRows
+from fedbench.randomness import Random
+from fedbench.runtimes.local import LocalLink
+from fedbench.runtimes.server import Server
+from fedbench.runtimes.site import Site
+
+SILOS = ("us2", "nl", "gb")
+
+
+def small_benchmark(dataset=None, **budget):
+    full = benchmarks.get("prostate-synthetic")
+    dataset = full.dataset.select(*SILOS) if dataset is None else dataset
+    return dataclasses.replace(full, load=lambda: dataset, budget=dataclasses.replace(full.budget, **budget))
+
+
+class OneRepeat:
+    """A federation in repeat 0, with its parts laid open."""
+
+    def __init__(self, strategy, silos=SILOS, **budget):
+        experiment = small_benchmark(**budget).experiment(1234)
+        draw, random = Draw(experiment, np.arange(1)), Random(torch.tensor(0), (1234,))
+        self.rows = {
+            silo: TableRows(
+                torch.from_numpy(experiment.tables[silo]),
+                *(torch.from_numpy(part[0]) for part in draw.training(Member((silo,)))),
+            )
+            for silo in silos
+        }
+        shared = (strategy, experiment.learner, experiment.budget)
+        self.sites = {silo: Site(silo, rows, *shared, random) for silo, rows in self.rows.items()}
+        self.server = Server(*shared, LocalLink(self.sites.values()), random)
+        self.checkpoints = list(self.server.checkpoints())
+        self.weights = self.checkpoints[-1]
+        self.model = self.server.setup.model(experiment.learner, strategy)
+
+    def xy(self, *silos):
+        rows = [self.rows[silo] for silo in silos or self.rows]
+        return np.concatenate([part.x for part in rows]), np.concatenate([part.y for part in rows])
+
+    def personal_logits(self, silo):
+        return self.sites[silo].predictor(self.server.setup, self.weights)(self.rows[silo]).numpy()
