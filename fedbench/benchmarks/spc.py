@@ -21,7 +21,8 @@ def true_risk(dataset: TabularDataset, silo: str) -> np.ndarray:
     """The generator's own logits. No model can expect to score better."""
     assert dataset.true_risk is not None
     risk = dataset.true_risk[silo]
-    return np.log(risk) - np.log1p(-risk)
+    # Rounded, so that equal risks tie on every machine.
+    return np.round(np.log(risk) - np.log1p(-risk), 9)
 
 
 SPC = TabularBenchmark(

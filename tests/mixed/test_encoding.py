@@ -1,0 +1,88 @@
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+from fedbench.benchmarks import arms
+from fedbench.benchmarks.base import Options
+from fedbench.benchmarks.evaluation import predict
+from fedbench.benchmarks.experiment import Draw
+from fedbench.benchmarks.methods import Method
+from fedbench.benchmarks.spc import spc_synthetic
+from fedbench.datasets.tabular import Column
+from fedbench.errors import FedbenchError
+from fedbench.learners.mlp import Mlp
+from fedbench.strategies.fedavg import FedAvg
+
+NAN = np.nan
+COLUMNS = (
+    Column("age"),
+    Column("stage", "ordinal", ("I", "II", "III")),
+    Column("site", "categorical", ("left", "right", "both")),
+)
+AGE, STAGE, SITE = slice(0, 2), slice(2, 5), slice(5, 9)
+
+
+def encoding_from(rows_of, *tables):
+    learner = Mlp(COLUMNS, penalty=1.0)
+    survey = sum(learner.survey(rows_of(table, np.arange(len(table)) % 2)) for table in tables)
+    return learner.model(FedAvg(), survey, sum(map(len, tables))).encoding
+
+
+def inputs_of(encoding, table):
+    return encoding.inputs(torch.tensor(table, dtype=torch.float64)).numpy()
+
+
+@given(st.integers(0, 2**32 - 1), st.integers(4, 56))
+def test_summed_surveys_give_scikit_learns_pooled_encoding(rows_of, seed, cut):
+    random = np.random.default_rng(seed)
+    table = np.column_stack([random.normal(60, 9, 60), *(random.permutation(60) % 3 for _ in range(2))])
+    table[random.choice(60, 3, replace=False), 0] = NAN
+    inputs = inputs_of(encoding_from(rows_of, table[:cut], table[cut:]), table)
+
+    age = StandardScaler().fit_transform(table[:, :1])
+    steps, one_hot = table[:, 1:2] >= [1, 2], OneHotEncoder(sparse_output=False).fit_transform(table[:, 2:])
+    no_flag = np.zeros((60, 1))
+    expected = [np.nan_to_num(age), np.isnan(age), steps - steps.mean(0), no_flag, one_hot - one_hot.mean(0), no_flag]
+    np.testing.assert_allclose(inputs, np.hstack(expected), atol=1e-11)
+
+
+def test_what_training_never_showed_moves_no_input(rows_of):
+    encoding = encoding_from(rows_of, [[61.3, 0, 0], [61.3, 1, 1], [61.3, 1, 1]])
+    new, second_stage, unknown = inputs_of(encoding, [[90, 2, 2], [61.3, 1, 1], [NAN, NAN, NAN]])
+    assert not new[AGE].any() and not new[SITE].any() and not unknown.any()
+    assert second_stage[SITE].any()
+    np.testing.assert_array_equal(new[STAGE], second_stage[STAGE])
+
+
+def test_columns_are_intersected_across_members_and_united_within_one(rows_of):
+    one, other = [[50, 0, NAN], [70, 1, NAN]], [[55, NAN, 0], [65, NAN, 1]]
+    assert encoding_from(rows_of, one, other).names == ("age",)
+    pooled = encoding_from(rows_of, one + other)
+    assert pooled.names == ("age", "stage", "site")
+    np.testing.assert_array_equal(inputs_of(pooled, one)[:, SITE], [[0, 0, 0, 1]] * 2)
+
+
+def test_no_common_column_is_named_and_the_references_still_run(small):
+    apart = dataclasses.replace(spc_synthetic(size=0.03, overlap=0), budget=small.budget)
+    with pytest.raises(FedbenchError, match="no column in common"):
+        apart.run_method(Method(FedAvg()), Options(range(2), 0))
+    for values in apart.run_references(None, Options(range(2), 0)).values.values():
+        assert np.isfinite(values[:, :, 0]).all()
+
+
+def test_repeats_that_disagree_on_the_columns_run_one_by_one(small):
+    experiment = small.experiment(0)
+    table, repeats = experiment.tables["taiwan"].copy(), np.arange(6)
+    tested = Draw(experiment, repeats).split("taiwan").test
+    patient = np.setdiff1d(tested[0], tested[1])[0]
+    table[np.arange(len(table)) != patient, 0] = NAN
+    experiment = dataclasses.replace(experiment, tables={**experiment.tables, "taiwan": table})
+    together = predict(FedAvg(), [arms.local("taiwan")], Draw(experiment, repeats))
+    assert "some repeats only" in together.looped_because
+    alone = predict(FedAvg(), [arms.local("taiwan")], Draw(experiment, repeats[1:2]))
+    np.testing.assert_array_equal(together.logits[0][1], alone.logits[0][0])
