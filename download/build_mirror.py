@@ -15,7 +15,7 @@ from fedbench.errors import FedbenchError
 
 def build_mirror(folder: Path, names: list[str], *, large: bool = False) -> list[str]:
     """Fetch the datasets' files into `folder`, and return a message for each that could not be had."""
-    remotes = {remote: name for name in names for remote in getattr(datasets.module_of(name), "REMOTES", ())}
+    remotes = {remote: name for name in names for remote in datasets.remotes(name)}
     for name in dict.fromkeys(remotes.values()):
         print(f"Terms of {name}: {datasets.card(name).terms}", file=sys.stderr)
     failures = []

@@ -13,12 +13,15 @@ if TYPE_CHECKING:
     from fedbench.api.download import download
     from fedbench.api.info import info
     from fedbench.api.leaderboard import standings
+    from fedbench.api.new_benchmark import new_benchmark
     from fedbench.api.new_method import new_method
     from fedbench.api.reproduce import reproduce
     from fedbench.api.run import Result, run
     from fedbench.api.submit import submit, verify
     from fedbench.core import Budget, Federation, GradientStrategy, Model, Silo, Strategy
     from fedbench.datasets import load
+    from fedbench.datasets.base import Card, SiloCard
+    from fedbench.datasets.tabular import Column, TabularDataset
     from fedbench.leaderboard.checks import CheckFailed, check
     from fedbench.leaderboard.protocol import Rejected
 
@@ -26,19 +29,24 @@ _EXPORTS = {
     "api.download": ("download",),
     "api.info": ("info",),
     "api.leaderboard": ("standings",),
+    "api.new_benchmark": ("new_benchmark",),
     "api.new_method": ("new_method",),
     "api.reproduce": ("reproduce",),
     "api.run": ("Result", "run"),
     "api.submit": ("submit", "verify"),
     "core": ("Budget", "Federation", "GradientStrategy", "Model", "Silo", "Strategy"),
     "datasets": ("load",),
+    "datasets.base": ("Card", "SiloCard"),
+    "datasets.tabular": ("Column", "TabularDataset"),
     "leaderboard.checks": ("CheckFailed", "check"),
     "leaderboard.protocol": ("Rejected",),
 }
 
 __all__ = [
     "Budget",
+    "Card",
     "CheckFailed",
+    "Column",
     "DataUnavailable",
     "FedbenchError",
     "Federation",
@@ -47,12 +55,15 @@ __all__ = [
     "Rejected",
     "Result",
     "Silo",
+    "SiloCard",
     "Strategy",
+    "TabularDataset",
     "__version__",
     "check",
     "download",
     "info",
     "load",
+    "new_benchmark",
     "new_method",
     "reproduce",
     "run",

@@ -16,9 +16,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fedbench import datasets
 from fedbench.datasets import fetch as fetching
 from fedbench.datasets.fetch import Remote, cache_folder, fetch
+from fedbench.datasets.picai import public
 from fedbench.errors import DataUnavailable
 from tests.picai.file_server import file_server
 
@@ -221,7 +221,7 @@ def test_importing_writes_nothing_and_loads_no_extra(tmp_path):
 
 def test_a_built_mirror_serves_a_machine_with_no_network(server, remote, monkeypatch, tmp_path):
     remotes = (remote, replace(remote, name="large.bin", large=True))
-    monkeypatch.setattr(datasets.module_of("picai"), "REMOTES", remotes)
+    monkeypatch.setattr(public, "REMOTES", remotes)
     build_mirror = runpy.run_path(str(Path(__file__).parents[1] / "download" / "build_mirror.py"))["build_mirror"]
     assert build_mirror(tmp_path / "mirror", ["picai", "picai-phantom"]) == []
     assert [path.name for path in (tmp_path / "mirror" / "toy").glob("*.bin")] == ["data.bin"]

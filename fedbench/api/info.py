@@ -22,18 +22,18 @@ def info(name: str, *, silo: str | None = None, plot: str | Path | None = None, 
     if name not in datasets.names():
         methods = strategies.summaries() if silo is None and plot is None else ()
         raise unknown_name("dataset or method" if methods else "dataset", name, [*datasets.names(), *methods])
-    card = datasets.card(name)
+    try:
+        dataset = datasets.load(name)
+        card = dataset.card
+    except DataUnavailable as error:
+        if plot is not None:
+            raise
+        dataset, card = None, datasets.card(name)
+        log.warning("The silos' sizes are not shown. %s", error)
     if silo is not None:
         if silo not in card.silos:
             raise unknown_name(f"silo of {name}", silo, card.silos)
         card = dataclasses.replace(card, silos={silo: card.silos[silo]})
-    try:
-        dataset = datasets.load(name)
-    except DataUnavailable as error:
-        if plot is not None:
-            raise
-        log.warning("The silos' sizes are not shown. %s", error)
-        dataset = None
     if plot is not None:
         _plot(dataset, card, Path(plot), overwrite)
     return _card_text(card, dataset)

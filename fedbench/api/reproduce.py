@@ -5,15 +5,13 @@ import importlib
 from pathlib import Path
 
 from fedbench import benchmarks
-from fedbench.errors import unknown_name
+from fedbench.errors import FedbenchError
 from fedbench.files import output_folder, write_text
 from fedbench.report.page import Table, write_page
+from fedbench.report.tables import render
 from fedbench.reproductions.base import Reproduction, Request
 
 _MODULES = {
-    "prostate": "prostate",
-    "prostate-19": "prostate",
-    "prostate-synthetic": "prostate",
     "heart": "heart",
     "spc": "spc",
     "spc-synthetic": "spc",
@@ -33,15 +31,16 @@ def reproduce(
     overwrite: bool = False,
 ) -> Reproduction:
     """Rerun a paper's experiment, and write `comparison.csv`, plots and `report.html` into the folder `out`."""
-    if benchmark not in _MODULES:
-        raise unknown_name("benchmark to reproduce", benchmark, _MODULES)
     request = Request(benchmarks.get(benchmark), figure, repeats, seed, jobs)
-    module = importlib.import_module(f"fedbench.reproductions.{_MODULES[benchmark]}")
+    # The leave-silo-out study can be made of any tables that have an exact fit.
+    if benchmark not in _MODULES and "convex" not in request.benchmark.offers:
+        raise FedbenchError(f"No paper has results for {benchmark}. Use `fedbench run` to compare methods on it.")
+    module = importlib.import_module(f"fedbench.reproductions.{_MODULES.get(benchmark, 'prostate')}")
     synthetic = request.benchmark.synthetic
     with output_folder(Path(out), overwrite) as folder:
         result: Reproduction = module.reproduce(request, folder)
         comparison = result.comparison.assign(data="synthetic") if synthetic else result.comparison
-        write_text(folder / "comparison.csv", comparison.to_csv(index=False, lineterminator="\n"))
+        write_text(folder / "comparison.csv", render(comparison, "csv"))
         blocks = [result.verdict, Table(result.summary), *result.blocks]
         write_page(folder / "report.html", result.title, blocks, synthetic=synthetic)
     return dataclasses.replace(result, page=Path(out) / "report.html")

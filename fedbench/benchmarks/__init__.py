@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
+from fedbench import plugins
 from fedbench.errors import unknown_name
 
 if TYPE_CHECKING:
@@ -28,7 +29,12 @@ _BENCHMARKS = {
 
 def summaries() -> dict[str, str]:
     """Each benchmark's name, with a line on its data."""
-    return {name: summary for name, (_, _, summary) in _BENCHMARKS.items()}
+    found = {name: summary for name, (_, _, summary) in _BENCHMARKS.items()}
+    for name, point in plugins.registered("datasets").items():
+        found.setdefault(name, plugins.provider(point))
+    for name, path in plugins.own_definitions().items():
+        found.setdefault(name, f"Your own, defined in {path}")
+    return found
 
 
 def get(benchmark: str | Benchmark) -> Benchmark:
@@ -36,6 +42,18 @@ def get(benchmark: str | Benchmark) -> Benchmark:
     if not isinstance(benchmark, str):
         return benchmark
     if benchmark not in _BENCHMARKS:
-        raise unknown_name("benchmark", benchmark, _BENCHMARKS)
+        return _from_outside(benchmark)
     module, attribute, _ = _BENCHMARKS[benchmark]
     return getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
+
+
+def _from_outside(name: str) -> Benchmark:
+    if name not in summaries():
+        raise unknown_name("benchmark", name, summaries())
+    from fedbench import datasets
+    from fedbench.benchmarks import own
+    from fedbench.datasets.own.definition import read_definition
+
+    if name in plugins.registered("datasets"):
+        return own.of_dataset(name, datasets.load(name))
+    return own.of_definition(read_definition(plugins.own_definitions()[name]))

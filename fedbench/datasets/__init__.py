@@ -4,8 +4,9 @@ import importlib
 from types import ModuleType
 from typing import Any
 
+from fedbench import plugins
 from fedbench.datasets.base import Card
-from fedbench.errors import unknown_name
+from fedbench.errors import FedbenchError, unknown_name
 
 __all__ = ["Card", "card", "load", "names"]
 
@@ -23,20 +24,38 @@ _MODULES = {
 
 
 def names() -> list[str]:
-    return list(_MODULES)
+    """The built-in datasets, then other packages', then the user's own."""
+    return list({**_MODULES, **plugins.registered("datasets"), **plugins.own_definitions()})
 
 
-def module_of(name: str) -> ModuleType:
-    if name not in _MODULES:
-        raise unknown_name("dataset", name, _MODULES)
-    return importlib.import_module(f"{__name__}.{_MODULES[name]}")
+def remotes(name: str) -> tuple[Any, ...]:
+    """The files that a dataset downloads."""
+    if name not in names():
+        raise unknown_name("dataset", name, names())
+    return getattr(_module(name), "REMOTES", ()) if name in _MODULES else ()
 
 
 def card(name: str) -> Card:
-    """A dataset's description, without fetching it."""
-    return module_of(name).CARD
+    """A dataset's description. A built-in one is not fetched for this."""
+    return _module(name).CARD if name in _MODULES else load(name).card
 
 
 def load(name: str, **options: Any) -> Any:
     """Fetch, verify and harmonize a dataset. `options` go to that dataset's own `load`."""
-    return module_of(name).load(**options)
+    if name in _MODULES:
+        return _module(name).load(**options)
+    if point := plugins.registered("datasets").get(name):
+        from fedbench.datasets.tabular import TabularDataset
+
+        if not isinstance(dataset := plugins.load_plugin(point)(**options), TabularDataset):
+            raise FedbenchError(f"{point.value} must return a fedbench.TabularDataset, not {type(dataset).__name__}.")
+        return dataset
+    if path := plugins.own_definitions().get(name):
+        from fedbench.datasets.own import definition, loading
+
+        return loading.load(definition.read_definition(path), **options)
+    raise unknown_name("dataset", name, names())
+
+
+def _module(name: str) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{_MODULES[name]}")

@@ -3,7 +3,8 @@
 import importlib
 from typing import Any
 
-from fedbench.errors import unknown_name
+from fedbench import plugins
+from fedbench.errors import FedbenchError, unknown_name
 
 # name: (module, class, what it does)
 _BUILT_IN = {
@@ -32,14 +33,21 @@ __all__ = ["built_in", "summaries", *(title for _, title, _ in _BUILT_IN.values(
 
 
 def summaries() -> dict[str, str]:
-    """Each built-in method's name, with a line on what it does."""
-    return {name: summary for name, (_, _, summary) in _BUILT_IN.items()}
+    """The name of each method, built in or from another package, with a line on it."""
+    found = {name: summary for name, (_, _, summary) in _BUILT_IN.items()}
+    for name, point in plugins.registered("strategies").items():
+        found.setdefault(name, plugins.provider(point))
+    return found
 
 
 def built_in(name: str) -> Any:
-    """The class of the method with this name."""
+    """The class of the installed method with this name."""
     if name not in _BUILT_IN:
-        raise unknown_name("method", name, _BUILT_IN)
+        if (point := plugins.registered("strategies").get(name)) is None:
+            raise unknown_name("method", name, summaries())
+        if getattr(method := plugins.load_plugin(point), "name", None) != name:
+            raise FedbenchError(f"{point.value} is registered as {name}, so it must be a Strategy with that `name`.")
+        return method
     module, title, _ = _BUILT_IN[name]
     return getattr(importlib.import_module(f"{__name__}.{module}"), title)
 

@@ -27,7 +27,6 @@ from fedbench.strategies.one_shot import OneShot
 REPEATS = 10_000
 # Half a unit of the printed decimal, and 0.01 for the authors' L-BFGS stopping short of the optimum.
 TOLERANCE = 0.06
-CHUNK = 400
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,9 @@ def memberships(silos: Sequence[str]) -> list[Arm]:
 def compute(benchmark: TabularBenchmark, options: Options) -> Matrices:
     count = len(benchmark.silos)
     task = Task((OneShot(),), tuple(memberships(benchmark.silos)))
-    (result,) = run_tasks(benchmark.experiment(options.seed), [task], ["auc"], options, CHUNK, benchmark.identity())
+    (result,) = run_tasks(
+        benchmark.experiment(options.seed), [task], ["auc"], options, 4 * benchmark.chunk, benchmark.identity()
+    )
     aucs = result.values[:, :, 0]
     means = 100 * np.array([mean_of_defined(cell) for cell in aucs.T])
     federated, centralized, local, left_out = np.split(means, np.cumsum([count, count, count * count]))

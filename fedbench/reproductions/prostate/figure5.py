@@ -13,6 +13,7 @@ from fedbench.benchmarks.runner import run_tasks
 from fedbench.benchmarks.splits import RepeatedSplits
 from fedbench.benchmarks.tabular import TabularBenchmark
 from fedbench.benchmarks.tuning import Task
+from fedbench.errors import FedbenchError
 from fedbench.metrics.averages import mean_of_defined
 from fedbench.report.figures import COLOURS, figure
 from fedbench.report.numbers import fixed
@@ -26,28 +27,31 @@ REPEATS = 1_000
 TOLERANCE, JUDGED_FROM = 0.35, 30
 # The paper's limit: beyond it, too few hospitals are left to average.
 AVERAGED_UP_TO = 400
-CHUNK = 250
+DRAWN_UP_TO = 1500
 UNPAIRED = "federated − free-riding, as published (unpaired)"
 
 
 def compute(benchmark: TabularBenchmark, options: Options) -> pd.DataFrame:
     """Mean AUC × 100, with a row for each silo and training size, and a column for each arm."""
     silos, splits = benchmark.silos, cast(RepeatedSplits, benchmark.splits)
-    points = [
-        (silo, size) for silo, count in benchmark.patients().items() for size in range(10, splits.train_size(count), 20)
-    ]
+    most = {silo: min(splits.train_size(count), DRAWN_UP_TO) for silo, count in benchmark.patients().items()}
+    points = [(silo, size) for silo in silos for size in range(10, most[silo], 20)]
+    if not points:
+        raise FedbenchError("Learning curves need a silo with more than 10 training patients.")
     memberships = (
         *(arms.local(silo, size) for silo, size in points),
         *(arms.joining(silo, silos, size) for silo, size in points),
         *(arms.free_riding(silo, silos) for silo in silos),
     )
     experiment, task = benchmark.experiment(options.seed), Task((OneShot(),), memberships)
-    (result,) = run_tasks(experiment, [task], ["auc"], options, CHUNK, benchmark.identity())
+    (result,) = run_tasks(experiment, [task], ["auc"], options, 2 * benchmark.chunk, benchmark.identity())
     means = 100 * mean_of_defined(result.values[:, :, 0], axis=0)
-    ettala = 100 * mean_of_defined(benchmark.score_untrained("ettala", experiment, options.repeats, ["auc"]), axis=0)
     index = pd.MultiIndex.from_tuples(points, names=["silo", "size"])
     curves = pd.DataFrame({"local": means[: len(points)], "federated": means[len(points) : -len(silos)]}, index)
-    levels = pd.DataFrame({"free-riding": means[-len(silos) :], "ettala": ettala[:, 0]}, pd.Index(silos, name="silo"))
+    levels = pd.DataFrame({"free-riding": means[-len(silos) :]}, pd.Index(silos, name="silo"))
+    if "ettala" in benchmark.untrained:
+        aucs = benchmark.score_untrained("ettala", experiment, options.repeats, ["auc"])[:, :, 0]
+        levels["ettala"] = 100 * mean_of_defined(aucs, axis=0)
     return curves.join(levels)
 
 
@@ -109,7 +113,7 @@ def _draw_curves(path: Path, title: str, curves: pd.DataFrame, synthetic: bool) 
     with figure(path, title, (12, 2.6 * rows + 0.6), synthetic=synthetic) as canvas:
         for position, silo in enumerate(silos):
             plot = canvas.add_subplot(rows, 4, position + 1, title=silo, xlabel="training patients")
-            for arm, style in zip(curves, (".-", ".-", "--", ":"), strict=True):
+            for arm, style in zip(curves, (".-", ".-", "--", ":"), strict=False):
                 plot.plot(curves.loc[silo, arm], style, markersize=3, label=arm)
         canvas.legend(*plot.get_legend_handles_labels(), loc="outside lower center", ncols=4)
 

@@ -1,0 +1,129 @@
+"""The protocol for tables that come from outside: a user's own federation, or another package's dataset."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from torch import Tensor
+
+from fedbench.benchmarks.splits import RepeatedSplits
+from fedbench.benchmarks.tabular import Encode, TabularBenchmark
+from fedbench.core import Budget
+from fedbench.datasets.own import loading
+from fedbench.datasets.own.definition import Definition
+from fedbench.datasets.tabular import Column, TabularDataset
+from fedbench.errors import FedbenchError
+from fedbench.learners.logistic import Logistic
+from fedbench.learners.mlp import Mlp
+from fedbench.metrics.intervals import ResampledT
+from fedbench.strategies.fedavg import FedAvg
+from fedbench.strategies.one_shot import OneShot
+
+TEST_SHARE = 0.2
+# Values of the model's columns in one batch of repeats, which keeps memory near 1 GB.
+_VALUES_PER_CHUNK = 20_000_000
+
+
+@dataclass(frozen=True)
+class Indicators:
+    """Numbers as they are, an indicator for each level after the first, and one for unknown.
+
+    An unknown number is 0 beside its indicator. For a linear model that is as good as any imputed constant, and it
+    needs nothing to be learned from the rows.
+    """
+
+    columns: tuple[Column, ...]
+
+    def __call__(self, patient: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        values = {}
+        for column in self.columns:
+            value = patient[column.name]
+            if column.kind == "numeric":
+                values[column.name] = value.nan_to_num(0.0)
+            values |= {f"{column.name} = {level}": value == code for code, level in enumerate(column.levels) if code}
+            if column.may_be_unknown:
+                values[f"{column.name} unknown"] = value.isnan()
+        return values
+
+
+def _logistic(columns: tuple[Column, ...], encode: Encode) -> Logistic:
+    return Logistic(len(columns))
+
+
+def _mlp(columns: tuple[Column, ...], encode: Encode) -> Mlp:
+    return Mlp(columns, penalty=5.0)
+
+
+def suited_model(dataset: TabularDataset) -> str:
+    return "mlp" if any(map(dataset.private_columns, dataset)) else "logistic"
+
+
+def suited_chunk(dataset: TabularDataset) -> int:
+    width = max(sum(len(column.levels) + 2 for column in own) for own in dataset.columns.values())
+    return min(max(_VALUES_PER_CHUNK // (width * sum(map(len, dataset.values()))), 1), 100)
+
+
+def of_definition(definition: Definition) -> TabularBenchmark:
+    """Reads no data until it is run."""
+    facts = (definition.name, definition.model, definition.columns, definition.synthetic, definition.chunk)
+    return _benchmark(*facts, partial(_load, definition))
+
+
+def of_dataset(name: str, dataset: TabularDataset) -> TabularBenchmark:
+    facts = (name, suited_model(dataset), dataset.common_columns, dataset.card.synthetic, suited_chunk(dataset))
+    return _benchmark(*facts, lambda: dataset)
+
+
+def _load(definition: Definition) -> TabularDataset:
+    return require_columns(definition, loading.load(definition))
+
+
+def require_columns(definition: Definition, dataset: TabularDataset) -> TabularDataset:
+    """Refuses sites that lack what the definition's model needs."""
+    lacking = [(site, one.name) for site in dataset for one in definition.columns if one not in dataset.columns[site]]
+    if lacking and definition.model == "logistic":
+        raise FedbenchError(
+            f"Site {lacking[0][0]!r} has no {lacking[0][1]!r}, and the logistic model needs the same columns "
+            "everywhere. Leave the column out, or take the model mlp."
+        )
+    if not dataset.common_columns:
+        raise FedbenchError("The sites have no column in common, so there is nothing to federate.")
+    return dataset
+
+
+def _benchmark(
+    name: str, model: str, columns: tuple[Column, ...], synthetic: bool, chunk: int, load: Callable[[], TabularDataset]
+) -> TabularBenchmark:
+    logistic = TabularBenchmark(
+        name=name,
+        version=1,
+        title=f"{name} (synthetic)" if synthetic else name,
+        load=load,
+        splits=RepeatedSplits(TEST_SHARE),
+        features=Indicators(columns),
+        learner=_logistic,
+        alone=OneShot(),
+        base_rate=True,
+        offers=frozenset({"convex", "tabular"}),
+        budget=Budget(rounds=20, steps=5, rate=2.0, server_rate=0.1),
+        metrics=(
+            *("auc", "ap", "brier", "calibration_slope", "calibration_intercept", "prevalence"),
+            *(f"net_benefit_{percent}" for percent in (5, 10, 20, 30, 50)),
+        ),
+        uncertainty=ResampledT(TEST_SHARE),
+        repeats=100,
+        synthetic=synthetic,
+        chunk=chunk,
+    )
+    if model == "logistic":
+        return logistic
+    return dataclasses.replace(
+        logistic,
+        features=None,
+        learner=_mlp,
+        alone=FedAvg(),
+        offers=frozenset({"tabular", "embedding"}),
+        budget=Budget(rounds=20, steps=8, rate=0.01, batch_size=512, server_rate=0.03, trials=1),
+        repeats=30,
+    )

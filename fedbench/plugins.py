@@ -1,0 +1,33 @@
+"""Names that come from outside the package: other packages' entry points, and the user's own definitions."""
+
+import os
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from typing import Any
+
+from fedbench.errors import FedbenchError
+
+
+def registered(group: str) -> dict[str, EntryPoint]:
+    """The entry points of `fedbench.<group>`. None of them is imported."""
+    return {point.name: point for point in entry_points(group=f"fedbench.{group}")}
+
+
+def provider(point: EntryPoint) -> str:
+    return f"From the package {point.dist.name if point.dist else point.module}"
+
+
+def load_plugin(point: EntryPoint) -> Any:
+    try:
+        return point.load()
+    except Exception as error:
+        raise FedbenchError(f"{point.name} could not be loaded from {point.value}: {error!r}.") from error
+
+
+def definitions_folder() -> Path:
+    return Path(os.environ.get("FEDBENCH_BENCHMARKS") or "benchmarks").expanduser()
+
+
+def own_definitions() -> dict[str, Path]:
+    """The files that `fedbench new-benchmark` wrote, by name."""
+    return {path.stem: path for path in sorted(definitions_folder().glob("[!.]*.toml"))}
