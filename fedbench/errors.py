@@ -22,6 +22,14 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> FedbenchError:
     return FedbenchError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
 
 
+def raise_if_interrupted(error: BaseException | None) -> None:
+    """Ctrl-C during a compiled kernel comes out of numba wrapped in SystemErrors. This raises it as itself."""
+    while error is not None:
+        if isinstance(error, KeyboardInterrupt):
+            raise error
+        error = error.__cause__
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or name the extra that provides it."""
     try:

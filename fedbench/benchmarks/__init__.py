@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib
 from typing import TYPE_CHECKING
 
@@ -44,7 +45,8 @@ def get(benchmark: str | Benchmark) -> Benchmark:
     if benchmark not in _BENCHMARKS:
         return _from_outside(benchmark)
     module, attribute, _ = _BENCHMARKS[benchmark]
-    return getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
+    # A copy, because a benchmark keeps the data that it loaded, and the files may have changed since.
+    return dataclasses.replace(getattr(importlib.import_module(f"{__name__}.{module}"), attribute))
 
 
 def _from_outside(name: str) -> Benchmark:

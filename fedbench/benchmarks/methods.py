@@ -18,7 +18,7 @@ import cloudpickle
 
 from fedbench import strategies
 from fedbench.core import Budget, Strategy, privacy_of
-from fedbench.errors import FedbenchError, unknown_name
+from fedbench.errors import FedbenchError, raise_if_interrupted, unknown_name
 
 MAX_SOURCE_BYTES = 1_000_000
 NAME_PATTERN = re.compile(r"[a-z0-9]+([.-][a-z0-9]+)*")
@@ -166,6 +166,7 @@ def blamed_on_method() -> Iterator[None]:
     except SyntaxError as error:
         raise MethodError(f"{error.filename}, line {error.lineno}: SyntaxError: {error.msg}") from error
     except Exception as error:
+        raise_if_interrupted(error)
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
         text = str(error) if isinstance(error, FedbenchError) else f"{type(error).__name__}: {error}"
         if frames:

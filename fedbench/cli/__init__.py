@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 
 from fedbench.cli import commands
-from fedbench.errors import FedbenchError
+from fedbench.errors import FedbenchError, raise_if_interrupted
 from fedbench.progress import log
 from fedbench.version import __version__
 
@@ -35,6 +35,16 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _execute(arguments: argparse.Namespace) -> int:
+    try:
+        status = arguments.main(arguments) or 0
+    except Exception as error:
+        raise_if_interrupted(error)
+        raise
+    sys.stdout.flush()
+    return status
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     notices = logging.StreamHandler(sys.stderr)
@@ -42,9 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
-        status = arguments.main(arguments) or 0
-        sys.stdout.flush()
-        return status
+        return _execute(arguments)
     except BrokenPipeError:
         # Python would report the closed pipe again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,68 @@
+"""The boards in the repository, their pages, and what the README says of them."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+import fedbench
+from fedbench import strategies
+from fedbench.api.leaderboard import read_boards, write_site
+from leaderboards import update_readme
+
+BOARDS = Path(__file__).parents[2] / "leaderboards"
+
+
+def test_tables_follow_from_their_entries(command):
+    done = command("leaderboard", "--check", "--boards", BOARDS)
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_readme_shows_true_rows():
+    shown = update_readme.EXCERPT.search((BOARDS.parent / "README.md").read_text("utf-8"))[0].splitlines()[1:-1]
+    assert len(shown) > 10
+    assert set(shown) <= set(update_readme.excerpt().splitlines())
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        *(f"prostate/{name}" for name in strategies.summaries() if not name.startswith("lf2l")),
+        *(f"prostate/{name}" for name in ("references", "log-shrinkage", "fedavg-epsilon-3")),
+        *(f"prostate-19/{name}" for name in ("references", "fedavg", "shrinkage")),
+    ],
+)
+def test_todays_code_gives_the_prostate_entries(entry, mirror):
+    assert fedbench.verify(BOARDS / entry, repeats=1).status == "rerun"
+
+
+def test_the_site_works_from_a_file_in_chromium(tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    chromium = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
+    if chromium is None:
+        pytest.skip("needs Chromium on the PATH, or named in CHROMIUM")
+    index = write_site(read_boards("prostate", BOARDS), tmp_path / "site")
+    faults = []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND"])
+        page = browser.new_page()
+        page.on("pageerror", faults.append)
+        page.on("request", lambda request: request.url.startswith(("file:", "data:")) or faults.append(request.url))
+        page.goto(index.as_uri())
+        page.get_by_role("link", name="The whole board").click()
+        table = page.locator("table").first
+
+        def means():
+            return [float(text) for text in table.locator("td:nth-child(3)").all_inner_texts()]
+
+        ranked = means()
+        assert ranked == sorted(ranked, reverse=True)
+        table.get_by_role("button", name="mean").click()
+        assert means() == sorted(ranked)
+        table.get_by_role("button", name="mean").click()
+        assert means() == ranked
+        widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+        browser.close()
+    assert (len(widths), min(widths) > 500, faults) == (6, True, [])
