@@ -6,7 +6,6 @@ import itertools
 import math
 import shutil
 import tempfile
-import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,10 +21,11 @@ from fedbench.benchmarks.imaging.baselines import best_threshold
 from fedbench.benchmarks.imaging.detections import Detections
 from fedbench.benchmarks.imaging.ensemble import Ensemble, detect_at_external
 from fedbench.benchmarks.imaging.estimate import duration, estimate
-from fedbench.benchmarks.imaging.fold import FoldJob, train_fold, training_rows
+from fedbench.benchmarks.imaging.fold import DONE, FoldJob, train_fold, training_rows
 from fedbench.benchmarks.methods import Method
 from fedbench.benchmarks.scores import CENTRALIZED, LOCAL, Scores, Series
 from fedbench.benchmarks.workers import map_calls
+from fedbench.core import Strategy
 from fedbench.datasets.fetch import cache_folder, check_free_space
 from fedbench.datasets.picai import Prepared, Preprocessing, Studies, Study, preprocess
 from fedbench.datasets.picai.studies import FOLDS
@@ -43,6 +43,8 @@ TRAINING_FORMAT = 1
 MAX_CPU_JOB_SECONDS = 30 * 86400
 THRESHOLD = Series("threshold", "untrained")
 REFERENCE_SERIES = (*(Series(arm.name, "local") for arm in arms.LOCALS), CENTRALIZED, THRESHOLD)
+# Three channels of float32, and a mask.
+_BYTES_PER_VOXEL = 13
 _BOOTSTRAP = Bootstrap(first_is_whole=True)
 _UNDEFINED = "the drawn patients are all of one class"
 
@@ -140,17 +142,10 @@ class ImagingBenchmark(Benchmark):
                 yield Path(passing)
 
     def ensemble(self, arm: Arm, method: Method | None, seed: int, root: Path) -> Ensemble:
-        """An arm's five jobs, trained or not. An arm of one silo ignores `method`, and never restarts its schedule."""
-        learner = self.learner
-        if arm.alone or method is None:
-            method = Method(FedAvg())
-        if arm.alone:
-            learner = dataclasses.replace(learner, recipe=dataclasses.replace(learner.recipe, schedule="continuous"))
-        code = (__version__, self.version, method.sha256 or uuid.uuid4(), method.strategy, learner)
-        key = hashlib.sha256(repr((code, self.studies.digest(), self.grid, self.budget, seed)).encode()).hexdigest()
-        folder = root / f"{arm.name}-{key[:16]}"
+        """An arm's five jobs, trained or not."""
+        strategy, learner, folder = self._set_up(arm, method, seed, root)
         jobs = tuple(
-            FoldJob(self.prepared, arm, fold, method.strategy, learner, self.budget, seed, folder / f"fold-{fold}")
+            FoldJob(self.prepared, arm, fold, strategy, learner, self.budget, seed, folder / f"fold-{fold}")
             for fold in range(FOLDS)
         )
         return Ensemble(arm, jobs, folder)
@@ -166,12 +161,11 @@ class ImagingBenchmark(Benchmark):
         """Run those of the arms' `folds` that have not ended yet."""
         if options.runtime != "local":
             raise FedbenchError(f"The whole protocol of {self.name} runs on the local runtime only.")
-        if not all(study.scans for study in self.studies.studies):
-            self._announce([arm for arm in wanted for _ in folds], root, refuse=False)
+        folders = {arm: self._set_up(arm, method, options.seed, root)[2] for arm in wanted}
+        if due := [arm for arm in wanted for fold in folds if not (folders[arm] / f"fold-{fold}" / DONE).exists()]:
+            self._announce(due, root)
         ensembles = [self.ensemble(arm, method, options.seed, root) for arm in wanted]
         pending = [own.jobs[fold] for own in ensembles for fold in folds if not own.jobs[fold].done]
-        if pending:
-            self._announce([job.arm for job in pending], root, refuse=True)
         ended = map_calls(train_fold, [(job,) for job in pending], options, gpus=self._gpus())
         # Pruning comes first too, since an earlier attempt may have been killed just before it.
         for _ in itertools.chain([None], progress_bar("training", len(pending), "fold", iterable=ended)):
@@ -189,13 +183,25 @@ class ImagingBenchmark(Benchmark):
         """What a job asks of a cluster. A patch of this size is out of a CPU's reach."""
         return int(math.prod(self.grid.shape) > 2**18)
 
-    def _announce(self, jobs: Sequence[Arm], root: Path, *, refuse: bool) -> None:
+    def _set_up(
+        self, arm: Arm, method: Method | None, seed: int, root: Path
+    ) -> tuple[Strategy, NnUNet | MonaiUNet, Path]:
+        """An arm of one silo ignores `method`, and never restarts its schedule. Its folder is named after all this."""
+        learner = self.learner
+        if arm.alone or method is None:
+            method = Method(FedAvg())
+        if arm.alone:
+            learner = dataclasses.replace(learner, recipe=dataclasses.replace(learner.recipe, schedule="continuous"))
+        code = (__version__, self.version, method.sha256, method.strategy, learner)
+        key = hashlib.sha256(repr((code, self.studies.digest(), self.grid, self.budget, seed)).encode()).hexdigest()
+        return method.strategy, learner, root / f"{arm.name}-{key[:16]}"
+
+    def _announce(self, jobs: Sequence[Arm], root: Path) -> None:
         needs = estimate(self.learner, self.budget, self.grid, jobs)
         log.info("%d %s to train: %s, in %s.", len(jobs), "fold" if len(jobs) == 1 else "folds", needs, root)
-        if not refuse:
-            images = len(self.studies.studies) * math.prod(self.grid.shape) * 13
-            log.info("The preprocessed studies take %.0f GB more, beside the downloaded images.", images / 1e9)
-            return
+        if not self.synthetic:
+            volumes = len(self.studies.studies) * math.prod(self.grid.shape) * _BYTES_PER_VOXEL
+            log.info("The preprocessed studies take another %.0f GB, beside the downloaded images.", volumes / 1e9)
         if needs.hardware.startswith("CPU") and needs.longest_job_seconds > MAX_CPU_JOB_SECONDS:
             raise FedbenchError(
                 f"One fold would take this CPU about {duration(needs.longest_job_seconds)}, and the limit is "

@@ -17,7 +17,9 @@ from fedbench.learners.imaging.cases import CHANNELS
 from fedbench.randomness import Random
 from fedbench.strategies.fedavg import FedAvg
 
-PROBE_STEPS = 3
+PROBE_SECONDS = 1.0
+PROBE_STEPS = 5
+"""For each augmentation worker, so that their start counts for little."""
 MAX_CPU_PROBE_VOXELS = 100_000
 
 
@@ -50,11 +52,15 @@ def estimate(learner: NnUNet | MonaiUNet, budget: Budget, grid: Preprocessing, j
     model = dataclasses.replace(learner, plan=probe).model(FedAvg(), None, 1)
     random = Random(torch.tensor(0), ("estimate",))
     weights = model.initial_weights(random)
-    # The first call warms up. With workers, enough steps are timed for all of them to be busy.
-    for steps in (1, PROBE_STEPS * max(model.hardware.workers, 1)):
+
+    def seconds_for(steps: int) -> float:
         start = time.perf_counter()
         model.train(weights, noise, Training(steps, probe.batch_size, budget.rate, 0, 1, random, {}))
-    silo_seconds = (time.perf_counter() - start) / steps * _voxels(plan) / _voxels(probe) * budget.rounds * budget.steps
+        return time.perf_counter() - start
+
+    seconds_for(1)  # The first step is slow, as the convolutions are set up.
+    steps = max(PROBE_STEPS * model.hardware.workers, min(budget.steps, math.ceil(PROBE_SECONDS / seconds_for(1))))
+    silo_seconds = seconds_for(steps) / steps * _voxels(plan) / _voxels(probe) * budget.rounds * budget.steps
     silos = [len(arm.members) for arm in jobs]
     # A journal entry may hold a reply, momentum, and as much again for a method's own state.
     journal, unpruned = 4 * max(silos) * budget.rounds, max(map(jobs.count, jobs)) * budget.rounds

@@ -1,7 +1,11 @@
 """One fold of one arm: a job that needs no other, keeps its progress on disk, and is safe to run again."""
 
+import functools
 import logging
+import multiprocessing
+import os
 import shutil
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -31,6 +35,7 @@ from fedbench.runtimes.server import Server
 from fedbench.runtimes.site import Site, global_predictor
 
 EXTRACTION = Extraction("dynamic")
+DONE = "done.json"
 
 
 def training_rows(prepared: Prepared, centres: Sequence[str], fold: int) -> Cases:
@@ -66,15 +71,15 @@ class FoldJob:
 
     @property
     def done(self) -> bool:
-        return (self.folder / "done.json").exists()
+        return (self.folder / DONE).exists()
 
     @property
     def cost(self) -> Cost:
-        return Cost(**read_json(self.folder / "done.json")["cost"])
+        return Cost(**read_json(self.folder / DONE)["cost"])
 
     def rounds(self) -> list[dict[str, Any]]:
         """Each round's `validation` score by centre, and the `seconds` and `cpu_seconds` of its training."""
-        return read_json(self.folder / "done.json")["rounds"]
+        return read_json(self.folder / DONE)["rounds"]
 
     def held_out(self) -> Cohort:
         """The last round on the fold's validation cases of all centres. Members use their personalized models."""
@@ -92,6 +97,7 @@ class FoldJob:
 
 
 def train_fold(job: FoldJob) -> None:
+    _end_with_parent()
     job.folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(job.folder / ".lock")
     try:
@@ -107,6 +113,19 @@ def train_fold(job: FoldJob) -> None:
         shutil.rmtree(job.folder / "journal", ignore_errors=True)
     finally:
         lock.release()
+
+
+@functools.cache
+def _end_with_parent() -> None:
+    """A worker whose command was killed would train on for days, and hold the GPU and the job's lock."""
+
+    def watch(parent: int | None) -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    if (parent := multiprocessing.parent_process()) and parent.pid == os.getppid():
+        threading.Thread(target=watch, args=(parent.pid,), daemon=True).start()
 
 
 def _train(job: FoldJob) -> None:
@@ -139,11 +158,11 @@ def _train(job: FoldJob) -> None:
         for centre in member:
             results |= _validate(job, centre, own).cases
     cost = Cost(server.rounds_used, server.bytes_sent, trainings)
-    with saving(job.folder / "done.json"):
+    with saving(job.folder / DONE):
         write_metrics(
             job.folder / "held-out.json", Cohort(dict(results)), {"synthetic": job.prepared.studies.card.synthetic}
         )
-        write_json(job.folder / "done.json", {"cost": vars(cost), "rounds": rounds})
+        write_json(job.folder / DONE, {"cost": vars(cost), "rounds": rounds})
 
 
 def _timed(checkpoints: Iterator[Tensor]) -> Iterator[tuple[Tensor, dict[str, float]]]:

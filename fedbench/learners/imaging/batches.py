@@ -1,6 +1,7 @@
 """Batches that depend only on a seed and their step, whichever process draws them."""
 
 import random
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -53,9 +54,14 @@ class _Steps(torch.utils.data.Dataset):
 @contextmanager
 def batches(draw: Callable[[], Batch], seed: int, steps: int, hardware: Hardware) -> Iterator[Iterator[Batch]]:
     """Workers end with the block. If this process is killed, torch's workers notice and end too."""
-    pinned = hardware.device.type == "cuda"
+    # Inside a joblib worker, the default way to start a process is joblib's own, which torch cannot use.
+    start = "fork" if sys.platform == "linux" else "spawn"
     loader = torch.utils.data.DataLoader(
-        _Steps(draw, seed, steps), batch_size=None, num_workers=hardware.workers, pin_memory=pinned
+        _Steps(draw, seed, steps),
+        batch_size=None,
+        num_workers=hardware.workers,
+        pin_memory=hardware.device.type == "cuda",
+        multiprocessing_context=start if hardware.workers else None,
     )
     with seeded(seed):
         iterator: Any = iter(loader)

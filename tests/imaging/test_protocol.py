@@ -1,0 +1,192 @@
+import dataclasses
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from fedbench.api.score_lesions import score_lesions
+from fedbench.api.train import train
+from fedbench.benchmarks.base import Options
+from fedbench.benchmarks.imaging import arms, definitions
+from fedbench.benchmarks.imaging.baselines import untrained_cohort
+from fedbench.benchmarks.imaging.detections import Detections, write_detections
+from fedbench.benchmarks.scores import Series
+from fedbench.datasets.picai import write_volume
+from fedbench.errors import FedbenchError
+from fedbench.leaderboard.run import Run
+from fedbench.learners.imaging import Cases
+from fedbench.metrics.intervals import Interval
+from fedbench.reproductions.picai import judge
+
+
+def ensemble_of(benchmark, arm=arms.FEDERATED):
+    with benchmark.workspace(None, Options(range(1), benchmark.seed)) as root:
+        return benchmark.ensemble(arm, None, benchmark.seed, root)
+
+
+@pytest.fixture(scope="module")
+def saved(quick, tmp_path_factory):
+    train(quick, out=(out := tmp_path_factory.mktemp("trained") / "run"))
+    return out
+
+
+@pytest.fixture
+def as_phantom(monkeypatch):
+    """Makes the commands find a shrunk benchmark under the name picai-phantom."""
+    return lambda benchmark: monkeypatch.setattr(definitions, "PICAI_PHANTOM", benchmark)
+
+
+def score_of(folder, method="fedavg"):
+    return Run.read(folder).scores.of(Series(method, "federated"), "score")[0, 0]
+
+
+def test_the_federated_ensemble_learns(quick, saved, tmp_path):
+    threshold = Detections(quick.threshold_detections(tmp_path)).score(quick.studies["PCNN"])
+    untrained = untrained_cohort(ensemble_of(quick).jobs[0])
+    assert score_of(saved) > max(0.6, threshold.score + 0.15, untrained.score + 0.15)
+
+
+def test_no_fold_trains_on_a_patient_that_scores_it(quick):
+    patient = {study.case: study.patient for study in quick.studies.studies}
+    for arm in (arms.FEDERATED, *arms.REFERENCES):
+        for job in ensemble_of(quick, arm).jobs:
+            trained = {patient[case] for site in job.sites() for case in site.rows.names}
+            scored = (*quick.studies.select(fold=job.fold), *quick.studies["PCNN"])
+            assert trained and trained.isdisjoint(study.patient for study in scored)
+
+
+def test_saved_models_predict_the_scored_maps_and_those_can_be_submitted(quick, saved, command, as_phantom, tmp_path):
+    as_phantom(quick)
+    (images := tmp_path / "images").mkdir()
+    for study in quick.studies["PCNN"]:
+        for scan in study.scans:
+            shutil.copy(scan, images)
+    predicted = command("predict", saved / "models/federated", images, "--out", tmp_path / "maps")
+    assert predicted.returncode == 0
+    assert "synthetic" in predicted.stdout
+    cases = [study.case for study in quick.studies["PCNN"]]
+    assert score_lesions(tmp_path / "maps", quick.studies, cases=cases).cohort.score == pytest.approx(score_of(saved))
+
+    imported = command("import-maps", "picai-phantom", tmp_path / "maps", "--name", "mine", "--out", tmp_path / "run")
+    assert imported.returncode == 0
+    assert score_of(tmp_path / "run", "mine") == pytest.approx(score_of(saved))
+    assert command("submit", tmp_path / "run", "--boards", tmp_path / "boards").returncode == 0
+    entry = tmp_path / "boards/picai-phantom/mine"
+    assert "rescored" in (entry.parent / "README.md").read_text()
+
+    empty = ((study.case, np.zeros(study.read_mask()[0].shape)) for study in quick.studies["PCNN"])
+    write_detections(entry / "predictions/federated.parquet", empty, synthetic=True)
+    assert command("verify", entry).returncode == 1
+
+
+def test_stock_nnunet_reads_the_saved_model(quick, saved, monkeypatch):
+    from nnunetv2.inference import predict_from_raw_data as inference
+    from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
+
+    # The search by name imports every trainer, and some of those need torchvision.
+    monkeypatch.setattr(inference, "recursive_find_trainer_class_by_name", {"nnUNetTrainer": nnUNetTrainer}.get)
+    stock = inference.nnUNetPredictor(device=torch.device("cpu"), allow_tqdm=False)
+    stock.initialize_from_trained_model_folder(str(saved / "models/federated"), (2,))
+    image = quick.prepared[next(study.case for study in quick.studies["PCNN"] if study.positive)].image
+    _, theirs = stock.predict_single_npy_array(image, {"spacing": list(quick.grid.spacing)}, None, None, True)
+    ensemble = ensemble_of(quick)
+    model, weights = ensemble.jobs[2].load(ensemble.chosen_round)
+    ours = model.predict(weights, Cases.unlabelled(image, quick.grid.spacing))[0].sigmoid()
+    assert ours.max() > 0.2
+    np.testing.assert_allclose(ours, theirs[1], atol=0.05)
+
+
+def test_bad_models_and_maps_are_named(quick, saved, command, as_phantom, tmp_path):
+    as_phantom(quick)
+    studies, out = quick.studies["PCNN"], tmp_path / "out"
+    model = shutil.copytree(saved / "models/federated", tmp_path / "model")
+    (model / "fold_3/checkpoint_final.pth").write_bytes(b"cut")
+    for folder, message in ((model, "fold_3"), (saved, "is not a model")):
+        result = command("predict", folder, studies[0].scans[0].parent, "--out", out)
+        assert (result.returncode, message in result.stderr) == (2, True)
+
+    for some, message in ((studies[1:], studies[0].case), (studies[:1], "probability map")):
+        for study in some:
+            mask, grid = study.read_mask()
+            write_volume(tmp_path / "maps" / f"{study.case}.mha", np.random.default_rng(0).random(mask.shape), grid)
+        result = command("import-maps", "picai-phantom", tmp_path / "maps", "--name", "mine", "--out", out)
+        assert (result.returncode, message in result.stderr) == (2, True)
+    assert not out.exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["prostate"], "has no images"),
+        (["picai-phantom", "--fold", "5"], "no fold 5"),
+        (["picai-phantom", "--arm", "local"], "Unknown arm"),
+        (["picai-phantom", "--method", "glore"], "needs 'convex'"),
+        (["picai-phantom", "--set", "epsilon=3"], "needs 'privacy'"),
+        (["picai-phantom", "--schedule", "cosine"], "Unknown schedule"),
+        (["picai-phantom", "--set", "steps=1000000000"], "Use a GPU"),
+    ],
+)
+def test_train_refuses(tiny, as_phantom, command, arguments, message):
+    as_phantom(tiny)
+    result = command("train", *arguments)
+    assert (result.returncode, message in result.stderr) == (2, True)
+
+
+def test_folds_trained_apart_make_a_reproduction(tiny, as_phantom, command, tmp_path):
+    as_phantom(tiny)
+    first = command("train", "picai-phantom", "--fold", "3", "--fold", "1")
+    assert "2 folds to train: about" in first.stderr
+    assert "1 3" in first.stdout
+    assert len(list(ensemble_of(tiny).folder.glob("*/round-*.safetensors"))) == 2 * 3
+
+    result = command("reproduce", "picai-phantom", "--out", tmp_path / "out")
+    assert result.returncode == 0
+    assert "18 folds to train" in result.stderr
+    assert "No verdict" in result.stdout
+    assert "published, not rerun" in result.stdout
+    comparison = pd.read_csv(tmp_path / "out/comparison.csv")
+    assert len(comparison) == 6 * 3
+    assert comparison["published"].isna().all()
+    for arm in (arms.FEDERATED, *arms.REFERENCES):
+        ensemble = ensemble_of(tiny, arm)
+        assert ensemble.curve[ensemble.chosen_round - 1] == max(np.nanmean(ensemble.validation, axis=(0, 2)))
+        kept = {path.name for path in ensemble.folder.glob("*/**/*.safetensors")}
+        assert kept == {f"round-{round:03}.safetensors" for round in (ensemble.chosen_round, 3)}
+
+
+def test_only_federations_restart_their_schedule_and_changes_are_never_served_from_the_cache(tiny):
+    recipe = dataclasses.replace(tiny.learner.recipe, schedule="restart")
+    paper = dataclasses.replace(tiny, learner=dataclasses.replace(tiny.learner, recipe=recipe))
+    schedules = [ensemble_of(paper, arm).jobs[0].learner.recipe.schedule for arm in (arms.FEDERATED, *arms.REFERENCES)]
+    assert schedules == ["restart", "continuous", "continuous", "continuous"]
+    faster = dataclasses.replace(tiny, budget=dataclasses.replace(tiny.budget, rate=1.0))
+    reseeded = dataclasses.replace(tiny, seed=1)
+    assert len({ensemble_of(benchmark).folder for benchmark in (tiny, paper, faster, reseeded)}) == 4
+
+
+def test_the_verdict_is_the_published_interval():
+    published = {"federated": definitions.PUBLISHED["FedAvg on Flower"]}
+    assert judge(published, published)[0]
+    matches, verdict = judge({"federated": {**published["federated"], "ap": Interval(0.23)}}, published)
+    assert not matches
+    assert "federated ap" in verdict
+
+
+def test_picai_rescores_maps_without_images(mirror, tmp_path):
+    picai = definitions.PICAI
+    studies = picai.studies["PCNN"][:20]
+    write_detections(path := tmp_path / "maps.parquet", ((s.case, s.read_mask()[0]) for s in studies), synthetic=False)
+    assert Detections(path).score(studies).score == 1
+    with pytest.raises(FedbenchError, match="must cover"):
+        Detections(path).score(picai.studies["PCNN"])
+    assert picai.patients() == {"PCNN": 338}
+
+
+def test_the_definitions_import_no_extra():
+    code = "import sys, fedbench.benchmarks.imaging.definitions\n"
+    code += "print({'nnunetv2', 'monai', 'SimpleITK'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

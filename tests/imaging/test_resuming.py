@@ -1,0 +1,104 @@
+import dataclasses
+import pickle
+import resource
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+import torch
+
+from fedbench.benchmarks.imaging import arms
+from fedbench.benchmarks.imaging.fold import train_fold
+from fedbench.benchmarks.methods import resolve
+from fedbench.errors import FedbenchError
+from fedbench.files import sha256_of
+from fedbench.runtimes import journal
+
+# Trains a pickled job in a pool's worker, which has an augmentation worker of its own. It stalls in the second silo's
+# second round, to await its end.
+CHILD = """
+import pathlib, pickle, sys, time
+import joblib
+
+def work(folder):
+    from fedbench.batching import one_thread
+    from fedbench.benchmarks.imaging.fold import train_fold
+    from fedbench.learners.imaging.model import SegmentationModel
+
+    steps, loss_on = [], SegmentationModel._loss_on
+
+    def stalling(model, batch):
+        steps.append(1)
+        if len(steps) == 8:
+            (folder / "stalled").touch()
+            time.sleep(100)
+        return loss_on(model, batch)
+
+    SegmentationModel._loss_on = stalling
+    with one_thread():
+        train_fold(pickle.loads((folder / "job").read_bytes()))
+
+joblib.externals.loky.get_reusable_executor(1).submit(work, pathlib.Path(sys.argv[1])).result()
+"""
+
+
+@pytest.fixture(scope="module")
+def job_in(tiny):
+    benchmark = dataclasses.replace(tiny, budget=dataclasses.replace(tiny.budget, steps=2))
+    method, _ = resolve("scaffold", {}, benchmark.budget)
+    return lambda root: benchmark.ensemble(arms.FEDERATED, method, 0, root).jobs[0]
+
+
+@pytest.fixture(scope="module")
+def undisturbed(job_in, tmp_path_factory):
+    train_fold(job := job_in(tmp_path_factory.mktemp("undisturbed")))
+    return job.load(3)[1]
+
+
+def test_killed_mid_round_it_resumes_to_the_same_weights_and_leaves_no_worker(job_in, undisturbed, tmp_path):
+    job = job_in(tmp_path)
+    learner = dataclasses.replace(job.learner, recipe=dataclasses.replace(job.learner.recipe, workers=1))
+    (tmp_path / "job").write_bytes(pickle.dumps(dataclasses.replace(job, learner=learner)))
+    with subprocess.Popen([sys.executable, "-c", CHILD, tmp_path]) as child:
+        try:
+            while not (tmp_path / "stalled").exists():
+                assert child.poll() is None
+                time.sleep(0.1)
+            workers = psutil.Process(child.pid).children(recursive=True)
+        finally:
+            child.kill()
+    first_round = job.checkpoint(1).stat().st_mtime_ns
+    assert not job.checkpoint(2).exists()
+    assert len(list((job.folder / "journal").iterdir())) == 3
+
+    train_fold(job)
+    assert torch.equal(job.load(3)[1], undisturbed)
+    assert job.checkpoint(1).stat().st_mtime_ns == first_round
+    assert not (job.folder / "journal").exists()
+    assert len(workers) >= 2
+    _, running = psutil.wait_procs(workers, timeout=20)
+    assert all(worker.status() == psutil.STATUS_ZOMBIE for worker in running)
+
+
+def test_a_full_disk_loses_no_checkpoint(job_in, undisturbed, tmp_path, monkeypatch):
+    job, save, limits = job_in(tmp_path), journal.save_step, resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def cut_short_in_round_two(path, reply, memory):
+        try:
+            if memory.rounds == 2:
+                resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
+            save(path, reply, memory)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    with monkeypatch.context() as patch, pytest.raises(FedbenchError, match="Make room"):
+        patch.setattr(journal, "save_step", cut_short_in_round_two)
+        train_fold(job)
+    first_round = sha256_of(job.checkpoint(1))
+    assert len(list((job.folder / "journal").iterdir())) == 2
+
+    train_fold(job)
+    assert sha256_of(job.checkpoint(1)) == first_round
+    assert torch.equal(job.load(3)[1], undisturbed)
