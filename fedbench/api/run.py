@@ -45,10 +45,14 @@ class Result:
 
         with output_folder(Path(out), overwrite) as folder:
             self._run.write(folder)
-            write_board_page(folder / "report.html", self._board(), status=False)
+            write_board_page(folder / "report.html", self._board(), opening=self._warnings(), status=False)
 
     def __repr__(self) -> str:
-        return board_text(self._board(), status=False)
+        return "\n".join([board_text(self._board(), status=False), *self._warnings()])
+
+    def _warnings(self) -> list[str]:
+        lost = self._run.manifest.lost_silos
+        return [f"Under a quorum, this run went on without: {', '.join(lost)}."] if lost else []
 
     def _board(self) -> Board:
         return Board(self._benchmark, [Entry(self._run.manifest.label, self._run)])
@@ -63,16 +67,22 @@ def run(
     repeats: int | None = None,
     seed: int | None = None,
     jobs: int = 1,
+    runtime: str = "local",
+    ray_address: str | None = None,
+    quorum: int | None = None,
+    patience: float | None = None,
     references: bool = True,
     overwrite: bool = False,
 ) -> Result:
     """Run a method, given by name, as a .py file or as a Strategy, and save it in `out` if that is given.
 
     `settings` fix the method's fields or change the budget. With the defaults, the run can be submitted.
-    `references=False` skips local and centralized training.
+    `references=False` skips local and centralized training. `runtime` "flower" or "nvflare" runs the method in that
+    framework's simulator, where `quorum` and `patience` apply. `ray_address` spreads an in-process run over a cluster.
     """
     found = benchmarks.get(benchmark)
-    options = Options(range(found.repeats if repeats is None else repeats), found.seed if seed is None else seed, jobs)
+    numbers, seed = range(found.repeats if repeats is None else repeats), found.seed if seed is None else seed
+    options = Options(numbers, seed, jobs, runtime=runtime, ray_address=ray_address, quorum=quorum, patience=patience)
     if out is not None:
         check_output(Path(out), overwrite)
     resolved, budget = resolve(method, settings or {}, found.budget)

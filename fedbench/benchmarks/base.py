@@ -14,6 +14,8 @@ from fedbench.metrics.intervals import Interval, Uncertainty
 
 MAX_REPEATS = 100_000
 RUNTIMES = ("local", "flower", "nvflare")
+SHORTFALL = "quorum_shortfall"
+"""The key in an outcome's details that names the silos which `Options.quorum` let it go on without."""
 
 
 @dataclass(frozen=True)

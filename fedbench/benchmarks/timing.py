@@ -1,10 +1,13 @@
 """The `timing` in a run's details."""
 
+import dataclasses
+import time
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from fedbench.benchmarks.base import Cost
+from fedbench.benchmarks.base import Benchmark, Options, Outcome
+from fedbench.benchmarks.methods import Method
 from fedbench.runtimes.hub import Timing
 
 PARTS = ("computing", "transfer", "waiting")
@@ -23,8 +26,11 @@ def timing_of_exchanges(exchanges: Sequence[Timing]) -> dict[str, Any]:
     }
 
 
-def timing_in_process(seconds: float, cost: Cost) -> dict[str, Any]:
+def timed_in_process(benchmark: Benchmark, method: Method, options: Options) -> Outcome:
     """Nothing travels or waits, so the whole run is shared out over its rounds. Bytes are one federation's."""
-    rounds = max(cost.rounds, 1)
-    per_round = {"computing": round(seconds / rounds, 5), "transfer": 0.0, "waiting": 0.0, "bytes": cost.bytes / rounds}
-    return {"seconds": round(seconds, 5), "per_round": per_round}
+    started = time.perf_counter()
+    outcome = benchmark.run_method(method, options)
+    seconds, rounds = time.perf_counter() - started, max(outcome.cost.rounds, 1)
+    parts = {"computing": round(seconds / rounds, 5), "transfer": 0.0, "waiting": 0.0}
+    timing = {"seconds": round(seconds, 5), "per_round": parts | {"bytes": round(outcome.cost.bytes / rounds)}}
+    return dataclasses.replace(outcome, details={"timing": timing, **outcome.details})

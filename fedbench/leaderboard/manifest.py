@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fedbench.benchmarks.base import SHORTFALL
 from fedbench.errors import FedbenchError
 from fedbench.files import read_json, write_json
 from fedbench.version import __version__
@@ -49,6 +50,11 @@ class Manifest:
         values = (f"{value:g}" if isinstance(value, float) else value for value in self.settings.values())
         words = " ".join([self.method, *(f"{key} {value}" for key, value in zip(self.settings, values, strict=True))])
         return "-".join(re.findall(r"[a-z0-9]+(?:\.[0-9]+)?", words.lower()))
+
+    @property
+    def lost_silos(self) -> list[str]:
+        """Those that a quorum let the run go on without. Such a run is not the benchmark's protocol."""
+        return list(self.details.get(SHORTFALL) or ())
 
     def write(self, path: Path) -> None:
         write_json(path, dataclasses.asdict(self))

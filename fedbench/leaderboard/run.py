@@ -2,6 +2,7 @@
 
 import dataclasses
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from fedbench.benchmarks.base import Benchmark, Options, Outcome
 from fedbench.benchmarks.methods import Method
 from fedbench.benchmarks.scores import Scores
+from fedbench.benchmarks.timing import timed_in_process
 from fedbench.core import privacy_of
 from fedbench.errors import FedbenchError
 from fedbench.files import sha256_of
@@ -54,15 +56,33 @@ class Run:
 
 
 def perform(benchmark: Benchmark, method: Method | None, options: Options, *, references: bool = True) -> Run:
-    """Run a method, the references, or both."""
+    """Run a method, the references, or both. References pool rows, so they run in process whatever the runtime."""
     if method and (reason := benchmark.unsuited(method)):
         raise FedbenchError(reason)
-    outcome = benchmark.run_method(method, options) if method else Outcome(benchmark.run_references(None, options))
-    scores = outcome.scores
+    local = dataclasses.replace(options, runtime="local", quorum=None, patience=None)
+    if method is None:
+        outcome, options = Outcome(benchmark.run_references(None, local)), local
+    elif options.runtime == "local":
+        outcome = timed_in_process(benchmark, method, options)
+    else:
+        from fedbench.benchmarks.remote.simulation import simulate
+
+        (outcome,) = simulate(benchmark, [method], options)
     if method and references:
-        scores = dataclasses.replace(
-            scores, values={**scores.values, **benchmark.run_references(method, options).values}
-        )
+        values = {**outcome.scores.values, **benchmark.run_references(method, local).values}
+        outcome = dataclasses.replace(outcome, scores=dataclasses.replace(outcome.scores, values=values))
+    return run_of(benchmark, method, options, outcome, benchmark.patients(), benchmark.fingerprint(options))
+
+
+def run_of(
+    benchmark: Benchmark,
+    method: Method | None,
+    options: Options,
+    outcome: Outcome,
+    patients: Mapping[str, int],
+    hashes: Mapping[str, str],
+) -> Run:
+    """An outcome with its manifest. This opens no data, which a deployment's server does not have."""
     private = privacy_of(method.strategy) if method else None
     manifest = Manifest(
         benchmark=benchmark.name,
@@ -78,13 +98,13 @@ def perform(benchmark: Benchmark, method: Method | None, options: Options, *, re
         seed=options.seed,
         repeats=len(options.repeats),
         runtime=options.runtime,
-        patients=dict(benchmark.patients()),
-        hashes={**benchmark.fingerprint(options), "method": method.sha256 if method else None},
+        patients=dict(patients),
+        hashes={**hashes, "method": method.sha256 if method else None},
         **vars(outcome.cost),
         details=dict(outcome.details),
         packages=package_versions(),
     )
-    return Run(manifest, scores, method.source if method else None)
+    return Run(manifest, outcome.scores, method.source if method else None)
 
 
 def _plain(setting: Any) -> Any:

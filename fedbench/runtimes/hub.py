@@ -51,7 +51,8 @@ class Hub:
         self.lost: dict[str, int] = {}
         """Silos that a quorum allowed the run to go on without, each with the first exchange that it missed."""
         self.timings: list[Timing] = []
-        self._transport, self._silos, self._folder = transport, silos, folder
+        self.folder = folder
+        self._transport, self._silos = transport, silos
         self._patience, self._quorum = patience, quorum
         self._after: dict[str, str] = {}
         self._idle_since = time.perf_counter()
@@ -89,7 +90,7 @@ class Hub:
 
     def _exchange(self, steps: str, requests: Mapping[str, Mapping], check: Check) -> dict[str, dict[str, Any]]:
         number = len(self.timings)
-        folder = self._folder / str(number)
+        folder = self.folder / str(number)
         messages = {silo: wire.encode(request) for silo, request in requests.items()}
         digests = {silo: wire.digest(message) for silo, message in messages.items()}
         if not (folder / "record.json").exists():
@@ -97,7 +98,7 @@ class Hub:
         record = read_json(folder / "record.json")
         if record["requests"] != digests:
             raise FedbenchError(
-                f"Exchange {number} differs from the one kept in {self._folder}, so the run cannot carry on. Either "
+                f"Exchange {number} differs from the one kept in {self.folder}, so the run cannot carry on. Either "
                 "the method draws random numbers other than from fed.random, or it was changed. Delete that folder."
             )
         self.lost |= dict.fromkeys(record["lost"], number)

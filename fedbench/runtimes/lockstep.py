@@ -14,7 +14,7 @@ from fedbench.errors import FedbenchError
 from fedbench.randomness import Random
 from fedbench.runtimes import wire
 from fedbench.runtimes.hub import Call, Hub
-from fedbench.runtimes.link import Reply, Request
+from fedbench.runtimes.link import Reply, Request, Setup
 from fedbench.runtimes.server import Server, odd_shapes
 
 Result = TypeVar("Result")
@@ -94,7 +94,6 @@ class Deserted(FedbenchError):
 
 
 class Finished(NamedTuple):
-    weights: Tensor
     scores: Mapping[str, Tensor]
     rounds: int
     bytes: int
@@ -119,12 +118,20 @@ class RemoteLink:
         return self._last[1]
 
     def run(
-        self, strategy: Strategy, learner: Learner, budget: Budget, random: Random, scored: Sequence[str]
+        self,
+        strategy: Strategy,
+        learner: Learner,
+        budget: Budget,
+        random: Random,
+        scored: Sequence[str],
+        each_round: Callable[[Tensor, Setup], None] | None = None,
     ) -> Finished:
         """Federate, and then have each silo in `scored` score the result."""
         server = Server(strategy, learner, budget, self, random)
         try:
-            weights = server.run()
+            for weights in server.checkpoints():
+                if each_round:
+                    each_round(weights, server.setup)
         except FedbenchError:
             raise
         except Exception as error:
@@ -135,10 +142,14 @@ class RemoteLink:
                 raise FedbenchError(odd) from error
             raise
         # Members that are not scored are told too, so that they can drop their memory of this federation.
-        answers = self._send(sorted({*self.sizes, *scored}), Request(-1, wire.FINISH, (weights,), server.setup), False)
+        answers = self.score(sorted({*self.sizes, *scored}), wire.FINISH, (weights,), server.setup)
         scores = {silo: answers[silo][0] for silo in scored if silo in answers}
         trainings = max((int(answer[1]) for answer in answers.values()), default=0)
-        return Finished(weights, scores, server.rounds_used, server.bytes_sent, trainings)
+        return Finished(scores, server.rounds_used, server.bytes_sent, trainings)
+
+    def score(self, silos: Sequence[str], step: str, tensors: tuple[Tensor, ...], setup: Setup) -> Mapping[str, Any]:
+        """Scores may be NaN, where they are undefined."""
+        return self._send(silos, Request(-1, step, tensors, setup), finite=False)
 
     def _send(self, silos: Sequence[str], request: Request, finite: bool) -> Mapping[str, Reply]:
         call = {"federation": self._federation, "number": request.number, "step": request.step, "finite": finite}

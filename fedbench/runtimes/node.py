@@ -29,8 +29,8 @@ class Hospital(Protocol):
 
     def site(self, federation: Mapping[str, Any]) -> Site: ...
 
-    def score(self, federation: Mapping[str, Any], site: Site, setup: Setup, weights: Tensor) -> Tensor:
-        """The final model's scores on this silo's held-out patients."""
+    def score(self, federation: Mapping[str, Any], site: Site, request: Request) -> Tensor:
+        """A model's scores on this silo's held-out patients, in the step `FINISH` or `VALIDATE`."""
 
 
 class Node:
@@ -96,12 +96,13 @@ class Node:
         # A set-up holds its model, which can be slow to build.
         if key not in self._setups or (self._setups[key].survey is None and call["survey"] is not None):
             self._setups[key] = Setup(call["patients"], call["survey"])
-        site, setup = self._sites[key], self._setups[key]
+        site = self._sites[key]
         site.memory = memories.setdefault(key, Memory())
-        if call["step"] != wire.FINISH:
-            return site.handle(Request(call["number"], call["step"], tuple(call["tensors"]), setup))
-        scores = self._hospital.score(federation, site, setup, *call["tensors"])
-        return scores, torch.tensor(memories.pop(key).trainings)
+        request = Request(call["number"], call["step"], tuple(call["tensors"]), self._setups[key])
+        if request.step not in (wire.FINISH, wire.VALIDATE):
+            return site.handle(request)
+        scores = self._hospital.score(federation, site, request)
+        return scores if request.step == wire.VALIDATE else (scores, torch.tensor(memories.pop(key).trainings))
 
     def _prune(self, before: int, but: str | None) -> None:
         for path in self._folder.glob("[0-9]*.safetensors"):

@@ -17,6 +17,8 @@ from fedbench.files import atomic_file
 FORMAT_VERSION = 1
 FINISH = "<finish>"
 """The step in which a silo personalizes the final model and scores it."""
+VALIDATE = "<validate>"
+"""The step in which a silo scores a global model on the way."""
 
 _OUTLINE, _TENSOR = "outline", "<tensor>"
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from fedbench.benchmarks.base import Cost, Outcome
+from fedbench.benchmarks.base import SHORTFALL, Cost, Outcome
 from fedbench.benchmarks.remote.study import STATE, Study
 from fedbench.benchmarks.scores import Scores
 from fedbench.benchmarks.timing import timing_of_exchanges
@@ -28,8 +28,6 @@ from fedbench.runtimes.transport import Transport
 
 FORMAT_VERSION = 1
 JOURNAL, RESULTS, ENDED, NOTICES = "journal", "results", "ended.json", "notices.log"
-SHORTFALL = "quorum_shortfall"
-"""The key in a run's details that names the silos it went on without."""
 
 
 def serve(folder: Path, transport: Transport) -> None:
@@ -54,6 +52,8 @@ def serve_in(folder: Path, state: Path, transport: Transport) -> None:
             _write_outcome(state / RESULTS / method.name, study, outcome, hub, first)
         if study.address:
             hub.dismiss()
+        else:
+            forget_replies(state)
         write_json(state / ENDED, {"error": None})
     except Exception as error:
         ours = isinstance(error, FedbenchError | OSError)

@@ -24,7 +24,7 @@ from fedbench.version import __version__
 FORMAT_VERSION = 1
 STUDY, STATE = "study.json", "state"
 MAX_SILOS = 100
-_SILO_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,39}")
+_SILO_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}")
 
 
 class Track(Protocol):
@@ -62,11 +62,11 @@ class Study:
 
     def __post_init__(self) -> None:
         for silo in self.silos:
-            if not _SILO_NAME.fullmatch(silo) or silo == "server":
+            if not _SILO_NAME.fullmatch(silo) or silo.lower() == "server":
                 raise FedbenchError(
-                    f"{silo!r} cannot name a silo. Use up to 40 lower-case letters, digits, - and _, but not 'server'."
+                    f"{silo!r} cannot name a silo. Use up to 40 letters, digits, - and _, but not 'server'."
                 )
-        if len(set(self.silos)) != len(self.silos) or not 0 < len(self.silos) <= MAX_SILOS:
+        if len(set(map(str.lower, self.silos))) != len(self.silos) or not 0 < len(self.silos) <= MAX_SILOS:
             raise FedbenchError(f"A study needs from 1 to {MAX_SILOS} silos, each named once.")
         if len({method.name for method in self.methods}) != len(self.methods) or not self.methods:
             raise FedbenchError("A study needs one or more methods, each named once.")
@@ -81,7 +81,7 @@ class Study:
     ) -> "Study":
         """Refuses what another process could not rebuild from names, settings and source files."""
         known = benchmarks.get(benchmark.name) if benchmark.name in benchmarks.summaries() else None
-        free = {"budget", "load", "title", "repeats", "seed", "chunk"}
+        free = {"budget", "load", "title", "repeats", "seed", "chunk", "untrained"}
         fields = [field.name for field in dataclasses.fields(benchmark) if field.name not in free]
         if type(known) is not type(benchmark) or any(getattr(known, key) != getattr(benchmark, key) for key in fields):
             raise FedbenchError(

@@ -12,7 +12,7 @@ from fedbench.datasets.harmonize import Harmonized, harmonize
 from fedbench.datasets.harmonize.cells import Codes, Number, yes_or_no
 from fedbench.datasets.harmonize.engine import apply_schema
 from fedbench.datasets.harmonize.mapping import MappingSource, read_mapping
-from fedbench.datasets.harmonize.schema import Field, Schema
+from fedbench.datasets.harmonize.schema import Field, Schema, Step
 from fedbench.datasets.harmonize.steps import Require
 from fedbench.datasets.prostate.release import COLUMNS as PROSTATE_COLUMNS
 from fedbench.datasets.tabular import LABEL, Column
@@ -32,7 +32,7 @@ def columns_of(study: Study, silo: str) -> tuple[Column, ...]:
 
 
 def stand_in(columns: tuple[Column, ...]) -> pd.DataFrame:
-    """One made-up patient, from whom a machine without a silo's rows learns which columns `features` makes."""
+    """One made-up patient, from whom the server learns which columns `features` makes."""
     values = {column.name: column.levels[0] if column.levels else _TYPICAL.get(column.name, 1.0) for column in columns}
     return pd.DataFrame([values | {LABEL: 0}])
 
@@ -69,6 +69,6 @@ def harmonize_for(path: Path, columns: tuple[Column, ...], mapping: MappingSourc
     ]
     names = (*(column.name for column in columns), LABEL)
     known = Require((*(column.name for column in columns if not column.may_be_unknown), LABEL))
-    plan = (*fields, Field(LABEL, Codes(yes_or_no())), known)
+    plan: tuple[Field | Step, ...] = (*fields, Field(LABEL, Codes(yes_or_no())), known)
     schema = Schema("study", plan, tuple((name,) for name in names), names, whole_numbers=(LABEL,))
     return apply_schema(path, schema, read_mapping(mapping))

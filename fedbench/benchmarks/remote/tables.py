@@ -21,17 +21,18 @@ from fedbench.benchmarks.experiment import Draw, Experiment
 from fedbench.benchmarks.methods import blamed_on_method
 from fedbench.benchmarks.remote import table_files
 from fedbench.benchmarks.remote.study import Study
+from fedbench.benchmarks.remote.table_files import columns_of
 from fedbench.benchmarks.scores import Series
 from fedbench.benchmarks.tabular import TabularBenchmark, _tally
 from fedbench.benchmarks.tuning import CRITERION, best_candidates
-from fedbench.datasets.base import Card, SiloCard
-from fedbench.datasets.tabular import TabularDataset
+from fedbench.datasets.base import Card
+from fedbench.datasets.tabular import Column, TabularDataset
 from fedbench.errors import FedbenchError
 from fedbench.learners.rows import TableRows
 from fedbench.progress import log
 from fedbench.randomness import Random
 from fedbench.runtimes.hub import Hub
-from fedbench.runtimes.link import Setup
+from fedbench.runtimes.link import Request
 from fedbench.runtimes.lockstep import Ask, Deserted, Finished, RemoteLink, in_lockstep
 from fedbench.runtimes.site import Site, global_predictor
 
@@ -55,16 +56,18 @@ def write_data(benchmark: TabularBenchmark, silo: str, folder: Path) -> None:
 
 
 def open_hospital(study: Study, silo: str, folder: Path) -> "TableHospital":
-    return TableHospital(study, silo, table_files.read_table(folder, table_files.columns_of(study, silo)))
+    return TableHospital(study, silo, table_files.read_table(folder, columns_of(study, silo)))
 
 
-def _holding(study: Study, frames: Mapping[str, pd.DataFrame]) -> TabularBenchmark:
-    """The benchmark as one machine sees it: every silo's columns, and no patients but those in `frames`."""
-    columns = {silo: table_files.columns_of(study, silo) for silo in study.silos}
-    absent = {silo: table_files.stand_in(columns[silo]) for silo in study.silos}
-    card = Card(study.benchmark.name, "", "", "", "", {silo: SiloCard(silo) for silo in study.silos})
-    dataset = TabularDataset(card, absent | dict(frames), columns)
+def _holding(study: Study, silo: str, frame: pd.DataFrame, columns: tuple[Column, ...]) -> TabularBenchmark:
+    """The benchmark as a machine with only this table sees it."""
+    dataset = TabularDataset(Card(study.benchmark.name, "", "", "", "", {}), {silo: frame}, {silo: columns})
     return dataclasses.replace(cast(TabularBenchmark, study.benchmark), load=lambda: dataset)
+
+
+def _all_columns(study: Study) -> tuple[Column, ...]:
+    """Every silo's, in the order in which a machine with all the tables lays them out."""
+    return tuple(dict.fromkeys(column for silo in sorted(study.silos) for column in columns_of(study, silo)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,11 +89,11 @@ class TableHospital:
 
     def __init__(self, study: Study, silo: str, frame: pd.DataFrame) -> None:
         self._study, self._name = study, silo
-        benchmark = _holding(study, {silo: frame})
+        benchmark = _holding(study, silo, frame, _all_columns(study))
         self._experiments = [benchmark.experiment(study.options.seed, method) for method in study.methods]
         self._candidates = [method.candidates(benchmark.budget.trials) for method in study.methods]
         self._draw = functools.lru_cache(maxsize=_FEDERATIONS_AT_ONCE)(self._drawn)
-        own = dataclasses.replace(benchmark, load=lambda: benchmark.dataset.select(silo))
+        own = _holding(study, silo, frame, columns_of(study, silo))
         first = study.options.repeats[0]
         self.facts = {
             "silo": silo,
@@ -113,8 +116,9 @@ class TableHospital:
         random = _random(self._study, which.repeat)
         return Site(self._name, rows, strategy, experiment.learner, experiment.budget, random)
 
-    def score(self, federation: Mapping[str, Any], site: Site, setup: Setup, weights: Tensor) -> Tensor:
+    def score(self, federation: Mapping[str, Any], site: Site, request: Request) -> Tensor:
         which, target = _Federation(**federation), Target(self._name)
+        setup, (weights,) = request.setup, request.tensors
         if which.without is None:
             predictor = site.predictor(setup, weights)
         elif which.without == self._name:
@@ -137,8 +141,10 @@ class TableHospital:
 
 
 def conduct(study: Study, position: int, hub: Hub) -> Outcome:
-    method, benchmark = study.methods[position], _holding(study, {})
-    conductor = _Conductor(study, position, benchmark.experiment(study.options.seed, method), hub)
+    method, columns = study.methods[position], _all_columns(study)
+    benchmark = _holding(study, "server", table_files.stand_in(columns), columns)
+    # The server needs only the learner, and not what a subclass does to the tables.
+    conductor = _Conductor(study, position, TabularBenchmark.experiment(benchmark, study.options.seed, method), hub)
     repeats = [int(repeat) for repeat in study.options.repeats]
     size = study.options.chunk or _FEDERATIONS_AT_ONCE // max(len(study.silos) + 1, len(conductor.candidates))
     values, choices = [], []
@@ -152,7 +158,7 @@ def conduct(study: Study, position: int, hub: Hub) -> Outcome:
     series = {Series(method.name, arm): np.concatenate(values)[:, number] for number, arm in enumerate(arms)}
     tuned = len(conductor.candidates) > 1
     details = {"tuning": _tally(conductor.candidates, np.concatenate(choices))} if tuned else {}
-    return Outcome(benchmark._scores(series), conductor.cost, details)
+    return Outcome(dataclasses.replace(benchmark._scores(series), silos=study.silos), conductor.cost, details)
 
 
 class _Conductor:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from fedbench.cli import options
+from fedbench.cli import options, runtime_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,6 +13,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_repeats(parser)
     options.add_output(parser, "runs/BENCHMARK-METHOD")
     parser.add_argument("--no-references", action="store_true", help="skip local and centralized training")
+    text = "run in process (the default), or in a framework's simulator, to the same result"
+    parser.add_argument("--runtime", choices=("local", "flower", "nvflare"), default="local", help=text)
+    runtime_options.add_durability(parser)
+    parser.add_argument("--ray", metavar="HOST:PORT", help="spread repeats and folds over this running Ray cluster")
 
 
 def main(arguments: argparse.Namespace) -> None:
@@ -27,6 +31,10 @@ def main(arguments: argparse.Namespace) -> None:
         repeats=arguments.repeats,
         seed=arguments.seed,
         jobs=arguments.jobs,
+        runtime=arguments.runtime,
+        ray_address=arguments.ray,
+        quorum=arguments.quorum,
+        patience=arguments.patience,
         references=not arguments.no_references,
         overwrite=arguments.overwrite,
     )

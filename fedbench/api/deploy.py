@@ -1,0 +1,181 @@
+"""A study across hospitals: writing everyone's folder, running the server, and running a site."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fedbench import benchmarks
+from fedbench.api.run import Result
+from fedbench.benchmarks.base import Benchmark, Options
+from fedbench.benchmarks.methods import Method, MethodLike, resolve
+from fedbench.benchmarks.remote import apps, serving, table_files
+from fedbench.benchmarks.remote.simulation import write_nvflare_job, write_sites
+from fedbench.benchmarks.remote.study import STATE, Study
+from fedbench.benchmarks.tabular import TabularBenchmark
+from fedbench.datasets.harmonize.mapping import MappingSource
+from fedbench.errors import FedbenchError, require
+from fedbench.files import check_output, output_folder, write_text
+from fedbench.leaderboard.run import run_of
+from fedbench.progress import log
+from fedbench.runtimes import places
+from fedbench.runtimes.flower.address import Address
+from fedbench.runtimes.wire import digest_of_facts
+
+DEFAULT_ADDRESS, DEFAULT_REPEATS = "127.0.0.1:9092", 10
+
+
+def deploy(
+    benchmark: str | Benchmark,
+    methods: MethodLike | Sequence[MethodLike],
+    out: str | Path,
+    *,
+    runtime: str = "flower",
+    silos: Sequence[str] | None = None,
+    address: str | None = None,
+    insecure: bool = False,
+    settings: Mapping[str, Any] | None = None,
+    repeats: int | None = None,
+    seed: int | None = None,
+    quorum: int | None = None,
+    patience: float | None = None,
+    overwrite: bool = False,
+) -> dict[str, Path]:
+    """Write a folder for each hospital, and `server` for Flower or `job` for NVFlare. Returns them by name.
+
+    A silo of the benchmark's dataset gets its own rows. Any other name in `silos` is a hospital that brings its table.
+    """
+    found, out = benchmarks.get(benchmark), Path(out)
+    if runtime not in ("flower", "nvflare"):
+        raise FedbenchError(f"A deployment runs on flower or nvflare, not {runtime!r}.")
+    if runtime == "nvflare" and (address or insecure):
+        raise FedbenchError("NVFlare's own provisioning sets its address and keys. Leave out --address and --insecure.")
+    check_output(out, overwrite)
+    where = Address.parse(address or DEFAULT_ADDRESS, not insecure) if runtime == "flower" else None
+    if where:
+        require("flwr", "flower")
+    count, seed = DEFAULT_REPEATS if repeats is None else repeats, found.seed if seed is None else seed
+    options = Options(range(count), seed, runtime=runtime, quorum=quorum, patience=patience)
+    study = Study.plan(*resolve_all(found, methods, settings or {}), options, silos)
+    with output_folder(out, overwrite) as folder:
+        # It holds keys, and perhaps patients.
+        folder.chmod(0o700)
+        if where:
+            _write_for_flower(dataclasses.replace(study, address=vars(where)), where, folder)
+        else:
+            write_sites(study, folder / "sites")
+            write_nvflare_job(study, folder / "job")
+    return {"server": out / ("server" if where else "job"), **{silo: out / "sites" / silo for silo in study.silos}}
+
+
+def resolve_all(
+    benchmark: Benchmark, methods: MethodLike | Sequence[MethodLike], settings: Mapping[str, Any]
+) -> tuple[Benchmark, list[Method]]:
+    """The benchmark with its budget changed, and the methods. Each method gets all the settings."""
+    listed = methods if isinstance(methods, Sequence) and not isinstance(methods, str) else [methods]
+    resolved = [resolve(method, settings, benchmark.budget) for method in listed]
+    if len({budget for _, budget in resolved}) != 1:
+        raise FedbenchError("Give one or more methods, and only settings that leave them with the same budget.")
+    return dataclasses.replace(benchmark, budget=resolved[0][1]), [method for method, _ in resolved]
+
+
+def _write_for_flower(study: Study, address: Address, folder: Path) -> None:
+    from fedbench.runtimes.flower import deployment, keys
+
+    server, sites = folder / "server", write_sites(study, folder / "sites")
+    study.write(server)
+    deployment.write_app(server / deployment.APP, apps.FLOWER_SERVER, apps.FLOWER_CLIENT)
+    if address.secure:
+        keys.write_keys(server, sites, address.host)
+    for own, command in {server: "serve", **dict.fromkeys(sites.values(), "site")}.items():
+        write_text(own / "start.sh", f'#!/bin/sh\nexec fedbench {command} "$(dirname "$0")" "$@"\n')
+        (own / "start.sh").chmod(0o755)
+
+
+def serve(
+    folder: str | Path,
+    out: str | Path | None = None,
+    *,
+    quorum: int | None = None,
+    patience: float | None = None,
+    overwrite: bool = False,
+) -> dict[str, Result]:
+    """Run a Flower deployment's server to the end, or carry on where it stopped. Each method's run goes in `out`.
+
+    `quorum` and `patience` replace the study's, from now on.
+    """
+    folder = Path(folder).resolve()
+    out, state = folder / "runs" if out is None else Path(out), folder / STATE
+    study = Study.read(folder)
+    if study.address is None or not (folder / "app").is_dir():
+        raise FedbenchError(f"{folder} is not the `server` folder of a Flower deployment.")
+    require("flwr", "flower")
+    from fedbench.runtimes.flower import deployment
+
+    check_output(out, overwrite)
+    address = Address(**study.address)
+    with serving.claimed(state):
+        if changes := {key: value for key, value in (("quorum", quorum), ("patience", patience)) if value is not None}:
+            options = dataclasses.replace(study.options, **changes)  # type: ignore[arg-type]
+            study = dataclasses.replace(study, options=options)
+            study.write(folder)
+        with deployment.serving(folder, address, state) as alive:
+            log.info("Listening at %s:%d for %s.", address.host, address.port, ", ".join(study.silos))
+            serving.await_end(state, alive, state / deployment.LOG)
+        results = {method.name: _result(study, method, state) for method in study.methods}
+        with output_folder(out, overwrite) as runs:
+            for name, result in results.items():
+                result.save(runs / name)
+        serving.forget_replies(state)
+    return results
+
+
+def _result(study: Study, method: Method, state: Path) -> Result:
+    """The server has no data, so the run's hashes are made of those that the sites reported."""
+    outcome, sites = serving.read_outcome(state, method.name)
+    patients = {silo: sites[silo]["patients"] if silo in sites else 0 for silo in outcome.scores.silos}
+    hashes = {
+        kind: digest_of_facts({silo: site["hashes"].get(kind) for silo, site in sites.items()})
+        for kind in ("data", "splits")
+    }
+    outcome = dataclasses.replace(outcome, details={**outcome.details, "deployment": sites})
+    return Result(run_of(study.benchmark, method, study.options, outcome, patients, hashes), study.benchmark)
+
+
+def site(
+    folder: str | Path, *, data: str | Path | None = None, mapping: MappingSource = None, wait: float | None = None
+) -> None:
+    """Run a hospital's node until the study ends. For NVFlare, which starts its own, only check the folder.
+
+    `data` is the hospital's table, which is harmonized into the folder first. `wait` is how many seconds to keep
+    trying a server that refuses this node.
+    """
+    folder = Path(folder).resolve()
+    study, state = Study.read(folder), folder / STATE
+    if folder.name not in study.silos:
+        raise FedbenchError(f"{folder} is not a site's folder. Those are named {', '.join(study.silos)}.")
+    if mapping is not None and data is None:
+        raise FedbenchError("A mapping says how to read --data, and there is none.")
+    with serving.claimed(state):
+        if data is not None:
+            _bring_in(Path(data), mapping, study, folder)
+        node = serving.open_node(folder)
+        if study.address is None:
+            log.info("Silo %r is ready. Start its NVFlare client with %s=%s", folder.name, places.SITES, folder.parent)
+            return
+        require("flwr", "flower")
+        from fedbench.runtimes.flower import deployment
+
+        address = Address(**study.address)
+        log.info("Silo %r is connecting to %s:%d.", folder.name, address.host, address.port)
+        seconds = deployment.REFUSAL_SECONDS if wait is None else wait
+        deployment.take_part(node, folder.name, folder, address, state, seconds)
+        log.info("The study has ended.")
+
+
+def _bring_in(path: Path, mapping: MappingSource, study: Study, folder: Path) -> None:
+    if not isinstance(study.benchmark, TabularBenchmark):
+        raise FedbenchError(f"--data takes a table. List a centre's images in {folder / 'cases.json'}.")
+    frame, report = table_files.harmonize_for(path, table_files.columns_of(study, folder.name), mapping)
+    log.info("%s", report)
+    table_files.write_table(folder, frame, study.benchmark.synthetic)

@@ -1,0 +1,19 @@
+"""Run one hospital's part in a deployment, until the study ends."""
+
+import argparse
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="this hospital's folder from `fedbench deploy`")
+    text = "the hospital's own table, to harmonize into that folder first"
+    parser.add_argument("--data", type=Path, metavar="FILE", help=text)
+    parser.add_argument("--mapping", type=Path, metavar="TOML", help="names the headers, units and words not known")
+    text = "how long to keep trying a server that refuses this node (default: 120)"
+    parser.add_argument("--wait", type=float, metavar="SECONDS", help=text)
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from fedbench.api.deploy import site
+
+    site(arguments.folder, data=arguments.data, mapping=arguments.mapping, wait=arguments.wait)

@@ -1,0 +1,187 @@
+"""Checks of a Flower deployment on loopback that take too long for the test suite. The data is synthetic.
+
+python perf/flower_deployment.py overhead   time per round, beside a bare Flower app that trains the same model
+python perf/flower_deployment.py large      the 178 MB of weights of the MRI paper's nnU-Net, to a silo and back
+python perf/flower_deployment.py faults     a wrong schema, NaN, a wrong shape, a node that never returns, a quorum
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from fedbench import benchmarks
+from fedbench.api.deploy import deploy
+from fedbench.runtimes.flower import deployment
+from fedbench.runtimes.flower.address import Address
+from fedbench.runtimes.processes import free_port, running
+
+BENCHMARK, SILOS, ROUNDS = "prostate-synthetic", ("de2", "gb"), 6
+
+BARE_SERVER = f"""
+import json, os, pathlib, time, torch
+from flwr.app import ArrayRecord
+from flwr.serverapp import ServerApp
+from flwr.serverapp.strategy import FedAvg
+app = ServerApp()
+
+@app.main()
+def main(grid, context):
+    times, start = [], ArrayRecord(torch.nn.Linear(8, 1).double().state_dict())
+    FedAvg(fraction_evaluate=0.0).start(grid, start, {ROUNDS + 1}, evaluate_fn=lambda *_: times.append(time.time()))
+    pathlib.Path(os.environ["FEDBENCH_SERVER"], "times.json").write_text(json.dumps(times))
+"""
+BARE_CLIENT = """
+import numpy as np, torch
+from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.clientapp import ClientApp
+app = ClientApp()
+
+@app.train()
+def train(message, context):
+    x, y = map(torch.from_numpy, np.load(context.node_config["rows"]).values())
+    model = torch.nn.Linear(8, 1).double()
+    model.load_state_dict(message.content["arrays"].to_torch_state_dict())
+    for _ in range(5):
+        model.zero_grad()
+        torch.nn.functional.binary_cross_entropy_with_logits(model(x)[:, 0], y).backward()
+        for parameter in model.parameters():
+            parameter.data -= parameter.grad
+    reply = {"arrays": ArrayRecord(model.state_dict()), "metrics": MetricRecord({"num-examples": len(y)})}
+    return Message(RecordDict(reply), reply_to=message)
+"""
+LARGE = """
+import torch
+from fedbench import Strategy, benchmarks
+
+class Large(Strategy):
+    preconditioned = False
+
+    def local(self, silo, weights):
+        return -weights
+
+    def federate(self, fed):
+        sent = benchmarks.get("picai").learner.model(self, None, 1).initial_weights(fed.random)
+        assert len(sent) == 44_577_932
+        assert all(torch.equal(reply, -sent) for reply in fed.ask(self.local, sent).values())
+        yield fed.initial_weights
+"""
+FAULTY = """
+import os, signal
+from fedbench.strategies.fedavg import FedAvg
+
+class Faulty(FedAvg):
+    def local(self, silo, weights):
+        trained = silo.train(weights)
+        return {reply} if silo.name == "gb" else trained
+"""
+DIES = "os.kill(os.getpid(), signal.SIGKILL)"
+# name: (what silo gb replies, options of the study, the server's status, what it must say)
+FAULTS = {
+    "schema": ("trained", {}, 2, "Silo 'gb': It has another version of the schema"),
+    "nan": ("trained * float('nan')", {}, 2, "Silo 'gb': Its reply to local holds NaN"),
+    "shape": ("trained[:4]", {}, 2, "Silo 'gb' answered with shapes [(4,)]"),
+    "never returns": (DIES, {"patience": 60}, 2, "Silo 'gb' did not answer in 60 s"),
+    "quorum": (DIES, {"patience": 60, "quorum": 1}, 0, "as the quorum allows"),
+}
+
+
+def write(folder: Path, method: str, rounds: int, silos: tuple[str, ...] = SILOS, **options: float) -> dict[str, Path]:
+    if "\n" in method:
+        (folder / "method.py").write_text(method)
+        method = str(folder / "method.py")
+    study = {"address": f"127.0.0.1:{free_port()}", "settings": {"rounds": rounds, "trials": 1}, "repeats": 1}
+    return deploy(BENCHMARK, method, folder / "study", silos=silos, **study, **options)
+
+
+def carry_out(folders: dict[str, Path]) -> subprocess.CompletedProcess:
+    with ExitStack() as stack:
+        for silo in folders.keys() - {"server"}:
+            stack.enter_context(running([folders[silo] / "start.sh"], folders[silo] / "site.log"))
+        command = [sys.executable, "-m", "fedbench", "serve", folders["server"]]
+        return subprocess.run(command, capture_output=True, text=True)
+
+
+def exchanges(folders: dict[str, Path]) -> list[dict]:
+    if (done := carry_out(folders)).returncode:
+        sys.exit(done.stderr)
+    (manifest,) = folders["server"].glob("runs/*/manifest.json")
+    return [
+        one for one in json.loads(manifest.read_text())["details"]["timing"]["exchanges"] if one["steps"] == "local"
+    ]
+
+
+def length(exchange: dict) -> float:
+    return exchange["computing"] + exchange["transfer"] + exchange["waiting"]
+
+
+def bare_rounds(folders: dict[str, Path]) -> np.ndarray:
+    """The same SuperLink, keys and polling, with stock SuperNodes and the stock FedAvg."""
+    server, experiment = folders["server"], benchmarks.get(BENCHMARK).experiment(0)
+    address = Address(**json.loads((server / "study.json").read_text())["address"])
+    deployment.write_app(server / deployment.APP, BARE_SERVER, BARE_CLIENT)
+    with ExitStack() as stack:
+        alive = stack.enter_context(deployment.serving(server, address, server / "state"))
+        for silo in SILOS:
+            site, x = folders[silo], experiment.tables[silo]
+            np.savez(site / "rows.npz", x=(x - x.mean(0)) / (x.std(0) + 1e-9), y=experiment.labels[silo].astype(float))
+            command = ["flower-supernode", "--superlink", f"{address.host}:{address.port}", "--port", free_port()]
+            command += ["--root-certificates", site / "ca.crt", "--auth-supernode-private-key", site / "node.key"]
+            command += ["--node-config", f'rows="{site / "rows.npz"}"']
+            variables = {"FLWR_HOME": site / "flwr", "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": 0.2}
+            stack.enter_context(running(command, site / "bare.log", variables))
+        while not (server / "times.json").exists() and alive():
+            time.sleep(1)
+    return np.diff(json.loads((server / "times.json").read_text()))
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as name:
+        yield Path(name)
+
+
+def overhead() -> bool:
+    with scratch() as one, scratch() as other:
+        ours = statistics.median(map(length, exchanges(write(one, "fedavg", ROUNDS + 1))[1:]))
+        bare = statistics.median(bare_rounds(write(other, "fedavg", ROUNDS + 1))[1:])
+    print(f"Median of {ROUNDS} rounds: fedbench {ours:.1f} s, bare Flower {bare:.1f} s, ratio {ours / bare:.2f}")
+    return ours <= 1.2 * bare
+
+
+def large() -> bool:
+    with scratch() as folder:
+        # With more silos, each free-riding federation would send the weights again.
+        (exchange,) = exchanges(write(folder, LARGE, 1, SILOS[:1]))
+    print(f"{exchange['bytes'] / 2e6:.1f} MB went each way intact, in {length(exchange):.0f} s")
+    return exchange["bytes"] > 2 * 178e6
+
+
+def faults() -> bool:
+    held = []
+    for name, (reply, options, status, text) in FAULTS.items():
+        with scratch() as folder:
+            folders = write(folder, FAULTY.format(reply=reply), 1, **options)
+            if name == "schema":
+                study = folders["gb"] / "study.json"
+                study.write_text(study.read_text().replace("ng/ml", "ng/dl"))
+            started, done = time.monotonic(), carry_out(folders)
+        held.append(done.returncode == status and text in done.stderr)
+        print(f"{name}: status {done.returncode} after {time.monotonic() - started:.0f} s", flush=True)
+        print(f"  {'as it should' if held[-1] else 'WRONG'}: {done.stderr.strip().splitlines()[-1]}", flush=True)
+    return all(held)
+
+
+if __name__ == "__main__":
+    checks = {check.__name__: check for check in (overhead, large, faults)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("check", choices=checks)
+    sys.exit(not checks[parser.parse_args().check]())

@@ -1,0 +1,86 @@
+"""What the tests of runtimes share."""
+
+import contextlib
+import dataclasses
+import os
+import subprocess
+import sys
+import time
+
+import numpy as np
+import psutil
+
+from fedbench import benchmarks
+from fedbench.benchmarks.methods import resolve
+
+LONG = 600
+"""Seconds that anything may take on a machine under load."""
+MARK = "FEDBENCH_TEST_MARK"
+
+
+def small(name="prostate-synthetic", silos=3, **budget):
+    """A benchmark with its last silos alone, and a short budget."""
+    whole = benchmarks.get(name)
+    dataset = whole.dataset.select(*whole.silos[-silos:])
+    budget = dataclasses.replace(whole.budget, **{"rounds": 3} | budget)
+    return dataclasses.replace(whole, load=lambda: dataset, budget=budget)
+
+
+def method_of(benchmark, method, **settings):
+    return resolve(method, settings, benchmark.budget)[0]
+
+
+def assert_same(found, expected):
+    assert found.scores.silos == expected.scores.silos
+    assert list(found.scores.values) == list(expected.scores.values)
+    for series, values in expected.scores.values.items():
+        assert np.isfinite(values).any()
+        np.testing.assert_allclose(found.scores.values[series], values, rtol=0, atol=1e-9)
+    assert found.cost == expected.cost
+    assert {key: found.details[key] for key in expected.details} == expected.details
+
+
+def wait_for(condition, what, seconds=LONG):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.1)
+
+
+def marked(mark):
+    """The living processes that inherited this mark."""
+    found = psutil.process_iter(["environ", "status"])
+    own = [one for one in found if (one.info["environ"] or {}).get(MARK) == mark]
+    return [one for one in own if one.info["status"] != psutil.STATUS_ZOMBIE]
+
+
+class Command:
+    """`fedbench ...` in a process of its own."""
+
+    def __init__(self, log, *arguments, **variables):
+        self._log = log
+        with log.open("w") as file:
+            command = [sys.executable, "-m", "fedbench", *map(str, arguments)]
+            self.process = subprocess.Popen(command, stdout=file, stderr=file, env=os.environ | variables)
+
+    @property
+    def said(self):
+        return self._log.read_text()
+
+    def ends_with(self, status, text=""):
+        assert self.process.wait(LONG) == status, self.said
+        assert text in self.said, self.said
+
+    def reaches(self, condition, what):
+        wait_for(lambda: condition() or self.process.poll() is not None, what)
+        assert condition(), self.said
+
+    def kill(self):
+        """As a power cut would: nothing gets to say goodbye."""
+        own = psutil.Process(self.process.pid)
+        family = [own, *own.children(recursive=True)]
+        for send in (psutil.Process.suspend, psutil.Process.kill):
+            for process in family:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    send(process)
+        self.process.wait()

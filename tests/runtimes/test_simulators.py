@@ -1,0 +1,93 @@
+"""Flower's simulation and NVFlare's simulator. fedbench starts each in a network namespace of its own."""
+
+import dataclasses
+import functools
+import json
+import re
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fedbench import benchmarks
+from fedbench.api.compare_runtimes import compare_runtimes
+from fedbench.batching import one_thread
+from fedbench.benchmarks.base import Options
+from fedbench.benchmarks.remote.simulation import simulate
+from fedbench.benchmarks.timing import PARTS
+from fedbench.leaderboard.run import Run
+from fedbench.report.runtimes import Comparison
+from fedbench.runtimes.processes import last_lines, running
+from tests.runtimes.support import LONG, assert_same, method_of, small
+
+pytest.importorskip("flwr")
+pytest.importorskip("nvflare")
+pytestmark = pytest.mark.usefixtures("namespace", "nothing_left")
+
+
+def test_both_give_the_in_process_result_and_the_report_says_so(tmp_path):
+    benchmark = small(rounds=2, trials=2)
+    comparison = compare_runtimes(benchmark, ["fedavg", "scaffold", "shrinkage"], tmp_path / "out", repeats=2)
+    local = comparison.outcomes["local"]
+    for runtime in ("flower", "nvflare"):
+        for found, expected in zip(comparison.outcomes[runtime], local, strict=True):
+            assert_same(found, dataclasses.replace(expected, details={"tuning": expected.details["tuning"]}))
+            timing = found.details["timing"]
+            assert all(exchange[part] >= 0 for exchange in timing["exchanges"] for part in PARTS)
+            assert sum(exchange["bytes"] for exchange in timing["exchanges"]) > 2 * found.cost.bytes
+    table = pd.read_csv(tmp_path / "out" / "runtimes.csv")
+    assert comparison.agree
+    assert ((table["transfer"] > 0) == (table["runtime"] != "local")).all()
+    assert set(table["data"]) == {"synthetic"}
+    assert "synthetic" in (tmp_path / "out" / "report.html").read_text()
+
+    values = {series: part + 1e-8 for series, part in local[0].scores.values.items()}
+    moved = dataclasses.replace(local[0], scores=dataclasses.replace(local[0].scores, values=values))
+    assert not Comparison(benchmark, {"local": local[:1], "flower": [moved]}).agree
+
+
+def test_run_takes_lf2l_to_flower(tmp_path, command):
+    runs = {}
+    for runtime in ("local", "flower"):
+        settings = ["--set", "rounds=2", "--set", "steps=2", "--repeats", 1, "--runtime", runtime]
+        done = command("run", "spc-synthetic", "--method", "lf2l", *settings, "--out", tmp_path / runtime)
+        assert done.returncode == 0, done.stderr
+        runs[runtime] = Run.read(tmp_path / runtime)
+        assert set(runs[runtime].manifest.details["timing"]["per_round"]) == {*PARTS, "bytes"}
+    assert runs["flower"].manifest.runtime == "flower"
+    assert runs["flower"].manifest.details["timing"]["per_round"]["transfer"] > 0
+    assert list(runs["flower"].scores.values) == list(runs["local"].scores.values)
+    for series, values in runs["local"].scores.values.items():
+        np.testing.assert_allclose(runs["flower"].scores.values[series], values, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("runtime", ["flower", "nvflare"])
+def test_a_small_nnunet_trains_for_two_rounds(runtime):
+    pytest.importorskip("nnunetv2")
+    from fedbench.datasets.picai import phantom
+
+    whole = benchmarks.get("picai-phantom")
+    budget = dataclasses.replace(whole.budget, rounds=2, steps=1)
+    benchmark = dataclasses.replace(whole, load=functools.partial(phantom.load, 30, 32), budget=budget)
+    method = method_of(benchmark, "fedavg")
+    (found,) = simulate(benchmark, [method], Options(range(3), 7, runtime=runtime))
+    assert found.cost.trainings == 2
+    with one_thread():
+        assert_same(found, benchmark.run_method(method, Options(range(3), 7)))
+
+
+def test_the_example_learns_with_a_stock_flower_strategy(tmp_path, pytestconfig):
+    example = pytestconfig.rootpath / "examples" / "flower_stock_strategy.py"
+    with running([sys.executable, example], tmp_path / "log", isolated=True) as process:
+        assert process.wait(LONG) == 0, last_lines(tmp_path / "log", 40)
+    printed = (tmp_path / "log").read_text()
+    assert float(re.search(r"prostate-synthetic: AUC (\S+)", printed)[1]) > 0.7
+    assert printed.count("Received 3 results and 0 failures") == 6
+
+
+def test_a_simulator_sees_only_loopback_and_has_telemetry_off(tmp_path):
+    code = "import json, os, socket; print(json.dumps([socket.if_nameindex(), os.environ['RAY_USAGE_STATS_ENABLED']]))"
+    with running([sys.executable, "-c", code], tmp_path / "log", isolated=True) as process:
+        process.wait(LONG)
+    assert json.loads((tmp_path / "log").read_text()) == [[[1, "lo"]], "0"]
