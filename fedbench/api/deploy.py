@@ -1,6 +1,7 @@
 """A study across hospitals: writing everyone's folder, running the server, and running a site."""
 
 import dataclasses
+import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,6 @@ from fedbench.leaderboard.run import run_of
 from fedbench.progress import log
 from fedbench.runtimes import places
 from fedbench.runtimes.flower.address import Address
-from fedbench.runtimes.wire import digest_of_facts
 
 DEFAULT_ADDRESS, DEFAULT_REPEATS = "127.0.0.1:9092", 10
 
@@ -134,12 +134,12 @@ def _result(study: Study, method: Method, state: Path) -> Result:
     """The server has no data, so the run's hashes are made of those that the sites reported."""
     outcome, sites = serving.read_outcome(state, method.name)
     patients = {silo: sites[silo]["patients"] if silo in sites else 0 for silo in outcome.scores.silos}
-    hashes = {
-        kind: digest_of_facts({silo: site["hashes"].get(kind) for silo, site in sites.items()})
-        for kind in ("data", "splits")
-    }
+    reported = {kind: {silo: site["hashes"].get(kind) for silo, site in sites.items()} for kind in ("data", "splits")}
+    hashes = {kind: hashlib.sha256(repr(parts).encode()).hexdigest() for kind, parts in reported.items()}
     outcome = dataclasses.replace(outcome, details={**outcome.details, "deployment": sites})
-    return Result(run_of(study.benchmark, method, study.options, outcome, patients, hashes), study.benchmark)
+    # The benchmark's own title counts the dataset's hospitals.
+    benchmark = dataclasses.replace(study.benchmark, title=f"{study.benchmark.name}, at {', '.join(study.silos)}")
+    return Result(run_of(benchmark, method, study.options, outcome, patients, hashes), benchmark)
 
 
 def site(

@@ -14,7 +14,7 @@ from fedbench.files import write_text
 from fedbench.metrics.averages import mean_of_defined
 from fedbench.report.figures import figure
 from fedbench.report.numbers import fixed
-from fedbench.report.page import Picture, Table, write_page
+from fedbench.report.page import Block, Picture, Table, write_page
 from fedbench.report.tables import render
 
 TOLERANCE = 1e-9
@@ -65,7 +65,7 @@ class Comparison:
             axes.set(xlabel="seconds", xlim=(0, 1.15 * left.max() or 1))
             axes.invert_yaxis()
             canvas.legend(loc="outside lower center", ncols=len(PARTS))
-        blocks = [self._verdict, Table(self._shown()), Picture(plot, _METHOD)]
+        blocks: list[Block] = [self._verdict, Table(self._shown()), Picture(plot, _METHOD)]
         write_page(folder / "report.html", f"Runtimes: {self.benchmark.title}", blocks, synthetic=synthetic)
 
     def __repr__(self) -> str:

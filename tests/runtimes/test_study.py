@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedbench import strategies
+from fedbench.benchmarks import own
 from fedbench.benchmarks.base import Options
 from fedbench.benchmarks.remote import serving
 from fedbench.benchmarks.remote.simulation import write_sites
@@ -101,6 +102,13 @@ def test_every_method_gives_its_in_process_result(tmp_path, name):
 def test_hospitals_with_their_own_scales_or_columns(tmp_path, mirror, name):
     benchmark = small(name, steps=3, trials=2)
     check_against_in_process(tmp_path, benchmark, method_of(benchmark, "fedavg-finetune"), chunk=1)
+
+
+@pytest.mark.parametrize("name", ["prostate-synthetic", "spc-synthetic"])
+def test_a_users_own_tables_need_no_definition_at_the_sites(tmp_path, name):
+    benchmark = own.of_dataset("ours", small(name, silos=2).dataset)
+    benchmark = dataclasses.replace(benchmark, budget=dataclasses.replace(benchmark.budget, rounds=1, steps=2))
+    check_against_in_process(tmp_path, benchmark, method_of(benchmark, "fedavg", pace=1.0))
 
 
 def test_a_private_method_draws_the_same_noise(tmp_path):
@@ -263,5 +271,5 @@ def test_what_another_process_cannot_rebuild_is_refused():
     options, benchmark = Options(REPEATS, 7, runtime="flower"), small()
     with pytest.raises(FedbenchError, match=r"Save it as a \.py file"):
         Study.plan(benchmark, [method_of(benchmark, Unsaved)], options)
-    with pytest.raises(FedbenchError, match="Only a built-in benchmark"):
+    with pytest.raises(FedbenchError, match="could not rebuild"):
         Study.plan(dataclasses.replace(benchmark, features=None), [method_of(benchmark, "fedavg")], options)

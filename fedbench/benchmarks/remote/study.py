@@ -9,9 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, cast
 
-from fedbench import benchmarks
 from fedbench.benchmarks.base import Benchmark, Options, Outcome
 from fedbench.benchmarks.methods import Method, resolve
+from fedbench.benchmarks.remote import identity
 from fedbench.benchmarks.tabular import TabularBenchmark
 from fedbench.core import Budget
 from fedbench.errors import FedbenchError
@@ -80,13 +80,7 @@ class Study:
         benchmark: Benchmark, methods: Sequence[Method], options: Options, silos: Sequence[str] | None = None
     ) -> "Study":
         """Refuses what another process could not rebuild from names, settings and source files."""
-        known = benchmarks.get(benchmark.name) if benchmark.name in benchmarks.summaries() else None
-        free = {"budget", "load", "title", "repeats", "seed", "chunk", "untrained"}
-        fields = [field.name for field in dataclasses.fields(benchmark) if field.name not in free]
-        if type(known) is not type(benchmark) or any(getattr(known, key) != getattr(benchmark, key) for key in fields):
-            raise FedbenchError(
-                f"Only a built-in benchmark can run on {options.runtime}, with at most its data and budget changed."
-            )
+        identity.require_rebuildable(benchmark)
         for method in methods:
             _check_portable(method, benchmark)
         track = track_of(benchmark)
@@ -111,7 +105,7 @@ class Study:
             "fedbench": __version__,
             "the benchmark": f"{benchmark.name} {benchmark.version}",
             "the method": digest_of_facts({"methods": methods}),
-            "the schema": digest_of_facts(self.schema),
+            "the schema": digest_of_facts({"columns": self.schema, "model": identity.described(benchmark)}),
             "the budget, seed, repeats or list of silos": digest_of_facts({"protocol": protocol}),
         }
 
@@ -136,7 +130,7 @@ class Study:
         options = {key: getattr(self.options, key) for key in ("seed", "runtime", "chunk", "quorum", "patience")}
         content = {
             "format_version": FORMAT_VERSION,
-            "benchmark": self.benchmark.name,
+            "benchmark": identity.described(self.benchmark),
             "data": "synthetic" if self.benchmark.synthetic else "real",
             "methods": methods,
             "silos": self.silos,
@@ -161,7 +155,7 @@ class Study:
             for entry in found["methods"]:
                 name = entry["method"]
                 methods.append(resolve(folder / name if name.endswith(".py") else name, entry["settings"], budget)[0])
-            benchmark = dataclasses.replace(benchmarks.get(found["benchmark"]), budget=budget)
+            benchmark = dataclasses.replace(identity.rebuilt(found["benchmark"]), budget=budget)
             options = Options(**found["options"])
             return Study(benchmark, tuple(methods), tuple(found["silos"]), found["schema"], options, found["address"])
         except (KeyError, TypeError, AttributeError) as error:

@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from fedbench.benchmarks.remote.identity import column_from
 from fedbench.benchmarks.remote.study import Study
 from fedbench.datasets.harmonize import Harmonized, harmonize
 from fedbench.datasets.harmonize.cells import Codes, Number, yes_or_no
@@ -28,7 +29,7 @@ _ANY_NUMBER = Number(-math.inf, math.inf)
 def columns_of(study: Study, silo: str) -> tuple[Column, ...]:
     if silo not in study.schema:
         raise FedbenchError(f"The study has no silo {silo!r}. A site's folder must keep its silo's name.")
-    return tuple(Column(**{**column, "levels": tuple(column["levels"])}) for column in study.schema[silo])
+    return tuple(map(column_from, study.schema[silo]))
 
 
 def stand_in(columns: tuple[Column, ...]) -> pd.DataFrame:

@@ -116,17 +116,20 @@ def take_part(
                     # Time for the last reply to leave. The server does not depend on it.
                     time.sleep(3)
                     return
-            if "SuperNode ID" in output.read_text(errors="replace"):
+            printed = output.read_text(errors="replace")
+            if "SuperNode ID" in printed:
                 log.info("The connection to the server was lost. Connecting again.")
                 refused_since = None
                 continue
+            if "Failed to initialize the connection" not in printed:
+                raise FedbenchError(f"The SuperNode did not start. Its log, {output}, ends:\n{last_lines(output)}")
             if refused_since is None:
                 log.info("The server does not admit this node yet. Trying for %g s.", refusal_seconds)
                 refused_since = time.monotonic()
             if time.monotonic() >= refused_since + refusal_seconds:
                 raise FedbenchError(
                     f"The server at {address.host}:{address.port} refused silo {silo!r}. Its key is not registered "
-                    f"there, or another node is using it. Flower said:\n{last_lines(output)}"
+                    f"there, or another node is using it. Flower's log is {output}."
                 )
             time.sleep(3)
 
