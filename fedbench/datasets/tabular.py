@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import html
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -55,6 +56,12 @@ class TabularDataset(Mapping[str, pd.DataFrame]):
 
     def __repr__(self) -> str:
         return f"{self.card.title}\n{self.summary()}"
+
+    def _repr_html_(self) -> str:
+        title = html.escape(self.card.title + (" (synthetic data)" if self.card.synthetic else ""))
+        table = self.summary().reset_index().to_html(index=False, border=0)
+        # The classes stop MathJax from reading a name with dollar signs as a formula.
+        return f'<div class="tex2jax_ignore mathjax_ignore"><h4>{title}</h4>{table}</div>'
 
     def select(self, *silos: str) -> "TabularDataset":
         """These silos alone, in this order, with their cards."""

@@ -7,7 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from fedbench.benchmarks.base import Benchmark, Options
-from fedbench.report.page import Block
+from fedbench.report.notebook import fragment
+from fedbench.report.page import Block, Heading
 from fedbench.report.tables import render
 
 COMPARISON_COLUMNS = ["table", "row", "column", "published", "obtained"]
@@ -51,6 +52,9 @@ class Reproduction:
 
     def __repr__(self) -> str:
         return f"{self.title}\n\n{render(self.summary)}\n{self.verdict}"
+
+    def _repr_html_(self) -> str:
+        return fragment(Heading(self.title), self.summary, self.verdict)
 
 
 def judge(comparison: pd.DataFrame, tolerance: float) -> tuple[bool, str]:
