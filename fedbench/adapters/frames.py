@@ -1,0 +1,64 @@
+"""A table benchmark's patients and splits, as pandas frames."""
+
+import numpy as np
+import pandas as pd
+
+from fedbench import benchmarks
+from fedbench.benchmarks.base import MAX_REPEATS, Benchmark
+from fedbench.benchmarks.splits import Split
+from fedbench.benchmarks.tabular import TabularBenchmark
+from fedbench.datasets.tabular import LABEL, Column, TabularDataset
+from fedbench.errors import FedbenchError
+
+KEYS = ("silo", "row", "split")
+
+
+def table_benchmark(benchmark: str | Benchmark) -> TabularBenchmark:
+    found = benchmarks.get(benchmark)
+    if not isinstance(found, TabularBenchmark):
+        raise FedbenchError(f"{found.name} holds images, and this takes tables. See `fedbench preprocess --help`.")
+    return found
+
+
+def data_kind(benchmark: TabularBenchmark) -> str:
+    return "synthetic" if benchmark.synthetic or benchmark.dataset.card.synthetic else "real"
+
+
+def all_columns(dataset: TabularDataset) -> tuple[Column, ...]:
+    """The columns that any silo has, in the order that learners get them."""
+    return tuple(dict.fromkeys(column for silo in sorted(dataset) for column in dataset.columns[silo]))
+
+
+def draw_splits(benchmark: TabularBenchmark, silo: str, repeats: np.ndarray, seed: int | None = None) -> Split:
+    labels = benchmark.dataset[silo][LABEL].to_numpy(np.uint8, copy=True)
+    return benchmark.splits.draw(silo, labels, benchmark.seed if seed is None else seed, repeats)
+
+
+def is_training(benchmark: TabularBenchmark, silo: str, repeat: int) -> np.ndarray:
+    """A mask of the silo's rows. The rest are its test rows, each once, even where the benchmark resamples them."""
+    if not 0 <= repeat < MAX_REPEATS:
+        raise FedbenchError(f"repeat must be from 0 to {MAX_REPEATS - 1:,}, not {repeat}.")
+    mask = np.zeros(len(benchmark.dataset[silo]), bool)
+    mask[draw_splits(benchmark, silo, np.array([repeat])).train[0]] = True
+    return mask
+
+
+def to_frame(benchmark: str | Benchmark, repeat: int = 0) -> pd.DataFrame:
+    """All patients, with `silo, row, split`, then every column, then `label`.
+
+    `row` is the position within the silo, and `split` is `train` or `test` in this repeat. A column that a silo lacks
+    is missing there. `attrs["data"]` is `real` or `synthetic`.
+    """
+    found = table_benchmark(benchmark)
+    columns = all_columns(found.dataset)
+    if taken := [column.name for column in columns if column.name in KEYS]:
+        raise FedbenchError(f"{found.name} has a column {taken[0]!r}, and that name is needed here. Rename it.")
+    parts = [
+        frame.assign(
+            silo=silo, row=range(len(frame)), split=np.where(is_training(found, silo, repeat), "train", "test")
+        )
+        for silo, frame in found.dataset.items()
+    ]
+    table = pd.concat(parts, ignore_index=True)[[*KEYS, *(column.name for column in columns), LABEL]]
+    table.attrs["data"] = data_kind(found)
+    return table
