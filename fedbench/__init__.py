@@ -10,67 +10,61 @@ from fedbench.errors import DataUnavailable, FedbenchError
 from fedbench.version import __version__
 
 if TYPE_CHECKING:
+    from fedbench.api.advise import Advice, advise
+    from fedbench.api.compare_runtimes import compare_runtimes
+    from fedbench.api.demo import demo
+    from fedbench.api.deploy import deploy, serve, site
     from fedbench.api.download import download
+    from fedbench.api.export import export
+    from fedbench.api.import_maps import import_maps
     from fedbench.api.info import info
     from fedbench.api.leaderboard import standings
     from fedbench.api.new_benchmark import new_benchmark
     from fedbench.api.new_method import new_method
+    from fedbench.api.predict import predict
+    from fedbench.api.preprocess import preprocess
     from fedbench.api.reproduce import reproduce
     from fedbench.api.run import Result, run
+    from fedbench.api.score_lesions import score_lesions
     from fedbench.api.submit import submit, verify
+    from fedbench.api.train import train
     from fedbench.core import Budget, Federation, GradientStrategy, Model, Silo, Strategy
     from fedbench.datasets import load
     from fedbench.datasets.base import Card, SiloCard
+    from fedbench.datasets.harmonize import harmonize
     from fedbench.datasets.tabular import Column, TabularDataset
     from fedbench.leaderboard.checks import CheckFailed, check
     from fedbench.leaderboard.protocol import Rejected
 
 _EXPORTS = {
-    "api.download": ("download",),
-    "api.info": ("info",),
-    "api.leaderboard": ("standings",),
-    "api.new_benchmark": ("new_benchmark",),
-    "api.new_method": ("new_method",),
-    "api.reproduce": ("reproduce",),
-    "api.run": ("Result", "run"),
-    "api.submit": ("submit", "verify"),
-    "core": ("Budget", "Federation", "GradientStrategy", "Model", "Silo", "Strategy"),
-    "datasets": ("load",),
-    "datasets.base": ("Card", "SiloCard"),
-    "datasets.tabular": ("Column", "TabularDataset"),
-    "leaderboard.checks": ("CheckFailed", "check"),
-    "leaderboard.protocol": ("Rejected",),
+    'api.advise': ('Advice', 'advise'),
+    'api.compare_runtimes': ('compare_runtimes',),
+    'api.demo': ('demo',),
+    'api.deploy': ('deploy', 'serve', 'site'),
+    'api.download': ('download',),
+    'api.export': ('export',),
+    'api.import_maps': ('import_maps',),
+    'api.info': ('info',),
+    'api.leaderboard': ('standings',),
+    'api.new_benchmark': ('new_benchmark',),
+    'api.new_method': ('new_method',),
+    'api.predict': ('predict',),
+    'api.preprocess': ('preprocess',),
+    'api.reproduce': ('reproduce',),
+    'api.run': ('Result', 'run'),
+    'api.score_lesions': ('score_lesions',),
+    'api.submit': ('submit', 'verify'),
+    'api.train': ('train',),
+    'core': ('Budget', 'Federation', 'GradientStrategy', 'Model', 'Silo', 'Strategy'),
+    'datasets': ('load',),
+    'datasets.base': ('Card', 'SiloCard'),
+    'datasets.harmonize': ('harmonize',),
+    'datasets.tabular': ('Column', 'TabularDataset'),
+    'leaderboard.checks': ('CheckFailed', 'check'),
+    'leaderboard.protocol': ('Rejected',),
 }
 
-__all__ = [
-    "Budget",
-    "Card",
-    "CheckFailed",
-    "Column",
-    "DataUnavailable",
-    "FedbenchError",
-    "Federation",
-    "GradientStrategy",
-    "Model",
-    "Rejected",
-    "Result",
-    "Silo",
-    "SiloCard",
-    "Strategy",
-    "TabularDataset",
-    "__version__",
-    "check",
-    "download",
-    "info",
-    "load",
-    "new_benchmark",
-    "new_method",
-    "reproduce",
-    "run",
-    "standings",
-    "submit",
-    "verify",
-]
+__all__ = ['Advice', 'Budget', 'Card', 'CheckFailed', 'Column', 'DataUnavailable', 'FedbenchError', 'Federation', 'GradientStrategy', 'Model', 'Rejected', 'Result', 'Silo', 'SiloCard', 'Strategy', 'TabularDataset', '__version__', 'advise', 'check', 'compare_runtimes', 'demo', 'deploy', 'download', 'export', 'harmonize', 'import_maps', 'info', 'load', 'new_benchmark', 'new_method', 'predict', 'preprocess', 'reproduce', 'run', 'score_lesions', 'serve', 'site', 'standings', 'submit', 'train', 'verify']
 
 
 def __getattr__(name: str) -> Any:

@@ -4,7 +4,7 @@ import json
 
 import pandas as pd
 
-from fedbench.adapters.frames import all_columns, data_kind
+from fedbench.adapters.frames import data_kind
 from fedbench.adapters.parquet import EVERYONE, FORMAT, SPLITS, SPLITS_FILE, configurations
 from fedbench.benchmarks.tabular import TabularBenchmark
 from fedbench.report.tables import render
@@ -71,7 +71,7 @@ def _silos(benchmark: TabularBenchmark) -> pd.DataFrame:
 
 def _columns(benchmark: TabularBenchmark) -> pd.DataFrame:
     dataset, rows = benchmark.dataset, []
-    for column in all_columns(dataset):
+    for column in dataset.all_columns:
         holders = [silo for silo in dataset if column in dataset.columns[silo]]
         where = "all" if len(holders) == len(dataset) else ", ".join(holders)
         rows.append((column.name, column.kind, column.unit or ", ".join(column.levels), where))

@@ -9,7 +9,7 @@ from scipy.special import logit
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.model_selection import BaseCrossValidator
 
-from fedbench.adapters.frames import all_columns, data_kind, table_benchmark
+from fedbench.adapters.frames import data_kind, table_benchmark
 from fedbench.adapters.inputs import filled, model_inputs
 from fedbench.benchmarks import arms
 from fedbench.benchmarks.base import Benchmark, Options
@@ -66,7 +66,7 @@ def score_classifier(
     name, silos, metrics = type(classifier).__name__, found.silos, found.metrics
     memberships = [*map(arms.local, silos), arms.centralized(silos)]
     groups = [arm.members[0].hospitals for arm in memberships]
-    inputs = [model_inputs(found, group, all_columns(found.dataset.select(*group))) for group in groups]
+    inputs = [model_inputs(found, group, found.dataset.select(*group).all_columns) for group in groups]
     targets = [target for arm in memberships for target in arm.targets]
     experiment, patients = found.experiment(options.seed), found.patients()
     values = np.empty((len(options.repeats), len(targets), len(metrics)))

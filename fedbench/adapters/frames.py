@@ -24,11 +24,6 @@ def data_kind(benchmark: TabularBenchmark) -> str:
     return "synthetic" if benchmark.synthetic or benchmark.dataset.card.synthetic else "real"
 
 
-def all_columns(dataset: TabularDataset) -> tuple[Column, ...]:
-    """The columns that any silo has, in the order that learners get them."""
-    return tuple(dict.fromkeys(column for silo in sorted(dataset) for column in dataset.columns[silo]))
-
-
 def draw_splits(benchmark: TabularBenchmark, silo: str, repeats: np.ndarray, seed: int | None = None) -> Split:
     labels = benchmark.dataset[silo][LABEL].to_numpy(np.uint8, copy=True)
     return benchmark.splits.draw(silo, labels, benchmark.seed if seed is None else seed, repeats)
@@ -50,7 +45,7 @@ def to_frame(benchmark: str | Benchmark, repeat: int = 0) -> pd.DataFrame:
     is missing there. `attrs["data"]` is `real` or `synthetic`.
     """
     found = table_benchmark(benchmark)
-    columns = all_columns(found.dataset)
+    columns = found.dataset.all_columns
     if taken := [column.name for column in columns if column.name in KEYS]:
         raise FedbenchError(f"{found.name} has a column {taken[0]!r}, and that name is needed here. Rename it.")
     parts = [

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from fedbench.adapters.frames import all_columns
 from fedbench.benchmarks.tabular import TabularBenchmark, apply_features
 from fedbench.datasets.tabular import Column, as_numbers
 
@@ -18,7 +17,7 @@ def model_inputs(benchmark: TabularBenchmark, silos: Sequence[str], columns: Seq
     dataset = benchmark.dataset
     patients = pd.concat([dataset[silo] for silo in silos], ignore_index=True)
     if benchmark.features is not None:
-        return apply_features(benchmark.features, patients, all_columns(dataset))
+        return apply_features(benchmark.features, patients, dataset.all_columns)
     names, parts = [], []
     for column, values in zip(columns, as_numbers(patients, tuple(columns)).T, strict=True):
         unknown = np.isnan(values)

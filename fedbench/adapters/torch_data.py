@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedbench.adapters.frames import all_columns, data_kind, is_training, table_benchmark
+from fedbench.adapters.frames import data_kind, is_training, table_benchmark
 from fedbench.adapters.inputs import filled, model_inputs
 from fedbench.benchmarks.base import Benchmark
 from fedbench.datasets.tabular import LABEL
@@ -37,7 +37,7 @@ class SiloDataset(torch.utils.data.Dataset):
                 raise FedbenchError(f"center must be a silo's name, or from 0 to {len(dataset) - 1}, not {center}.")
             center = found.silos[center]
         self.silos = found.silos if pooled else tuple(dataset.select(center))
-        columns = all_columns(dataset.select(*self.silos)) if own_columns else dataset.common_columns
+        columns = dataset.select(*self.silos).all_columns if own_columns else dataset.common_columns
         if not columns:
             raise FedbenchError(f"The silos of {found.name} have no column in common. Pass own_columns=True.")
         training = np.concatenate([is_training(found, silo, repeat) for silo in self.silos])

@@ -6,7 +6,7 @@ import torch
 from fedbench.advice.rule import ETTALA, NOH
 from fedbench.advice.study import HOSPITAL, STRATEGIES, Study, arm
 from fedbench.batching import one_thread
-from fedbench.benchmarks.prostate import ETTALA_INTERCEPT, ETTALA_SLOPES, PSA_KNOTS, paper_columns
+from fedbench.benchmarks.prostate import ETTALA_INTERCEPT, ETTALA_SLOPES, NOH_INTERCEPT, NOH_SLOPES, PSA_KNOTS, paper_columns
 from fedbench.benchmarks.tabular import apply_features
 from fedbench.datasets.prostate.release import COLUMNS
 from fedbench.learners.rows import TableRows
@@ -36,7 +36,7 @@ _DEFINITIONS = {
 }
 _CALCULATORS = {
     ETTALA: {"intercept": ETTALA_INTERCEPT, **ETTALA_SLOPES},
-    NOH: {"intercept": -9.5189, "age": 0.0511, "suspicion": 1.1834, "density": 0.4847},
+    NOH: {"intercept": NOH_INTERCEPT, **NOH_SLOPES},
 }
 
 

@@ -12,12 +12,16 @@ from fedbench.leaderboard.entries import Entry
 from fedbench.leaderboard.run import perform
 from fedbench.progress import log
 from fedbench.report.board_page import write_board_page
+from fedbench.report.standings import board_text
 
 METHODS = ("one-shot", "fedavg", "fedavg-finetune", "glore", "shrinkage")
 
 
-def demo(out: str | Path, *, repeats: int | None = None, jobs: int = 1, overwrite: bool = False) -> Board:
-    """Write a run per method and `report.html` into `out`. Without the real data, it says so and uses synthetic."""
+def demo(out: str | Path, *, repeats: int | None = None, jobs: int = 1, overwrite: bool = False) -> str:
+    """Write a run per method and `report.html` into `out`, and return the table as text.
+
+    If the real data cannot be had, it says so and uses synthetic data.
+    """
     check_output(Path(out), overwrite)
     benchmark = benchmarks.get("prostate")
     try:
@@ -34,4 +38,4 @@ def demo(out: str | Path, *, repeats: int | None = None, jobs: int = 1, overwrit
         for run in runs:
             run.write(folder / run.manifest.label)
         write_board_page(folder / "report.html", board, status=False)
-    return board
+    return board_text(board, status=False)

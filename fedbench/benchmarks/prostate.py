@@ -31,6 +31,8 @@ ETTALA_SLOPES = {
     "pirads_4": 2.50939431,
     "pirads_5": 4.07331563,
 }
+NOH_INTERCEPT = -9.5189
+NOH_SLOPES = {"age": 0.0511, "suspicion": 1.1834, "density": 0.4847}
 
 
 def paper_columns(patient: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -56,7 +58,8 @@ def noh(dataset: TabularDataset, silo: str) -> np.ndarray:
     patients = dataset[silo]
     suspicion = np.where(patients["pirads"] <= 2, 0, patients["pirads"] - 1)
     density = 1 + np.searchsorted([0.06, 0.09, 0.14, 0.19, 0.24], patients["psa"] / patients["volume"], side="left")
-    return -9.5189 + 0.0511 * patients["age"].to_numpy() + 1.1834 * suspicion + 0.4847 * density
+    columns = {"age": patients["age"], "suspicion": suspicion, "density": density}
+    return np.asarray(sum((slope * columns[name] for name, slope in NOH_SLOPES.items()), NOH_INTERCEPT))
 
 
 def _logistic(columns: tuple[Column, ...], encode: Encode) -> Logistic:

@@ -71,6 +71,11 @@ class TabularDataset(Mapping[str, pd.DataFrame]):
         return TabularDataset(card, frames, {silo: self.columns[silo] for silo in silos}, true_risk)
 
     @property
+    def all_columns(self) -> tuple[Column, ...]:
+        """The columns that any silo has, in an order that does not depend on the silos'."""
+        return tuple(dict.fromkeys(column for silo in sorted(self.frames) for column in self.columns[silo]))
+
+    @property
     def common_columns(self) -> tuple[Column, ...]:
         """The columns that every silo has."""
         first = self.columns[min(self.frames)]

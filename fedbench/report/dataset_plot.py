@@ -18,7 +18,7 @@ _PANELS_ACROSS = 5
 
 
 def draw_silos(path: Path, dataset: TabularDataset) -> None:
-    columns = [Column(LABEL), *dict.fromkeys(column for own in dataset.columns.values() for column in own)]
+    columns = [Column(LABEL), *dataset.all_columns]
     lines = math.ceil(len(columns) / _PANELS_ACROSS)
     size = (14, 0.5 + lines * (2.2 + 0.25 * len(dataset)))
     with figure(path, dataset.card.title, size, synthetic=dataset.card.synthetic) as canvas:

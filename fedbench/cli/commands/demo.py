@@ -18,9 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> None:
     from fedbench.api.demo import demo
-    from fedbench.report.standings import board_text
 
     folders = (Path("fedbench-demo" if number == 1 else f"fedbench-demo-{number}") for number in itertools.count(1))
     out = arguments.out or next(folder for folder in folders if arguments.overwrite or not folder.exists())
-    board = demo(out, repeats=arguments.repeats, jobs=arguments.jobs, overwrite=arguments.overwrite)
-    print(f"{board_text(board, status=False)}\nReport: {out / 'report.html'}")
+    table = demo(out, repeats=arguments.repeats, jobs=arguments.jobs, overwrite=arguments.overwrite)
+    print(f"{table}\nReport: {out / 'report.html'}")

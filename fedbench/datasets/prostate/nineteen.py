@@ -27,7 +27,8 @@ CARD = Card(
     | {silo: SiloCard(card.title, card.facts) for silo, card in COHORTS.items() if silo not in ("es", "fi", "tk")},
     notes=(
         "Against `prostate`, it lacks fi, tk, 11 rows of de1 and 3 of kr2. That card's quirks apply here too.",
-        "es2 has 16 patients, so its scores are very noisy.",
+        "es2 has 16 patients, so its scores are very noisy. Their median PSA is 277 ng/ml, and volumes reach 528 ml, "
+        "which may be a fault in the source. The same rows are in es of `prostate`.",
     ),
 )
 
