@@ -7,7 +7,7 @@ from fedbench import benchmarks
 from fedbench.benchmarks.base import MAX_REPEATS, Benchmark
 from fedbench.benchmarks.splits import Split
 from fedbench.benchmarks.tabular import TabularBenchmark
-from fedbench.datasets.tabular import LABEL, Column, TabularDataset
+from fedbench.datasets.tabular import LABEL
 from fedbench.errors import FedbenchError
 
 KEYS = ("silo", "row", "split")

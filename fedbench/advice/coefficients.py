@@ -6,7 +6,14 @@ import torch
 from fedbench.advice.rule import ETTALA, NOH
 from fedbench.advice.study import HOSPITAL, STRATEGIES, Study, arm
 from fedbench.batching import one_thread
-from fedbench.benchmarks.prostate import ETTALA_INTERCEPT, ETTALA_SLOPES, NOH_INTERCEPT, NOH_SLOPES, PSA_KNOTS, paper_columns
+from fedbench.benchmarks.prostate import (
+    ETTALA_INTERCEPT,
+    ETTALA_SLOPES,
+    NOH_INTERCEPT,
+    NOH_SLOPES,
+    PSA_KNOTS,
+    paper_columns,
+)
 from fedbench.benchmarks.tabular import apply_features
 from fedbench.datasets.prostate.release import COLUMNS
 from fedbench.learners.rows import TableRows
