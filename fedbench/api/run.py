@@ -55,7 +55,12 @@ class Result:
         return [f"Under a quorum, this run went on without: {', '.join(lost)}."] if lost else []
 
     def _board(self) -> Board:
-        return Board(self._benchmark, [Entry(self._run.manifest.label, self._run)])
+        run = self._run
+        if lost := run.manifest.lost_silos:
+            # The references leave out a lost silo too, so that all means are over the same hospitals.
+            remaining = tuple(silo for silo in run.scores.silos if silo not in lost)
+            run = dataclasses.replace(run, scores=run.scores.arranged(remaining, run.scores.metrics))
+        return Board(self._benchmark, [Entry(run.manifest.label, run)])
 
 
 def run(

@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from fedbench.benchmarks.methods import Method
 from fedbench.benchmarks.scores import Scores
@@ -107,6 +107,14 @@ class Benchmark(ABC):
         if lacking := needs - self.offers:
             return f"{method.name} needs {' and '.join(map(repr, sorted(lacking)))}, which {self.name} does not offer."
         return None
+
+    def marked_synthetic(self) -> Self:
+        """For generated data under a benchmark that is meant for real data, as with a user's own exports."""
+        return self if self.synthetic else replace(self, synthetic=True, title=f"{self.title} (synthetic)")
+
+    def labelled(self) -> Self:
+        """This benchmark, marked synthetic if its data turns out to be."""
+        return self
 
     def rescore(self, predictions: Path, method: str, options: Options) -> Scores:
         """Score the `predictions` folder of a run, on a benchmark that is too costly to rerun."""

@@ -16,9 +16,11 @@ PARTS = ("computing", "transfer", "waiting")
 def timing_of_exchanges(exchanges: Sequence[Timing]) -> dict[str, Any]:
     """An exchange carries one round of every repeat, arm and candidate that runs at the time.
 
-    The survey and the final scoring are exchanges but not rounds.
+    The survey and the final scoring are exchanges but not rounds. The first round also loads code, so the means
+    leave it out.
     """
-    rounds = [one for one in exchanges if any(not step.startswith("<") for step in one.steps.split(", "))] or exchanges
+    rounds = [one for one in exchanges if any(not step.startswith("<") for step in one.steps.split(", "))]
+    rounds = rounds[1:] or rounds or list(exchanges)
     return {
         "seconds": round(sum(getattr(one, part) for one in exchanges for part in PARTS), 5),
         "per_round": {part: round(fmean(getattr(one, part) for one in rounds), 5) for part in (*PARTS, "bytes")},

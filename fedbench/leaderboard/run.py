@@ -71,7 +71,7 @@ def perform(benchmark: Benchmark, method: Method | None, options: Options, *, re
     if method and references:
         values = {**outcome.scores.values, **benchmark.run_references(method, local).values}
         outcome = dataclasses.replace(outcome, scores=dataclasses.replace(outcome.scores, values=values))
-    return run_of(benchmark, method, options, outcome, benchmark.patients(), benchmark.fingerprint(options))
+    return run_of(benchmark.labelled(), method, options, outcome, benchmark.patients(), benchmark.fingerprint(options))
 
 
 def run_of(

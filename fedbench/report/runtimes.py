@@ -21,9 +21,9 @@ TOLERANCE = 1e-9
 _METHOD = (
     "All silos ran on one machine, in Flower's simulation or NVFlare's simulator, so no time here is a real network's. "
     "Computing is at a silo. Transfer is a message's way there and back, with the framework's polling. Waiting is for "
-    "slower silos and for the server. Each is a mean over silos and rounds. A round carries every repeat, arm and "
-    "tuning candidate that runs at the time. In process, the whole run is divided by its rounds, and the bytes are "
-    "those of one federation's tensors. The total leaves out the start of the framework."
+    "slower silos and for the server. Each is a mean over silos and the rounds after the first. A round carries "
+    "every repeat, arm and tuning candidate that runs at the time. In process, the whole run is divided by its "
+    "rounds, and the bytes are those of one federation's tensors. The total leaves out the framework's start."
 )
 
 

@@ -178,7 +178,7 @@ class Hub:
             raise FedbenchError(f"{text} Nothing was averaged without it. Run the same command again to carry on.")
         if left < self._quorum:
             raise FedbenchError(f"{text} That leaves {left}, below the quorum of {self._quorum}.")
-        log.warning("%s Going on with %d silos, as the quorum allows.", text, left)
+        log.warning("%s Going on with %d of %d silos, as the quorum allows.", text, left, len(self._silos))
 
 
 def _check(calls: Sequence[Call], replies: Sequence[Any]) -> None:

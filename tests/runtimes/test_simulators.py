@@ -27,7 +27,7 @@ pytestmark = pytest.mark.usefixtures("namespace", "nothing_left")
 
 
 def test_both_give_the_in_process_result_and_the_report_says_so(tmp_path):
-    benchmark = small(rounds=2, trials=2)
+    benchmark = small(silos=2, rounds=2, trials=2)
     comparison = compare_runtimes(benchmark, ["fedavg", "scaffold", "shrinkage"], tmp_path / "out", repeats=2)
     local = comparison.outcomes["local"]
     for runtime in ("flower", "nvflare"):

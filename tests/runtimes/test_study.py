@@ -5,7 +5,9 @@ import itertools
 import json
 import shutil
 import tempfile
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedbench import strategies
+from fedbench.api.deploy import _result
 from fedbench.benchmarks import own
 from fedbench.benchmarks.base import Options
 from fedbench.benchmarks.remote import serving
@@ -20,6 +23,7 @@ from fedbench.benchmarks.remote.simulation import write_sites
 from fedbench.benchmarks.remote.study import Study
 from fedbench.benchmarks.scores import Series
 from fedbench.errors import FedbenchError
+from fedbench.leaderboard.run import Run
 from fedbench.runtimes import wire
 from fedbench.runtimes.transport import Undelivered
 from fedbench.strategies.fedavg import FedAvg
@@ -68,9 +72,11 @@ class Handover:
 
 
 @pytest.fixture(autouse=True, scope="module")
-def quick_retries():
+def ticking_clock():
+    """The server's deadlines run on a clock that ticks when it is read, so load cannot make a silo late."""
+    clock = SimpleNamespace(monotonic=itertools.count(step=0.01).__next__, perf_counter=time.perf_counter)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fedbench.runtimes.hub._RETRY_SECONDS", 0.001)
+        patch.setattr("fedbench.runtimes.hub.time", clock)
         yield
 
 
@@ -186,6 +192,11 @@ def test_a_silo_lost_in_training_leaves_a_free_rider_without_a_score(tmp_path):
     benchmark = small(silos=2, trials=1)
     lay_out(tmp_path, benchmark, method := method_of(benchmark, "fedavg"), patience=5, quorum=1)
     scores = carry_out(tmp_path, method, gone("gb", 6)).scores
+    result = _result(Study.read(tmp_path / "server"), method, tmp_path / "server" / "state")
+    result.save(tmp_path / "run")
+    assert Run.read(tmp_path / "run").manifest.lost_silos == ["gb"]
+    for text in (str(result), (tmp_path / "run" / "report.html").read_text()):
+        assert "went on without: gb" in text
     assert np.isfinite(scores.of(Series("fedavg", "federated"), "auc")).tolist() == [[True, False]] * 2
     assert np.isnan(scores.of(Series("fedavg", "free-riding"), "auc")).all()
 
