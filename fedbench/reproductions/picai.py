@@ -23,7 +23,7 @@ from fedbench.report.numbers import fixed, with_interval
 from fedbench.report.page import Block, Heading, Table
 from fedbench.reproductions.base import COMPARISON_COLUMNS, Reproduction, Request
 
-# Of the paper's three federated runs, the one on Flower is the first that it reports.
+# The paper's three federated runs agree within 0.02. Ours is judged against the first.
 COUNTERPARTS = {
     "local-rumc": "local C1",
     "local-zgt": "local C2",
@@ -122,8 +122,8 @@ def _times(benchmark: ImagingBenchmark, ensembles: Sequence[Ensemble]) -> Table:
 def _leave_centre_out(benchmark: ImagingBenchmark, ensembles: Sequence[Ensemble], options: Options) -> Block:
     if not all(ensemble.done for ensemble in ensembles):
         return (
-            "This is not in the paper, and more than doubles the training. To add it, run "
-            f"`fedbench train {benchmark.name} --arm leave-centre-out`, and then this command again."
+            "This is not in the paper, and more than doubles the training. It appears here once this has run: "
+            f"fedbench train {benchmark.name} --arm leave-centre-out"
         )
     held_out, score = {own.arm: own.held_out() for own in ensembles}, benchmark.metrics.index("score")
     joined, left = (

@@ -9,18 +9,20 @@ import pytest
 import torch
 
 from fedbench.api.score_lesions import score_lesions
-from fedbench.api.train import train
+from fedbench.api.train import _learner, train
 from fedbench.benchmarks.base import Options
 from fedbench.benchmarks.imaging import arms, definitions
 from fedbench.benchmarks.imaging.baselines import untrained_cohort
 from fedbench.benchmarks.imaging.detections import Detections, write_detections
+from fedbench.benchmarks.imaging.fold import validate
+from fedbench.benchmarks.methods import resolve
 from fedbench.benchmarks.scores import Series
 from fedbench.datasets.picai import write_volume
 from fedbench.errors import FedbenchError
 from fedbench.leaderboard.run import Run
 from fedbench.learners.imaging import Cases
 from fedbench.metrics.intervals import Interval
-from fedbench.reproductions.picai import judge
+from fedbench.reproductions.picai import _leave_centre_out, judge
 
 
 def ensemble_of(benchmark, arm=arms.FEDERATED):
@@ -156,6 +158,31 @@ def test_folds_trained_apart_make_a_reproduction(tiny, as_phantom, command, tmp_
         assert ensemble.curve[ensemble.chosen_round - 1] == max(np.nanmean(ensemble.validation, axis=(0, 2)))
         kept = {path.name for path in ensemble.folder.glob("*/**/*.safetensors")}
         assert kept == {f"round-{round:03}.safetensors" for round in (ensemble.chosen_round, 3)}
+
+
+def test_leaving_a_centre_out_pairs_the_same_held_out_studies(tiny):
+    once = dataclasses.replace(tiny, budget=dataclasses.replace(tiny.budget, rounds=1))
+    assert list(train(once, arm="leave-centre-out")["folds trained"]) == ["0 1 2 3 4"] * 4
+    ensembles = {arm: ensemble_of(once, arm) for arm in arms.LEAVE_CENTRE_OUT}
+    table = _leave_centre_out(once, list(ensembles.values()), Options(range(20), 0)).frame.set_index("centre")
+    for centre, without in arms.WITHOUT.items():
+        assert centre not in without.centres
+        cases = [study.case for study in once.studies[centre]]
+        joined, left = (ensembles[arm].held_out().subset(cases).score for arm in (arms.ALL_CENTRES, without))
+        assert float(table.loc[centre, "LSO gap"].split()[0]) == pytest.approx(joined - left, abs=6e-4)
+
+
+@pytest.mark.parametrize("network", ["planned", "monai"])
+def test_other_networks_train_and_come_back_from_their_checkpoints(tiny, network, tmp_path):
+    once = dataclasses.replace(tiny.budget, rounds=1)
+    benchmark = dataclasses.replace(tiny, budget=once, learner=_learner(tiny.learner, network, None))
+    method, _ = resolve("fedavg-finetune", {}, once)
+    job = benchmark.train([arms.FEDERATED], method, Options(range(1), 0), tmp_path, [0])[0].jobs[0]
+    assert (job.cost.rounds, job.cost.trainings) == (1, 2)
+    model, weights = job.load(1)
+    external = tiny.studies.select("PCNN", fold=0)
+    again = validate(job.prepared, external, lambda cases: model.predict(weights, cases))
+    assert again.cases == job.held_out().subset(study.case for study in external).cases
 
 
 def test_only_federations_restart_their_schedule_and_changes_are_never_served_from_the_cache(tiny):
