@@ -58,8 +58,11 @@ class Row:
 
 class Board:
     def __init__(self, benchmark: Benchmark, entries: Sequence[Entry]) -> None:
+        if any(entry.run.manifest.synthetic for entry in entries):
+            benchmark = benchmark.marked_synthetic()
         self.benchmark, self.metric = benchmark, benchmark.metrics[0]
         rows = list(_rows(entries, self.metric))
+        self._fedavg = next((row for row in rows if row.name == "fedavg"), None)
         # Rounded, so that methods which agree to rounding keep one order on every machine.
         self.rows = sorted(rows, key=lambda row: (row.division == OPEN, -round(self._mean(row), 7), row.name))
 
@@ -131,17 +134,16 @@ class Board:
         return float(np.nan_to_num(self.benchmark.uncertainty.estimate(av_h(row.of(self.metric))), nan=-1))
 
     def _division(self, rows: list[Row]) -> Iterator[dict[str, Any]]:
-        """A row shares the rank of the group above it, unless it is clearly below that group's first row."""
-        ranked = [row for row in rows if row.ranked] or rows
-        ranks, head = {}, ranked[0]
-        for row in ranked:
-            if self.interval(row.of(self.metric) - head.of(self.metric)).sign < 0:
-                head = row
-            ranks[row] = ranked.index(head) + 1
-        for row in rows:
-            rank = ranks.get(row)
-            tied = rank is not None and list(ranks.values()).count(rank) > 1
-            yield {"division": row.division, "rank": rank, "tied": tied} | self._figures(row, ranked[0])
+        """The best row that is left heads a group, with every row that is not clearly below it."""
+        leader, rank = next((row for row in rows if row.ranked), rows[0]), 1
+        while rows:
+            head = next((row for row in rows if row.ranked), rows[0])
+            group = [row for row in rows if self.interval(row.of(self.metric) - head.of(self.metric)).sign >= 0]
+            sharing = sum(row.ranked for row in group)
+            for row in group:
+                place = {"rank": rank if row.ranked else None, "tied": row.ranked and sharing > 1}
+                yield {"division": row.division} | place | self._figures(row, leader)
+            rows, rank = [row for row in rows if row not in group], rank + sharing
 
     def _figures(self, row: Row, leader: Row) -> dict[str, Any]:
         values, estimate = row.of(self.metric), self.benchmark.uncertainty.estimate
@@ -152,6 +154,7 @@ class Board:
             "mean": values,
             "vs_local": values - row.of(self.metric, LOCAL),
             "vs_centralized": values - row.of(self.metric, CENTRALIZED),
+            "vs_fedavg": values - (self._fedavg.of(self.metric) if self._fedavg else np.nan),
             "vs_leader": values - leader.of(self.metric),
             "lso_gap": values - free_riding,
         }

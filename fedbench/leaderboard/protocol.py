@@ -23,8 +23,10 @@ def _departures(run: Run, benchmark: Benchmark) -> Iterator[str]:
     manifest, scores, budget = run.manifest, run.scores, benchmark.budget
     if (manifest.benchmark, manifest.benchmark_version) != (benchmark.name, benchmark.version):
         yield f"it ran on {manifest.benchmark} version {manifest.benchmark_version}, not version {benchmark.version}"
-    if manifest.synthetic != benchmark.synthetic:
-        yield "it misstates whether its data is synthetic"
+    if benchmark.synthetic and not manifest.synthetic:
+        yield "it does not say that its data is synthetic"
+    if manifest.lost_silos:
+        yield f"it went on without {', '.join(manifest.lost_silos)}"
     if manifest.seed != benchmark.seed:
         yield f"it has other splits: seed {manifest.seed}, not {benchmark.seed}. Run it without --seed"
     if scores.repeats != benchmark.repeats or manifest.repeats != benchmark.repeats:

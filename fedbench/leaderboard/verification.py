@@ -86,7 +86,7 @@ def _compare(claimed: Scores, found: Scores, repeats: Sequence[int]) -> None:
 def _compare_claims(claimed: Manifest, found: Manifest) -> None:
     """The board prints these too. A sample of repeats can cost less than the whole run, but never more."""
     costs = ("rounds", "bytes", "trainings", "tuning_bytes")
-    for key in ("method", "own_features", "epsilon", "delta", *costs):
+    for key in ("method", "synthetic", "own_features", "epsilon", "delta", *costs):
         stated, true = getattr(claimed, key), getattr(found, key)
         if stated < true if key in costs else stated != true:
             raise Rejected(f"The manifest gives {key} as {stated}, and the rerun has {true}.")

@@ -8,8 +8,8 @@ from fedbench.metrics.intervals import Interval
 def fixed(value: float | None, decimals: int = 2, *, signed: bool = False) -> str:
     if value is None or math.isnan(value):
         return ""
-    # Adding 0.0 turns a rounded -0.0 into 0.0.
-    return f"{round(value, decimals) + 0.0:{'+' if signed else ''}.{decimals}f}"
+    # A difference keeps its sign however small it is, because the sign says whether an interval holds 0.
+    return f"{round(value, 9 if signed else decimals) + 0.0:{'+' if signed else ''}.{decimals}f}"
 
 
 def with_interval(interval: Interval, scale: float = 1.0, decimals: int = 2) -> str:

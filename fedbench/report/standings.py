@@ -14,7 +14,18 @@ from fedbench.report.tables import render
 
 DIVISION_TITLES = {STANDARD: "The benchmark's own columns", OPEN: "Open features"}
 BRIEF = ("rank", "method", "mean", "free-riding", "vs local", "vs centralized", "better than alone", "ε, δ", "status")
-RANKING = ("rank", "method", "mean", "free-riding", "vs local", "vs centralized", "vs leader", "ε, δ", "status")
+RANKING = (
+    "rank",
+    "method",
+    "mean",
+    "free-riding",
+    "vs local",
+    "vs fedavg",
+    "vs centralized",
+    "vs leader",
+    "ε, δ",
+    "status",
+)
 SPREAD = ("method", "weighted mean", "worst silo", "better than alone", "LSO gap", "rounds", "bytes", "tuning bytes")
 _AS_THEY_ARE = ("calibration_slope", "calibration_intercept", "log_loss")
 
@@ -38,7 +49,7 @@ def explanation(board: Board) -> str:
             f"Mean {metric_title(board.metric)} × 100 over silos, measured on {source} data in "
             f"{board.rows[0].scores.repeats:,} repeats. Differences are paired, with 95% "
             f"{board.benchmark.uncertainty.description}. A rank with = is a tie: the row is not clearly below the "
-            "first of its group."
+            "best row of that rank."
         )
     if board.benchmark.published:
         text.append("Rows marked published are a paper's figures × 100, and were not rerun.")
@@ -79,6 +90,7 @@ def _cells(record: dict[str, Any], board: Board) -> dict[str, str]:
         "free-riding": fixed(100 * known.get("free_riding", math.nan)),
         "vs local": difference("vs_local"),
         "vs centralized": difference("vs_centralized"),
+        "vs fedavg": difference("vs_fedavg"),
         "vs leader": difference("vs_leader"),
         "LSO gap": difference("lso_gap"),
         "weighted mean": fixed(100 * known.get("weighted_mean", math.nan)),

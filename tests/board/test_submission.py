@@ -1,3 +1,4 @@
+import dataclasses
 import io
 import json
 import os
@@ -212,3 +213,15 @@ def test_the_pull_request_script_verifies_only_changed_entries(tmp_path):
     script = ["bash", ROOT / "leaderboards/verify_changed.sh", "HEAD~1"]
     done = subprocess.run(script, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (1, "leaderboard|--check\nverify|leaderboards/b/new one\n")
+
+
+def test_a_run_that_lost_a_silo_cannot_be_submitted(run_folder, tmp_path):
+    edit_manifest(run_folder, details={"quorum_shortfall": {"gb": 3}})
+    with pytest.raises(fedbench.Rejected, match="went on without gb"):
+        fedbench.submit(run_folder, boards=tmp_path, rerun=False)
+
+
+def test_generated_data_under_a_real_benchmark_is_labelled(quick_protocol):
+    result = fedbench.run(dataclasses.replace(quick_protocol, synthetic=False, title="Ours"), "one-shot", repeats=2)
+    assert (result.manifest["synthetic"], set(result.standings["data"])) == (True, {"synthetic"})
+    assert repr(result).startswith("Ours (synthetic)")
