@@ -21,7 +21,7 @@ def table_benchmark(benchmark: str | Benchmark) -> TabularBenchmark:
 
 
 def data_kind(benchmark: TabularBenchmark) -> str:
-    return "synthetic" if benchmark.synthetic or benchmark.dataset.card.synthetic else "real"
+    return "synthetic" if benchmark.labelled().synthetic else "real"
 
 
 def draw_splits(benchmark: TabularBenchmark, silo: str, repeats: np.ndarray, seed: int | None = None) -> Split:

@@ -31,7 +31,7 @@ def reproduce(
     overwrite: bool = False,
 ) -> Reproduction:
     """Rerun a paper's experiment, and write `comparison.csv`, plots and `report.html` into the folder `out`."""
-    request = Request(benchmarks.get(benchmark), figure, repeats, seed, jobs)
+    request = Request(benchmarks.get(benchmark).labelled(), figure, repeats, seed, jobs)
     # The leave-silo-out study can be made of any tables that have an exact fit.
     if benchmark not in _MODULES and "convex" not in request.benchmark.offers:
         raise FedbenchError(f"No paper has results for {benchmark}. Use `fedbench run` to compare methods on it.")

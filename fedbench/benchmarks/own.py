@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from torch import Tensor
 
@@ -64,15 +65,35 @@ def suited_chunk(dataset: TabularDataset) -> int:
     return min(max(_VALUES_PER_CHUNK // (width * sum(map(len, dataset.values()))), 1), 100)
 
 
-def of_definition(definition: Definition) -> TabularBenchmark:
+@dataclass(frozen=True)
+class Recipe:
+    """All that the protocol takes from the data's description, so that a machine without the data can rebuild it."""
+
+    model: str
+    columns: tuple[Column, ...]
+    synthetic: bool
+    chunk: int
+
+    @staticmethod
+    def from_json(found: Mapping[str, Any]) -> "Recipe":
+        columns = tuple(Column(**{**column, "levels": tuple(column["levels"])}) for column in found["columns"])
+        return Recipe(**{**found, "columns": columns})
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnBenchmark(TabularBenchmark):
+    recipe: Recipe
+
+
+def of_definition(definition: Definition) -> OwnBenchmark:
     """Reads no data until it is run."""
-    facts = (definition.name, definition.model, definition.columns, definition.synthetic, definition.chunk)
-    return _benchmark(*facts, partial(_load, definition))
+    recipe = Recipe(definition.model, definition.columns, definition.synthetic, definition.chunk)
+    return of_recipe(definition.name, recipe, partial(_load, definition))
 
 
-def of_dataset(name: str, dataset: TabularDataset) -> TabularBenchmark:
-    facts = (name, suited_model(dataset), dataset.common_columns, dataset.card.synthetic, suited_chunk(dataset))
-    return _benchmark(*facts, lambda: dataset)
+def of_dataset(name: str, dataset: TabularDataset) -> OwnBenchmark:
+    recipe = Recipe(suited_model(dataset), dataset.common_columns, dataset.card.synthetic, suited_chunk(dataset))
+    return of_recipe(name, recipe, lambda: dataset)
 
 
 def _load(definition: Definition) -> TabularDataset:
@@ -92,16 +113,15 @@ def require_columns(definition: Definition, dataset: TabularDataset) -> TabularD
     return dataset
 
 
-def _benchmark(
-    name: str, model: str, columns: tuple[Column, ...], synthetic: bool, chunk: int, load: Callable[[], TabularDataset]
-) -> TabularBenchmark:
-    logistic = TabularBenchmark(
+def of_recipe(name: str, recipe: Recipe, load: Callable[[], TabularDataset]) -> OwnBenchmark:
+    logistic = OwnBenchmark(
+        recipe=recipe,
         name=name,
         version=1,
-        title=f"{name} (synthetic)" if synthetic else name,
+        title=f"{name} (synthetic)" if recipe.synthetic else name,
         load=load,
         splits=RepeatedSplits(TEST_SHARE),
-        features=Indicators(columns),
+        features=Indicators(recipe.columns),
         learner=_logistic,
         alone=OneShot(),
         base_rate=True,
@@ -113,10 +133,10 @@ def _benchmark(
         ),
         uncertainty=ResampledT(TEST_SHARE),
         repeats=100,
-        synthetic=synthetic,
-        chunk=chunk,
+        synthetic=recipe.synthetic,
+        chunk=recipe.chunk,
     )
-    if model == "logistic":
+    if recipe.model == "logistic":
         return logistic
     return dataclasses.replace(
         logistic,

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -64,13 +65,16 @@ class TabularBenchmark(Benchmark):
     def silos(self) -> tuple[str, ...]:
         return tuple(self.dataset)
 
+    def labelled(self) -> Self:
+        return self.marked_synthetic() if self.dataset.card.synthetic else self
+
     def patients(self) -> Mapping[str, int]:
         return {silo: len(frame) for silo, frame in self.dataset.items()}
 
     def experiment(self, seed: int, method: Method | None = None) -> Experiment:
         """The data as the learner gets it, in `method`'s columns if it brings its own."""
         features = method.strategy.features if method and method.brings_features else self.features
-        raw = tuple(dict.fromkeys(column for silo in sorted(self.silos) for column in self.dataset.columns[silo]))
+        raw = self.dataset.all_columns
 
         def encode(frame: pd.DataFrame) -> np.ndarray:
             return as_numbers(frame, raw) if features is None else apply_features(features, frame, raw).to_numpy()

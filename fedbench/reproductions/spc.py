@@ -70,8 +70,7 @@ def reproduce(request: Request, folder: Path) -> Reproduction:
         raise FedbenchError(f"{request.benchmark.name} gives both of the paper's tables at once. Leave out --figure.")
     benchmark, options = cast(TabularBenchmark, request.benchmark), request.options(SEEDS)
     results, seeds = compute(benchmark, options), len(options.repeats)
-    # Exports that the generator wrote are synthetic too, though the benchmark is not.
-    synthetic = benchmark.dataset.card.synthetic
+    synthetic = benchmark.synthetic
     title = f"{benchmark.title}: mean ± SD over {seeds:,} seeds"
     _draw(folder / "tables.png", title, results, synthetic)
     tests = _tests(results, benchmark.uncertainty)
@@ -83,14 +82,13 @@ def reproduce(request: Request, folder: Path) -> Reproduction:
         f"patients. Judge by the paired differences, which have 95% {benchmark.uncertainty.description}.",
         "The paper gives one centralized figure for both registries. lf2l-literal is left out, as it equals local.",
     ]
-    if not benchmark.synthetic:
+    if benchmark.name == "spc":
         cards = benchmark.dataset.card.silos.values()
         blocks += [Heading("Patients"), *(" ".join((f"{card.title}:", *card.notes)) for card in cards)]
     data = "These patients are synthetic" if synthetic else "Your exports do not hold the paper's patients"
     shortened = f"Shortened run: {seeds:,} of the published {SEEDS} seeds. " if seeds < SEEDS else ""
     verdict = f"{shortened}{data}, so the published figures, which were not rerun, are only context. No verdict."
-    comparison = _comparison(results).assign(data="synthetic") if synthetic else _comparison(results)
-    return Reproduction(title + " (synthetic data)" * synthetic, comparison, _summary(results), None, verdict, blocks)
+    return Reproduction(title, _comparison(results), _summary(results), None, verdict, blocks)
 
 
 def _mean_and_sd(seeds: np.ndarray) -> tuple[float, float]:

@@ -29,7 +29,7 @@ _BUILT_IN = {
     "lf2l-distill": ("lf2l", "Lf2lDistill", "A net on a silo's own columns, taught by the federated embedding"),
 }
 
-__all__ = ["built_in", "summaries", *(title for _, title, _ in _BUILT_IN.values())]
+__all__ = [title for _, title, _ in _BUILT_IN.values()]
 
 
 def summaries() -> dict[str, str]:

@@ -1,0 +1,50 @@
+"""The manual names only commands, flags, files and API that exist. Its quick examples are run."""
+
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+
+import fedbench
+from fedbench.cli import build_parser
+
+ROOT = Path(__file__).parents[1]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("download/*.md")]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_parse_and_links_lead_somewhere(page):
+    parser = build_parser()
+    for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
+        if line.startswith("fedbench "):
+            assert parser.parse_args(shlex.split(re.split(r" [>|&]", line)[0], comments=True)[1:]).main
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        path = page.parent / (target or page.name)
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_api_page_lists_exactly_the_public_names():
+    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/api.md").read_text("utf-8").split("## Modules")[0], re.MULTILINE)
+    assert sorted(re.findall(r"`(\w+)", " ".join(rows))) == sorted(fedbench.__all__)
+
+
+def test_the_readme_links_every_page():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/methods.md", "docs/datasets.md", "docs/api.md"])
+def test_python_blocks_run(page, mirror, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("page.py").write_text("\n".join(blocks(ROOT / page, "python")), "utf-8")
+    runpy.run_path("page.py")
+    assert capsys.readouterr().out
