@@ -22,6 +22,5 @@ if __name__ == "__main__":
     seconds_per_repeat("fedavg", 2, None)  # Loads the data and the kernels.
     for name in ("fedavg", "scaffold"):
         batched, looped = seconds_per_repeat(name, BENCHMARK.repeats, None), seconds_per_repeat(name, 6, 1)
-        print(
-            f"{name}, with tuning: {1000 * batched:.0f} ms a repeat batched, {1000 * looped:.0f} ms looped: {looped / batched:.1f} times"
-        )
+        times = f"{1000 * batched:.0f} ms a repeat batched, {1000 * looped:.0f} ms looped"
+        print(f"{name}, with tuning: {times}: {looped / batched:.1f} times")

@@ -178,5 +178,5 @@ def blamed_on_method() -> Iterator[None]:
 
 
 def _is_users(filename: str) -> bool:
-    roots = (_PACKAGE, sys.prefix, sys.base_prefix)
+    roots = (_PACKAGE, Path(sys.prefix), Path(sys.base_prefix))
     return not filename.startswith(("<string>", "<frozen")) and not any(map(Path(filename).is_relative_to, roots))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -59,7 +60,7 @@ def _draw_shares(plot: Axes, values: Mapping[int, pd.Series], levels: list) -> N
 
 
 def _draw_boxes(plot: Axes, values: Mapping[int, pd.Series]) -> None:
-    style = {"flierprops": {"markersize": 1.5}, "medianprops": {"color": COLOURS[1]}}
+    style: dict[str, Any] = {"flierprops": {"markersize": 1.5}, "medianprops": {"color": COLOURS[1]}}
     known = [silo.dropna() for silo in values.values()]
     plot.boxplot(known, positions=list(values), orientation="horizontal", widths=0.6, **style)
     everyone = pd.concat(known)

@@ -52,8 +52,11 @@ def infer_columns(
     frames = [(table, files.frame_of(table, names), files.frame_of(table, ())) for table in tables]
     columns = []
     for name in names:
-        present = [(header, *both) for table, *both in frames if (header := files.header_of(table, name))]
-        recorded = [(typed[header], text[header]) for header, typed, text in present if typed[header].notna().any()]
+        recorded = [
+            (typed[header], text[header])
+            for table, typed, text in frames
+            if (header := files.header_of(table, name)) and typed[header].notna().any()
+        ]
         columns.append(_column(name, [typed for typed, _ in recorded], [text for _, text in recorded]))
     return tuple(columns)
 

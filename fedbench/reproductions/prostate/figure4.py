@@ -72,8 +72,8 @@ def reproduce(request: Request, folder: Path) -> Reproduction:
     tables = {
         "local": (silos, result.local),
         "lso": (silos, result.lso),
-        "centralized": (["all"], [result.centralized]),
-        "federated": (["all"], [result.federated]),
+        "centralized": (["all"], result.centralized[None]),
+        "federated": (["all"], result.federated[None]),
     }
     cells = (
         ((table, row, column), value)
@@ -94,7 +94,7 @@ def reproduce(request: Request, folder: Path) -> Reproduction:
 
 
 def _summary(request: Request, result: Matrices) -> pd.DataFrame:
-    obtained = {
+    obtained: dict[str, float | np.ndarray] = {
         "centralized": av_h(result.centralized),
         "federated (one-shot)": av_h(result.federated),
         "local": av_diag(result.local),
@@ -120,7 +120,7 @@ def _draw(path: Path, title: str, benchmark: TabularBenchmark, result: Matrices)
             ["centralized", "federated", *(f"without {silo}" for silo in silos)],
         ),
     ]
-    limits = np.nanpercentile(np.vstack([result.local, together]), [2, 100])
+    limits = np.nanpercentile(np.vstack([result.local, together]), [2, 100]).tolist()
     size = (2.5 + 0.5 * len(silos), 3.2 + 0.56 * len(silos))
     with figure(path, title, size, synthetic=benchmark.synthetic, auto_layout=False) as canvas:
         margins = {"left": 1.1 / size[0], "right": 0.98, "top": 1 - 0.95 / size[1], "bottom": 0.04, "hspace": 0.2}

@@ -17,7 +17,7 @@ from fedbench.errors import FedbenchError
 from fedbench.metrics.averages import mean_of_defined
 from fedbench.report.figures import COLOURS, figure
 from fedbench.report.numbers import fixed
-from fedbench.report.page import Picture, Table
+from fedbench.report.page import Block, Picture, Table
 from fedbench.reproductions.base import Reproduction, Request
 from fedbench.reproductions.prostate import published
 from fedbench.strategies.one_shot import OneShot
@@ -92,9 +92,10 @@ def reproduce(request: Request, folder: Path) -> Reproduction:
     with figure(
         folder / "figure5-differences.png", "Mean differences", (11, 4), synthetic=benchmark.synthetic
     ) as canvas:
-        _draw_differences(*canvas.subplots(1, 2), gaps)
+        alone, joining = canvas.subplots(1, 2)
+        _draw_differences(alone, joining, gaps)
     hospitals = curves.groupby("size").size().rename("hospitals")
-    blocks = [
+    blocks: list[Block] = [
         Picture(folder / "figure5.png", "One hospital trains on fewer rows, while the others keep all of theirs."),
         Picture(
             folder / "figure5-differences.png",
