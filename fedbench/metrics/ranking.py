@@ -15,7 +15,7 @@ def _separate(scores: np.ndarray, labels: np.ndarray, positives: np.ndarray, neg
     for i in range(len(scores)):
         positives[count] = negatives[np.uintp(i) - count] = scores[i]
         count += np.uintp(labels[i] != 0)
-    return np.int64(count)
+    return int(np.int64(count))
 
 
 @kernel
@@ -102,7 +102,7 @@ def _ranked_precision(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     for r in range(repeats):
         hits, counted, total = 0, 0, 0.0
         for i in range(size - 1, -1, -1):
-            hits += np.int64(labels[r, i])
+            hits += 1 if labels[r, i] else 0
             # Tied scores make one step.
             if i == 0 or scores[r, i - 1] != scores[r, i]:
                 total += (hits - counted) * hits / (size - i)

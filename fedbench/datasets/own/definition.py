@@ -70,7 +70,8 @@ def parse_definition(text: str, path: Path) -> Definition:
             raise ValueError(f"{', '.join(wrong)} is no setting, or has the wrong kind of value")
         found["columns"] = tuple(_column(name, **declared) for name, declared in found["columns"].items())
         found |= {key: tuple(map(str, found[key])) for key in ("positive", "negative")}
-        return Definition(name=path.stem, **found | {"data": path.parent / Path(found["data"]).expanduser()})
+        found["data"] = path.parent / Path(found["data"]).expanduser()
+        return Definition(name=path.stem, **found)
     except (ValueError, TypeError, KeyError, FedbenchError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise FedbenchError(f"{path} does not define a benchmark: {cause}") from error
