@@ -2,10 +2,13 @@
 
 python perf/flower_deployment.py overhead   time per round, beside a bare Flower app that trains the same model
 python perf/flower_deployment.py large      the 178 MB of weights of the MRI paper's nnU-Net, to a silo and back
+python perf/flower_deployment.py nnunet     a small nnU-Net for two rounds, held to the in-process result
 python perf/flower_deployment.py faults     a wrong schema, NaN, a wrong shape, a node that never returns, a quorum
 """
 
 import argparse
+import dataclasses
+import functools
 import json
 import statistics
 import subprocess
@@ -20,6 +23,9 @@ import numpy as np
 
 from fedbench import benchmarks
 from fedbench.api.deploy import deploy
+from fedbench.api.run import run
+from fedbench.datasets.picai import phantom
+from fedbench.leaderboard.run import Run
 from fedbench.runtimes.flower import deployment
 from fedbench.runtimes.flower.address import Address
 from fedbench.runtimes.processes import free_port, running
@@ -165,6 +171,21 @@ def large() -> bool:
     return exchange["bytes"] > 2 * 178e6
 
 
+def nnunet() -> bool:
+    benchmark = dataclasses.replace(benchmarks.get("picai-phantom"), load=functools.partial(phantom.load, 30, 32))
+    study = {"settings": {"rounds": 2, "steps": 2}, "repeats": 10}
+    with scratch() as folder:
+        folders = deploy(benchmark, "fedavg", folder / "study", address=f"127.0.0.1:{free_port()}", **study)
+        if (done := carry_out(folders)).returncode:
+            sys.exit(done.stderr)
+        deployed = Run.read(folders["server"] / "runs" / "fedavg")
+    local = run(benchmark, "fedavg", references=False, **study)
+    curves = [details["validation_by_round"] for details in (deployed.manifest.details, local.manifest["details"])]
+    same = np.allclose(deployed.scores.frame()["value"], local.scores["value"], rtol=0, atol=1e-9, equal_nan=True)
+    print(f"Same scores: {same}. Validation by round: {curves[0]} deployed, {curves[1]} in process")
+    return same and curves[0] == curves[1]
+
+
 def faults() -> bool:
     held = []
     for name, (reply, options, status, text) in FAULTS.items():
@@ -181,7 +202,7 @@ def faults() -> bool:
 
 
 if __name__ == "__main__":
-    checks = {check.__name__: check for check in (overhead, large, faults)}
+    checks = {check.__name__: check for check in (overhead, large, nnunet, faults)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("check", choices=checks)
     sys.exit(not checks[parser.parse_args().check]())

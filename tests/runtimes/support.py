@@ -37,7 +37,8 @@ def assert_same(found, expected):
         assert np.isfinite(values).any()
         np.testing.assert_allclose(found.scores.values[series], values, rtol=0, atol=1e-9)
     assert found.cost == expected.cost
-    assert {key: found.details[key] for key in expected.details} == expected.details
+    for key in expected.details.keys() - {"timing"}:
+        assert found.details[key] == expected.details[key]
 
 
 def wait_for(condition, what, seconds=LONG):

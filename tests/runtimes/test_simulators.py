@@ -32,7 +32,7 @@ def test_both_give_the_in_process_result_and_the_report_says_so(tmp_path):
     local = comparison.outcomes["local"]
     for runtime in ("flower", "nvflare"):
         for found, expected in zip(comparison.outcomes[runtime], local, strict=True):
-            assert_same(found, dataclasses.replace(expected, details={"tuning": expected.details["tuning"]}))
+            assert_same(found, expected)
             timing = found.details["timing"]
             assert all(exchange[part] >= 0 for exchange in timing["exchanges"] for part in PARTS)
             assert sum(exchange["bytes"] for exchange in timing["exchanges"]) > 2 * found.cost.bytes
@@ -62,8 +62,8 @@ def test_run_takes_lf2l_to_flower(tmp_path, command):
         np.testing.assert_allclose(runs["flower"].scores.values[series], values, rtol=0, atol=1e-9)
 
 
-@pytest.mark.parametrize("runtime", ["flower", "nvflare"])
-def test_a_small_nnunet_trains_for_two_rounds(runtime):
+def test_a_small_nnunet_trains_for_two_rounds_on_nvflare():
+    """On Flower, that is `python perf/flower_deployment.py nnunet`."""
     pytest.importorskip("nnunetv2")
     from fedbench.datasets.picai import phantom
 
@@ -71,7 +71,7 @@ def test_a_small_nnunet_trains_for_two_rounds(runtime):
     budget = dataclasses.replace(whole.budget, rounds=2, steps=1)
     benchmark = dataclasses.replace(whole, load=functools.partial(phantom.load, 30, 32), budget=budget)
     method = method_of(benchmark, "fedavg")
-    (found,) = simulate(benchmark, [method], Options(range(3), 7, runtime=runtime))
+    (found,) = simulate(benchmark, [method], Options(range(3), 7, runtime="nvflare"))
     assert found.cost.trainings == 2
     with one_thread():
         assert_same(found, benchmark.run_method(method, Options(range(3), 7)))

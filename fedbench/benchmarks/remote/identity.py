@@ -15,20 +15,15 @@ _FREE = {"budget", "load", "title", "repeats", "seed", "chunk", "untrained"}
 
 
 def described(benchmark: Benchmark) -> dict[str, Any]:
-    """A built-in benchmark is known by its name. A user's own is known by its model and columns."""
-    if benchmark.name in benchmarks._BENCHMARKS:
-        return {"name": benchmark.name}
-    features = getattr(benchmark, "features", None)
-    columns = features.columns if isinstance(features, own.Indicators) else ()
-    model = "logistic" if columns else "mlp"
-    return {"name": benchmark.name, "model": model, "columns": [*map(vars, columns)], "synthetic": benchmark.synthetic}
+    """A built-in benchmark is known by its name. A user's own is known by its recipe."""
+    recipe = dataclasses.asdict(benchmark.recipe) if isinstance(benchmark, own.OwnBenchmark) else None
+    return {"name": benchmark.name, "synthetic": benchmark.synthetic, "recipe": recipe}
 
 
 def rebuilt(description: Mapping[str, Any]) -> Benchmark:
-    if "model" not in description:
-        return benchmarks.get(description["name"])
-    columns = tuple(map(column_from, description["columns"]))
-    return own._benchmark(description["name"], description["model"], columns, description["synthetic"], 1, _no_data)
+    name, recipe = description["name"], description["recipe"]
+    found = own.of_recipe(name, own.Recipe.from_json(recipe), _no_data) if recipe else benchmarks.get(name)
+    return found.marked_synthetic() if description["synthetic"] else found
 
 
 def require_rebuildable(benchmark: Benchmark) -> None:

@@ -80,6 +80,7 @@ class Study:
         benchmark: Benchmark, methods: Sequence[Method], options: Options, silos: Sequence[str] | None = None
     ) -> "Study":
         """Refuses what another process could not rebuild from names, settings and source files."""
+        benchmark = benchmark.labelled()
         identity.require_rebuildable(benchmark)
         for method in methods:
             _check_portable(method, benchmark)
