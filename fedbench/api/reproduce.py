@@ -28,10 +28,11 @@ def reproduce(
     repeats: int | None = None,
     seed: int | None = None,
     jobs: int = 1,
+    ray_address: str | None = None,
     overwrite: bool = False,
 ) -> Reproduction:
     """Rerun a paper's experiment, and write `comparison.csv`, plots and `report.html` into the folder `out`."""
-    request = Request(benchmarks.get(benchmark).labelled(), figure, repeats, seed, jobs)
+    request = Request(benchmarks.get(benchmark).labelled(), figure, repeats, seed, jobs, ray_address)
     # The leave-silo-out study can be made of any tables that have an exact fit.
     if benchmark not in _MODULES and "convex" not in request.benchmark.offers:
         raise FedbenchError(f"No paper has results for {benchmark}. Use `fedbench run` to compare methods on it.")

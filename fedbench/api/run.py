@@ -15,6 +15,7 @@ from fedbench.files import check_output, output_folder
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.entries import Entry
 from fedbench.leaderboard.run import Run, perform
+from fedbench.report.notebook import board_html
 from fedbench.report.standings import board_text
 
 
@@ -49,6 +50,9 @@ class Result:
 
     def __repr__(self) -> str:
         return "\n".join([board_text(self._board(), status=False), *self._warnings()])
+
+    def _repr_html_(self) -> str:
+        return board_html(self._board())
 
     def _warnings(self) -> list[str]:
         lost = self._run.manifest.lost_silos

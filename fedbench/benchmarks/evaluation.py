@@ -14,7 +14,7 @@ from fedbench.benchmarks.base import Cost
 from fedbench.benchmarks.experiment import Draw, Experiment
 from fedbench.benchmarks.methods import blamed_on_method
 from fedbench.core import Predictor, Strategy
-from fedbench.errors import FedbenchError
+from fedbench.errors import FedbenchError, raise_if_interrupted
 from fedbench.learners.rows import TableRows
 from fedbench.metrics.catalog import metric
 from fedbench.randomness import Random
@@ -83,6 +83,7 @@ def predict(strategy: Strategy, arms: Sequence[Arm], draw: Draw) -> Predictions:
                 logits = torch.func.vmap(repeat, in_dims=(0, 0, axes))(numbers, training, shared)
                 return Predictions([_array(part) for part in logits], repeat.cost, None)
             except Exception as error:
+                raise_if_interrupted(error)
                 # A real fault comes up again in the loop, where its message is plainer.
                 looped_because = f"{type(error).__name__}: {str(error).partition('. ')[0]}"
         with blamed_on_method():

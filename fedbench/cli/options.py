@@ -21,6 +21,10 @@ def add_jobs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="worker processes; -1 for every core")
 
 
+def add_ray(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--ray", metavar="HOST:PORT", help="spread repeats and folds over this running Ray cluster")
+
+
 def add_settings(parser: argparse.ArgumentParser) -> None:
     text = "fix a setting of the method, or change the budget, as in rounds=2"
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=text)

@@ -63,6 +63,6 @@ def draw_decision_curves(path: Path, board: Board, rows: Sequence[Row]) -> None:
                 plot.plot(percents, curve[:, silos].mean(1), "-" if row.method else "--", label=row.name)
             plot.plot(percents, everyone[:, silos].mean(1), ":", color="black", label="act on everyone")
             plot.axhline(0, color="black", linewidth=0.6, label="act on no one")
-            top = max(float(prevalence[silos].mean()), 0.01)
+            top = float(np.fmax(prevalence[silos].mean(), 0.01))
             plot.set(ylim=(-0.1 * top, 1.05 * top), ylabel="" if position % columns else "net benefit")
         canvas.legend(*plot.get_legend_handles_labels(), loc="outside lower center", ncols=4)

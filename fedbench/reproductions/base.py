@@ -21,10 +21,12 @@ class Request:
     repeats: int | None = None
     seed: int | None = None
     jobs: int = 1
+    ray_address: str | None = None
 
     def options(self, published_repeats: int) -> Options:
         repeats = published_repeats if self.repeats is None else self.repeats
-        return Options(range(repeats), self.benchmark.seed if self.seed is None else self.seed, self.jobs)
+        seed = self.benchmark.seed if self.seed is None else self.seed
+        return Options(range(repeats), seed, self.jobs, ray_address=self.ray_address)
 
     def why_no_verdict(self, published_repeats: int) -> str | None:
         """How this run departs from the published protocol, if it does."""

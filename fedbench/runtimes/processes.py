@@ -14,7 +14,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from fedbench.errors import FedbenchError
-from fedbench.progress import log
 
 NO_TELEMETRY = {
     "FLWR_TELEMETRY_ENABLED": "0",
@@ -60,8 +59,11 @@ def running(
     if os.name != "posix":
         raise FedbenchError("The Flower and NVFlare runtimes need Linux or macOS. On Windows, use WSL.")
     prefix = isolation() if isolated else None
-    if isolated and prefix is None:
-        log.info("No network namespace can be made here, so the simulator runs on this machine's own network.")
+    if isolated and prefix is None and os.environ.get("FEDBENCH_SHARED_NETWORK") != "1":
+        raise FedbenchError(
+            "The simulators probe the network, so fedbench starts them in a loopback-only namespace, and `unshare "
+            "--net` cannot make one here. Set FEDBENCH_SHARED_NETWORK=1 to run them on this machine's own network."
+        )
     output.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         home = _ray_home(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fb")))) if isolated else {}

@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 
 from fedbench import benchmarks
+from fedbench.errors import FedbenchError
+from fedbench.runtimes import processes
 
 STUDY = ("prostate-synthetic", "--method", "fedavg")
 
@@ -105,3 +107,13 @@ def test_a_damaged_study_is_explained(tmp_path, command):
     for change, message in (({"budget": {}}, "is damaged"), ({"format_version": 2}, "not a study of format 1")):
         path.write_text(json.dumps(study | change))
         assert message in command("site", path.parent).stderr
+
+
+def test_a_simulator_is_not_started_where_it_cannot_be_cut_off(tmp_path, monkeypatch):
+    monkeypatch.setattr(processes, "isolation", lambda: None)
+    with (
+        pytest.raises(FedbenchError, match="FEDBENCH_SHARED_NETWORK=1"),
+        processes.running(["true"], tmp_path / "log", isolated=True),
+    ):
+        pass
+    assert not (tmp_path / "log").exists()

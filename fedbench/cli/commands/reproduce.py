@@ -13,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("benchmark")
     parser.add_argument("--figure", type=int, help="for prostate: 4 (the default) or 5")
     options.add_repeats(parser)
+    options.add_ray(parser)
     options.add_output(parser, "runs/reproduce-BENCHMARK")
 
 
@@ -27,6 +28,7 @@ def main(arguments: argparse.Namespace) -> int:
         repeats=arguments.repeats,
         seed=arguments.seed,
         jobs=arguments.jobs,
+        ray_address=arguments.ray,
         overwrite=arguments.overwrite,
     )
     print(f"{result}\nReport: {result.page}")

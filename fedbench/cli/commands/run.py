@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     text = "run in process (the default), or in a framework's simulator, to the same result"
     parser.add_argument("--runtime", choices=("local", "flower", "nvflare"), default="local", help=text)
     runtime_options.add_durability(parser)
-    parser.add_argument("--ray", metavar="HOST:PORT", help="spread repeats and folds over this running Ray cluster")
+    options.add_ray(parser)
 
 
 def main(arguments: argparse.Namespace) -> None:
