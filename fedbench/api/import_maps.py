@@ -8,7 +8,7 @@ import numpy as np
 
 from fedbench.api.score_lesions_files import Alignment, find_volumes, read_pair
 from fedbench.api.train import imaging_benchmark
-from fedbench.benchmarks.base import Benchmark, Cost, Options
+from fedbench.benchmarks.base import Benchmark, Options, Outcome
 from fedbench.benchmarks.imaging.arms import EXTERNAL
 from fedbench.benchmarks.imaging.benchmark import REFERENCE_SERIES, prediction_file
 from fedbench.benchmarks.imaging.detections import write_detections
@@ -17,8 +17,7 @@ from fedbench.benchmarks.scores import Series
 from fedbench.datasets.picai import Study
 from fedbench.errors import FedbenchError, unknown_name
 from fedbench.files import check_output, output_folder
-from fedbench.leaderboard.manifest import Manifest, package_versions
-from fedbench.leaderboard.run import Run
+from fedbench.leaderboard.run import Run, run_of
 from fedbench.metrics.intervals import Interval
 from fedbench.metrics.lesion import Extraction, score_case
 from fedbench.metrics.lesion.cohort import listed
@@ -65,25 +64,10 @@ def import_maps(
         volumes = progress_bar("reading", len(studies), "case", iterable=map(read, studies))
         write_detections(prediction_file(Path(scratch), series), volumes, synthetic=found.synthetic)
         scores = found.rescore(Path(scratch), name, options)
-        manifest = Manifest(
-            benchmark=found.name,
-            benchmark_version=found.version,
-            synthetic=found.synthetic,
-            method=name,
-            built_in=False,
-            own_features=False,
-            settings={},
-            epsilon=None,
-            delta=None,
-            budget=dataclasses.asdict(found.budget),
-            seed=found.seed,
-            repeats=found.repeats,
-            runtime="imported",
-            patients=dict(found.patients()),
-            hashes={**found.fingerprint(options), "method": None},
-            **vars(Cost()),
-            details={"imported": "Detection maps made elsewhere. Their training, budget and cost are not known."},
-            packages=package_versions(),
+        details = {"imported": "Detection maps made elsewhere. Their training, budget and cost are not known."}
+        run = run_of(
+            found, None, options, Outcome(scores, details=details), found.patients(), found.fingerprint(options)
         )
+        manifest = dataclasses.replace(run.manifest, method=name, built_in=False, runtime="imported")
         Run(manifest, scores, predictions=Path(scratch)).write(folder)
     return {metric: found.uncertainty.interval(scores.of(series, metric)[:, 0]) for metric in found.metrics}

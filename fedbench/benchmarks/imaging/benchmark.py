@@ -88,6 +88,7 @@ class ImagingBenchmark(Benchmark):
                 "chosen_round": ensemble.chosen_round,
                 "validation_by_round": ensemble.curve.tolist(),
                 "members_own_models": {centre: cohort.score for centre, cohort in own.items()},
+                "timing": ensemble.timing(),
             }
             return Outcome(scores, ensemble.cost, strict(details))
 

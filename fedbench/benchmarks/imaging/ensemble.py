@@ -55,6 +55,15 @@ class Ensemble:
         """The median, of `seconds` or `cpu_seconds`. A round that was resumed is timed only in part."""
         return float(np.median([round[clock] for rounds in self._rounds for round in rounds]))
 
+    def timing(self) -> dict[str, object]:
+        """For a manifest. It is of the training itself, which an earlier command may have done."""
+        seconds = sum(round["seconds"] for rounds in self._rounds for round in rounds)
+        parts = {"computing": round(self.seconds_per_round(), 5), "transfer": 0.0, "waiting": 0.0}
+        return {
+            "seconds": round(seconds, 5),
+            "per_round": parts | {"bytes": self.cost.bytes // max(self.cost.rounds, 1)},
+        }
+
     def held_out(self) -> Cohort:
         """Every study, scored by the last round of the fold that did not train on it."""
         return Cohort({name: case for job in self.jobs for name, case in job.held_out().cases.items()})
