@@ -36,6 +36,7 @@ def train(
     schedule: str | None = None,
     seed: int | None = None,
     jobs: int = 1,
+    ray_address: str | None = None,
     out: str | Path | None = None,
     overwrite: bool = False,
 ) -> pd.DataFrame:
@@ -50,7 +51,7 @@ def train(
     found = dataclasses.replace(standard, budget=budget, learner=_learner(standard.learner, network, schedule))
     if reason := found.unsuited(resolved):
         raise FedbenchError(reason)
-    options = Options(range(found.repeats), found.seed if seed is None else seed, jobs)
+    options = Options(range(found.repeats), found.seed if seed is None else seed, jobs, ray_address=ray_address)
     if resolved.sha256 is None:
         raise FedbenchError("A method must be built in, or come from a file, for its training to be found again.")
     if out is not None:

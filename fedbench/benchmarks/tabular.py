@@ -104,7 +104,7 @@ class TabularBenchmark(Benchmark):
         values = {Series(method.name, "federated"): result.values[:, : len(silos)]}
         if left_out:
             values[Series(method.name, "free-riding")] = result.values[:, len(silos) :]
-        details = {"tuning": _tally(candidates, result.choices)} if len(candidates) > 1 else {}
+        details = {"tuning": tuning_tally(candidates, result.choices)} if len(candidates) > 1 else {}
         return Outcome(self._scores(values), result.cost, details)
 
     def run_references(self, method: Method | None, options: Options) -> Scores:
@@ -184,7 +184,7 @@ def apply_features(features: Features, frame: pd.DataFrame, raw: tuple[Column, .
     return table
 
 
-def _tally(candidates: Sequence[Strategy], choices: np.ndarray | None) -> list[dict[str, object]]:
+def tuning_tally(candidates: Sequence[Strategy], choices: np.ndarray | None) -> list[dict[str, object]]:
     """Each candidate's distinguishing settings, and in how many repeats it was chosen."""
     keys = [key for key in vars(candidates[0]) if any(vars(one)[key] != vars(candidates[0])[key] for one in candidates)]
     counts = Counter(() if choices is None else choices.tolist())

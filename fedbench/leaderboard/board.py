@@ -171,7 +171,9 @@ class Board:
         for metric in self.benchmark.metrics[1:]:
             figures[metric] = float(mean_of_defined(self.per_silo(row.of(metric), metric)))
         costs = ("rounds", "bytes", "tuning_bytes", "epsilon", "delta")
-        return figures | {key: getattr(row.method, key, None) for key in costs}
+        # Nothing is known of how imported predictions were made.
+        known = row.method if row.method and row.method.runtime != "imported" else None
+        return figures | {key: getattr(known, key, None) for key in costs}
 
 
 def _rows(entries: Sequence[Entry], metric: str) -> Iterator[Row]:

@@ -51,7 +51,7 @@ def logits_of(design: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 @vectorized_kernel
-def _exp_of_negative(magnitude: float) -> float:
+def exp_of_negative(magnitude: float) -> float:
     """exp(-magnitude) to about 1e-15. Unlike the C library's, it can be inlined into a SIMD loop."""
     x = -magnitude if magnitude < 700.0 else -700.0
     twos = np.floor(x * 1.4426950408889634 + 0.5)
@@ -86,7 +86,7 @@ def _accumulate(
         hinge, product = 0.0, 1.0
         for i in range(count):
             z, label = work[LOGIT, i], y[start + i]
-            small = _exp_of_negative(abs(z))
+            small = exp_of_negative(abs(z))
             large = 1.0 / (1.0 + small)
             work[RESIDUAL, i] = (large if z > 0 else small * large) - label
             work[CURVATURE, i] = small * large * large

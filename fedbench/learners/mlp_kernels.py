@@ -8,7 +8,7 @@ import numpy as np
 
 from fedbench.batching import batched
 from fedbench.jit import kernel, vectorized_kernel
-from fedbench.learners.logistic_kernels import _exp_of_negative
+from fedbench.learners.logistic_kernels import exp_of_negative
 
 WIDE, NARROW = 12, 6
 NORM_EPSILON = 1e-5
@@ -116,7 +116,7 @@ def _later_layers(rest: np.ndarray, work: np.ndarray) -> None:
 
 @vectorized_kernel
 def _sigmoid(z: float) -> float:
-    small = _exp_of_negative(abs(z))
+    small = exp_of_negative(abs(z))
     return (1.0 if z > 0 else small if z <= 0 else z) / (1.0 + small)
 
 

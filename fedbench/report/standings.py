@@ -36,8 +36,8 @@ def metric_title(metric: str) -> str:
     return {"auc": "AUC", "auroc": "AUROC", "ap": "AP", "brier": "Brier"}.get(title, title.replace("_", " "))
 
 
-def metric_text(metric: str, value: float) -> str:
-    return fixed(value if metric in _AS_THEY_ARE else 100 * value)
+def metric_text(metric: str, value: float, decimals: int = 2) -> str:
+    return fixed(value if metric in _AS_THEY_ARE else 100 * value, decimals)
 
 
 def explanation(board: Board) -> str:
@@ -79,14 +79,14 @@ def _cells(record: dict[str, Any], board: Board) -> dict[str, str]:
         found = interval(name)
         return "same" if max(map(abs, vars(found).values())) < 1e-7 else with_interval(found, 100)
 
-    mean = interval("mean")
-    published = f" [{100 * mean.low:.0f}, {100 * mean.high:.0f}]" if "mean_low" in known else ""
+    mean, published = interval("mean"), known["status"] == "published"
+    # Papers print two digits.
+    decimals = 0 if published else 2
+    bounds = f" [{100 * mean.low:.0f}, {100 * mean.high:.0f}]" if published and "mean_low" in known else ""
     return {
         "rank": f"{'=' if known.get('tied') else ''}{known.get('rank', '')}",
         "method": known["method"],
-        "mean": f"{100 * mean.estimate:.0f}{published}"
-        if known["status"] == "published"
-        else fixed(100 * mean.estimate),
+        "mean": fixed(100 * mean.estimate, decimals) + bounds,
         "free-riding": fixed(100 * known.get("free_riding", math.nan)),
         "vs local": difference("vs_local"),
         "vs centralized": difference("vs_centralized"),
@@ -104,7 +104,10 @@ def _cells(record: dict[str, Any], board: Board) -> dict[str, str]:
         },
         "ε, δ": f"{known['epsilon']:g}, {known['delta']:g}" if "epsilon" in known else "",
         "status": known["status"],
-        **{metric_title(name): metric_text(name, known.get(name, math.nan)) for name in board.benchmark.metrics[1:]},
+        **{
+            metric_title(name): metric_text(name, known.get(name, math.nan), decimals)
+            for name in board.benchmark.metrics[1:]
+        },
     }
 
 

@@ -46,7 +46,7 @@ REFERENCE_SERIES = (*(Series(arm.name, "local") for arm in arms.LOCALS), CENTRAL
 # Three channels of float32, and a mask.
 _BYTES_PER_VOXEL = 13
 _BOOTSTRAP = Bootstrap(first_is_whole=True)
-_UNDEFINED = "the drawn patients are all of one class"
+UNDEFINED_WHEN = "the drawn patients are all of one class"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,7 +123,7 @@ class ImagingBenchmark(Benchmark):
         }
         if len(local := [part for series, part in values.items() if series.arm == "local"]) == len(arms.LOCALS):
             values[LOCAL] = np.mean(local, axis=0)
-        return Scores((EXTERNAL,), self.metrics, values, dict.fromkeys(self.metrics, _UNDEFINED))
+        return Scores((EXTERNAL,), self.metrics, values, dict.fromkeys(self.metrics, UNDEFINED_WHEN))
 
     def resampled(self, cohort: Cohort, centre: str, options: Options) -> np.ndarray:
         """(repeats, metrics) of a centre's studies. Every cohort gets the same draws, so differences are paired."""

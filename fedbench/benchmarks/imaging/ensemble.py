@@ -48,8 +48,7 @@ class Ensemble:
 
     @property
     def chosen_round(self) -> int:
-        """The best on `curve`, counting from 1. Of equals, the last."""
-        return len(self.curve) - int(np.nan_to_num(self.curve[::-1], nan=-1).argmax())
+        return best_round(self.curve)
 
     def seconds_per_round(self, clock: str = "seconds") -> float:
         """The median, of `seconds` or `cpu_seconds`. A round that was resumed is timed only in part."""
@@ -88,6 +87,11 @@ class Ensemble:
         # A method may stop early, and sooner in one fold than in another.
         rounds = [job.rounds() for job in self.jobs]
         return [own[: min(map(len, rounds))] for own in rounds]
+
+
+def best_round(curve: np.ndarray) -> int:
+    """The round with the best validation score, counting from 1. Of equals, the last."""
+    return len(curve) - int(np.nan_to_num(curve[::-1], nan=-1).argmax())
 
 
 def mean_of(predictors: Sequence[Predictor], spacing: tuple[float, ...]) -> Callable[[np.ndarray], np.ndarray]:

@@ -19,9 +19,9 @@ from torch import Tensor
 
 from fedbench.benchmarks.base import Cost, Outcome
 from fedbench.benchmarks.imaging.arms import CENTRES, CLIENTS, EXTERNAL
-from fedbench.benchmarks.imaging.benchmark import _UNDEFINED, ImagingBenchmark
+from fedbench.benchmarks.imaging.benchmark import UNDEFINED_WHEN, ImagingBenchmark
 from fedbench.benchmarks.imaging.detections import Detections
-from fedbench.benchmarks.imaging.ensemble import detect_at_external, mean_of
+from fedbench.benchmarks.imaging.ensemble import best_round, detect_at_external, mean_of
 from fedbench.benchmarks.imaging.fold import training_rows, validate
 from fedbench.benchmarks.methods import blamed_on_method
 from fedbench.benchmarks.remote.study import STATE, Study
@@ -185,7 +185,7 @@ def conduct(study: Study, position: int, hub: Hub) -> Outcome:
     with blamed_on_method():
         folds = [in_lockstep(hub, [functools.partial(train, fold)])[0] for fold in range(FOLDS)]
     curve = np.array([mean_of_defined(np.ravel(scores)) for scores in zip(*validation, strict=False)])
-    chosen = len(curve) - int(np.nan_to_num(curve[::-1], nan=-1).argmax())
+    chosen = best_round(np.asarray(curve))
     (tested,) = in_lockstep(hub, [test])
     if EXTERNAL not in tested:
         raise FedbenchError(f"Nothing can be scored without silo {EXTERNAL!r}, even with a quorum.")
@@ -196,5 +196,5 @@ def conduct(study: Study, position: int, hub: Hub) -> Outcome:
         "members_own_models": {silo: float(score) for silo, score in folds[-1].scores.items()},
     }
     cost = functools.reduce(Cost.or_more, (Cost(fold.rounds, fold.bytes, fold.trainings) for fold in folds))
-    scores = Scores((EXTERNAL,), benchmark.metrics, values, dict.fromkeys(benchmark.metrics, _UNDEFINED))
+    scores = Scores((EXTERNAL,), benchmark.metrics, values, dict.fromkeys(benchmark.metrics, UNDEFINED_WHEN))
     return Outcome(scores, cost, strict(details))

@@ -23,7 +23,7 @@ from fedbench.benchmarks.remote import table_files
 from fedbench.benchmarks.remote.study import Study
 from fedbench.benchmarks.remote.table_files import columns_of
 from fedbench.benchmarks.scores import Series
-from fedbench.benchmarks.tabular import TabularBenchmark, _tally
+from fedbench.benchmarks.tabular import TabularBenchmark, tuning_tally
 from fedbench.benchmarks.tuning import CRITERION, best_candidates
 from fedbench.datasets.base import Card
 from fedbench.datasets.tabular import Column, TabularDataset
@@ -157,7 +157,7 @@ def conduct(study: Study, position: int, hub: Hub) -> Outcome:
     arms = ("federated", "free-riding")[: len(study.silos)]
     series = {Series(method.name, arm): np.concatenate(values)[:, number] for number, arm in enumerate(arms)}
     tuned = len(conductor.candidates) > 1
-    details = {"tuning": _tally(conductor.candidates, np.concatenate(choices))} if tuned else {}
+    details = {"tuning": tuning_tally(conductor.candidates, np.concatenate(choices))} if tuned else {}
     return Outcome(dataclasses.replace(benchmark._scores(series), silos=study.silos), conductor.cost, details)
 
 

@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_settings(parser)
     parser.add_argument("--seed", type=int, metavar="N", help="the seed of the training (default: the protocol's)")
     options.add_jobs(parser)
+    options.add_ray(parser)
     parser.add_argument("--out", type=Path, metavar="DIR", help="save the models there, with a run to submit")
     parser.add_argument("--overwrite", action="store_true", help="replace that folder, if fedbench wrote it")
 
@@ -38,6 +39,7 @@ def main(arguments: argparse.Namespace) -> None:
         schedule=arguments.schedule,
         seed=arguments.seed,
         jobs=arguments.jobs,
+        ray_address=arguments.ray,
         out=arguments.out,
         overwrite=arguments.overwrite,
     )
