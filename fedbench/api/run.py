@@ -1,6 +1,7 @@
 """Running a method on a benchmark."""
 
 import dataclasses
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -99,5 +100,11 @@ def run(
         found = dataclasses.replace(found, budget=budget)
     result = Result(perform(found, resolved, options, references=references), found)
     if out is not None:
-        result.save(out, overwrite=overwrite)
+        with tempfile.TemporaryDirectory() as scratch:
+            # Only training that was kept in the cache can be asked for its predictions.
+            if runtime == "local" and resolved.sha256:
+                for scored in (resolved, None) if references else (resolved,):
+                    found.write_predictions(scored, options, Path(scratch))
+            predictions = Path(scratch) if any(Path(scratch).iterdir()) else None
+            Result(dataclasses.replace(result._run, predictions=predictions), found).save(out, overwrite=overwrite)
     return result

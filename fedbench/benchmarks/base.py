@@ -116,6 +116,9 @@ class Benchmark(ABC):
         """This benchmark, marked synthetic if its data turns out to be."""
         return self
 
+    def write_predictions(self, method: Method | None, options: Options, folder: Path) -> None:  # noqa: B027
+        """Fill `folder` with what `rescore` takes, after a method or the references have run. Tables need none."""
+
     def rescore(self, predictions: Path, method: str, options: Options) -> Scores:
         """Score the `predictions` folder of a run, on a benchmark that is too costly to rerun."""
         raise FedbenchError(f"{self.name} takes methods, not predictions.")

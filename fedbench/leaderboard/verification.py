@@ -36,7 +36,10 @@ def verify_run(run: Run, benchmark: Benchmark, *, repeats: int | None = None, jo
     if manifest.patients != benchmark.patients():
         raise Rejected(f"The manifest of {manifest.method} misstates the silos of {benchmark.name}.")
     if run.predictions is not None:
-        _compare(run.scores, benchmark.rescore(run.predictions, manifest.method, options), options.repeats)
+        rescored = benchmark.rescore(run.predictions, manifest.method, options)
+        # An entry leaves the references' scores to the board, even if their predictions came with it.
+        stated = [series for series in rescored.values if series in run.scores.values]
+        _compare(run.scores, rescored.only(stated), options.repeats)
         return Verification("rescored", benchmark.repeats)
     count = default_repeats(benchmark) if repeats is None else min(repeats, benchmark.repeats)
     if count == 0:

@@ -10,6 +10,8 @@ from fedbench.metrics.catalog import thresholds_in
 from fedbench.report import board_plots, standings
 from fedbench.report.page import Block, Heading, Picture, Table, write_page
 
+# So far below the rest that they would flatten every plot. The tables have them.
+_TRIVIAL = ("base-rate", "threshold")
 _SPREAD_CAPTION = (
     "The weighted mean weights silos by patients. The LSO gap is federated minus free-riding, on the same test "
     "patients. Bytes count every tensor sent either way in one federation."
@@ -32,7 +34,7 @@ def write_board_page(path: Path, board: Board, opening: Sequence[Block] = (), *,
             rows = board.divisions.get(division, [])
             blocks.append(Heading(title if len(tables[0][0]) > 1 else "Standings"))
             blocks += [Table(view[title], caption) for view, caption in tables if len(view[title].columns) > 1]
-            blocks += _pictures(Path(scratch, division), board, rows)
+            blocks += _pictures(Path(scratch, division), board, [row for row in rows if row.name not in _TRIVIAL])
         if board.rows:
             blocks += [Heading("Every silo"), _silo_table(board)]
         write_page(path, board.benchmark.title, blocks, synthetic=board.benchmark.synthetic)

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import torch
 
+import fedbench
 from fedbench.api.score_lesions import score_lesions
 from fedbench.api.train import _learner, train
 from fedbench.benchmarks.base import Options
@@ -217,3 +218,10 @@ def test_the_definitions_import_no_extra():
     code = "import sys, fedbench.benchmarks.imaging.definitions\n"
     code += "print({'nnunetv2', 'monai', 'SimpleITK'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_run_carries_its_maps_and_is_rescored(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(definitions, "PICAI_PHANTOM", tiny)
+    fedbench.run("picai-phantom", "fedavg", out=tmp_path / "run")
+    assert fedbench.verify(tmp_path / "run").status == "rescored"
+    assert fedbench.verify(fedbench.submit(tmp_path / "run", boards=tmp_path)).status == "rescored"
