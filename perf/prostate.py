@@ -22,6 +22,7 @@ from threadpoolctl import threadpool_limits
 from fedbench import benchmarks
 
 PLAIN_REPEATS = 6
+TURNS = 3
 
 
 class Usage(NamedTuple):
@@ -74,8 +75,12 @@ def speed() -> None:
 
 
 def workers() -> None:
-    one, two = (reproduce(100_000, jobs).wall_seconds for jobs in (1, 2))
-    print(f"100,000 repeats: {one:.0f} s with one worker, {two:.0f} s with two: {one / two:.2f} times faster")
+    seconds = np.array([[reproduce(100_000, jobs).wall_seconds for jobs in (1, 2)] for _ in range(TURNS)])
+    (one, two), ratios = np.median(seconds, axis=0), seconds[:, 0] / seconds[:, 1]
+    print(
+        f"100,000 repeats: {one:.0f} s with one worker, {two:.0f} s with two: "
+        f"{np.median(ratios):.2f} times faster ({ratios.min():.2f} to {ratios.max():.2f})"
+    )
 
 
 def memory() -> None:
