@@ -36,7 +36,6 @@ from fedbench.metrics.lesion import Cohort
 from fedbench.metrics.lesion.metrics_file import strict
 from fedbench.progress import log, progress_bar
 from fedbench.strategies.fedavg import FedAvg
-from fedbench.version import __version__
 
 # Raise it whenever a job's folder changes its layout, or the same job would give other weights.
 TRAINING_FORMAT = 1
@@ -175,7 +174,7 @@ class ImagingBenchmark(Benchmark):
         return ensembles
 
     def threshold_detections(self, root: Path) -> Path:
-        key = hashlib.sha256(repr((__version__, self.studies.digest(), self.grid)).encode()).hexdigest()
+        key = hashlib.sha256(repr((self.version, self.studies.digest(), self.grid)).encode()).hexdigest()
         if not (path := root / f"threshold-{key[:16]}.parquet").exists():
             detect_at_external(path, self.prepared, best_threshold(self.prepared))
         return path
@@ -193,7 +192,8 @@ class ImagingBenchmark(Benchmark):
             method = Method(FedAvg())
         if arm.alone:
             learner = dataclasses.replace(learner, recipe=dataclasses.replace(learner.recipe, schedule="continuous"))
-        code = (__version__, self.version, method.sha256, method.strategy, learner)
+        # Weeks of training must be found again after an upgrade, so neither fedbench's version nor its own files count.
+        code = (self.version, None if method.built_in else method.sha256, method.strategy, learner)
         key = hashlib.sha256(repr((code, self.studies.digest(), self.grid, self.budget, seed)).encode()).hexdigest()
         return method.strategy, learner, root / f"{arm.name}-{key[:16]}"
 

@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
@@ -29,8 +29,8 @@ class Recipe:
     """The share of patches that come from cases with a lesion. None draws all cases alike, as nnU-Net does."""
     mixed_precision: bool = True
     """float16 on a GPU, and bfloat16 on a CPU that has instructions for it."""
-    workers: int | None = None
-    """Processes that augment. None is up to 12 with a GPU, and 0 without. It changes no result."""
+    workers: int | None = field(default=None, repr=False)
+    """Processes that augment. None is up to 12 with a GPU, and 0 without. It changes no result, nor a job's folder."""
 
     def __post_init__(self) -> None:
         if self.schedule not in SCHEDULES:
