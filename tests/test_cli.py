@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -111,3 +112,10 @@ def test_users_text_stays_text(tmp_path):
     assert r"| \<script\>alert(1)\</script\> |" in render(frame, "markdown")
     write_page(tmp_path / "page.html", "<script>alert(2)", [Heading("<script>alert(3)"), Table(frame)], synthetic=False)
     assert "<script>alert" not in (tmp_path / "page.html").read_text()
+
+
+def test_the_working_folder_is_not_replaced_by_an_output(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    refused = command("run", "prostate-synthetic", "--method", "one-shot", "--repeats", 2, "--out", ".")
+    assert refused.returncode == 2 and "you are in it" in refused.stderr
+    assert Path.cwd() == tmp_path.resolve() and not any(tmp_path.iterdir())
