@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from fedbench.api.score_lesions import score_lesions
     from fedbench.api.submit import submit, verify
     from fedbench.api.train import train
+    from fedbench.benchmarks.spc import spc_synthetic
     from fedbench.core import Budget, Federation, GradientStrategy, Model, Silo, Strategy
     from fedbench.datasets import load
     from fedbench.datasets.base import Card, SiloCard
@@ -55,6 +56,7 @@ _EXPORTS = {
     "api.score_lesions": ("score_lesions",),
     "api.submit": ("submit", "verify"),
     "api.train": ("train",),
+    "benchmarks.spc": ("spc_synthetic",),
     "core": ("Budget", "Federation", "GradientStrategy", "Model", "Silo", "Strategy"),
     "datasets": ("load",),
     "datasets.base": ("Card", "SiloCard"),
@@ -102,6 +104,7 @@ __all__ = [
     "score_lesions",
     "serve",
     "site",
+    "spc_synthetic",
     "standings",
     "submit",
     "train",

@@ -2,7 +2,7 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import ModuleType
 
 
@@ -20,6 +20,16 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> FedbenchError:
     near = difflib.get_close_matches(name.lower(), choices, n=1)
     hint = f" Did you mean {near[0]!r}?" if near else ""
     return FedbenchError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def listed(names: Sequence[str], most: int = 10) -> str:
+    """Some of many names, for a message."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def check_jobs(jobs: int) -> None:
+    if jobs < 1 and jobs != -1:
+        raise FedbenchError(f"jobs must be at least 1, or -1 for every core, not {jobs}.")
 
 
 def raise_if_interrupted(error: BaseException | None) -> None:

@@ -15,12 +15,11 @@ from fedbench.benchmarks.imaging.detections import write_detections
 from fedbench.benchmarks.methods import NAME_PATTERN, RESERVED_NAMES
 from fedbench.benchmarks.scores import Series
 from fedbench.datasets.picai import Study
-from fedbench.errors import FedbenchError, unknown_name
+from fedbench.errors import FedbenchError, listed, unknown_name
 from fedbench.files import check_output, output_folder
 from fedbench.leaderboard.run import Run, run_of
 from fedbench.metrics.intervals import Interval
 from fedbench.metrics.lesion import Extraction, score_case
-from fedbench.metrics.lesion.cohort import listed
 from fedbench.progress import log, progress_bar
 
 

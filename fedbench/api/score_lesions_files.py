@@ -10,9 +10,8 @@ from typing import Literal
 import numpy as np
 
 from fedbench.datasets.picai.images import MAX_VOXELS, Grid, read_volume, resample
-from fedbench.errors import FedbenchError
+from fedbench.errors import FedbenchError, listed
 from fedbench.files import read_json
-from fedbench.metrics.lesion.cohort import listed
 
 EXTENSIONS = (".nii.gz", ".nii", ".mha", ".mhd", ".npy", ".npz")
 SUFFIXES = {"prediction": "_detection_map", "label": "_label"}

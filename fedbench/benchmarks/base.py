@@ -9,7 +9,7 @@ from typing import Any, Self
 from fedbench.benchmarks.methods import Method
 from fedbench.benchmarks.scores import Scores
 from fedbench.core import Budget, privacy_of
-from fedbench.errors import FedbenchError, unknown_name
+from fedbench.errors import FedbenchError, check_jobs, unknown_name
 from fedbench.metrics.intervals import Interval, Uncertainty
 
 MAX_REPEATS = 100_000
@@ -43,8 +43,7 @@ class Options:
             raise FedbenchError(f"repeats must be from 1 to {MAX_REPEATS:,}.")
         if not 0 <= self.seed < 2**32:
             raise FedbenchError(f"seed must be from 0 to {2**32 - 1}, not {self.seed}.")
-        if self.jobs < 1 and self.jobs != -1:
-            raise FedbenchError(f"jobs must be at least 1, or -1 for every core, not {self.jobs}.")
+        check_jobs(self.jobs)
         if self.chunk is not None and self.chunk < 1:
             raise FedbenchError(f"chunk must be at least 1, not {self.chunk}.")
         if self.runtime not in RUNTIMES:

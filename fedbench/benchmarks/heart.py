@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
@@ -20,7 +19,7 @@ from fedbench.benchmarks.tabular import Encode, TabularBenchmark
 from fedbench.benchmarks.tuning import Task
 from fedbench.core import Budget, Federation, Silo, Strategy
 from fedbench.datasets.heart import complete, mixed
-from fedbench.datasets.tabular import LABEL, Column, TabularDataset
+from fedbench.datasets.tabular import Column
 from fedbench.learners.mlp import Mlp
 from fedbench.learners.seeded_logistic import SeededLogistic
 from fedbench.metrics.intervals import Bootstrap, ResampledT
@@ -46,7 +45,7 @@ class FlambySplit:
     """Each repeat scores a bootstrap resample of the test rows, within each class. Otherwise, it scores them all."""
 
     def draw(self, silo: str, labels: np.ndarray, seed: int, repeats: np.ndarray) -> Split:
-        train, test = fixed_split(silo, labels)
+        train, test = complete.flamby_split(silo, labels)
         tests = [self._resampled(test, labels, Random(torch.tensor(repeat), (seed, silo))) for repeat in repeats]
         return Split(np.tile(train, (len(repeats), 1)), np.stack(tests))
 
@@ -57,12 +56,6 @@ class FlambySplit:
         classes = {label: test[labels[test] == label] for label in (0, 1)}
         draws = {label: random.about("bootstrap", label).uniform(len(rows)).numpy() for label, rows in classes.items()}
         return np.concatenate([rows[(draws[label] * len(rows)).astype(int)] for label, rows in classes.items()])
-
-
-def fixed_split(silo: str, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    hospital = TabularDataset(complete.CARD, {silo: pd.DataFrame({LABEL: labels})}, {silo: ()})
-    train, test = complete.flamby_split(hospital)[silo]
-    return train.astype(np.int32), test.astype(np.int32)
 
 
 @dataclass(frozen=True)
@@ -93,7 +86,7 @@ class FlambyHeart(TabularBenchmark):
     def standardized(self, experiment: Experiment, *, pooled_training: bool, pooled_tests: bool) -> Experiment:
         """The same experiment, with training rows and test rows each on their hospital's scale or the pooled one."""
         plain = super().experiment(experiment.seed).tables
-        training = {silo: fixed_split(silo, labels)[0] for silo, labels in experiment.labels.items()}
+        training = {silo: complete.flamby_split(silo, labels)[0] for silo, labels in experiment.labels.items()}
         everyone = np.concatenate([plain[silo][training[silo]] for silo in sorted(plain)])
         tables = {}
         for silo, rows in training.items():

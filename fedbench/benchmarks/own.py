@@ -13,7 +13,7 @@ from fedbench.benchmarks.tabular import Encode, TabularBenchmark
 from fedbench.core import Budget
 from fedbench.datasets.own import loading
 from fedbench.datasets.own.definition import Definition
-from fedbench.datasets.tabular import Column, TabularDataset
+from fedbench.datasets.tabular import Column, TabularDataset, column_from
 from fedbench.errors import FedbenchError
 from fedbench.learners.logistic import Logistic
 from fedbench.learners.mlp import Mlp
@@ -76,8 +76,7 @@ class Recipe:
 
     @staticmethod
     def from_json(found: Mapping[str, Any]) -> "Recipe":
-        columns = tuple(Column(**{**column, "levels": tuple(column["levels"])}) for column in found["columns"])
-        return Recipe(**{**found, "columns": columns})
+        return Recipe(**{**found, "columns": tuple(map(column_from, found["columns"]))})
 
 
 @dataclass(frozen=True, kw_only=True)

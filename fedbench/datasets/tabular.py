@@ -27,6 +27,11 @@ class Column:
     may_be_unknown: bool = False
 
 
+def column_from(fields: Mapping[str, Any]) -> Column:
+    """A column from its fields in JSON."""
+    return Column(**{**fields, "levels": tuple(fields["levels"])})
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class TabularDataset(Mapping[str, pd.DataFrame]):
     """Maps each silo's name to a frame with its own columns and a 0/1 `label`. Row order is part of the data."""

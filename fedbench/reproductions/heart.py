@@ -14,10 +14,11 @@ from fedbench.benchmarks import arms
 from fedbench.benchmarks.base import Options
 from fedbench.benchmarks.evaluation import evaluate
 from fedbench.benchmarks.experiment import Draw, Experiment
-from fedbench.benchmarks.heart import ALONE_BUDGET, FlambyHeart, FlambySplit, fixed_split
+from fedbench.benchmarks.heart import ALONE_BUDGET, FlambyHeart, FlambySplit
 from fedbench.benchmarks.runner import run_tasks
 from fedbench.benchmarks.tuning import Task
 from fedbench.core import Budget, Federation, Strategy
+from fedbench.datasets.heart.complete import flamby_split
 from fedbench.errors import FedbenchError
 from fedbench.report.figures import COLOURS, figure
 from fedbench.report.numbers import fixed
@@ -97,7 +98,7 @@ def compute(benchmark: FlambyHeart, options: Options) -> Accuracies:
     """As in FLamby, every model is scored twice: with the test rows on the pooled scale, and on each hospital's."""
     silos = benchmark.silos
     whole = dataclasses.replace(benchmark.experiment(options.seed), splits=FlambySplit(resample=False))
-    patients = [len(fixed_split(silo, whole.labels[silo])[1]) for silo in silos]
+    patients = [len(flamby_split(silo, whole.labels[silo])[1]) for silo in silos]
     accuracies: Accuracies = {}
     for column, weights in ((POOLED_TEST, patients), (HOSPITALS, None)):
         pooled, federated = (

@@ -11,7 +11,7 @@ from fedbench.errors import DataUnavailable
 
 def test_heart_has_flambys_split(mirror):
     heart = datasets.load("heart")
-    split = flamby_split(heart)
+    split = {silo: flamby_split(silo, frame.label.to_numpy()) for silo, frame in heart.items()}
     assert [(len(train), len(test)) for train, test in split.values()] == [(199, 104), (172, 89), (30, 16), (85, 45)]
     correct = []
     for silo, (train, test) in split.items():

@@ -10,11 +10,12 @@ from fedbench.benchmarks import arms
 from fedbench.benchmarks.base import Options
 from fedbench.benchmarks.evaluation import predict
 from fedbench.benchmarks.experiment import Draw
-from fedbench.benchmarks.heart import HEART, HEART_MIXED, AdamAlone, FlambySplit, fixed_split
+from fedbench.benchmarks.heart import HEART, HEART_MIXED, AdamAlone, FlambySplit
 from fedbench.benchmarks.methods import Method
 from fedbench.benchmarks.scores import CENTRALIZED, LOCAL
 from fedbench.benchmarks.tabular import BASE_RATE
 from fedbench.core import Budget
+from fedbench.datasets.heart.complete import flamby_split
 from fedbench.randomness import Random
 from fedbench.reproductions.heart import PUBLISHED, judge
 from fedbench.strategies import FedAvg, Lf2l, Lf2lDistill
@@ -28,7 +29,7 @@ def experiment(mirror):
 
 
 def training_rows(experiment, silo):
-    rows = fixed_split(silo, experiment.labels[silo])[0]
+    rows = flamby_split(silo, experiment.labels[silo])[0]
     return experiment.tables[silo][rows], experiment.labels[silo][rows]
 
 
@@ -37,7 +38,7 @@ def test_the_split_has_flambys_sizes_and_repeats_resample_its_test_rows(experime
     sizes = [(draw.split(silo).train.shape[1], draw.split(silo).test.shape[1]) for silo in HEART.silos]
     assert sizes == [(199, 104), (172, 89), (30, 16), (85, 45)]
     for silo, labels in experiment.labels.items():
-        (train, test), whole = draw.split(silo), fixed_split(silo, labels)
+        (train, test), whole = draw.split(silo), flamby_split(silo, labels)
         assert (train == whole[0]).all() and set(test.ravel()) == set(whole[1])
         assert (labels[test].sum(1) == labels[whole[1]].sum()).all() and len(np.unique(test, axis=0)) == 40
         np.testing.assert_array_equal(Draw(experiment, np.array([17])).split(silo).test[0], test[17])
@@ -46,7 +47,7 @@ def test_the_split_has_flambys_sizes_and_repeats_resample_its_test_rows(experime
 def test_thirteen_columns_are_standardized_by_each_hospitals_training_rows(experiment):
     for silo, frame in HEART.dataset.items():
         columns = pd.get_dummies(frame.drop(columns="label"), drop_first=True).astype(float)
-        train = columns.iloc[fixed_split(silo, experiment.labels[silo])[0]]
+        train = columns.iloc[flamby_split(silo, experiment.labels[silo])[0]]
         assert columns.shape[1] == 13
         np.testing.assert_allclose(experiment.tables[silo], (columns - train.mean()) / (train.std() + 1e-9), atol=1e-12)
 
@@ -73,7 +74,7 @@ def test_default_fedavg_nears_the_pooled_fit(experiment):
     everyone = arms.Arm(arms.federated(HEART.silos).members, tuple(arms.Target(silo, True) for silo in HEART.silos))
     logits = predict(FedAvg(), [everyone], Draw(experiment, np.arange(1))).logits
     trained = [
-        part[0, fixed_split(silo, experiment.labels[silo])[0]] for silo, part in zip(HEART.silos, logits, strict=True)
+        part[0, flamby_split(silo, experiment.labels[silo])[0]] for silo, part in zip(HEART.silos, logits, strict=True)
     ]
     ours, best = (
         np.logaddexp(0, np.where(y, -z, z)).mean()

@@ -55,7 +55,7 @@ def test_channels_and_mask_meet_by_position_and_a_prediction_finds_its_way_back(
 
 def test_the_cache_is_reused_mended_and_independent_of_jobs(phantoms, no_data):
     few = phantoms.only(phantoms.studies[:4])
-    prepared = preprocess(few, jobs=2)
+    prepared = preprocess(few, jobs=-1)
     paths = [prepared.path_of(study) for study in few.studies]
     written = paths[0].stat().st_mtime_ns
     paths[1].unlink()

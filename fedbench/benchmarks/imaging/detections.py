@@ -13,10 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fedbench.datasets.picai import Study
-from fedbench.errors import FedbenchError
+from fedbench.errors import FedbenchError, listed
 from fedbench.files import atomic_file
 from fedbench.metrics.lesion import Cohort, score_cases
-from fedbench.metrics.lesion.cohort import listed
 
 FORMAT = "1"
 MAX_RUNS = 20_000_000

@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 from fedbench import benchmarks
 from fedbench.benchmarks import own
 from fedbench.benchmarks.base import Benchmark
-from fedbench.datasets.tabular import Column
 from fedbench.errors import FedbenchError
 
 # These are sent beside the description, or do not bear on a method's scores.
@@ -34,10 +33,6 @@ def require_rebuildable(benchmark: Benchmark) -> None:
             f"Other processes could not rebuild {benchmark.name}. They can take a benchmark that `fedbench list` "
             "shows, with other data or another budget, but not with other parts changed in Python."
         )
-
-
-def column_from(fields: Mapping[str, Any]) -> Column:
-    return Column(**{**fields, "levels": tuple(fields["levels"])})
 
 
 def _no_data() -> NoReturn:

@@ -7,7 +7,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fedbench.benchmarks.remote.identity import column_from
 from fedbench.benchmarks.remote.study import Study
 from fedbench.datasets.harmonize import Harmonized, harmonize
 from fedbench.datasets.harmonize.cells import Codes, Number, yes_or_no
@@ -16,7 +15,7 @@ from fedbench.datasets.harmonize.mapping import MappingSource, read_mapping
 from fedbench.datasets.harmonize.schema import Field, Schema, Step
 from fedbench.datasets.harmonize.steps import Require
 from fedbench.datasets.prostate.release import COLUMNS as PROSTATE_COLUMNS
-from fedbench.datasets.tabular import LABEL, Column
+from fedbench.datasets.tabular import LABEL, Column, column_from
 from fedbench.errors import FedbenchError
 from fedbench.files import atomic_file
 

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--shape", type=int, nargs=3, metavar=("Z", "Y", "X"), help="in voxels (for picai: 20 256 256)")
     add("--spacing", type=float, nargs=3, metavar=("Z", "Y", "X"), help="in mm (for picai: 3 0.5 0.5)")
     add("--skip-faulty", action="store_true", help="name the studies that cannot be used, and go on without them")
-    add("--jobs", type=int, default=1, metavar="N", help="studies at once (default: 1)")
+    add("--jobs", type=int, default=1, metavar="N", help="studies at once; -1 for every core")
     add("--nnunet-raw", type=Path, metavar="DIR", help="a new folder for nnU-Net's raw layout, a dataset per centre")
     add("--overwrite", action="store_true", help="replace an earlier --nnunet-raw folder")
 

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--baseline", metavar="PREDICTIONS", help="other predictions to test these against")
     add("--draws", type=int, default=1000, metavar="N", help="of the bootstrap (default: 1000)")
     add("--seed", type=int, default=0, metavar="N")
-    add("--jobs", type=int, default=1, metavar="N", help="cases read at once (default: 1)")
+    add("--jobs", type=int, default=1, metavar="N", help="cases read at once; -1 for every core")
     add("--synthetic", action="store_true", help="label the output as made from generated data")
 
     add = parser.add_argument_group("cases and files").add_argument

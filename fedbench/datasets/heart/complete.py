@@ -5,7 +5,7 @@ import numpy as np
 from fedbench.datasets.base import Card, SiloCard
 from fedbench.datasets.harmonize.steps import Require
 from fedbench.datasets.heart import source
-from fedbench.datasets.tabular import LABEL, TabularDataset
+from fedbench.datasets.tabular import TabularDataset
 
 TRAIN_SHARE = 0.66
 SPLIT_SEED = 43
@@ -42,19 +42,16 @@ def load() -> TabularDataset:
     return TabularDataset(CARD, frames, dict.fromkeys(frames, COLUMNS))
 
 
-def flamby_split(dataset: TabularDataset) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """The positions of each hospital's training rows and test rows in `heart`, both in file order."""
+def flamby_split(silo: str, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of a hospital's training rows and test rows, both in file order."""
     from sklearn.model_selection import train_test_split
 
-    splits = {}
-    for silo, frame in dataset.items():
-        train, test = train_test_split(
-            np.arange(len(frame)),
-            train_size=TRAIN_SHARE,
-            test_size=1.0 - TRAIN_SHARE,
-            random_state=SPLIT_SEED,
-            # A single negative patient cannot be stratified.
-            stratify=None if silo == "switzerland" else frame[LABEL],
-        )
-        splits[silo] = np.sort(train), np.sort(test)
-    return splits
+    train, test = train_test_split(
+        np.arange(len(labels), dtype=np.int32),
+        train_size=TRAIN_SHARE,
+        test_size=1.0 - TRAIN_SHARE,
+        random_state=SPLIT_SEED,
+        # A single negative patient cannot be stratified.
+        stratify=None if silo == "switzerland" else labels,
+    )
+    return np.sort(train), np.sort(test)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import os
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +17,7 @@ import numpy as np
 from fedbench.datasets.fetch import cache_folder, check_free_space
 from fedbench.datasets.picai.images import Grid, itk, read_volume, resample
 from fedbench.datasets.picai.studies import CHANNELS, Preprocessing, Studies, Study
-from fedbench.errors import DataUnavailable, FedbenchError
+from fedbench.errors import DataUnavailable, FedbenchError, check_jobs
 from fedbench.files import atomic_file
 from fedbench.progress import log, progress_bar
 
@@ -177,8 +178,7 @@ def preprocess(
 
 def for_each(work: Callable[[Any], Result], items: Sequence[Any], description: str, jobs: int) -> list[Result]:
     """`work` on each case, in threads: SimpleITK, NumPy and zlib all release the interpreter's lock."""
-    if jobs < 1:
-        raise FedbenchError(f"The number of jobs must be 1 or more, not {jobs}.")
+    check_jobs(jobs)
     # `map` cancels the waiting cases when one fails, or on Ctrl-C.
-    with ThreadPoolExecutor(jobs) as pool:
+    with ThreadPoolExecutor(os.cpu_count() if jobs == -1 else jobs) as pool:
         return list(progress_bar(description, len(items), "case", iterable=pool.map(work, items)))

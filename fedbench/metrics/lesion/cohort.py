@@ -1,7 +1,7 @@
 """Many cases: AUROC, AP, the PI-CAI score and their curves."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedbench.errors import FedbenchError
+from fedbench.errors import FedbenchError, listed
 from fedbench.metrics.lesion.extraction import Extraction
 from fedbench.metrics.lesion.matching import PICAI_RULES, CaseResult, Matching, Outcome, score_case
 from fedbench.metrics.lesion.ranking import Ranking
@@ -154,8 +154,3 @@ def _share(part: np.ndarray, whole: float) -> np.ndarray:
 
 def _curve(x: np.ndarray, y: np.ndarray, thresholds: np.ndarray, first_y: float = 0.0) -> Curve:
     return Curve(np.r_[0.0, x], np.r_[first_y, y], np.r_[np.inf, thresholds])
-
-
-def listed(cases: Sequence[str], most: int = 10) -> str:
-    """Case names for a message."""
-    return ", ".join(cases[:most]) + (f" and {len(cases) - most:,} more" if len(cases) > most else "")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedbench.errors import FedbenchError
-from fedbench.metrics.lesion.cohort import Cohort, listed
+from fedbench.errors import FedbenchError, listed
+from fedbench.metrics.lesion.cohort import Cohort
 
 METRICS = ("auroc", "ap", "score")
 MAX_DRAWS = 1_000_000
