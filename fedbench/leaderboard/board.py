@@ -81,6 +81,10 @@ class Board:
         names = dict.fromkeys(row.division for row in self.rows)
         return {name: [row for row in self.rows if row.division == name] for name in names}
 
+    @property
+    def several_silos(self) -> bool:
+        return any(len(row.scores.silos) > 1 for row in self.rows)
+
     def interval(self, by_silo: np.ndarray) -> Interval:
         """Of the mean over silos of (repeats, silos) scores or paired differences."""
         return self.benchmark.uncertainty.interval(av_h(by_silo))

@@ -4,6 +4,8 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import pandas as pd
+
 from fedbench.benchmarks.scores import LOCAL
 from fedbench.leaderboard.board import Board, Row
 from fedbench.metrics.catalog import thresholds_in
@@ -12,20 +14,22 @@ from fedbench.report.page import Block, Heading, Picture, Table, write_page
 
 # So far below the rest that they would flatten every plot. The tables have them.
 _TRIVIAL = ("base-rate", "threshold")
-_SPREAD_CAPTION = (
-    "The weighted mean weights silos by patients. The LSO gap is federated minus free-riding, on the same test "
-    "patients. Bytes count every tensor sent either way in one federation."
-)
-_METRICS_CAPTION = (
-    "Means over silos. Calibration is each silo's median over repeats; the other figures are × 100. At a threshold, "
-    "avoided is the share of patients who are spared, and missed is the share of positive ones who are."
-)
+# A table's caption has the note of each column whose title begins so.
+_NOTES = {
+    "weighted mean": "The weighted mean weights silos by patients.",
+    "LSO gap": "The LSO gap is federated minus free-riding, on the same test patients.",
+    "bytes": "Bytes count every tensor sent either way in one federation.",
+    "calibration": "Calibration takes each silo's median over repeats, and is not × 100.",
+    "log loss": "Log loss is not × 100.",
+    "avoided": "Avoided is the share of all patients whose risk is below the threshold.",
+    "missed": "Missed is the share of positive patients whose risk is below the threshold.",
+}
 
 
 def write_board_page(path: Path, board: Board, opening: Sequence[Block] = (), *, status: bool = True) -> None:
     ranking = [column for column in standings.RANKING if status or column != "status"]
-    views = [(ranking, ""), (standings.SPREAD, _SPREAD_CAPTION), (standings.other_metrics(board), _METRICS_CAPTION)]
-    tables = [(standings.text_tables(board, columns), caption) for columns, caption in views]
+    views = [(ranking, ""), (standings.SPREAD, ""), (standings.other_metrics(board), "Means over silos, × 100.")]
+    tables = [(standings.text_tables(board, columns), lead) for columns, lead in views]
     blocks: list[Block] = [*opening, standings.explanation(board)]
     with tempfile.TemporaryDirectory() as scratch:
         for division, title in standings.DIVISION_TITLES.items():
@@ -33,19 +37,25 @@ def write_board_page(path: Path, board: Board, opening: Sequence[Block] = (), *,
                 continue
             rows = board.divisions.get(division, [])
             blocks.append(Heading(title if len(tables[0][0]) > 1 else "Standings"))
-            blocks += [Table(view[title], caption) for view, caption in tables if len(view[title].columns) > 1]
+            blocks += [_captioned(view[title], lead) for view, lead in tables if len(view[title].columns) > 1]
             blocks += _pictures(Path(scratch, division), board, [row for row in rows if row.name not in _TRIVIAL])
         if board.rows:
             blocks += [Heading("Every silo"), _silo_table(board)]
         write_page(path, board.benchmark.title, blocks, synthetic=board.benchmark.synthetic)
 
 
+def _captioned(table: pd.DataFrame, lead: str) -> Table:
+    notes = [note for start, note in _NOTES.items() if any(title.startswith(start) for title in table.columns)]
+    return Table(table, " ".join([lead, *notes]).strip())
+
+
 def _pictures(folder: Path, board: Board, rows: Sequence[Row]) -> Iterator[Picture]:
     if len(rows) > 1 and LOCAL in rows[0].scores.values:
         board_plots.draw_forest(folder / "forest.png", board, rows)
         yield Picture(folder / "forest.png", "Paired 95% intervals: blue is better, orange worse, and grey a tie.")
-        board_plots.draw_hospitals(folder / "hospitals.png", board, rows)
-        yield Picture(folder / "hospitals.png", "What each hospital gains, or loses, against its own model.")
+        if board.several_silos:
+            board_plots.draw_hospitals(folder / "hospitals.png", board, rows)
+            yield Picture(folder / "hospitals.png", "What each hospital gains, or loses, against its own model.")
     if rows and thresholds_in(board.benchmark.metrics, "net_benefit") and "prevalence" in board.benchmark.metrics:
         board_plots.draw_decision_curves(folder / "decisions.png", board, rows)
         yield Picture(folder / "decisions.png", "Net benefit of acting on every patient at or above a risk threshold.")

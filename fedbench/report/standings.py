@@ -83,6 +83,8 @@ def _cells(record: dict[str, Any], board: Board) -> dict[str, str]:
     # Papers print two digits.
     decimals = 0 if published else 2
     bounds = f" [{100 * mean.low:.0f}, {100 * mean.high:.0f}]" if published and "mean_low" in known else ""
+    # With one silo, figures across silos would only repeat the mean.
+    across = known if board.several_silos else {}
     return {
         "rank": f"{'=' if known.get('tied') else ''}{known.get('rank', '')}",
         "method": known["method"],
@@ -93,10 +95,10 @@ def _cells(record: dict[str, Any], board: Board) -> dict[str, str]:
         "vs fedavg": difference("vs_fedavg"),
         "vs leader": difference("vs_leader"),
         "LSO gap": difference("lso_gap"),
-        "weighted mean": fixed(100 * known.get("weighted_mean", math.nan)),
-        "worst silo": fixed(100 * known.get("worst_silo", math.nan)),
+        "weighted mean": fixed(100 * across.get("weighted_mean", math.nan)),
+        "worst silo": fixed(100 * across.get("worst_silo", math.nan)),
         "better than alone": f"{known['better_than_alone']} of {known['silos']}"
-        if "better_than_alone" in known
+        if "better_than_alone" in across
         else "",
         **{
             key.replace("_", " "): f"{known[key]:,}" if key in known else ""

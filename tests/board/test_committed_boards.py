@@ -37,6 +37,15 @@ def test_todays_code_gives_the_prostate_entries(entry, mirror):
     assert fedbench.verify(BOARDS / entry, repeats=1).status == "rerun"
 
 
+@pytest.mark.parametrize(("name", "several"), [("heart", True), ("picai-phantom", False)])
+def test_a_page_compares_silos_only_where_there_are_several(name, several, tmp_path):
+    write_site(read_boards(name, BOARDS), tmp_path / "site")
+    page = (tmp_path / "site" / f"{name}.html").read_text("utf-8")
+    for words in ("worst silo", "better than alone", "The weighted mean weights", "What each hospital gains"):
+        assert (words in page) == several, words
+    assert "Bytes count" in page
+
+
 def test_the_site_works_from_a_file_in_chromium(tmp_path):
     from playwright.sync_api import sync_playwright
 
