@@ -8,6 +8,8 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from fedbench.errors import listed
+
 Action = Literal["dropped", "merged", "changed", "kept"]
 MOST_RUNS_LISTED = 1000
 MOST_CELLS_SHOWN = 20
@@ -77,8 +79,7 @@ def counted(count: int, noun: str) -> str:
 
 def quoted(texts: Sequence[str], most: int = 40) -> str:
     """Users' text for a message: shortened, and with control characters escaped."""
-    shown = [repr(text if len(text) <= 100 else text[:100] + "...") for text in texts[:most]]
-    return ", ".join(shown) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
+    return listed([repr(text if len(text) <= 100 else text[:100] + "...") for text in texts], most)
 
 
 def _listing(finding: Finding) -> str:
