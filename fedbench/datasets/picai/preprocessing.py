@@ -3,7 +3,6 @@
 import hashlib
 import json
 import math
-import os
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -178,7 +177,9 @@ def preprocess(
 
 def for_each(work: Callable[[Any], Result], items: Sequence[Any], description: str, jobs: int) -> list[Result]:
     """`work` on each case, in threads: SimpleITK, NumPy and zlib all release the interpreter's lock."""
+    import joblib
+
     check_jobs(jobs)
     # `map` cancels the waiting cases when one fails, or on Ctrl-C.
-    with ThreadPoolExecutor(os.cpu_count() if jobs == -1 else jobs) as pool:
+    with ThreadPoolExecutor(joblib.cpu_count() if jobs == -1 else jobs) as pool:
         return list(progress_bar(description, len(items), "case", iterable=pool.map(work, items)))
