@@ -20,7 +20,10 @@ SHORTFALL = "quorum_shortfall"
 
 @dataclass(frozen=True)
 class Options:
-    """How to run. Only `repeats` and `seed` can change a score, and `quorum` if a silo is lost."""
+    """How to run. Only `repeats` and `seed` can change a score, and `quorum` if a silo is lost.
+
+    Imaging is the exception: workers can get fewer threads, and a network's weights depend on their number.
+    """
 
     repeats: Sequence[int]
     """The repeats' numbers, which count from 0."""
