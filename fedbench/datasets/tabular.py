@@ -41,6 +41,8 @@ class TabularDataset(Mapping[str, pd.DataFrame]):
     columns: Mapping[str, tuple[Column, ...]]
     true_risk: Mapping[str, np.ndarray] | None = None
     """Each patient's probability of a positive label, known for generated data only."""
+    patient_ids: Mapping[str, np.ndarray] | None = None
+    """For each silo, an integer per row that is equal for one patient's rows. Without it, each row is a patient."""
 
     def __getitem__(self, silo: str) -> pd.DataFrame:
         if silo not in self.frames:
@@ -73,7 +75,8 @@ class TabularDataset(Mapping[str, pd.DataFrame]):
         frames = {silo: self[silo] for silo in silos}
         card = dataclasses.replace(self.card, silos={silo: self.card.silos[silo] for silo in silos})
         true_risk = self.true_risk and {silo: self.true_risk[silo] for silo in silos}
-        return TabularDataset(card, frames, {silo: self.columns[silo] for silo in silos}, true_risk)
+        patient_ids = self.patient_ids and {silo: self.patient_ids[silo] for silo in silos}
+        return TabularDataset(card, frames, {silo: self.columns[silo] for silo in silos}, true_risk, patient_ids)
 
     @property
     def all_columns(self) -> tuple[Column, ...]:
@@ -106,6 +109,8 @@ class TabularDataset(Mapping[str, pd.DataFrame]):
             values = as_numbers(self.frames[silo], columns)
             # NaN has many bit patterns, so unknown values are hashed as infinity.
             digest.update(np.where(np.isnan(values), np.inf, values).astype("<f8").tobytes())
+            if self.patient_ids is not None:
+                digest.update(b"patients" + np.asarray(self.patient_ids[silo]).astype("<i8").tobytes())
         return digest.hexdigest()
 
 
