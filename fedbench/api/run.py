@@ -18,6 +18,7 @@ from fedbench.leaderboard.entries import Entry
 from fedbench.leaderboard.run import Run, perform
 from fedbench.report.notebook import board_html
 from fedbench.report.standings import board_text
+from fedbench.scalars import whole
 
 
 @dataclass(frozen=True, repr=False)
@@ -91,7 +92,8 @@ def run(
     framework's simulator, where `quorum` and `patience` apply. `ray_address` spreads an in-process run over a cluster.
     """
     found = benchmarks.get(benchmark)
-    numbers, seed = range(found.repeats if repeats is None else repeats), found.seed if seed is None else seed
+    numbers = range(found.repeats if repeats is None else whole("repeats", repeats))
+    seed = found.seed if seed is None else seed
     options = Options(numbers, seed, jobs, runtime=runtime, ray_address=ray_address, quorum=quorum, patience=patience)
     if out is not None:
         check_output(Path(out), overwrite)

@@ -11,6 +11,7 @@ from fedbench.benchmarks.scores import Scores
 from fedbench.core import Budget, privacy_of
 from fedbench.errors import FedbenchError, check_jobs, unknown_name
 from fedbench.metrics.intervals import Interval, Uncertainty
+from fedbench.scalars import number, whole
 
 MAX_REPEATS = 100_000
 RUNTIMES = ("local", "flower", "nvflare")
@@ -42,7 +43,15 @@ class Options:
     """How many seconds a silo may take over one reply, being lost included. None is the benchmark's default."""
 
     def __post_init__(self) -> None:
-        if not 0 < len(self.repeats) <= MAX_REPEATS:
+        for name in ("seed", "jobs", "chunk", "quorum"):
+            if name in ("seed", "jobs") or getattr(self, name) is not None:
+                object.__setattr__(self, name, whole(name, getattr(self, name)))
+        if self.patience is not None:
+            object.__setattr__(self, "patience", number("patience", self.patience))
+        if not isinstance(self.repeats, range):
+            object.__setattr__(self, "repeats", [whole("A repeat", repeat) for repeat in self.repeats])
+        # A slice, because the length of a huge range overflows.
+        if not 0 < len(self.repeats[: MAX_REPEATS + 1]) <= MAX_REPEATS:
             raise FedbenchError(f"repeats must be from 1 to {MAX_REPEATS:,}.")
         if not 0 <= self.seed < 2**32:
             raise FedbenchError(f"seed must be from 0 to {2**32 - 1}, not {self.seed}.")

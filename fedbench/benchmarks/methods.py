@@ -57,6 +57,10 @@ class Method:
         source = Path(inspect.getfile(type(self.strategy))).read_bytes() if self.built_in else self.source
         return None if source is None else hashlib.sha256(source).hexdigest()
 
+    @property
+    def code_key(self) -> str | None:
+        return self.sha256
+
     def candidates(self, trials: int) -> tuple[Strategy, ...]:
         """The strategies to choose among. What the user fixed stays fixed."""
         # A choice made on training rows would spend privacy that the accountant does not know of.

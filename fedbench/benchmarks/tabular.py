@@ -165,7 +165,7 @@ class TabularBenchmark(Benchmark):
 
     def identity(self, method: Method | None = None) -> object:
         """What the runner needs, to know that kept chunks belong to this run."""
-        return (self.name, self.version, self.dataset.digest(), method and (method.sha256, method.strategy))
+        return (self.name, self.version, self.dataset.digest(), method and (method.code_key, method.strategy))
 
     def _scores(self, values: Mapping[Series, np.ndarray]) -> Scores:
         return Scores(self.silos, self.metrics, values, {name: metric(name).undefined_when for name in self.metrics})
