@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedbench.api.score_lesions_files import Alignment, find_volumes, read_pair
+from fedbench.api.score_lesions_files import Alignment, LesionClass, find_volumes, read_pair
 from fedbench.api.train import imaging_benchmark
 from fedbench.benchmarks.base import Benchmark, Options, Outcome
 from fedbench.benchmarks.imaging.arms import EXTERNAL
@@ -32,10 +32,12 @@ def import_maps(
     extraction: Extraction | None = None,
     align: Alignment | None = None,
     overwrite: bool = False,
+    lesion_class: int | None = None,
 ) -> dict[str, Interval]:
     """Write a run for `submit` from a map of each study at the external centre, and return its figures by metric.
 
     The files are those that `score_lesions` takes: detection maps, or probability maps if `extraction` is given.
+    `lesion_class` says which of the classes in an `.npz` is the lesion, if it is not class 1.
     How they were made is not checked, so the run claims no rounds and no bytes.
     """
     found = imaging_benchmark(benchmark)
@@ -51,8 +53,12 @@ def import_maps(
     if others := sorted(files.keys() - {study.case for study in studies}):
         log.warning("Left out, because they are not studies of %s: %s.", EXTERNAL, listed(others))
 
+    chosen_class = LesionClass(lesion_class)
+
     def read(study: Study) -> tuple[str, np.ndarray]:
-        prediction, mask, _ = read_pair(files[study.case], study.mask, align, is_probability=bool(extraction))
+        prediction, mask, _ = read_pair(
+            files[study.case], study.mask, align, is_probability=bool(extraction), lesion_class=chosen_class
+        )
         detections = extraction(prediction) if extraction else prediction
         # Refuses a probability map at the first case, before it has swollen the file.
         score_case(detections, mask, case=study.case)
@@ -62,6 +68,7 @@ def import_maps(
     with output_folder(Path(out), overwrite) as folder, tempfile.TemporaryDirectory() as scratch:
         volumes = progress_bar("reading", len(studies), "case", iterable=map(read, studies))
         write_detections(prediction_file(Path(scratch), series), volumes, synthetic=found.synthetic)
+        chosen_class.check_used()
         scores = found.rescore(Path(scratch), name, options)
         details = {"imported": "Detection maps made elsewhere. Their training, budget and cost are not known."}
         run = run_of(

@@ -10,6 +10,7 @@ import pandas as pd
 from fedbench.benchmarks.imaging.ensemble import mean_of
 from fedbench.benchmarks.imaging.fold import EXTRACTION
 from fedbench.datasets.picai import Preprocessing, find_scans, preprocess_study, write_volume
+from fedbench.datasets.picai.studies import SCAN_NAMES
 from fedbench.errors import FedbenchError, require
 from fedbench.files import check_output, output_folder, write_text
 from fedbench.progress import log, progress_bar
@@ -21,11 +22,11 @@ def predict(
 ) -> pd.DataFrame:
     """Write `CASE_detection_map.mha`, on its T2W's grid, for each study under `images`, and return `cases.csv`.
 
-    A study is `CASE_t2w.mha`, `CASE_adc.mha` and `CASE_hbv.mha`. `probabilities` also keeps the ensemble's maps.
+    A study is `CASE_t2w`, `CASE_adc` and `CASE_hbv`, as `.mha` or NIfTI. `probabilities` keeps the ensemble's maps.
     """
     check_output(Path(out), overwrite)
     if not (studies := find_scans(Path(images))):
-        raise FedbenchError(f"{images} holds no scans named CASE_t2w.mha, CASE_adc.mha and CASE_hbv.mha.")
+        raise FedbenchError(f"{images} holds no scans named {SCAN_NAMES}.")
     require("nnunetv2", "nnunet")
     from fedbench.learners.imaging.nnunet_folder import read_model
 

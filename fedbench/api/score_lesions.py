@@ -8,12 +8,19 @@ from typing import Any
 import numpy as np
 
 from fedbench import datasets
-from fedbench.api.score_lesions_files import Alignment, check_pairs, find_volumes, read_case_list, read_pair
+from fedbench.api.score_lesions_files import (
+    Alignment,
+    LesionClass,
+    check_pairs,
+    find_volumes,
+    read_case_list,
+    read_pair,
+)
 from fedbench.api.score_lesions_table import CaseTable, read_case_table
 from fedbench.datasets.picai import CHANNELS, Grid, Studies, find_scans, read_volume
 from fedbench.datasets.picai.images import resample
 from fedbench.datasets.picai.preprocessing import for_each
-from fedbench.datasets.picai.studies import MARKSHEET
+from fedbench.datasets.picai.studies import MARKSHEET, SCAN_NAMES
 from fedbench.errors import FedbenchError, listed, unknown_name
 from fedbench.files import check_output, output_folder, read_json
 from fedbench.metrics.lesion import CaseResult, Cohort, Extraction, Matching, find_lesions, read_metrics, score_cases
@@ -33,9 +40,11 @@ class _Files:
     extraction: Extraction | None
     matching: Matching
     align: Alignment | None
+    lesion_class: LesionClass
 
     def read(self, case: str) -> tuple[np.ndarray, np.ndarray, Grid | None]:
-        return read_pair(self.predictions[case], self.labels[case], self.align, is_probability=bool(self.extraction))
+        paths = self.predictions[case], self.labels[case]
+        return read_pair(*paths, self.align, is_probability=bool(self.extraction), lesion_class=self.lesion_class)
 
     def score(self, cases: Sequence[str], jobs: int) -> Cohort:
         check_pairs(self.predictions, self.labels, cases)
@@ -78,6 +87,7 @@ def score_lesions(
     images: Path | str | None = None,
     overwrite: bool = False,
     synthetic: bool = False,
+    lesion_class: int | None = None,
 ) -> LesionScores:
     """Score a folder of predictions, or read a metrics JSON file, and with `out` write a report.
 
@@ -85,6 +95,7 @@ def score_lesions(
     gives the centres and the images. Predictions are detection maps, or probability maps if `extraction` is given.
     `cases` limits the scoring to a list of names, or to those in a JSON file. `case_table` is a file, or a dataset's
     name, with the cases' centres, patients or weights. `baseline` is a second folder or metrics file to test against.
+    `lesion_class` says which of the classes in an `.npz` is the lesion, if it is not class 1.
     """
     check_draws(draws, seed)
     if align not in (None, "position", "index"):
@@ -97,7 +108,9 @@ def score_lesions(
     chosen = read_case_list(Path(cases)) if isinstance(cases, Path | str) else cases
     scans = {study.case: study.scans for study in truth.studies} if isinstance(truth, Studies) else {}
     if images is not None and not (scans := find_scans(Path(images))):
-        raise FedbenchError(f"{images} holds no scans named CASE_t2w.mha, CASE_adc.mha and CASE_hbv.mha.")
+        raise FedbenchError(f"{images} holds no scans named {SCAN_NAMES}.")
+
+    chosen_class = LesionClass(lesion_class)
 
     def files_of(folder: Path) -> _Files:
         shared = isinstance(truth, Path) and truth.resolve() == folder.resolve()
@@ -106,7 +119,7 @@ def score_lesions(
             masks = {study.case: study.mask for study in truth.studies}
         else:
             masks = find_volumes(truth, "label", label_extension, shared=shared)
-        return _Files(found, masks, extraction, matching, align)
+        return _Files(found, masks, extraction, matching, align, chosen_class)
 
     def cohort_of(source: Path) -> Cohort:
         if source.is_file():
@@ -126,6 +139,8 @@ def score_lesions(
         "matching": asdict(matching),
         "align": align,
     }
+    if lesion_class is not None:
+        settings["lesion_class"] = int(lesion_class)
     if predictions.is_file():
         if extraction or align or matching != PICAI_RULES:
             raise FedbenchError(f"{predictions} holds finished records, so they cannot be extracted or matched again.")
@@ -134,6 +149,7 @@ def score_lesions(
     scores = LesionScores(cohort, table.centres, table.patients or None, settings, synthetic, draws, seed)
     if baseline is not None:
         scores = replace(scores, baseline=cohort_of(Path(baseline)))
+    chosen_class.check_used()
     if out is not None:
         with output_folder(Path(out), overwrite) as folder:
             _write_report(folder, scores, None if predictions.is_file() else files_of(predictions), scans)

@@ -76,6 +76,40 @@ def test_an_nnunet_output_folder_needs_a_choice(command, tmp_path):
     assert figures(command("score-lesions", *folders, *chosen)) == EXPECTED
 
 
+def write_classes(folder, count, lesion):
+    """Every other class finds the same wrong place."""
+    folders = write(folder, "p/{}.npz")
+    for case, (detections, _) in CASES.items():
+        classes = [detections if number == lesion else 0.1 * np.roll(LEFT, 12, 1) for number in range(count)]
+        np.savez(folder / "p" / f"{case}.npz", probabilities=np.stack(classes))
+    return folders
+
+
+@pytest.mark.parametrize(("count", "lesion"), [(3, 2), (4, 3), (3, 0)])
+def test_the_lesion_is_named_among_more_than_two_classes(command, tmp_path, count, lesion):
+    folders = write_classes(tmp_path, count, lesion)
+    unnamed = command("score-lesions", *folders, "--json", "--jobs", 2)
+    assert json.loads(unnamed.stdout)["ap"] == 0
+    assert unnamed.stderr.count(f"holds {count} classes") == unnamed.stderr.count("--lesion-class") == 1
+    named = command("score-lesions", *folders, "--json", "--lesion-class", lesion)
+    assert (figures(named), named.stderr) == (EXPECTED, "")
+    assert json.loads(named.stdout)["settings"]["lesion_class"] == lesion
+
+
+def test_two_classes_need_no_choice(command, tmp_path):
+    result = command("score-lesions", *write_classes(tmp_path, 2, 1), "--json")
+    assert (figures(result), result.stderr) == (EXPECTED, "")
+
+
+@pytest.mark.parametrize(
+    ("prediction", "number", "words"),
+    [("p/{}.npz", 2, "has no class 2"), ("p/{}.npz", -1, "has no class -1"), ("p/{}.mha", 2, "none was read")],
+)
+def test_a_class_that_is_not_there_is_refused(command, tmp_path, prediction, number, words):
+    result = command("score-lesions", *write(tmp_path, prediction), "--lesion-class", number)
+    assert (result.returncode, words in result.stderr) == (2, True)
+
+
 FAULTS = {
     "no prediction for c": lambda path: path.unlink(),
     "no label for f": lambda path: save(path.with_name("f.mha"), LEFT),

@@ -12,6 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--name", required=True, help="the method's name on the board")
     text = "the files are probability maps: extract lesions by dynamic, dynamic-fast or dynamic-v2"
     parser.add_argument("--extract", metavar="MODE", help=text)
+    parser.add_argument("--lesion-class", type=int, metavar="N", help="the lesion's class in .npz files (default: 1)")
     text = "for maps off their mask's grid: resample by position, or trust the voxels' index"
     parser.add_argument("--align", choices=("position", "index"), help=text)
     options.add_output(parser, "runs/BENCHMARK-NAME")
@@ -33,6 +34,7 @@ def main(arguments: argparse.Namespace) -> None:
         extraction=Extraction(arguments.extract) if arguments.extract else None,
         align=arguments.align,
         overwrite=arguments.overwrite,
+        lesion_class=arguments.lesion_class,
     )
     print(benchmark.title, *(f"{metric}: {interval_text(figure)}" for metric, figure in figures.items()), sep="\n")
     print(f"Run: {out}")

@@ -8,7 +8,7 @@ from fedbench.cli import options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="a folder with plans.json, such as runs/mine/models/federated")
-    parser.add_argument("images", type=Path, help="a folder with CASE_t2w.mha, CASE_adc.mha and CASE_hbv.mha")
+    parser.add_argument("images", type=Path, help="a folder with CASE_t2w, CASE_adc and CASE_hbv, as .mha or NIfTI")
     parser.add_argument("--probabilities", action="store_true", help="also keep the probability maps")
     options.add_output(parser, "runs/predictions")
 

@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("probability maps").add_argument
     add("--extract", type=_mode, metavar="MODE", help="dynamic, dynamic-fast, dynamic-v2, or a threshold such as 0.5")
+    add("--lesion-class", type=int, metavar="N", help="the lesion's class in .npz files (default: 1)")
     add("--min-voxels", type=int, metavar="N", help="a candidate must have more voxels (default: 10)")
     add("--max-candidates", type=int, metavar="N", help="for dynamic and dynamic-v2 (default: 5)")
     add("--factor", type=float, metavar="X", help="a dynamic threshold is the peak divided by this (default: 2.5)")
@@ -61,7 +62,7 @@ def main(arguments: argparse.Namespace) -> None:
     if tuning and arguments.extract is None:
         raise FedbenchError(f"--{next(iter(tuning)).replace('_', '-')} applies only with --extract.")
     passed_on = (
-        *("align", "cases", "case_table", "baseline", "prediction_extension", "label_extension"),
+        *("align", "cases", "case_table", "baseline", "prediction_extension", "label_extension", "lesion_class"),
         *("draws", "seed", "jobs", "out", "images", "overwrite", "synthetic"),
     )
     scores = score_lesions(

@@ -21,10 +21,12 @@ NIFTI_HEADER_SIZES = (348, 540)
 
 def check_voxels(path: Path, header: Any) -> None:
     """Refuse the file if its voxels are not all there. `header` is an `ImageFileReader` that has read its header."""
+    # The header's keys do not tell the format, because a conversion copies those of the source.
+    reader_name = header.GetImageIOFromFileName(str(path))
     try:
-        if header.HasMetaDataKey("vox_offset"):
+        if reader_name == "NiftiImageIO":
             _check_nifti(path, header)
-        elif path.suffix.lower() in (".mha", ".mhd"):
+        elif reader_name == "MetaImageIO":
             _check_metaimage(path)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise FedbenchError(f"{path} is damaged or cut short. Write or copy it again.") from error

@@ -53,7 +53,8 @@ def target_grid(scan: Grid, settings: Preprocessing) -> Grid:
     """
     spacing, old_size = settings.spacing[::-1], np.array(scan.shape[::-1])
     step = np.divide(spacing, scan.spacing)
-    resampled_size = np.rint(old_size / step)
+    # 19 slices of 4.5 mm make 28.5 of 3 mm. A header's last digits, which NIfTI drops, must not decide such a tie.
+    resampled_size = np.rint(np.round(old_size / step, 3))
     cut = np.trunc((resampled_size - settings.shape[::-1]) / 2)
     first = (old_size - 1) / 2 + (cut - (resampled_size - 1) / 2) * step
     return Grid(settings.shape, spacing, tuple(scan.positions(first).tolist()), scan.direction)

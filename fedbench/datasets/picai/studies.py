@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import hashlib
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,11 +17,15 @@ from fedbench.datasets.base import Card
 from fedbench.datasets.picai.images import MAX_VOXELS, Grid, read_volume
 from fedbench.errors import FedbenchError, unknown_name
 from fedbench.files import read_json
+from fedbench.progress import log
 
 if TYPE_CHECKING:
     import pandas as pd
 
 CHANNELS = ("t2w", "adc", "hbv")
+# In order of preference, for a folder that holds a scan beside its conversion.
+SCAN_EXTENSIONS = (".mha", ".nii.gz", ".nii")
+SCAN_NAMES = f"CASE_t2w, CASE_adc and CASE_hbv, ending in {', '.join(SCAN_EXTENSIONS)}"
 FOLDS = 5
 MARKSHEET = "clinical_information/marksheet.csv"
 EXPERT_MASKS = "csPCa_lesion_delineations/human_expert/resampled"
@@ -63,7 +68,8 @@ class Study:
     def read_mask(self) -> tuple[np.ndarray, Grid]:
         """The lesions as 0 and 1, on the mask's own grid. A mask that contradicts the marksheet is refused."""
         grades, grid = read_volume(self.mask)
-        mask = (grades > 0).view(np.uint8)
+        # A mask that was stored with a scale factor comes back as floats, and its background only near 0.
+        mask = ((grades.round(2) if grades.dtype.kind == "f" else grades) > 0).view(np.uint8)
         if mask.any() != self.positive:
             fault = "positive, but its mask is empty" if self.positive else "negative, but its mask has a lesion"
             raise FedbenchError(f"The marksheet calls {self.case} {fault}: {self.mask}")
@@ -136,20 +142,30 @@ def check_folds(folds: Iterable[int]) -> None:
 
 
 def find_scans(*folders: Path) -> dict[str, tuple[Path, ...]]:
-    """Each case's `<case>_{t2w,adc,hbv}.mha`, at any depth. If several folders hold a case, the first one's."""
+    """Each case's `<case>_{t2w,adc,hbv}` scans, at any depth. If several folders hold a case, the first one's."""
     found: dict[str, tuple[Path, ...]] = {}
     for folder in reversed(folders):
-        files: dict[str, dict[str, Path]] = {}
-        for path in _visible_files(folder):
-            case, _, channel = path.stem.rpartition("_")
-            is_scan = path.suffix == ".mha" and channel in CHANNELS
-            if is_scan and (first := files.setdefault(case, {}).setdefault(channel, path)) != path:
-                raise FedbenchError(f"{case} is there twice: {first} and {path}. Keep one.")
-        for case, scans in files.items():
-            if absent := [channel for channel in CHANNELS if channel not in scans]:
+        for case, scans in _scans_by_channel(folder).items():
+            if not (absent := [channel for channel in CHANNELS if channel not in scans]):
+                found[case] = tuple(scans[channel] for channel in CHANNELS)
+            elif any(path.suffix == ".mha" for path in scans.values()):
                 raise FedbenchError(f"{case} has no {case}_{absent[0]}.mha under {folder}.")
-            found[case] = tuple(scans[channel] for channel in CHANNELS)
+            else:
+                # Masks and templates are often NIfTI files named after the scan that they were drawn on.
+                log.warning("%s is left out, because there is no %s_%s with it.", min(scans.values()), case, absent[0])
     return dict(sorted(found.items()))
+
+
+def _scans_by_channel(folder: Path) -> dict[str, dict[str, Path]]:
+    files: dict[str, dict[str, Path]] = {}
+    paths = list(_visible_files(folder))
+    for extension, path in itertools.product(SCAN_EXTENSIONS, paths):
+        case, _, channel = path.name.removesuffix(extension).rpartition("_")
+        if path.name.endswith(extension) and channel in CHANNELS:
+            first = files.setdefault(case, {}).setdefault(channel, path)
+            if first != path and first.name == path.name:
+                raise FedbenchError(f"{case} is there twice: {first} and {path}. Keep one.")
+    return files
 
 
 def _visible_files(folder: Path) -> Iterator[Path]:

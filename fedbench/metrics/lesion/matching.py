@@ -15,6 +15,9 @@ from fedbench.progress import log
 # The official overlap adds this above and below the line, which decides pairs that lie exactly on the limit.
 EPSILON = 1e-8
 MAX_PAIRS = 10_000_000
+# nibabel stretches a mask of floats over the range of its header's integer type, and a grade of 2 may come back as
+# 2.00003. In 8 bits, grades up to 5 are off by less than this.
+SCALING_ERROR = 0.01
 
 Outcome = Literal["hit", "miss", "false positive"]
 
@@ -116,10 +119,7 @@ def _parse(detections: ArrayLike, mask: ArrayLike) -> tuple[Regions, Regions, np
             f"The prediction has shape {detections.shape} and the mask {mask.shape}. "
             "Restore the prediction to the mask's grid."
         )
-    lesion_voxels, grades = nonzero(mask)
-    if grades.dtype.kind in "if" and not (np.isfinite(grades) & (grades > 0) & (grades == np.rint(grades))).all():
-        raise FedbenchError("The mask holds NaN, negative or fractional values. Were prediction and mask swapped?")
-
+    lesion_voxels = _lesion_voxels(mask)
     voxels, values = nonzero(detections)
     # The official tool works in single precision, and that decides which confidences tie.
     with np.errstate(over="ignore"):
@@ -136,6 +136,16 @@ def _parse(detections: ArrayLike, mask: ArrayLike) -> tuple[Regions, Regions, np
     if (values != confidences[candidates.numbers]).any() and len(np.unique(values)) > len(candidates):
         raise FedbenchError(f"The prediction is a probability map, not a detection map: its regions vary. {advice}")
     return connect(lesion_voxels, mask.shape), candidates, confidences.astype(np.float64)
+
+
+def _lesion_voxels(mask: np.ndarray) -> np.ndarray:
+    voxels, grades = nonzero(mask)
+    if grades.dtype.kind in "bu":
+        return voxels
+    whole = np.rint(grades)
+    if not np.isfinite(whole).all() or (whole < 0).any() or (np.abs(grades - whole) > SCALING_ERROR).any():
+        raise FedbenchError("The mask holds NaN, negative or fractional values. Were prediction and mask swapped?")
+    return voxels[whole > 0]
 
 
 def _overlaps(lesions: Regions, candidates: Regions, measure: str) -> np.ndarray:
