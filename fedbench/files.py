@@ -42,7 +42,7 @@ def check_output(path: Path, overwrite: bool = False) -> None:
     if not path.is_dir():
         raise FedbenchError(f"{path} is a file. Name a new folder for the output.")
     # The finished output takes the folder's place, which a mount does not allow and a shell inside it would not see.
-    if path.resolve().is_mount() or Path.cwd().is_relative_to(path.resolve()):
+    if os.path.ismount(path.resolve()) or Path.cwd().is_relative_to(path.resolve()):
         raise FedbenchError(f"{path} is a mount point, or you are in it. Name a new folder, such as {path / 'output'}.")
     if not any(path.iterdir()):
         return

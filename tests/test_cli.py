@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,8 @@ import pytest
 
 import fedbench
 from fedbench import benchmarks, datasets, strategies
+from fedbench.errors import FedbenchError
+from fedbench.files import check_output
 from fedbench.report.page import Heading, Table, write_page
 from fedbench.report.tables import render
 
@@ -119,3 +122,35 @@ def test_the_working_folder_is_not_replaced_by_an_output(command, tmp_path, monk
     refused = command("run", "prostate-synthetic", "--method", "one-shot", "--repeats", 2, "--out", ".")
     assert refused.returncode == 2 and "you are in it" in refused.stderr
     assert Path.cwd() == tmp_path.resolve() and not any(tmp_path.iterdir())
+
+
+def test_output_folders_are_checked_where_pathlib_knows_no_mounts(tmp_path, monkeypatch):
+    # Python 3.11's Path.is_mount raises on Windows.
+    monkeypatch.delattr(Path, "is_mount")
+    check_output(tmp_path)
+    monkeypatch.setattr(os.path, "ismount", lambda path: path == tmp_path.resolve())
+    with pytest.raises(FedbenchError, match="mount point"):
+        check_output(tmp_path)
+
+
+def printed(encoding, *arguments, folder):
+    environment = os.environ | {"PYTHONIOENCODING": encoding}
+    call = [sys.executable, "-m", "fedbench", *arguments]
+    done = subprocess.run(call, cwd=folder, env=environment, capture_output=True, encoding="utf-8")
+    return done.returncode, done.stdout + done.stderr
+
+
+def test_a_board_is_printed_whole_under_a_windows_code_page(command):
+    boards = Path(__file__).parents[1] / "leaderboards"
+    board = command("leaderboard", "prostate", "--boards", boards)
+    with pytest.raises(UnicodeEncodeError):
+        board.stdout.encode("cp1252")
+    assert printed("cp1252", "leaderboard", "prostate", folder=boards.parent) == (0, board.stdout + board.stderr)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
+def test_results_and_messages_keep_the_users_script(encoding, tmp_path):
+    status, text = printed(encoding, "new-method", "臺大/method.py", folder=tmp_path)
+    assert (status, "臺大" in text) == (0, True)
+    status, text = printed(encoding, "new-method", "臺大/method.py", folder=tmp_path)
+    assert (status, "臺大" in text) == (2, True)

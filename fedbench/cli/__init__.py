@@ -4,6 +4,7 @@ import argparse
 import atexit
 import gc
 import importlib
+import io
 import logging
 import os
 import pkgutil
@@ -73,4 +74,8 @@ def launch() -> int:
     # Importing torch makes a million lasting objects. Collecting less often, and not at exit, saves over a second.
     gc.set_threshold(30_000, 10, 100)
     atexit.register(gc.freeze)
+    # Windows gives a pipe or a file the locale's code page, which lacks most scripts. Results must lose no character.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     return main()
