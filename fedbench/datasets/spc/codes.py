@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable
 
-from fedbench.datasets.harmonize.cells import Notation, Reader, Unreadable, Value, whole_number
+from fedbench.datasets.harmonize.cells import Notation, Reader, Unreadable, Value, each, whole_number
 from fedbench.datasets.harmonize.ledger import Ledger
 from fedbench.datasets.harmonize.schema import Field, Several, Step
 from fedbench.datasets.harmonize.steps import Exclude, Require
@@ -21,8 +21,10 @@ _HISTOLOGY = {
     "large cell": ((8012, 8014),),
     "unspecified": ((8000, 8005), (8010, 8011), (8046, 8046)),
 }
-_STAGE = re.compile(r"(?:stage ?)?(0|iv|i{1,3}|[1-4])(?:[abc][1-3]?)? ?(?:nos)?")
-_NO_STAGE = ("unk stage", "not applicable", "88", "99", "888", "999", "bbb")
+_STAGE = re.compile(r"(?:stage ?)?(0|iv|i{1,3}|[1-4])(?:[abc][1-3]?|(?<=0)is)? ?(?:nos)?")
+_NO_STAGE = ("unk stage", "not applicable", "88", "99", "888", "999", "bbb", "dms code 90 (invalid inputs)")
+YES_OR_NO = each("no", "no", "n", "false", "否", "無") | each("yes", "yes", "y", "true", "是", "有")
+ZEROS_RESTORED = "leading zeros were restored"
 
 
 def feature(name: str, read: Reader, *headers: str, several: Several = "refuse") -> Field:
@@ -94,10 +96,11 @@ def stage(text: str, notation: Notation) -> Value:
 
 
 def surgery(text: str, notation: Notation) -> Value:
-    """Two digits, or from 2023 a letter and three digits."""
-    if text in ("yes", "no"):
-        return text
-    code = int(text[1:3]) if re.fullmatch(r"[ab]\d{3}", text) else whole_number(text)
+    """Two digits. Newer editions add a third, which divides them further, and SEER's put a letter in front."""
+    if text in YES_OR_NO:
+        return YES_OR_NO[text]
+    longer = re.fullmatch(r"[ab](\d\d)\d|([1-9]\d)\d(?:[.,]0)?", text)
+    code = int(longer[1] or longer[2]) if longer else whole_number(text)
     if code is None or not (code in (0, 1, 98, 99) or 10 <= code <= 90):
         raise Unreadable("is not a known code (00 none, 10 to 90 an operation, 98, 99; or yes or no)")
     return None if code >= 98 else "yes" if code else "no"

@@ -7,12 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedbench.datasets.harmonize.cells import (
+    Changed,
     Codes,
     Notation,
     Unreadable,
     Value,
     each,
-    identifier,
     key_of,
     text_of,
     whole_number,
@@ -27,6 +27,7 @@ from fedbench.datasets.harmonize.steps import Derive, Exclude, Require
 from fedbench.datasets.spc import codes
 from fedbench.datasets.spc.codes import feature
 from fedbench.datasets.spc.columns import COLUMNS, INCOME_EDGES, PLACES
+from fedbench.datasets.spc.patients import forget_false_ids, patient_id
 from fedbench.datasets.tabular import LABEL
 from fedbench.errors import FedbenchError
 
@@ -59,6 +60,13 @@ def _year(text: str, notation: Notation) -> Value:
     return year
 
 
+def _size(text: str, notation: Notation) -> Value | Changed:
+    """The recode over time explains its special codes, as in `990 (microscopic focus)`."""
+    if text.startswith("unknown"):
+        return None
+    return codes.size(re.sub(r"^(\d{3}) \([a-z][^()]+ [^()]+\)$", r"\1", text), notation)
+
+
 def _income(text: str, notation: Notation) -> Value:
     """Releases cut income at different points. Ours are among the cuts of all."""
     if text.startswith("unknown"):
@@ -79,7 +87,6 @@ _PLACES = (
     *("Nonmetropolitan counties adjacent*", "Nonmetropolitan counties not adjacent*"),
 )
 _FEATURES = (
-    feature("sex", Codes({"Male": "male", "Female": "female"}), "Sex"),
     feature(
         "laterality",
         Codes(
@@ -88,13 +95,14 @@ _FEATURES = (
             | each(None, "Only one side - side unspecified", "Paired site, but no information*")
         ),
     ),
-    feature("size", codes.size, "Tumor Size Summary*", "CS tumor size*", several="first"),
+    feature("size", _size, "Tumor Size Summary*", "CS tumor size*", "Tumor Size Over Time Recode*", several="first"),
     feature("nodes", codes.nodes, "Regional nodes positive*"),
     feature(
         "stage",
         codes.stage,
         "Derived EOD 2018 Stage Group*",
         "Derived SEER Cmb Stg Grp*",
+        "7th Edition Stage Group Recode*",
         "Derived AJCC Stage Group, 7th*",
         "Derived AJCC Stage Group, 6th*",
         several="first",
@@ -127,8 +135,13 @@ _FEATURES = (
     feature("chemotherapy", Codes({"Yes": "yes", "No/Unknown": "no"}), "Chemotherapy recode*"),
     feature(
         "race",
-        Codes({"White": "white", "Black": "black", "Other (*": "other", "Other unspecified*": None}),
+        Codes(
+            {"White": "white", "Black": "black", "Other unspecified*": None}
+            | each("other", "Other (*", "American Indian/*", "Asian or Pacific Islander")
+        ),
         "Race recode (White, Black, Other)",
+        "Race recode (W, B, AI, API)",
+        several="first",
     ),
     feature("income", _income, "Median household income*", several="first"),
     feature(
@@ -142,6 +155,7 @@ _FEATURES = (
 def _schema(first_primaries_only: bool, min_survival: int, first_year: int) -> Schema:
     first_only = (
         Exclude("not the patient's first primary", lambda f: f.sequence == _OTHER),
+        forget_false_ids,
         Exclude("the patient is listed again", lambda f: f[PATIENT].notna() & f[PATIENT].duplicated()),
     )
     plan: tuple[Field | Step, ...] = (
@@ -151,11 +165,12 @@ def _schema(first_primaries_only: bool, min_survival: int, first_year: int) -> S
         Field("sequence", _sequence, ("Sequence number",)),
         Require(("year", "sequence")),
         Exclude(f"diagnosed before {first_year}", lambda f: f.year < first_year),
-        Field(PATIENT, identifier, ("Patient ID",)),
+        Field(PATIENT, patient_id, ("Patient ID",)),
+        feature("sex", Codes({"Male": "male", "Female": "female"}), "Sex"),
+        feature("age", _age, "Age recode with <1 year olds*", "Age recode with single ages*", several="first"),
         *(first_only if first_primaries_only else ()),
         Field("survival", codes.months, ("Survival months",)),
         *codes.survival_rule(min_survival),
-        feature("age", _age, "Age recode with <1 year olds*", "Age recode with single ages*", several="first"),
         Require(("age",)),
         *_FEATURES,
         Derive(LABEL, lambda f: f.sequence == _FIRST_OF_SEVERAL),
@@ -191,11 +206,13 @@ def read_seer(
 
 def _beside(path: Path, suffixes: tuple[str, ...], what: str) -> Path:
     def stem(file: Path) -> str:
-        return Path(file.name.lower().removesuffix(".gz")).stem
+        name = Path(file.name.lower().removesuffix(".gz")).stem
+        return re.sub(r"(?:\.(?:csv|tsv|txt|gz))+$", "", name)
 
-    found = sorted(
-        file for file in path.parent.iterdir() if file.suffix.lower() in suffixes and stem(file) == stem(path)
-    )
+    files = sorted(file for file in path.parent.iterdir() if file.suffix.lower() in suffixes)
+    # `export.csv.dic` names its table, whatever else is called `export`.
+    named = [file for file in files if path.name.lower() == file.stem.lower() or path.stem.lower() == file.name.lower()]
+    found = named or [file for file in files if stem(file) == stem(path)]
     if len(found) > 1:
         raise FedbenchError(f"{path} may go with {' or '.join(file.name for file in found)}. Keep only one beside it.")
     if not found:
