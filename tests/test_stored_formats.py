@@ -1,6 +1,7 @@
 """What a release stored opens in every later one. Files under `stored/` are synthetic, and are never written again.
 
-A new version of a format gets a folder of its own, and these tests stay.
+A new version of a format gets a folder of its own, and these tests stay. The tests in `stored/` open whole pieces of
+work, which `stored/make_v1.py` made.
 """
 
 import shutil

@@ -1,0 +1,76 @@
+"""Runs, entries, boards, own benchmarks and unfinished chunks, as the first release stored them."""
+
+import pandas as pd
+import pytest
+
+import fedbench
+from tests.stored import internals
+from tests.stored.support import assert_has_scores, read_json
+
+
+@pytest.mark.parametrize("name", ["built-in", "method-file", "gaps", "mixed"])
+def test_a_run_is_rerun_filed_and_shown(name, v1, monkeypatch):
+    internals.change_prostate_synthetic(monkeypatch, repeats=2)
+    run, boards = v1 / "runs" / name, v1 / "new-boards"
+    manifest = read_json(run / "manifest.json")
+    verification = fedbench.verify(run)
+    assert (verification.status, verification.repeats_checked) == ("rerun", manifest["repeats"])
+
+    entry = fedbench.submit(run, boards=boards, rerun=False)
+    assert fedbench.verify(entry, repeats=1).status == "rerun"
+    scores = pd.read_parquet(run / "scores.parquet").query("arm == 'federated' and metric == 'auc'")
+    shown = fedbench.standings(manifest["benchmark"], boards=boards).set_index("method")
+    assert shown.loc[entry.name, "mean"] == pytest.approx(scores["value"].mean(), abs=1e-6)
+
+
+def test_a_board_shows_its_figures_verifies_and_takes_another_entry(v1):
+    boards, figures = v1 / "boards", ["mean", "mean_low", "mean_high", "vs_centralized", "brier", "bytes"]
+    stored = pd.read_csv(boards / "gaps" / "results.csv").set_index("method")
+    assert set(stored.index) == {"fedavg", "counted", "local", "centralized", "base-rate"}
+
+    def assert_shown():
+        shown = fedbench.standings("gaps", boards=boards).set_index("method")
+        found, expected = (frame.loc[stored.index, figures].astype(float) for frame in (shown, stored))
+        pd.testing.assert_frame_equal(found, expected, atol=1e-5, check_index_type=False)
+        assert set(shown.loc[stored.index, "status"]) == {"rerun"}
+        return shown
+
+    assert_shown()
+    for entry in ("fedavg", "counted", "references"):
+        assert fedbench.verify(boards / "gaps" / entry, repeats=3).status == "rerun"
+    fedbench.submit(v1 / "runs" / "gaps", boards=boards, rerun=False)
+    assert "glore" in assert_shown().index
+
+
+@pytest.mark.parametrize("name", ["gaps", "mixed"])
+def test_an_own_benchmark_gives_the_same_patients(name, v1):
+    manifest, dataset = read_json(v1 / "runs" / name / "manifest.json"), fedbench.load(name)
+    assert {silo: len(frame) for silo, frame in dataset.items()} == manifest["patients"] == {"north": 60, "south": 45}
+    assert dataset.digest() == manifest["hashes"]["data"]
+    result = fedbench.run(name, "fedavg", settings={"trials": 1}, repeats=2, references=False)
+    assert result.scores.query("metric == 'auc'")["value"].mean() > 0.6
+
+
+def finish_the_interrupted_run(v1, monkeypatch):
+    """Two of its three chunks are in the cache."""
+    monkeypatch.setenv("FEDBENCH_DATA", str(v1 / "progress" / "cache"))
+    method = v1 / "programs" / "counted.py"
+    result = fedbench.run("prostate-synthetic", method, settings={"rounds": 2}, repeats=3, references=False)
+    assert_has_scores(result.scores, v1 / "progress" / "expected.parquet")
+    return result
+
+
+def test_finished_chunks_are_not_computed_again(v1, monkeypatch, steps_taken):
+    metrics = pd.read_parquet(v1 / "progress" / "expected.parquet")["metric"].unique()
+    internals.change_prostate_synthetic(monkeypatch, chunk=1, metrics=tuple(map(str, metrics)))
+    finish_the_interrupted_run(v1, monkeypatch)
+    resumed = steps_taken()
+    assert not list((v1 / "progress" / "cache").rglob("*.npz"))
+    finish_the_interrupted_run(v1, monkeypatch)
+    assert steps_taken() - resumed == 3 * resumed > 0
+
+
+def test_chunks_leave_no_gap_where_the_benchmark_has_gained_a_metric(v1, monkeypatch):
+    internals.change_prostate_synthetic(monkeypatch, chunk=1)
+    scores = finish_the_interrupted_run(v1, monkeypatch).scores
+    assert (scores.groupby(["metric", "repeat"], observed=False)["value"].count() > 0).all()

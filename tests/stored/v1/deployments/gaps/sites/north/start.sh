@@ -1,0 +1,2 @@
+#!/bin/sh
+exec fedbench site "$(dirname "$0")" "$@"

@@ -1,0 +1,2 @@
+#!/bin/sh
+exec fedbench serve "$(dirname "$0")" "$@"
