@@ -9,8 +9,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", type=Path, metavar="FOLDER_OR_FILE")
     parser.add_argument("--label", required=True, metavar="COLUMN", help="the outcome")
     parser.add_argument("--site", metavar="COLUMN", help="for one table: the column that names each row's site")
+    parser.add_argument("--patient", metavar="COLUMN", help="patient IDs: a patient's rows are never split up")
     several = {
         "--positive": ("VALUE", "a value of the label that is positive, unless it is 0/1 or yes/no"),
+        "--negative": ("VALUE", "a value of the label that is negative, where sites code it differently"),
         "--column": ("COLUMN", "a feature (default: all other columns)"),
         "--ignore": ("COLUMN", "a column that is no feature"),
     }

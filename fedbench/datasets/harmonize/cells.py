@@ -1,11 +1,14 @@
 """Reading one cell. A reader turns tidy text into a number, a level's name, or None for unknown."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
+
+import numpy as np
 
 MISSING = frozenset({"", "na", "n/a", "n.a.", "nan", "null", "?", "-", "--", "–", "—", ".", "missing", "unknown"}) | {
     "blank(s)",
@@ -28,6 +31,17 @@ class Labelled(NamedTuple):
 
 Cell = str | float | Labelled
 Value = float | str | None
+
+
+class Cells(NamedTuple):
+    """One column: its distinct cells, and for each row the position of its own among them."""
+
+    distinct: list[Cell]
+    codes: np.ndarray
+
+    def of_rows(self, kept: np.ndarray) -> "Cells":
+        present, codes = np.unique(self.codes[kept], return_inverse=True)
+        return Cells([self.distinct[code] for code in present], codes)
 
 
 class Changed(NamedTuple):
@@ -102,7 +116,9 @@ def parse_number(text: str, notation: Notation) -> float:
             " Give the file's decimal mark with --decimal, or with `decimal` in the mapping file"
         )
     if _PLAIN.fullmatch(text):
-        return float(text.replace(",", "."))
+        if math.isinf(number := float(text.replace(",", "."))):
+            raise Unreadable("is too large for a number")
+        return number
     if grouped := _GROUPED.fullmatch(text):
         return float(text.replace(grouped[1], "").replace(",", "."))
     raise unreadable(text, "is not a number")

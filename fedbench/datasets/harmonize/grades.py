@@ -32,6 +32,14 @@ _GLEASON_FORMS = [
     )
 ]
 _SEVERAL = "the highest of several lesions was taken"
+_SOME_UNKNOWN = "the highest of several lesions was taken, of which some have no value"
+_NOT_APPLICABLE = re.compile(r"#?\bn ?/ ?a\b")
+# `6/10` is how pathologists write a Gleason sum. `3/5` is not as clear, since a lesion may well score 5.
+_SCALES = {
+    5: re.compile(r"\b(\d) (?:out )?of 5\b"),
+    10: re.compile(r"(\d[ab]?\)?) ?(?:/|(?:out )?of) ?10\b"),
+}
+_OVER_FIVE = re.compile(r"([^/]+?) ?/ ?5(?: ?\(?[ptc]z\)?)?")
 _ROMAN = {"i": 1, "ii": 2, "iii": 3, "iv": 4, "v": 5}
 
 
@@ -101,23 +109,42 @@ def significant(text: str, notation: Notation) -> Value:
 
 @dataclass(frozen=True)
 class WorstLesion:
-    """A cell that may list several lesions, such as `3, 5`. The highest counts."""
+    """A cell that may list several lesions, such as `3, 5` or `5, N/A`. The highest counts."""
 
     read: Reader
+    scale: int = 5
+    """The highest score, which a cell may add to its own, as in `6/10`."""
 
     def __call__(self, text: str, notation: Notation) -> Value | Changed:
-        try:
-            return self.read(text, notation)
-        except Unreadable:
-            parts = re.split(r" ?(?:[;,|/&]| and ) ?", text)
-            if len(parts) == 1:
-                parts = re.split(r"(?<=[\d)]) (?=\d)", text)
-            if len(parts) == 1:
-                raise
-        if re.fullmatch(r"[0-4] ?/ ?5", text):
-            raise Ambiguous("may be two lesions, or one score out of 5. Write two lesions with a semicolon between")
-        if len(parts) == 3 and re.fullmatch(r"\d+/\d+/\d\d+", text):
+        if re.fullmatch(r"\d+/\d+/\d\d+", text):
             raise Unreadable("is a date, perhaps made by a spreadsheet from what was typed")
-        scores = [self.read(part, notation) for part in parts if part not in MISSING]
-        values = [score.value if isinstance(score, Changed) else score for score in scores]
-        return Changed(max((value for value in values if value is not None), default=None), _SEVERAL)
+        bare = _SCALES[self.scale].sub(r"\1", text)
+        try:
+            score = self.read(bare, notation)
+        except Unreadable:
+            lesions = self._lesions(_NOT_APPLICABLE.sub("na", bare), notation)
+            if len(lesions) == 1:
+                raise
+        else:
+            return score if bare == text else Changed(_plain(score), f"read as one score out of {self.scale}")
+        scores = [None if lesion in MISSING else _plain(self.read(lesion, notation)) for lesion in lesions]
+        known = [score for score in scores if score is not None]
+        return Changed(max(known, default=None), _SEVERAL if known == scores else _SOME_UNKNOWN)
+
+    def _lesions(self, text: str, notation: Notation) -> list[str]:
+        items = re.split(r" ?(?:[;,|&]| and ) ?", text)
+        for item in items:
+            if (over := _OVER_FIVE.fullmatch(item)) and self._differ(over[1], "5", notation):
+                raise Ambiguous(
+                    "may be two lesions, or one score out of 5. Write two lesions with a semicolon between, and one "
+                    "score alone"
+                )
+        lesions = [lesion for item in items for lesion in re.split(r" ?/ ?", item)]
+        return lesions if len(lesions) > 1 else re.split(r"(?:(?<=[\d)])|(?<=\bna)) (?=\d|na\b)", text)
+
+    def _differ(self, one: str, other: str, notation: Notation) -> bool:
+        return one not in MISSING and _plain(self.read(one, notation)) != _plain(self.read(other, notation))
+
+
+def _plain(score: Value | Changed) -> Value:
+    return score.value if isinstance(score, Changed) else score

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fedbench.datasets.harmonize.cells import key_of, tidy
+from fedbench.datasets.harmonize.layout import with_one_unit, without_unit
 from fedbench.datasets.harmonize.mapping import FileMapping
 from fedbench.datasets.harmonize.report import quoted
 from fedbench.datasets.harmonize.schema import Field, Schema
-from fedbench.errors import FedbenchError, unknown_name
+from fedbench.errors import FedbenchError, listed, unknown_name
 
 _NUMBERING = re.compile(r"(?:lesion|target|l)?\d\d?|^(?:lesion|target|l)\d\d?")
 
@@ -22,11 +23,6 @@ def check_mapping(schema: Schema, mapping: FileMapping) -> None:
     for name in (*mapping.columns, *mapping.units, *mapping.values):
         if name not in schema.fields:
             raise unknown_name(f"{schema.name} field in the mapping file", name, schema.fields)
-    owners: dict[str, str] = {}
-    for name, headers in mapping.columns.items():
-        for header in headers:
-            if owners.setdefault(header, name) != name:
-                raise FedbenchError(f"The mapping file gives {header!r} for both {owners[header]} and {name}.")
     for name, unit in mapping.units.items():
         if isinstance(unit, str) and key_of(unit) not in schema.fields[name].factors:
             raise unknown_name(f"unit of {name}", unit, [*schema.fields[name].units, "or a factor, such as 0.1"])
@@ -37,7 +33,7 @@ def needs_met(schema: Schema, mapping: FileMapping, headers: Sequence[str]) -> i
 
     def has(name: str) -> bool:
         if name in mapping.columns:
-            return any(key_of(header) in keys for header in mapping.columns[name])
+            return any(_positions(wanted, headers) for wanted in mapping.columns[name])
         return any(map(schema.fields[name].match, keys))
 
     return sum(any(map(has, group)) for group in schema.needs)
@@ -49,7 +45,13 @@ def match_headers(source: str, schema: Schema, mapping: FileMapping, headers: Se
         name: [_named(source, schema.fields[name], header, headers) for header in given]
         for name, given in mapping.columns.items()
     }
-    claimed = {match.position for found in matches.values() for match in found}
+    claimed: dict[int, str] = {}
+    for name, found in matches.items():
+        for position, _ in found:
+            if claimed.setdefault(position, name) != name:
+                raise FedbenchError(
+                    f"The mapping file gives {headers[position]!r} for both {claimed[position]} and {name}."
+                )
     free = {position: key_of(header) for position, header in enumerate(headers) if position not in claimed}
     settled = schema.alternatives if any(map(matches.get, schema.alternatives)) else ()
     for name, field in schema.fields.items():
@@ -67,18 +69,29 @@ def match_headers(source: str, schema: Schema, mapping: FileMapping, headers: Se
 
 
 def _named(source: str, field: Field, wanted: str, headers: Sequence[str]) -> Match:
-    for same in (str, tidy, key_of):
-        if positions := [position for position, header in enumerate(headers) if same(header) == same(wanted)]:
-            break
+    positions = _positions(wanted, headers)
     if len(positions) != 1:
+        numbered = " or ".join(f'"column {position + 1}"' for position in positions)
+        remedy = f"Write {numbered} instead." if positions else f"Its columns are {quoted(headers)}."
         raise FedbenchError(
             f"The mapping file takes {field.name} from {wanted!r}, but {source} has "
-            f"{len(positions) or 'no'} columns of that name. Its columns are {quoted(headers)}."
+            f"{len(positions) or 'no'} columns of that name. {remedy}"
         )
-    if known := field.match(key_of(wanted)):
+    header = headers[positions[0]]
+    if known := field.match(key_of(header)):
         return Match(positions[0], known[1])
-    last_part = re.split(r"[(\[_, ]", wanted.strip(" )]"))[-1]
+    last_part = re.split(r"[(\[_, ]", header.strip(" )]"))[-1]
     return Match(positions[0], field.factors.get(key_of(last_part), 1.0))
+
+
+def _positions(wanted: str, headers: Sequence[str]) -> list[int]:
+    """The columns that a mapping file means, by their header or as `column 3`."""
+    for same in (str, tidy, lambda header: key_of(with_one_unit(header))):
+        if positions := [position for position, header in enumerate(headers) if same(header) == same(wanted)]:
+            return positions
+    if numbered := re.fullmatch(r"column ?([1-9]\d{0,5})", tidy(wanted)):
+        return [int(numbered[1]) - 1] if int(numbered[1]) <= len(headers) else []
+    return [position for position, header in enumerate(headers) if key_of(without_unit(header)) == key_of(wanted)]
 
 
 def _recognized(source: str, field: Field, free: dict[int, str], headers: Sequence[str]) -> list[Match]:
@@ -88,15 +101,16 @@ def _recognized(source: str, field: Field, free: dict[int, str], headers: Sequen
         return matches
     # `PI-RADS 2` beside `PI-RADS` may be a second lesion, and must not be passed over.
     rivals = [
-        headers[position]
+        position
         for position, key in free.items()
         if field.match(key) or (field.several == "highest" and field.match(_NUMBERING.sub("", key)))
     ]
     if len(rivals) > 1:
         lesions = ", or list them all there to take the highest" if field.several == "highest" else ""
+        described = listed([f"{quoted([headers[position]])} (column {position + 1})" for position in rivals])
         raise FedbenchError(
-            f"{source} has several columns that may be {field.name}: {quoted(rivals)}. "
-            f'Choose one in a mapping file, as {field.name} = "..." below [columns]{lesions}.'
+            f"{source} has several columns that may be {field.name}: {described}. "
+            f'Choose one in a mapping file, as {field.name} = "column {rivals[0] + 1}" below [columns]{lesions}.'
         )
     return matches
 

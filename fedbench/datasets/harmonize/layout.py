@@ -61,7 +61,7 @@ def find_layout(path: Path, grids: Sequence[Grid], score: Score | None) -> Layou
         notes.append(f"The header is row {best.position + 1}; what stands above it was not read.")
     headers, skip = best.head[best.position], best.position + 1
     below = best.head[skip] if skip < len(best.head) else []
-    if _holds_units(below):
+    if _holds_units(below, best.head[skip + 1 :]):
         units = [*below, *[""] * len(headers)]
         headers = [_with_unit(header, unit) for header, unit in zip(headers, units, strict=False)]
         skip += 1
@@ -97,15 +97,37 @@ def _first_full_row(head: list[list[str]]) -> int:
     return next(position for position, columns in full.items() if columns[-1] >= right_edge)
 
 
-def _holds_units(row: list[str]) -> bool:
-    # A lone `y` is more often yes than years.
-    units = [cell for cell in row if _UNIT.fullmatch(key_of(cell)) and key_of(cell) != "y"]
+def _holds_units(row: list[str], later: list[list[str]]) -> bool:
+    # A lone `y` is more often yes than years, and `CC` above words is a genotype or a site.
+    units = [
+        cell
+        for position, cell in enumerate(row)
+        if _UNIT.fullmatch(key_of(cell)) and key_of(cell) != "y" and _above_numbers(position, later)
+    ]
     return bool(units) and not any(re.fullmatch(r"[-+.,]*\d[\d.,]*", cell) for cell in row)
+
+
+def _above_numbers(position: int, later: list[list[str]]) -> bool:
+    cells = [row[position] for row in later if position < len(row) and tidy(row[position]) not in MISSING]
+    return 2 * sum(bool(re.search(r"\d", cell)) for cell in cells) >= len(cells)
 
 
 def _with_unit(header: str, unit: str) -> str:
     unit = unit.strip("()[] ")
-    return header if tidy(unit) in MISSING or not header else f"{header} ({unit})"
+    return header if tidy(unit) in MISSING or not header else with_one_unit(f"{header} ({unit})")
+
+
+def with_one_unit(header: str) -> str:
+    """`Volume (ml)` for `Volume (ml) (ml)`, which a header and a row of units make together."""
+    if parts := re.fullmatch(r"(.+) \((.+)\)", header):
+        endings = (parts[1][gap.end() :] for gap in re.finditer(r"[(\[_, ]", parts[1]))
+        if key_of(parts[2]) in filter(None, map(key_of, endings)):
+            return parts[1]
+    return header
+
+
+def without_unit(header: str) -> str:
+    return re.sub(r" \([^()]*\)$", "", header)
 
 
 def _continues_header(headers: list[str], row: list[str]) -> bool:

@@ -47,7 +47,7 @@ _READ = (
     # An unreadable outcome stops the file: dropping every `atypia` or `ASAP` would change the prevalence.
     Field(
         "label",
-        grades.WorstLesion(grades.significant),
+        grades.WorstLesion(grades.significant, scale=10),
         ("csPCa", "sig_cancer", "Significant cancer", "Clinically significant cancer", "sPCa"),
         _YES_NO,
         several="highest",
@@ -61,7 +61,7 @@ _READ = (
     ),
     Field(
         "gleason",
-        grades.WorstLesion(grades.significant_by_gleason),
+        grades.WorstLesion(grades.significant_by_gleason, scale=10),
         ("Gleason", "Gleason score", "Gleason sum", "GS", "Biopsy Gleason", "Biopsy Gleason score"),
         several="highest",
     ),

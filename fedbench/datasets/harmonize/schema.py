@@ -42,15 +42,18 @@ class Field:
 
     @cached_property
     def patterns(self) -> list[re.Pattern[str]]:
-        """For each header, a pattern over `key_of` a header that captures its unit."""
+        """For each header, a pattern over `key_of` a header that captures its unit, and one from a row of units."""
         names = [".*".join(map(key_of, header.split("*"))) for header in (*self.headers, self.name)]
-        return [re.compile(f"{name}(?:in)?({'|'.join(self.factors)})?") for name in names]
+        unit = f"({'|'.join(sorted(self.factors, key=len, reverse=True))})?"
+        return [re.compile(f"{name}(?:in)?{unit}{unit}") for name in names]
 
     def match(self, key: str) -> tuple[int, float] | None:
         """The rank among `headers` and the unit's factor, if `key` is of one of this field's headers."""
         for rank, pattern in enumerate(self.patterns):
             if found := pattern.fullmatch(key):
-                return rank, self.factors.get(found[1], 1.0)
+                factors = {self.factors[unit] for unit in found.groups() if unit} or {1.0}
+                if len(factors) == 1:
+                    return rank, factors.pop()
         return None
 
 

@@ -4,18 +4,17 @@ import csv
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, MutableSequence, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count, islice
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from fedbench.datasets.harmonize import cells
-from fedbench.datasets.harmonize.cells import Cell, Labelled, Notation, text_of, tidy
+from fedbench.datasets.harmonize import cells, summaries
+from fedbench.datasets.harmonize.cells import Cell, Cells, Labelled, Notation, text_of, tidy
 from fedbench.datasets.harmonize.layout import Layout, find_layout
 from fedbench.datasets.harmonize.report import Action, Finding, quoted
 from fedbench.datasets.harmonize.sources import Row, check_shape, grids_of
@@ -23,21 +22,8 @@ from fedbench.errors import FedbenchError
 from fedbench.progress import progress_bar
 
 CHUNK_ROWS = 512
-_SUMMARIES = frozenset(
-    case(word) + colon
-    for word in ("total", "totals", "grand total", "subtotal", "sum", "mean", "average", "median")
-    for case in (str.lower, str.upper, str.title, str.capitalize)
-    for colon in ("", ":", " ")
-)
 _DASHES = frozenset(("", "-", "--", "---", "–", "—"))
 _REMARK = re.compile(r"[*#`].*|.*[^\W\d]{2}\W* \W*\w.*", re.DOTALL)
-
-
-class Cells(NamedTuple):
-    """One column: its distinct cells, and for each row the position of its own among them."""
-
-    distinct: list[Cell]
-    codes: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,13 +65,19 @@ class Table:
             header = header or f"column {position + 1}"
             if header in values:
                 raise FedbenchError(f"{self.source} has two columns named {header!r}. Rename or delete one.")
-            words = [cell.label if isinstance(cell, Labelled) else text_of(cell) for cell in column.distinct]
-            if header not in text:
-                words = ["" if tidy(word) in cells.MISSING else word for word in words]
-            numbers = None if header in text else self._numbers(position, words)
-            texts = pd.array([word or None for word in words], dtype="str")
-            values[header] = (texts if numbers is None else numbers)[column.codes]
+            values[header] = self.column(position, as_text=header in text)
         return pd.DataFrame(values, index=pd.Index(self.rows, name="row"))
+
+    def column(self, position: int, as_text: bool = False) -> pd.Series:
+        """One column of `frame`."""
+        column = self.columns[position]
+        words = [cell.label if isinstance(cell, Labelled) else text_of(cell) for cell in column.distinct]
+        if not as_text:
+            words = ["" if tidy(word) in cells.MISSING else word for word in words]
+        values = None if as_text else self._numbers(position, words)
+        if values is None:
+            values = np.array([word or np.nan for word in words], dtype=object)
+        return pd.Series(values[column.codes], pd.Index(self.rows, name="row"), name=self.headers[position])
 
     def _numbers(self, position: int, words: list[str]) -> np.ndarray | None:
         column, notation = self.columns[position], self.notation(position)
@@ -128,27 +120,36 @@ def collect(
         raise FedbenchError(f"The decimal mark is '.' or ',', not {decimal!r}.")
     source = f"{path}, sheet {layout.grid.sheet!r}" if layout.grid.sheet else str(path)
     wanted = range(len(layout.headers)) if positions is None else sorted(set(positions))
-    distinct: dict[int, dict[Cell, int]] = {position: defaultdict(count().__next__) for position in wanted}
-    codes = {position: array("i") for position in wanted}
+    # The first column shows what a row that begins with `Total` is.
+    gathered = {0, *wanted}
+    distinct: dict[int, dict[Cell, int]] = {position: defaultdict(count().__next__) for position in gathered}
+    codes = {position: array("i") for position in gathered}
     numbers = array("q")
     remarks: dict[tuple[Action, str], list[int]] = defaultdict(list)
-    rows = _data_rows(source, layout, whole_rows, numbers.append, remarks)
+    suspects: list[summaries.Suspect] = []
+    rows = _data_rows(source, layout, whole_rows, numbers, remarks, suspects)
     with progress_bar(path.name, None, " rows", unit_scale=True) as bar:
         while chunk := list(islice(rows, CHUNK_ROWS)):
             check_shape(path, len(numbers), len(layout.headers))
-            columns = list(zip(*chunk, strict=True))
-            for position in wanted:
-                codes[position].extend(map(distinct[position].__getitem__, columns[position]))
+            by_column = list(zip(*chunk, strict=True))
+            for position in gathered:
+                codes[position].extend(map(distinct[position].__getitem__, by_column[position]))
             bar.update(len(chunk))
-    if not numbers:
+    columns = {position: Cells(list(distinct[position]), np.asarray(codes[position])) for position in gathered}
+    kept = np.ones(len(numbers), dtype=bool)
+    if suspects and (places := summaries.summary_places(columns, suspects)):
+        kept[places] = False
+        columns = {position: column.of_rows(kept) for position, column in columns.items()}
+        remarks["dropped", summaries.REASON] += [numbers[place] for place in places]
+    if not kept.any():
         raise FedbenchError(f"{source} has no rows of data below its header.")
     return Table(
         source,
         layout.headers,
-        {position: Cells(list(distinct[position]), np.asarray(codes[position])) for position in wanted},
-        np.asarray(numbers),
+        {position: columns[position] for position in wanted},
+        np.asarray(numbers)[kept],
         layout.notes,
-        tuple(Finding(action, reason, np.array(found)) for (action, reason), found in remarks.items()),
+        tuple(Finding(action, reason, np.sort(found)) for (action, reason), found in remarks.items()),
         layout.grid.separator,
         decimal,
     )
@@ -158,9 +159,11 @@ def _data_rows(
     source: str,
     layout: Layout,
     whole_rows: bool,
-    record: Callable[[int], None],
+    numbers: MutableSequence[int],
     remarks: dict[tuple[Action, str], list[int]],
+    suspects: list[summaries.Suspect],
 ) -> Iterator[Row]:
+    """The rows, padded to the header's width. `numbers`, `remarks` and `suspects` are filled on the way."""
     headers, named = list(layout.headers), layout.grid.named
     width, number = len(headers), 0
     try:
@@ -179,15 +182,17 @@ def _data_rows(
                 if len(row) < width:
                     remarks["changed", "it ends early, so its last cells were taken as empty"].append(number)
                 row = [*row, *[""] * width][:width]
-            record(number)
+            if not named and first in summaries.WORDS:
+                suspects.append(summaries.Suspect(len(numbers), row.index(first), first))
+            numbers.append(number)
             yield row
     except csv.Error as error:
         raise FedbenchError(f"{source}, row {number + 1}, has a stray or unclosed quote ({error}).") from error
 
 
 def _not_data(row: Row, headers: list[str], first: Cell, filled: int) -> str | None:
-    if first in _SUMMARIES:
-        return "a total or an average, not a patient"
+    if first in summaries.WORDS and len(row) != len(headers) and filled <= len(headers) / 2:
+        return summaries.REASON
     if first in _DASHES and _DASHES.issuperset(row):
         return "only dashes"
     if filled == 1 and len(headers) > 2:

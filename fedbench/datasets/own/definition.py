@@ -7,12 +7,18 @@ from typing import Any
 
 import tomli_w
 
+from fedbench.datasets.harmonize.cells import tidy
 from fedbench.datasets.tabular import LABEL, Column
 from fedbench.errors import FedbenchError, unknown_name
 
 FORMAT_VERSION = 1
 MODELS = ("logistic", "mlp")
 MAX_COLUMNS, MAX_LEVELS = 200, 50
+
+
+def check_column_count(count: int) -> None:
+    if not 0 < count <= MAX_COLUMNS:
+        raise FedbenchError(f"A benchmark needs from 1 to {MAX_COLUMNS} columns, not {count}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +31,8 @@ class Definition:
     columns: tuple[Column, ...]
     site: str | None = None
     """The column that names each row's site. None if `data` is a folder, whose files' names do."""
+    patient: str | None = None
+    """The column of patient IDs, if a patient may have several rows."""
     model: str = "logistic"
     synthetic: bool = False
     chunk: int = 100
@@ -35,11 +43,17 @@ class Definition:
     def __post_init__(self) -> None:
         if self.model not in MODELS:
             raise unknown_name("model", self.model, MODELS)
-        if not 0 < len(self.columns) <= MAX_COLUMNS:
-            raise FedbenchError(f"A benchmark needs from 1 to {MAX_COLUMNS} columns, not {len(self.columns)}.")
+        check_column_count(len(self.columns))
+        taken = [tidy(name) for name in (self.label, self.site, self.patient) if name is not None]
+        if len(set(taken)) < len(taken):
+            raise FedbenchError("The label, the site and the patient must each have a column of their own.")
+        if both := set(map(tidy, self.positive)) & set(map(tidy, self.negative)):
+            raise FedbenchError(f"{min(both)!r} is listed as both positive and negative.")
         for column in self.columns:
-            if column.name in (LABEL, self.label, self.site):
-                raise FedbenchError(f"{column.name!r} cannot be a feature: the name is taken by the label or the site.")
+            if column.name == LABEL or tidy(column.name) in taken:
+                raise FedbenchError(
+                    f"{column.name!r} cannot be a feature: the name is taken by the label, the site or the patient."
+                )
             if column.kind != "numeric" and not 0 < len(set(column.levels)) == len(column.levels) <= MAX_LEVELS:
                 raise FedbenchError(f"{column.name!r} needs from 1 to {MAX_LEVELS} levels, each listed once.")
 

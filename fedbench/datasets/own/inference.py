@@ -1,67 +1,60 @@
-"""Working out a definition's labels and columns from the tables, for the user to review."""
+"""Working out a definition's columns from the tables, for the user to review."""
 
-import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import pandas as pd
 
 from fedbench.datasets.harmonize import Table
-from fedbench.datasets.harmonize.cells import tidy
-from fedbench.datasets.own import files
-from fedbench.datasets.own.definition import MAX_LEVELS
+from fedbench.datasets.harmonize.cells import text_of, tidy
+from fedbench.datasets.harmonize.report import quoted
+from fedbench.datasets.own import files, review
+from fedbench.datasets.own.definition import MAX_LEVELS, check_column_count
+from fedbench.datasets.own.identifiers import is_identifier, names_patients
 from fedbench.datasets.tabular import Column
 from fedbench.errors import FedbenchError, unknown_name
-
-_YES, _NO = {"1", "1.0", "1,0", "yes", "y", "true", "positive"}, {"0", "0.0", "0,0", "no", "n", "false", "negative"}
-_IDENTIFIER = re.compile(r"(.*[ _.-]|patient|record|case|subject)?(id|mrn|index)")
+from fedbench.progress import log
 
 
-def _words(cells: Iterable[pd.Series]) -> dict[str, str]:
-    return files.spellings(word for part in cells for word in files.known(part).dropna().unique())
-
-
-def label_values(tables: Sequence[Table], label: str, positive: Collection[str]) -> tuple[tuple[str, ...], ...]:
-    """The label's positive values and its negative ones."""
-    words = _words(files.frame_of(table, ())[files.required_header(table, label)] for table in tables)
-    if len(words) > MAX_LEVELS:
-        raise FedbenchError(f"{label!r} has {len(words):,} values, and a label must tell two classes apart.")
-    for word in positive:
-        if tidy(word) not in words:
-            raise unknown_name(f"value of {label}", word, words.values())
-    if not positive and not set(words) <= _YES | _NO:
-        raise FedbenchError(f"{label!r} holds {list(words.values())}. Say which are positive, with --positive VALUE.")
-    yes = set(map(tidy, positive)) or _YES
-    classes = tuple(tuple(word for key, word in words.items() if (key in yes) == side) for side in (True, False))
-    if not all(classes):
-        raise FedbenchError(f"Every patient is in the same class of {label!r}, so there is nothing to predict.")
-    return classes
-
-
-def infer_columns(
-    tables: Sequence[Table], taken: Collection[str], only: Sequence[str], ignore: Sequence[str]
-) -> tuple[Column, ...]:
-    """The columns in `only`, or else all that are neither `taken` by the label and site nor in `ignore`."""
-    headers = files.spellings(header for table in tables for header in table.headers if header)
+def feature_names(
+    tables: Collection[Table], taken: Collection[str], only: Sequence[str], ignore: Sequence[str]
+) -> list[str]:
+    """The columns in `only`, or else all that are neither `taken` by the label, site and patient nor in `ignore`."""
+    headers = _headers(tables)
     for name in (*only, *ignore):
         if tidy(name) not in headers:
             raise unknown_name("column", name, headers.values())
+    for table in () if only else tables:
+        for position, column in table.columns.items():
+            if not table.headers[position] and any(map(text_of, column.distinct)):
+                log.warning("%s: column %d has no header, and was left out.", table.source, position + 1)
     left_out = set(map(tidy, (*taken, *ignore)))
     names = [headers[key] for key in dict.fromkeys(map(tidy, only or list(headers))) if key not in left_out]
-    if not only and (identifiers := [name for name in names if _IDENTIFIER.fullmatch(tidy(name))]):
-        raise FedbenchError(f"{identifiers} may identify patients. Pass --ignore for it, or --column for each feature.")
-    frames = [(table, files.frame_of(table, names), files.frame_of(table, ())) for table in tables]
-    columns = []
-    for name in names:
-        recorded = [
-            (typed[header], text[header])
-            for table, typed, text in frames
-            if (header := files.header_of(table, name)) and typed[header].notna().any()
-        ]
-        columns.append(_column(name, [typed for typed, _ in recorded], [text for _, text in recorded]))
-    return tuple(columns)
+    check_column_count(len(names))
+    return names
 
 
-def _column(name: str, typed: Sequence[pd.Series], text: Sequence[pd.Series]) -> Column:
+def _headers(tables: Collection[Table]) -> dict[str, str]:
+    return files.spellings(header for table in tables for header in table.headers if header)
+
+
+def infer_columns(sites: Mapping[str, files.SiteRows], names: Sequence[str], chosen: bool) -> tuple[Column, ...]:
+    """Identifiers are refused, unless the user has `chosen` each of `names`."""
+    typed = {name: _recorded(files.column_by_site(sites, name, numbers=True)) for name in names}
+    if identifiers := [name for name in names if typed[name] and is_identifier(name, list(typed[name].values()))]:
+        doubt = f"{quoted(identifiers)} may identify patients or number the rows, and so give the outcome away."
+        if not chosen:
+            raise FedbenchError(
+                f"{doubt} Pass --patient for a patient's ID and --ignore for another, or --column for each feature."
+            )
+        log.warning("%s", doubt)
+    return tuple(_column(name, typed[name].values(), files.column_by_site(sites, name).values()) for name in names)
+
+
+def _recorded(by_site: Mapping[str, pd.Series]) -> dict[str, pd.Series]:
+    return {site: cells for site, cells in by_site.items() if cells.notna().any()}
+
+
+def _column(name: str, typed: Collection[pd.Series], text: Collection[pd.Series]) -> Column:
     if not typed:
         raise FedbenchError(f"{name!r} is empty at every site. Leave it out with --ignore.")
     gaps = any(part.isna().any() for part in typed)
@@ -70,10 +63,20 @@ def _column(name: str, typed: Sequence[pd.Series], text: Sequence[pd.Series]) ->
         return Column(name, may_be_unknown=gaps)
     if any(numeric):
         raise FedbenchError(f"{name!r} holds numbers in some files and words in others. Code it alike, or --ignore it.")
-    levels = sorted(_words(text).values(), key=tidy)
+    levels = sorted(files.words_in(text), key=tidy)
     if len(levels) > MAX_LEVELS:
         raise FedbenchError(
             f"{name!r} is text with {len(levels):,} values, and a category may have {MAX_LEVELS}. If it is a name, a "
             "date or free text, leave it out with --ignore."
         )
     return Column(name, "categorical", tuple(levels), may_be_unknown=gaps)
+
+
+def warn_of_repeated_ids(sites: Mapping[str, files.SiteRows], used: Collection[str]) -> None:
+    """Looks among the columns that are left out for one that shows several rows to be one patient's."""
+    for key, name in _headers([site.table for site in sites.values()]).items():
+        if key not in map(tidy, used):
+            ids = {site: files.id_keys(cells) for site, cells in files.column_by_site(sites, name).items()}
+            if names_patients(name, list(ids.values())):
+                for warning in review.repeated_ids(name, ids):
+                    log.warning("%s", warning)

@@ -1,0 +1,100 @@
+"""Telling a row of totals from a patient whose first cell is `total`, as a resection may be."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from fedbench.datasets.harmonize.cells import MISSING, Cell, Cells, Notation, Unreadable, parse_number, text_of, tidy
+
+REASON = "a total or an average, not a patient"
+WORDS = frozenset(
+    case(word) + ending
+    for word in ("total", "totals", "grand total", "subtotal", "sum", "mean", "average", "median")
+    for case in (str.lower, str.upper, str.title, str.capitalize)
+    for ending in ("", ":", " ")
+)
+_MOST_ROWS_CHECKED = 50
+
+
+class Suspect(NamedTuple):
+    """A row whose first filled cell is one of `WORDS`."""
+
+    place: int
+    """Its position among the rows of data."""
+    column: int
+    word: Cell
+
+
+def summary_places(columns: Mapping[int, Cells], suspects: Sequence[Suspect]) -> list[int]:
+    """The suspects that are no patients.
+
+    Among numbers or IDs, such a word can only head a summary. Among categories it may be one of them, so the rows
+    that begin with it must show what they are: most of them add up the rows above, or are mostly empty.
+    """
+    ordinary = np.ones(len(next(iter(columns.values())).codes), dtype=bool)
+    ordinary[[suspect.place for suspect in suspects]] = False
+    by_word: dict[tuple[int, Cell], list[int]] = defaultdict(list)
+    for suspect in suspects:
+        by_word[suspect.column, suspect.word].append(suspect.place)
+    found: list[int] = []
+    for (position, _), places in by_word.items():
+        if position in columns and not _holds_categories(columns[position], ordinary):
+            found += places
+            continue
+        others = [column for other, column in columns.items() if other != position]
+        if np.mean(_summarize(others, ordinary, places[:_MOST_ROWS_CHECKED])) > 0.5:
+            found += places
+    return sorted(found)
+
+
+def _holds_categories(column: Cells, ordinary: np.ndarray) -> bool:
+    """Categories are words that recur. IDs may recur too, but have digits in them."""
+    codes = column.codes[ordinary]
+    present = np.unique(codes)
+    if len(present) > max(2, len(codes) / 2):
+        return False
+    texts = [tidy(text_of(column.distinct[code])) for code in present]
+    filled = [text for text in texts if text not in MISSING]
+    return not filled or not all(re.search(r"\d", text) for text in filled)
+
+
+def _summarize(columns: Sequence[Cells], ordinary: np.ndarray, places: list[int]) -> np.ndarray:
+    """For each of the rows at `places`, whether most of its numbers sum up others, or it is mostly empty."""
+    numbers, matches, emptied = np.zeros((3, len(places)))
+    for column in columns:
+        values = np.array([_number(cell) for cell in column.distinct])[column.codes]
+        empty = np.array([not text_of(cell) for cell in column.distinct])[column.codes]
+        if ordinary.any() and empty[ordinary].mean() < 0.5:
+            emptied += empty[places]
+        for turn, place in enumerate(places):
+            if not np.isnan(values[place]):
+                numbers[turn] += 1
+                matches[turn] += any(_sums_up(values[place], group) for group in _groups(values, ordinary, place))
+    return (matches > numbers / 2) | (emptied > len(columns) / 2)
+
+
+def _groups(values: np.ndarray, ordinary: np.ndarray, place: int) -> tuple[np.ndarray, np.ndarray]:
+    """What a summary may be of: the whole column, or the run of patients above it."""
+    above = np.flatnonzero(ordinary[:place])
+    start = np.flatnonzero(np.diff(above, prepend=-2) > 1)[-1] if len(above) else 0
+    return values[ordinary], values[above[start:]]
+
+
+def _sums_up(value: float, group: np.ndarray) -> bool:
+    known = group[~np.isnan(group)]
+    if len(known) < 2:
+        return False
+    decimals = len(np.format_float_positional(value).partition(".")[2])
+    figures = [known.sum(), known.mean(), np.median(known), len(group)]
+    return bool(np.isclose(figures, value, rtol=1e-9, atol=0.5 * 10.0**-decimals).any())
+
+
+def _number(cell: Cell) -> float:
+    text = tidy(text_of(cell))
+    with suppress(Unreadable):
+        return parse_number(text, Notation("," if "," in text else "."))
+    return np.nan

@@ -1,0 +1,75 @@
+"""Recognizing a column that numbers rows or names patients. As a feature, it can give the outcome away."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from fedbench.datasets.harmonize.cells import tidy
+from fedbench.datasets.own.definition import MAX_LEVELS
+
+_PERSON = r"(?:patient|pat|pt|participant|person|subject|subj|record|case|study|sample|row)"
+_ID_NAME = re.compile(
+    rf"(?:.* )?(?:id|pid|uid|uuid|mrn|eid|identifier)|id .*|{_PERSON}(?: ?(?:id|no|nr|num|number|code|key))?"
+    r"|index|idx|no|nr|unnamed \d+|column \d+|level 0|index level 0|"
+)
+_HINTING_NAME = re.compile(r".*\b(?:index|no|nr|num|number|code|key|serial|accession)")
+_MOST_CODES = 10
+"""A column such as `ward_id` with no more values than this is a category."""
+_FEWEST_ROWS = 20
+_EXPECTED_TIES = 8
+"""Where chance would give a measurement this many ties, it has none in one table of 3,000."""
+
+
+def is_identifier(name: str, by_site: Sequence[pd.Series]) -> bool:
+    """`by_site` holds the column at each site, in the order of the file: floats if it holds numbers, or else text."""
+    parts = [part.dropna() for part in by_site]
+    values = pd.concat(parts)
+    numeric = pd.api.types.is_float_dtype(values)
+    if values.empty or (numeric and (values % 1 != 0).any()):
+        return False
+    if _is_named_as_id(name, parts):
+        return True
+    all_differ = len(values) >= _FEWEST_ROWS and values.nunique() >= 0.98 * len(values)
+    if not numeric:
+        return all_differ and values.nunique() <= MAX_LEVELS
+    if _are_dates(values):
+        return False
+    hinted = all_differ and bool(_HINTING_NAME.fullmatch(_words_of(name)))
+    return hinted or _are_serial([values]) or _are_serial(parts)
+
+
+def names_patients(name: str, by_site: Sequence[pd.Series]) -> bool:
+    """Whether a column of text holds IDs, which may recur: by its name, or as codes such as `P017` of equal length."""
+    parts = [part.dropna() for part in by_site]
+    values = pd.concat(parts).drop_duplicates()
+    are_codes = values.str.fullmatch(r"[^\W\d]+[-_ ]?\d{3,}").all() and values.str.len().nunique() == 1
+    hinted = _HINTING_NAME.fullmatch(_words_of(name)) and not values.str.contains(r"[.,]").any()
+    many = len(values) > max(MAX_LEVELS, sum(map(len, parts)) / 5)
+    return _is_named_as_id(name, parts) or bool((are_codes or hinted) and many)
+
+
+def _is_named_as_id(name: str, parts: Sequence[pd.Series]) -> bool:
+    many = pd.concat(parts).nunique() > min(_MOST_CODES, max(2, max(map(len, parts)) / 2))
+    return many and bool(_ID_NAME.fullmatch(_words_of(name)))
+
+
+def _words_of(name: str) -> str:
+    return re.sub(r"[\W_]+", " ", tidy(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).strip()
+
+
+def _are_dates(values: pd.Series) -> bool:
+    """Whether all are written as YYYYMMDD."""
+    month, day = values // 100 % 100, values % 100
+    return bool((values.between(19000101, 21001231) & month.between(1, 12) & day.between(1, 31)).all())
+
+
+def _are_serial(parts: Sequence[pd.Series]) -> bool:
+    """Whether whole numbers never recur, and either only rise or fall, or lie too close for that to be chance."""
+    parts = [part for part in parts if len(part)]
+    if not all(part.is_unique for part in parts):
+        return False
+    in_order = all(part.is_monotonic_increasing or part.is_monotonic_decreasing for part in parts)
+    ties = sum(len(part) * (len(part) - 1) / 2 / (np.ptp(part.to_numpy()) + 1) for part in parts)
+    return (in_order and sum(len(part) - 1 for part in parts) >= _FEWEST_ROWS) or ties >= _EXPECTED_TIES
