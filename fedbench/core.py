@@ -9,8 +9,11 @@ from typing import Any, ClassVar, Protocol
 
 from torch import Tensor
 
+from fedbench import keys
 from fedbench.errors import FedbenchError
+from fedbench.passed import RemembersPassed
 from fedbench.randomness import Random
+from fedbench.scalars import number, whole
 
 Rows = Any
 """A silo's patients, in the form that its learner reads: table rows, or MRI cases."""
@@ -41,9 +44,15 @@ class Budget:
     """How many of a strategy's `candidates` are tried on held-out training rows. 1 turns tuning off."""
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if value is not None and not value > 0:
-                raise FedbenchError(f"{name} must be above 0, not {value}.")
+        counts = dict.fromkeys(("rounds", "steps", "batch_size", "epochs", "trials"), whole)
+        for name, convert in (counts | {"rate": number, "server_rate": number}).items():
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, value := convert(name, value))
+                if not value > 0:
+                    raise FedbenchError(f"{name} must be above 0, not {value}.")
+
+
+keys.freeze(Budget, "Budget", "rounds", "steps", "rate", "batch_size", "epochs", "server_rate", "trials")
 
 
 class Silo(Protocol):
@@ -132,8 +141,11 @@ class Federation(Protocol):
 
 
 @dataclass(frozen=True)
-class Strategy:
-    """A federated method. Subclass it as a frozen dataclass; its fields are the settings that `--set` changes."""
+class Strategy(RemembersPassed):
+    """A federated method. Subclass it as a frozen dataclass; its fields are the settings that `--set` changes.
+
+    A field that is passed to the constructor is not tuned, even at its default value.
+    """
 
     name: ClassVar[str]
     """Lower case with hyphens. By default, it is made from the class's name."""
@@ -143,8 +155,15 @@ class Strategy:
     """Settings to choose among, in each repeat, on held-out training rows."""
     preconditioned: ClassVar[bool] = True
     """Whether gradient steps get well-scaled coordinates, at the cost of one set-up exchange."""
+    standardized: ClassVar[bool] = False
+    """Whether, without preconditioning, a linear model's weights may still be those of standardized columns.
+
+    Otherwise they are the coefficients of `rows.x`, and a column far from 0, such as a date, costs precision.
+    """
 
     def __init_subclass__(cls) -> None:
+        # A subclass may read `rows.x`, so it must ask for itself.
+        cls.standardized = vars(cls).get("standardized", False)
         if "name" not in vars(cls):
             cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_", "-", cls.__name__).lower()
 
@@ -182,6 +201,9 @@ class GradientStrategy(Strategy):
     def __post_init__(self) -> None:
         if not (self.pace > 0 and self.clip > 0 and 0 < self.delta < 1 and (self.epsilon is None or self.epsilon > 0)):
             raise FedbenchError("pace, clip and epsilon must be above 0, and delta between 0 and 1.")
+
+
+keys.freeze(GradientStrategy, "GradientStrategy", "pace", "epsilon", "delta", "clip")
 
 
 @dataclass(frozen=True)
@@ -253,11 +275,11 @@ class EmbeddingModel(Model, Protocol):
 class Learner(Protocol):
     """A family of models, and how one silo trains them."""
 
-    def needs_survey(self, strategy: Strategy) -> bool:
-        """Whether the silos must describe their data before `strategy` can start."""
+    def needs_survey(self, strategy: Strategy) -> int:
+        """How many times the silos must describe their data before `strategy` can start."""
 
-    def survey(self, rows: Rows) -> Tensor:
-        """One silo's description of its training rows, in a form that can be summed over silos."""
+    def survey(self, rows: Rows, *earlier: Tensor) -> Tensor:
+        """One silo's description of its training rows, which can be summed over silos. It may use `earlier` sums."""
 
     def model(self, strategy: Strategy, survey: Tensor | None, patients: int) -> Model:
         """The model of a federation with this summed survey and this many training patients."""

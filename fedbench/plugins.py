@@ -17,6 +17,13 @@ def provider(point: EntryPoint) -> str:
     return f"From the package {point.dist.name if point.dist else point.module}"
 
 
+def packages_of(group: str, name: str) -> set[str]:
+    """The top-level modules that were installed together with an entry point, if there is one of this name."""
+    point = registered(group).get(name)
+    files = point and point.dist and point.dist.files
+    return {file.parts[0].partition(".")[0] for file in files or ()}
+
+
 def load_plugin(point: EntryPoint) -> Any:
     try:
         return point.load()

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fedbench.batching import batched
 from fedbench.jit import kernel
+from fedbench.scalars import plain
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,10 @@ class Random:
 
     repeat: Tensor
     key: tuple[str | int, ...]
+
+    def __post_init__(self) -> None:
+        # The draws follow from the key's text, and NumPy writes 7 as np.int64(7).
+        object.__setattr__(self, "key", plain(self.key))
 
     def about(self, *purpose: str | int) -> "Random":
         """An independent source, such as `silo.random.about("noise", step)`."""

@@ -14,6 +14,7 @@ from fedbench.benchmarks.tabular import TabularBenchmark
 from fedbench.benchmarks.timing import timed_in_process
 from fedbench.files import check_output, output_folder
 from fedbench.report.runtimes import Comparison
+from fedbench.scalars import whole
 
 
 def compare_runtimes(
@@ -28,7 +29,7 @@ def compare_runtimes(
 ) -> Comparison:
     """Run in process and in each runtime's simulator. `out` gets `runtimes.csv`, a plot and `report.html`."""
     found, resolved = resolve_all(benchmarks.get(benchmark), methods, settings or {})
-    local = Options(range(repeats), found.seed, resume=False)
+    local = Options(range(whole("repeats", repeats)), found.seed, resume=False)
     others = [dataclasses.replace(local, runtime=name) for name in dict.fromkeys(runtimes) if name != "local"]
     for options in others:
         require_runtime(options.runtime)

@@ -10,6 +10,7 @@ from fedbench.files import output_folder, write_text
 from fedbench.report.page import Table, write_page
 from fedbench.report.tables import render
 from fedbench.reproductions.base import Reproduction, Request
+from fedbench.scalars import whole
 
 _MODULES = {
     "heart": "heart",
@@ -32,7 +33,9 @@ def reproduce(
     overwrite: bool = False,
 ) -> Reproduction:
     """Rerun a paper's experiment, and write `comparison.csv`, plots and `report.html` into the folder `out`."""
-    request = Request(benchmarks.get(benchmark).labelled(), figure, repeats, seed, jobs, ray_address)
+    numbers = {"figure": figure, "repeats": repeats, "seed": seed, "jobs": jobs}
+    given = {name: whole(name, value) for name, value in numbers.items() if value is not None}
+    request = Request(benchmarks.get(benchmark).labelled(), **given, ray_address=ray_address)
     # The leave-silo-out study can be made of any tables that have an exact fit.
     if benchmark not in _MODULES and "convex" not in request.benchmark.offers:
         raise FedbenchError(f"No paper has results for {benchmark}. Use `fedbench run` to compare methods on it.")

@@ -21,6 +21,7 @@ from fedbench.leaderboard.run import perform
 from fedbench.learners.imaging import PAPER_PLAN, SMALL_PLAN, MonaiUNet, NnUNet
 from fedbench.progress import log
 from fedbench.report.imaging import ensembles_table
+from fedbench.scalars import whole
 
 PLANS = {"paper": PAPER_PLAN, "small": SMALL_PLAN, "planned": None}
 
@@ -45,7 +46,9 @@ def train(
     `network` is `paper`, `small`, `planned` or `monai`. `out` gets each arm's model in nnU-Net's format. For
     `federated` or `references` on the benchmark's own network and schedule, it is also a run for `submit`.
     """
-    standard, wanted, folds = imaging_benchmark(benchmark), arms.named(arm), sorted(set(folds or range(FOLDS)))
+    standard = imaging_benchmark(benchmark)
+    wanted = arms.named(arm)
+    folds = sorted({whole("A fold", fold) for fold in (() if folds is None else folds)} or range(FOLDS))
     check_folds(folds)
     resolved, budget = resolve(method, settings or {}, standard.budget)
     found = dataclasses.replace(standard, budget=budget, learner=_learner(standard.learner, network, schedule))

@@ -7,18 +7,24 @@ import re
 import sys
 import traceback
 import types
-import typing
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
-from fedbench import strategies
+from fedbench import keys, plugins, strategies
+from fedbench.benchmarks import helpers
+from fedbench.benchmarks.settings import convert, field_types
 from fedbench.core import Budget, Strategy, privacy_of
 from fedbench.errors import FedbenchError, raise_if_interrupted, unknown_name
+from fedbench.passed import passed_to
+from fedbench.scalars import plain
+from fedbench.strategies.marks import MARKS
 
 MAX_SOURCE_BYTES = 1_000_000
 NAME_PATTERN = re.compile(r"[a-z0-9]+([.-][a-z0-9]+)*")
@@ -38,6 +44,8 @@ class Method:
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     source: bytes | None = None
     """The file that it was loaded from. Built-in methods and Python objects have none."""
+    as_given: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+    """Settings as they were passed, where that was another type of number. Version 0.1 stored work under these."""
 
     @property
     def name(self) -> str:
@@ -45,7 +53,12 @@ class Method:
 
     @property
     def built_in(self) -> bool:
+        """Whether its name finds it, in fedbench or in a plugin."""
         return self.name in strategies.summaries() and type(self.strategy) is strategies.built_in(self.name)
+
+    @property
+    def ships_with_fedbench(self) -> bool:
+        return strategies.is_shipped(self.name) and self.built_in
 
     @property
     def brings_features(self) -> bool:
@@ -57,16 +70,28 @@ class Method:
         source = Path(inspect.getfile(type(self.strategy))).read_bytes() if self.built_in else self.source
         return None if source is None else hashlib.sha256(source).hexdigest()
 
-    @property
+    @cached_property
     def code_key(self) -> str | None:
-        return self.sha256
+        """Changes with its file, and with any helper module that it imports. Without helpers, it is `sha256`."""
+        if self.sha256 is None or self.ships_with_fedbench:
+            return self.sha256
+        kind = type(self.strategy)
+        found = _helpers_of(kind, self.source)
+        hashes = sorted((name, helper.sha256) for name, helper in found.items() if name != kind.__module__)
+        return keys.digest(self.sha256, hashes) if hashes else self.sha256
+
+    @property
+    def terms(self) -> tuple[str, str | None, dict[str, Any]]:
+        """What a deployment's parties must agree on. Editing one of fedbench's own files leaves it as it is."""
+        code = MARKS.get(self.name) if self.ships_with_fedbench else self.code_key
+        return self.name, code, {key: plain(self.as_given.get(key, value)) for key, value in self.settings.items()}
 
     def candidates(self, trials: int) -> tuple[Strategy, ...]:
         """The strategies to choose among. What the user fixed stays fixed."""
         # A choice made on training rows would spend privacy that the accountant does not know of.
         if trials == 1 or privacy_of(self.strategy):
             return (self.strategy,)
-        free = [{**candidate, **self.settings} for candidate in self.strategy.candidates[:trials]]
+        free = [{**_without_numpy(candidate), **self.settings} for candidate in self.strategy.candidates[:trials]]
         distinct = [settings for position, settings in enumerate(free) if settings not in free[:position]]
         with blamed_on_method():
             return tuple(dataclasses.replace(self.strategy, **settings) for settings in distinct) or (self.strategy,)
@@ -76,17 +101,27 @@ MethodLike = str | Path | Strategy | type[Strategy] | Method
 
 
 def resolve(method: MethodLike, settings: Mapping[str, Any], budget: Budget) -> tuple[Method, Budget]:
-    """The method and the budget, with each setting applied to the one that has it. Text values are converted."""
+    """The method and the budget, with each setting converted to its field's type and applied to the one that has it."""
     found = method if isinstance(method, Method) else _find(method)
-    own, shared = _field_types(found.strategy), _field_types(budget)
+    own, shared = field_types(found.strategy), field_types(budget)
     for key in settings:
         if key not in own and key not in shared:
             raise unknown_name(f"setting of {found.name}", key, [*own, *shared])
-    fixed = {key: _convert(key, value, own[key]) for key, value in settings.items() if key in own}
-    changes = {key: _convert(key, value, shared[key]) for key, value in settings.items() if key not in own}
+    strict = found.ships_with_fedbench
+    # Text that a user's own constructor took is meant as text.
+    given = {key: value for key, value in found.settings.items() if strict or not isinstance(value, str)} | {**settings}
+    fixed = {key: convert(key, value, own[key], strict=strict) for key, value in given.items() if key in own}
+    changes = {key: convert(key, value, shared[key], strict=True) for key, value in given.items() if key not in own}
+    converted = {key for key, value in (fixed | changes).items() if repr(value) != repr(given[key])}
+    updates = {key: value for key, value in fixed.items() if key in settings or key in converted}
     with blamed_on_method():
-        strategy = dataclasses.replace(found.strategy, **fixed) if fixed else found.strategy
-    return Method(strategy, {**found.settings, **fixed}, found.source), dataclasses.replace(budget, **changes)
+        strategy = dataclasses.replace(found.strategy, **updates) if updates else found.strategy
+    as_given = {key: value for key, value in found.as_given.items() if key not in settings}
+    as_given |= {key: given[key] for key in converted if not isinstance(given[key], str)}
+    resolved = Method(strategy, {**found.settings, **fixed}, found.source, as_given)
+    # Taken here, so that it is the key of the code that was loaded, whatever is edited later.
+    vars(resolved)["code_key"] = found.code_key
+    return resolved, dataclasses.replace(budget, **changes)
 
 
 def _find(method: str | Path | Strategy | type[Strategy]) -> Method:
@@ -95,20 +130,50 @@ def _find(method: str | Path | Strategy | type[Strategy]) -> Method:
         source = _read_source(Path(method))
         method = load_class(source, str(method))
     elif isinstance(method, str):
+        _refresh_plugin(method)
         method = strategies.built_in(method)
+    elif isinstance(name := getattr(method, "name", None), str):
+        _refresh_plugin(name)
     with blamed_on_method():
         strategy = method() if isinstance(method, type) else method
     if not isinstance(strategy, Strategy):
         raise FedbenchError(f"A method is a name, a .py file or a Strategy, not {strategy!r}.")
-    values = {field: getattr(strategy, field.name) for field in dataclasses.fields(strategy)}
-    changed = {field.name: value for field, value in values.items() if value != field.default}
-    found = Method(strategy, {} if isinstance(method, type) else changed, source)
+    found = Method(strategy, {} if isinstance(method, type) else _fixed_in(strategy), source)
     if not NAME_PATTERN.fullmatch(found.name) or found.name in RESERVED_NAMES:
         raise FedbenchError(
             f"{found.name!r} cannot name a method. Set `name` in the class to lower-case letters, digits and hyphens, "
             f"other than {', '.join(RESERVED_NAMES)}."
         )
     return found
+
+
+def _fixed_in(strategy: Strategy) -> dict[str, Any]:
+    """The fields that were passed, and any that a constructor of the user's own moved from their defaults."""
+    defaults, passed = keys.defaults(strategy), passed_to(strategy)
+    values = {field.name: getattr(strategy, field.name) for field in dataclasses.fields(strategy) if field.init}
+    return {
+        name: value
+        for name, value in values.items()
+        if name in passed or name not in defaults or repr(value) != repr(defaults[name])
+    }
+
+
+def _without_numpy(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: plain(value) if isinstance(value, np.generic) else value for key, value in settings.items()}
+
+
+def _helpers_of(kind: type[Strategy], source: bytes | None) -> dict[str, helpers.Helper]:
+    """The modules of a class and its parents count even if they are installed, as a plugin's are."""
+    homes = [name for parent in kind.__mro__ for name in helpers.with_parents(parent.__module__)]
+    packages = {*homes, *plugins.packages_of("strategies", kind.name)}
+    return helpers.find([*helpers.imports_in(source or b""), *homes], packages)
+
+
+def _refresh_plugin(name: str) -> None:
+    if name in strategies.summaries() and not strategies.is_shipped(name):
+        kind = strategies.built_in(name)
+        with blamed_on_method():
+            helpers.refresh(_helpers_of(kind, None))
 
 
 def _read_source(path: Path) -> bytes:
@@ -121,6 +186,16 @@ def _read_source(path: Path) -> bytes:
 
 def load_class(source: bytes, filename: str) -> type[Strategy]:
     """Execute a method's file, and return the one strategy in it that no other there extends."""
+    with blamed_on_method():
+        helpers.refresh(helpers.find(helpers.imports_in(source)))
+    kind = _execute(source, filename)
+    # Some helpers are known only now: the file may extend sys.path, or subclass a plugin's method.
+    with blamed_on_method():
+        reloaded = helpers.refresh(_helpers_of(kind, source))
+    return _execute(source, filename) if reloaded else kind
+
+
+def _execute(source: bytes, filename: str) -> type[Strategy]:
     module = types.ModuleType(f"fedbench_method_{hashlib.sha256(source).hexdigest()[:16]}")
     module.__file__ = filename
     sys.modules[module.__name__] = module
@@ -138,26 +213,6 @@ def load_class(source: bytes, filename: str) -> type[Strategy]:
         names = ", ".join(sorted(leaf.__name__ for leaf in leaves)) or "none"
         raise FedbenchError(f"{filename} must define one subclass of fedbench.Strategy. It has: {names}.")
     return leaves[0]
-
-
-def _field_types(instance: Any) -> dict[str, Any]:
-    hints = typing.get_type_hints(type(instance))
-    return {field.name: hints[field.name] for field in dataclasses.fields(instance)}
-
-
-def _convert(key: str, value: Any, annotation: Any) -> Any:
-    kinds = typing.get_args(annotation) if isinstance(annotation, types.UnionType) else (annotation,)
-    if not isinstance(value, str) or str in kinds:
-        return value
-    words = {"none": None, "true": True, "false": False}
-    if value.lower() in words and type(words[value.lower()]) in kinds:
-        return words[value.lower()]
-    for kind, pattern in ((int, r"[+-]?\d+"), (float, r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?")):
-        if kind in kinds and re.fullmatch(pattern, value):
-            return kind(value)
-    expected = {int: "a whole number", float: "a number", bool: "true or false", type(None): "none"}
-    choices = " or ".join(expected[kind] for kind in kinds if kind in expected) or "set from Python"
-    raise FedbenchError(f"{key} must be {choices}, not {value!r}.")
 
 
 @contextmanager

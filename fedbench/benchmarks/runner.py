@@ -1,7 +1,6 @@
 """Cuts repeats into chunks, spreads them over workers, and keeps finished ones so that a killed run resumes."""
 
 import dataclasses
-import hashlib
 import itertools
 import json
 import shutil
@@ -10,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from fedbench import keys
+from fedbench.benchmarks.arms import Arm, Member, Target
 from fedbench.benchmarks.base import Cost, Options
 from fedbench.benchmarks.evaluation import Evaluation
 from fedbench.benchmarks.experiment import Draw, Experiment
@@ -23,6 +24,11 @@ from fedbench.version import __version__
 
 PROGRESS_VERSION = 1
 
+keys.freeze(Task, "Task", "candidates", "arms")
+keys.freeze(Arm, "Arm", "members", "targets")
+keys.freeze(Member, "Member", "hospitals", "size")
+keys.freeze(Target, "Target", "hospital", "all_rows")
+
 
 def run_tasks(
     experiment: Experiment,
@@ -34,7 +40,7 @@ def run_tasks(
 ) -> list[Evaluation]:
     """Each task's evaluation over all repeats.
 
-    `chunk` is the default for `options.chunk`. A run can resume if `identity` is given: its repr must tell this run's
+    `chunk` is the default for `options.chunk`. A run can resume if `identity` is given: it must tell this run's
     data, splits and code from any other's.
     """
     if options.runtime != "local":
@@ -44,7 +50,7 @@ def run_tasks(
     folder = None
     if identity is not None and options.resume and len(starts) > 1:
         key = (identity, __version__, tasks, metrics, experiment.budget, experiment.seed, repeats.tobytes(), size)
-        folder = cache_folder() / f"progress-v{PROGRESS_VERSION}" / hashlib.sha256(repr(key).encode()).hexdigest()[:24]
+        folder = cache_folder() / f"progress-v{PROGRESS_VERSION}" / keys.digest(*key)[:24]
         if done := len(list(folder.glob("[0-9]*.npz"))):
             log.info("Resuming: %d of %d chunks of repeats were already done.", done, len(starts))
     # Chunks are kept by this process, because a cluster's workers do not share its disk.

@@ -5,11 +5,14 @@ import importlib.metadata
 import platform
 import re
 import typing
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+from fedbench import keys
 from fedbench.benchmarks.base import SHORTFALL
+from fedbench.core import Budget
 from fedbench.errors import FedbenchError
 from fedbench.files import read_json, write_json
 from fedbench.version import __version__
@@ -19,6 +22,8 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
+    """A new field needs a default, which is its value in the manifests that lack it."""
+
     format_version: int = FORMAT_VERSION
     benchmark: str
     benchmark_version: int
@@ -59,17 +64,24 @@ class Manifest:
     def write(self, path: Path) -> None:
         write_json(path, dataclasses.asdict(self))
 
-    @staticmethod
-    def read(path: Path) -> "Manifest":
+    @classmethod
+    def read(cls, path: Path) -> Self:
         found = read_json(path)
         if not isinstance(found, dict) or found.get("format_version") != FORMAT_VERSION:
             raise FedbenchError(
                 f"{path} is not a run's manifest of format {FORMAT_VERSION}. If a later fedbench wrote it, upgrade."
             )
-        kinds: dict[str, Any] = typing.get_type_hints(Manifest)
+        kinds: dict[str, Any] = typing.get_type_hints(cls)
+        found = keys.defaults(cls) | found
         if faulty := [key for key, kind in kinds.items() if key not in found or not isinstance(found[key], kind)]:
             raise FedbenchError(f"{path} lacks, or has the wrong kind of value for: {', '.join(faulty)}.")
-        return Manifest(**{key: found[key] for key in kinds})
+        return cls(**{key: found[key] for key in kinds})
+
+
+def budget_differences(stored: Mapping[str, Any], budget: Budget) -> dict[str, tuple[Any, Any]]:
+    """Each field in which they differ, with the stored value and the budget's. An absent field has its default."""
+    found = keys.defaults(budget) | dict(stored)
+    return {key: (found.get(key), value) for key, value in vars(budget).items() if found.get(key) != value}
 
 
 def package_versions() -> dict[str, str]:

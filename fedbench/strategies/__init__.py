@@ -40,6 +40,11 @@ def summaries() -> dict[str, str]:
     return found
 
 
+def is_shipped(name: str) -> bool:
+    """Whether the method is fedbench's own, and not another package's."""
+    return name in _BUILT_IN
+
+
 def built_in(name: str) -> Any:
     """The class of the installed method with this name."""
     if name not in _BUILT_IN:

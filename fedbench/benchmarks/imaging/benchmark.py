@@ -22,6 +22,7 @@ from fedbench.benchmarks.imaging.detections import Detections
 from fedbench.benchmarks.imaging.ensemble import Ensemble, detect_at_external
 from fedbench.benchmarks.imaging.estimate import duration, estimate
 from fedbench.benchmarks.imaging.fold import DONE, FoldJob, train_fold, training_rows
+from fedbench.benchmarks.imaging.folders import threshold_key, training_keys
 from fedbench.benchmarks.methods import Method
 from fedbench.benchmarks.scores import CENTRALIZED, LOCAL, Scores, Series
 from fedbench.benchmarks.workers import map_calls
@@ -174,8 +175,8 @@ class ImagingBenchmark(Benchmark):
         return ensembles
 
     def threshold_detections(self, root: Path) -> Path:
-        key = hashlib.sha256(repr((self.version, self.studies.digest(), self.grid)).encode()).hexdigest()
-        if not (path := root / f"threshold-{key[:16]}.parquet").exists():
+        key = threshold_key(self.version, self.studies.digest(), self.grid)
+        if not (path := root / f"threshold-{key}.parquet").exists():
             detect_at_external(path, self.prepared, best_threshold(self.prepared))
         return path
 
@@ -192,10 +193,9 @@ class ImagingBenchmark(Benchmark):
             method = Method(FedAvg())
         if arm.alone:
             learner = dataclasses.replace(learner, recipe=dataclasses.replace(learner.recipe, schedule="continuous"))
-        # Weeks of training must be found again after an upgrade, so neither fedbench's version nor its own files count.
-        code = (self.version, None if method.built_in else method.sha256, method.strategy, learner)
-        key = hashlib.sha256(repr((code, self.studies.digest(), self.grid, self.budget, seed)).encode()).hexdigest()
-        return method.strategy, learner, root / f"{arm.name}-{key[:16]}"
+        names = training_keys(self.version, method, learner, self.studies.digest(), self.grid, self.budget, seed)
+        folder, older = (root / f"{arm.name}-{key}" for key in names)
+        return method.strategy, learner, older if older.exists() and not folder.exists() else folder
 
     def _announce(self, jobs: Sequence[Arm], root: Path) -> None:
         needs = estimate(self.learner, self.budget, self.grid, jobs)

@@ -10,6 +10,7 @@ from fedbench.datasets.base import Card, SiloCard
 from fedbench.datasets.prostate.release import COLUMNS
 from fedbench.datasets.tabular import LABEL, TabularDataset
 from fedbench.errors import FedbenchError
+from fedbench.scalars import number, whole
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,10 @@ def risk_terms(patients: pd.DataFrame) -> pd.DataFrame:
 
 def load(seed: int = 0, scale: float = 1.0) -> TabularDataset:
     """`scale` multiplies every hospital's size."""
+    seed = whole("seed", seed)
+    scale = number("scale", scale)
+    if not 0 <= seed < 2**32:
+        raise FedbenchError(f"seed must be from 0 to {2**32 - 1}, not {seed}.")
     if not 0 < scale <= MAX_SCALE:
         raise FedbenchError(f"scale must be above 0 and at most {MAX_SCALE}, not {scale}.")
     frames, true_risk = {}, {}
