@@ -5,6 +5,7 @@ import itertools
 import math
 import re
 import unicodedata
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,6 +23,7 @@ HEADERS = {
     "data": ("data",),
 }
 MAX_TITLE_ROWS = 20
+NO_NAME = ("", "na", "nan", "none", "null", "unknown")
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,15 @@ def read_case_table(path: Path) -> CaseTable:
     for centre in centres.values():
         if (first := spellings.setdefault(_letters(centre), centre)) != centre:
             raise FedbenchError(f"{path} has the centres {first!r} and {centre!r}. Spell each centre one way.")
+    patients = column("patient")
+    for patient, cases in Counter(patients.values()).items():
+        if cases > 1 and _letters(patient) in NO_NAME:
+            raise FedbenchError(
+                f"{path}: {cases} cases have the patient {patient!r}, and would count as one person. "
+                "Where the patient is not known, write the case's name."
+            )
     weights = {case: _weight(path, case, text) for case, text in column("weight").items()}
-    return CaseTable(centres, column("patient"), weights, "synthetic" in column("data").values())
+    return CaseTable(centres, patients, weights, "synthetic" in column("data").values())
 
 
 def _letters(text: str) -> str:
@@ -78,6 +87,11 @@ def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
         except csv.Error:
             # Quotes do not parse under the wrong separator.
             continue
+        except FedbenchError as error:
+            # The shared reader's remedy is an option that this command does not have.
+            if isinstance(error.__cause__, UnicodeError):
+                raise FedbenchError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, or as a workbook.") from error
+            raise
     raise FedbenchError(
         f"{path} cannot be read as a table with a `case` column, and one of `centre`, `patient` and `weight`."
     )
@@ -98,7 +112,13 @@ def _columns(path: Path, header: list[str]) -> dict[str, int]:
 def _row(path: Path, line: int, cells: list[str], places: dict[str, int], width: int) -> dict[str, str]:
     if any(cells[width:]):
         raise FedbenchError(f"{path}, row {line}: there are more cells than headers.")
-    return {name: cells[place] if place < len(cells) else "" for name, place in places.items()}
+    row = {name: cells[place] if place < len(cells) else "" for name, place in places.items()}
+    for name in row.keys() & {"patient", "study"}:
+        # pandas writes 10000.0 for the whole numbers of a column that once had a gap.
+        row[name] = re.sub(r"^(\d+)\.0+$", r"\1", row[name])
+    if "centre" in row:
+        row["centre"] = unicodedata.normalize("NFC", row["centre"])
+    return row
 
 
 def _weight(path: Path, case: str, text: str) -> float:

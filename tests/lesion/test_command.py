@@ -190,6 +190,27 @@ def test_case_tables_as_people_save_them(tmp_path, text):
     assert (table.centres, table.weights) == ({"a": "X", "b": "Y"}, {"a": 1.5, "b": 2})
 
 
+def test_a_marksheet_that_went_through_pandas_and_macos(tmp_path):
+    text = "patient_id,study_id,center\n7.0,70.0,Z\u00fcrich\n7,71.0,Zu\u0308rich\n7.05,72,Oslo\n"
+    (tmp_path / "t.csv").write_bytes(text.encode())
+    table = read_case_table(tmp_path / "t.csv")
+    assert table.centres == {"7_70": "Zürich", "7_71": "Zürich", "7.05_72": "Oslo"}
+    assert table.patients == {"7_70": "7", "7_71": "7", "7.05_72": "7.05"}
+
+
+@pytest.mark.parametrize("unknown", ["N/A", "nan", "-"])
+def test_unknown_patients_are_not_one_person(tmp_path, unknown):
+    (tmp_path / "t.csv").write_text(f"case,patient\na,{unknown}\nb,7\nc,{unknown}\n")
+    with pytest.raises(FedbenchError, match="2 cases have the patient"):
+        read_case_table(tmp_path / "t.csv")
+
+
+def test_a_case_table_in_a_code_page_is_told_how_to_be_saved(tmp_path):
+    (tmp_path / "t.csv").write_bytes("case,centre\na,Zürich\n".encode("cp1252"))
+    with pytest.raises(FedbenchError, match="Save it as CSV UTF-8, or as a workbook"):
+        read_case_table(tmp_path / "t.csv")
+
+
 @pytest.mark.parametrize(
     ("rows", "words"),
     [
