@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint format boards
+.PHONY: demo test lint format boards verify
 
 demo: .venv/.core
 	$(BIN)/fedbench demo
@@ -23,6 +23,9 @@ format: .venv/.dev
 boards: .venv/.core
 	$(BIN)/fedbench leaderboard --update
 	$(BIN)/python leaderboards/update_readme.py
+
+verify: .venv/.dev
+	$(BIN)/fedbench verify leaderboards
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
