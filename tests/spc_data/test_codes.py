@@ -140,6 +140,8 @@ def test_treatment_at_another_hospital_counts(taiwan):
         ("原發部位手術邊緣", "0 B C D E", "margin", "clear residual residual clear clear"),
         ("Grade", "A B C D 8", "differentiation", "well moderate poor undifferentiated ?"),
         ("病理分級/分化", "2 H X", "differentiation", "moderate ? ?"),
+        ("Tumor size (cm)", "2.5 6 15 999", "size", "<50 50-99 >=150 ?"),
+        ("Tumor size (mm)", "6 150", "size", "<50 >=150"),
         ("病理期別組合", "1A2 0IS BBB", "stage", "I 0 ?"),
         ("Pathologic Stage Group", "3B OC", "stage", "III 0"),
         ("臨床期別組合", "4A 888", "stage", "IV ?"),
@@ -150,6 +152,16 @@ def test_treatment_at_another_hospital_counts(taiwan):
 )
 def test_the_registrys_headers_and_codes(taiwan, header, cells, name, expected):
     assert known(taiwan({header: cells}).frame[name]) == expected
+
+
+def test_a_stated_unit_is_used_or_refused(taiwan):
+    assert known(taiwan({"T (cm)": "6"}, {"columns": {"size": "T (cm)"}}).frame["size"]) == "50-99"
+    with pytest.raises(FedbenchError, match="takes no other unit"):
+        taiwan({"Survival months": "2"}, {"units": {"survival": 12}})
+
+
+def test_sites_that_a_spreadsheet_made_numbers(taiwan):
+    assert taiwan({"Site": "34 34.1 34,3 341 19 50.9"}).frame.index.tolist() == [2, 3, 4, 5]
 
 
 def test_pathology_comes_before_the_clinic(taiwan):

@@ -76,6 +76,17 @@ def test_seer_resaved_by_a_spreadsheet_without_the_site(folder):
     assert "taken to be a lung cancer" in str(report)
 
 
+def test_seer_with_a_title_above_its_header(folder):
+    expected = lines_of(read_seer(folder / SEER).frame)
+    (folder / SEER).write_text(f"Lung cases{',' * 22}\n\n{(folder / SEER).read_text()}")
+    assert lines_of(read_seer(folder / DICTIONARY).frame) == expected
+
+
+def test_a_mapping_file_is_found_in_capitals(folder):
+    (folder / "taiwan.toml").rename(folder / "Taiwan.TOML")
+    assert len(datasets.load("spc", folder=folder)["taiwan"]) == 3
+
+
 def test_seer_gzipped_with_tabs_and_no_header_and_then_truncated(folder):
     expected = lines_of(read_seer(folder / SEER).frame)
     _, *rows = csv.reader((folder / SEER).read_text().splitlines())

@@ -44,6 +44,8 @@ def coded(what: str, low: int, high: int) -> Callable[[Callable[[int], Value]], 
 
     def decorate(meaning: Callable[[int], Value]) -> Reader:
         def read(text: str, notation: Notation) -> Value:
+            if notation.factor != 1:
+                raise Unreadable(f"is read as {what}, which takes no other unit")
             code = whole_number(text)
             if code is None or not low <= code <= high:
                 raise Unreadable(f"is not a known code ({what}, from {low} to {high})")
@@ -107,7 +109,8 @@ def surgery(text: str, notation: Notation) -> Value:
 
 
 def is_lung(text: str, notation: Notation) -> Value:
-    if not (found := re.fullmatch(r"c?(\d\d)\.?\d(?:\W.*)?|c(\d\d)|(\d)\d", text)):
+    """A bare 34 is what a spreadsheet leaves of 34.0. It cannot be C03.4 without its zero, which is no site."""
+    if not (found := re.fullmatch(r"c?(\d\d)[.,]?\d(?:\W.*)?|c(\d\d)|(\d\d)", text)):
         raise Unreadable("is not a known code (an ICD-O-3 site, such as C34.1)")
     return "34" in found.groups()
 

@@ -91,8 +91,8 @@ def _find(folder: Path, what: str, start: str, suffixes: tuple[str, ...]) -> Pat
 
 
 def _mapping_beside(export: Path, silo: str) -> Path | None:
-    mapping = export.with_name(f"{silo}.toml")
-    return mapping if mapping.is_file() else None
+    files = export.parent.glob("*")
+    return max((file for file in files if file.name.lower() == f"{silo}.toml" and file.is_file()), default=None)
 
 
 def _account(report: Report, lacking: list[str]) -> tuple[str, ...]:

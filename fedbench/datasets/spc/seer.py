@@ -4,6 +4,7 @@ import configparser
 import csv
 import re
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from fedbench.datasets.harmonize.cells import (
@@ -18,7 +19,7 @@ from fedbench.datasets.harmonize.cells import (
     whole_number,
 )
 from fedbench.datasets.harmonize.engine import Harmonized, apply_schema
-from fedbench.datasets.harmonize.layout import Layout
+from fedbench.datasets.harmonize.layout import HEAD_ROWS, Layout
 from fedbench.datasets.harmonize.ledger import PATIENT
 from fedbench.datasets.harmonize.mapping import MappingSource, read_mapping
 from fedbench.datasets.harmonize.schema import Field, Schema, Step
@@ -242,11 +243,13 @@ def _layout(dictionary: Path, table: Path, encoding: str | None) -> Layout | Non
         raise FedbenchError(f"{dictionary} describes numeric codes. Export again, with variables as labels.")
 
     layout = Layout(grids_of(table, encoding=encoding, separators=_DELIMITERS[delimiter])[0], headers, skip=0)
-    first: list[str] = []
+    head: list[list[str]] = []
     with suppress(csv.Error):
-        first = [key_of(text_of(cell)) for cell in next(layout.grid.rows(), ())]
+        for row in islice(layout.grid.rows(), HEAD_ROWS):
+            head.append([key_of(text_of(cell)) for cell in row])
+    first = next(filter(any, head), [])
     whole = len(first) >= len(headers) and not any(first[len(headers) :])
-    named = key_of(headers[0]) in first
+    named = any(key_of(headers[0]) in row for row in head)
     if has_header and (named or not whole):
         return None
     if has_header or named or not whole:

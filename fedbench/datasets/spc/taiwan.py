@@ -1,6 +1,7 @@
 """A file of the Taiwan Cancer Registry's long form, with a row for each tumour."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,7 @@ from fedbench.datasets.harmonize.schema import Field, Schema, Step
 from fedbench.datasets.harmonize.steps import Derive, Exclude, Require
 from fedbench.datasets.spc import codes
 from fedbench.datasets.spc.codes import feature
-from fedbench.datasets.spc.columns import BMI_EDGES, BY_NAME, COLUMNS
+from fedbench.datasets.spc.columns import BMI_EDGES, BY_NAME, COLUMNS, SIZE_EDGES
 from fedbench.datasets.spc.patients import forget_false_ids, patient_id
 from fedbench.datasets.spc.treatments import TREATMENTS, with_flags_as_words
 from fedbench.datasets.tabular import LABEL
@@ -49,6 +50,16 @@ def _sequence(text: str, notation: Notation) -> Value | Changed:
     """Nearly every row has 01, so this column shows whether the file has lost its leading zeros."""
     order = _order(text, notation)
     return Changed(order, codes.ZEROS_RESTORED) if isinstance(order, int) and order < 10 and text[0] != "0" else order
+
+
+def _size(text: str, notation: Notation) -> Value | Changed:
+    """The registry's codes are in mm. In another unit a cell is a plain measurement."""
+    if notation.factor == 1:
+        return codes.size(text, notation)
+    read = Number(0, 887, unknown=(999,))(text, notation)
+    millimetres = read.value if isinstance(read, Changed) else read
+    band = codes.band("size", SIZE_EDGES, millimetres) if isinstance(millimetres, float) else None
+    return Changed(band, read.reason) if isinstance(read, Changed) else band
 
 
 def _margin(text: str, notation: Notation) -> Value | Changed:
@@ -127,7 +138,7 @@ _FEATURES = (
         Codes({"1": "right", "2": "left", "4": "both"} | each("central", "0", "5") | each(None, "3", "9")),
         "側性",
     ),
-    feature("size", codes.size, "Tumor size", "Tumour size", "Tumor size (mm)", "Size (mm)", "腫瘤大小"),
+    replace(feature("size", _size, "Tumor size", "Tumour size", "腫瘤大小"), units={"mm": 1.0, "cm": 10.0}),
     feature(
         "nodes",
         codes.nodes,
