@@ -25,7 +25,7 @@ def check_mapping(schema: Schema, mapping: FileMapping) -> None:
             raise unknown_name(f"{schema.name} field in the mapping file", name, schema.fields)
     for name, unit in mapping.units.items():
         if isinstance(unit, str) and key_of(unit) not in schema.fields[name].factors:
-            raise unknown_name(f"unit of {name}", unit, [*schema.fields[name].units, "or a factor, such as 0.1"])
+            raise unknown_name(f"unit of {name}", unit, [*schema.fields[name].units, "or a factor without quotes"])
 
 
 def needs_met(schema: Schema, mapping: FileMapping, headers: Sequence[str]) -> int:

@@ -17,6 +17,7 @@ from fedbench.errors import FedbenchError
 
 HEAD_ROWS = 100
 _UNIT = re.compile(r"y|yrs?|years?|months?|days?|%|[cm]m[23]?|cc|ccm|ml|k?g|kgm2|mmhg|bpm|[nmup](?:g|mol)[md]?l")
+_OTHER_UNIT = re.compile(r"[$€£¥]|eur|usd|° ?[cf]|(?:[x×]? ?10\^?\d+|[^\W\d]*)/[^\W\d][^ ]*")
 
 Score = Callable[[Sequence[str]], int]
 """How many of the columns that the caller needs a row of headers has."""
@@ -98,13 +99,19 @@ def _first_full_row(head: list[list[str]]) -> int:
 
 
 def _holds_units(row: list[str], later: list[list[str]]) -> bool:
-    # A lone `y` is more often yes than years, and `CC` above words is a genotype or a site.
-    units = [
-        cell
-        for position, cell in enumerate(row)
-        if _UNIT.fullmatch(key_of(cell)) and key_of(cell) != "y" and _above_numbers(position, later)
-    ]
+    # Above words, `CC` is a genotype or a site.
+    units = [cell for position, cell in enumerate(row) if _is_unit(cell) and _above_numbers(position, later)]
     return bool(units) and not any(re.fullmatch(r"[-+.,]*\d[\d.,]*", cell) for cell in row)
+
+
+def _is_unit(cell: str) -> bool:
+    text = tidy(cell).strip("()[] ")
+    # A lone `y` is more often yes than years.
+    return (
+        text not in MISSING
+        and key_of(cell) != "y"
+        and bool(_UNIT.fullmatch(key_of(cell)) or _OTHER_UNIT.fullmatch(text))
+    )
 
 
 def _above_numbers(position: int, later: list[list[str]]) -> bool:

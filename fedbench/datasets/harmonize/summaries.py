@@ -1,6 +1,5 @@
 """Telling a row of totals from a patient whose first cell is `total`, as a resection may be."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -8,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedbench.datasets.harmonize.cells import MISSING, Cell, Cells, Notation, Unreadable, parse_number, text_of, tidy
+from fedbench.datasets.harmonize.cells import Cell, Cells, Notation, Unreadable, parse_number, text_of, tidy
 
 REASON = "a total or an average, not a patient"
 WORDS = frozenset(
@@ -18,6 +17,7 @@ WORDS = frozenset(
     for ending in ("", ":", " ")
 )
 _MOST_ROWS_CHECKED = 50
+_MOST_CODES = 10
 
 
 class Suspect(NamedTuple):
@@ -32,7 +32,7 @@ class Suspect(NamedTuple):
 def summary_places(columns: Mapping[int, Cells], suspects: Sequence[Suspect]) -> list[int]:
     """The suspects that are no patients.
 
-    Among numbers or IDs, such a word can only head a summary. Among categories it may be one of them, so the rows
+    Once among numbers or IDs, such a word can only head a summary. Otherwise it may be a category, so the rows
     that begin with it must show what they are: most of them add up the rows above, or are mostly empty.
     """
     ordinary = np.ones(len(next(iter(columns.values())).codes), dtype=bool)
@@ -42,24 +42,17 @@ def summary_places(columns: Mapping[int, Cells], suspects: Sequence[Suspect]) ->
         by_word[suspect.column, suspect.word].append(suspect.place)
     found: list[int] = []
     for (position, _), places in by_word.items():
-        if position in columns and not _holds_categories(columns[position], ordinary):
-            found += places
-            continue
+        out_of_place = len(places) == 1 and position in columns and _holds_no_categories(columns[position], ordinary)
         others = [column for other, column in columns.items() if other != position]
-        if np.mean(_summarize(others, ordinary, places[:_MOST_ROWS_CHECKED])) > 0.5:
+        if out_of_place or np.mean(_summarize(others, ordinary, places[:_MOST_ROWS_CHECKED])) > 0.5:
             found += places
     return sorted(found)
 
 
-def _holds_categories(column: Cells, ordinary: np.ndarray) -> bool:
-    """Categories are words that recur. IDs may recur too, but have digits in them."""
-    codes = column.codes[ordinary]
-    present = np.unique(codes)
-    if len(present) > max(2, len(codes) / 2):
-        return False
-    texts = [tidy(text_of(column.distinct[code])) for code in present]
-    filled = [text for text in texts if text not in MISSING]
-    return not filled or not all(re.search(r"\d", text) for text in filled)
+def _holds_no_categories(column: Cells, ordinary: np.ndarray) -> bool:
+    present = np.unique(column.codes[ordinary])
+    numeric = len(present) > 0 and not any(np.isnan(_number(column.distinct[code])) for code in present[:_MOST_CODES])
+    return numeric or len(present) > max(2, ordinary.sum() / 2)
 
 
 def _summarize(columns: Sequence[Cells], ordinary: np.ndarray, places: list[int]) -> np.ndarray:
@@ -70,8 +63,11 @@ def _summarize(columns: Sequence[Cells], ordinary: np.ndarray, places: list[int]
         empty = np.array([not text_of(cell) for cell in column.distinct])[column.codes]
         if ordinary.any() and empty[ordinary].mean() < 0.5:
             emptied += empty[places]
+        # A 0 or a 1 is the median of half of all such columns, and so shows nothing.
+        usual = np.unique(values[ordinary])
+        codes = usual if len(usual) <= _MOST_CODES else ()
         for turn, place in enumerate(places):
-            if not np.isnan(values[place]):
+            if not np.isnan(values[place]) and values[place] not in codes:
                 numbers[turn] += 1
                 matches[turn] += any(_sums_up(values[place], group) for group in _groups(values, ordinary, place))
     return (matches > numbers / 2) | (emptied > len(columns) / 2)

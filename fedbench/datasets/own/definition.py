@@ -71,7 +71,7 @@ _TYPES = {"positive": list, "negative": list, "columns": dict, "synthetic": bool
 
 
 def read_definition(path: Path) -> Definition:
-    return parse_definition(path.read_bytes().decode("utf-8-sig", "replace"), path.resolve())
+    return parse_definition(path.read_text("utf-8-sig", "replace"), path.resolve())
 
 
 def parse_definition(text: str, path: Path) -> Definition:
@@ -91,7 +91,9 @@ def parse_definition(text: str, path: Path) -> Definition:
         raise FedbenchError(f"{path} does not define a benchmark: {cause}") from error
 
 
-def _column(name: str, kind: Any, levels: Any = (), may_be_unknown: bool = False) -> Column:
+def _column(name: str, kind: Any, levels: Any = (), may_be_unknown: Any = False) -> Column:
+    if not isinstance(levels, list | tuple) or not isinstance(may_be_unknown, bool):
+        raise ValueError(f"for {name!r}, levels must be a list, and may_be_unknown true or false without quotes")
     if kind not in ("numeric", "ordinal", "categorical") or (kind == "numeric" and levels):
         raise ValueError(f"{name!r} must be numeric, or ordinal or categorical with levels")
     return Column(name, kind, tuple(map(str, levels)), may_be_unknown=may_be_unknown)

@@ -26,7 +26,7 @@ def is_identifier(name: str, by_site: Sequence[pd.Series]) -> bool:
     """`by_site` holds the column at each site, in the order of the file: floats if it holds numbers, or else text."""
     parts = [part.dropna() for part in by_site]
     values = pd.concat(parts)
-    numeric = pd.api.types.is_float_dtype(values)
+    numeric = all(map(pd.api.types.is_float_dtype, parts))
     if values.empty or (numeric and (values % 1 != 0).any()):
         return False
     if _is_named_as_id(name, parts):

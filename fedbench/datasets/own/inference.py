@@ -1,6 +1,7 @@
 """Working out a definition's columns from the tables, for the user to review."""
 
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import pandas as pd
 
@@ -13,6 +14,10 @@ from fedbench.datasets.own.identifiers import is_identifier, names_patients
 from fedbench.datasets.tabular import Column
 from fedbench.errors import FedbenchError, unknown_name
 from fedbench.progress import log
+
+_NUMBER_WITH_UNIT = re.compile(r"[<>≤≥$€£¥=]* ?[+-]?\d[\d.,]* ?(?:[%°$€£¥]|[^\W\d]+(?:/\S+)?)?[cf23]?")
+_MOST_DOSES = 10
+"""Up to this many values such as `5 mg` or `2a` are taken as categories."""
 
 
 def feature_names(
@@ -38,16 +43,33 @@ def _headers(tables: Collection[Table]) -> dict[str, str]:
 
 
 def infer_columns(sites: Mapping[str, files.SiteRows], names: Sequence[str], chosen: bool) -> tuple[Column, ...]:
-    """Identifiers are refused, unless the user has `chosen` each of `names`."""
+    """Doubtful columns are refused, or only warned of if the user has `chosen` each of `names`."""
     typed = {name: _recorded(files.column_by_site(sites, name, numbers=True)) for name in names}
-    if identifiers := [name for name in names if typed[name] and is_identifier(name, list(typed[name].values()))]:
-        doubt = f"{quoted(identifiers)} may identify patients or number the rows, and so give the outcome away."
+    for doubt in _doubts({name: list(parts.values()) for name, parts in typed.items() if parts}):
         if not chosen:
-            raise FedbenchError(
-                f"{doubt} Pass --patient for a patient's ID and --ignore for another, or --column for each feature."
-            )
+            raise FedbenchError(f"{doubt} To keep such a column as it is, name each feature with --column.")
         log.warning("%s", doubt)
     return tuple(_column(name, typed[name].values(), files.column_by_site(sites, name).values()) for name in names)
+
+
+def _doubts(columns: Mapping[str, Sequence[pd.Series]]) -> Iterator[str]:
+    identifiers = []
+    for name, parts in columns.items():
+        words = files.words_in(part for part in parts if not pd.api.types.is_float_dtype(part))
+        measured = [word for word in words if _NUMBER_WITH_UNIT.fullmatch(tidy(word))]
+        if len(measured) > max(_MOST_DOSES, len(words) / 2):
+            example = next((word for word in measured if re.search(r"[^\d.,+-]", word)), measured[0])
+            yield (
+                f"{name!r} holds numbers with a unit or a limit, such as {quoted([example])}, which are read as "
+                "categories. Leave only the number in each cell, or pass --ignore for it."
+            )
+        elif is_identifier(name, parts):
+            identifiers.append(name)
+    if identifiers:
+        yield (
+            f"{quoted(identifiers)} may identify patients or number the rows, and so give the outcome away. Pass "
+            "--patient for a patient's ID, and --ignore for any other."
+        )
 
 
 def _recorded(by_site: Mapping[str, pd.Series]) -> dict[str, pd.Series]:
