@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -11,6 +11,13 @@ import torch
 # The public route, autograd.Function.vmap, costs about ten times as much per call, and a run makes tens of thousands
 # of calls. This is the only file that touches these internals, and the tests compare it with a plain loop.
 from torch._C import _functorch as functorch
+
+from fedbench.errors import FedbenchError
+
+_NO_GRADIENT = (
+    "torch cannot take a gradient through silo.train, silo.solve or the prediction of a whole scan. It can through "
+    "silo.loss, silo.derivatives and a table's silo.model.predict. Call .detach() on what is meant to be a constant."
+)
 
 
 def batched(kernel: Callable[..., Any]) -> Callable[..., Any]:
@@ -23,7 +30,7 @@ def batched(kernel: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(kernel, updated=())
     def call(*arguments: Any) -> Any:
         level = None
-        unwrapped = []
+        unwrapped, followed = [], []
         for argument in arguments:
             if not isinstance(argument, torch.Tensor):
                 unwrapped.append(argument)
@@ -32,18 +39,78 @@ def batched(kernel: Callable[..., Any]) -> Callable[..., Any]:
                 array = functorch.get_unwrapped(argument).numpy()
                 axis = functorch.maybe_get_bdim(argument)
                 unwrapped.append(np.ascontiguousarray(np.moveaxis(array, axis, 0) if axis else array))
+            elif functorch.is_gradtrackingtensor(argument):
+                raise FedbenchError(_NO_GRADIENT)
             else:
-                unwrapped.append(np.ascontiguousarray(argument.detach().numpy()[None]))
+                if argument.requires_grad:
+                    followed.append(argument)
+                # Under `torch.func.grad` even a constant's `detach` would be wrapped, and have no storage.
+                with torch._C._DisableFuncTorch():
+                    unwrapped.append(np.ascontiguousarray(argument.detach().numpy()[None]))
         result = kernel(*unwrapped)
         if isinstance(result, tuple):
-            return tuple(_wrap(array, level) for array in result)
-        return _wrap(result, level)
+            return tuple(_wrap(array, level, followed) for array in result)
+        return _wrap(result, level, followed)
 
     return call
 
 
-def _wrap(array: np.ndarray, level: int | None) -> torch.Tensor:
-    tensor = torch.from_numpy(array)
+def in_every_repeat(flag: torch.Tensor) -> bool:
+    """Lets batched repeats leave a loop together. Going on for longer must not change a repeat's result."""
+    return bool((functorch.get_unwrapped(flag) if functorch.is_batchedtensor(flag) else flag).all())
+
+
+def differentiated(weights: torch.Tensor) -> bool:
+    """Whether torch is following a computation to take its derivative. It cannot follow one through a kernel."""
+    transforms = functorch.get_interpreter_stack() or ()
+    return weights.requires_grad or any(one.key() != functorch.TransformType.Vmap for one in transforms)
+
+
+class _Opaque(torch.autograd.Function):
+    """Stands between a kernel's result and the arguments that torch is following, so that no gradient is silently 0."""
+
+    @staticmethod
+    def forward(context: Any, result: torch.Tensor, *followed: torch.Tensor) -> torch.Tensor:
+        return result.clone()
+
+    @staticmethod
+    def backward(context: Any, *gradients: torch.Tensor) -> NoReturn:
+        raise FedbenchError(_NO_GRADIENT)
+
+
+def without_gradient(function: Callable[[torch.Tensor], torch.Tensor], weights: torch.Tensor) -> torch.Tensor:
+    """`function(weights)`, where it cuts torch's graph. Asking for its gradient is then an error."""
+    if functorch.is_gradtrackingtensor(weights):
+        raise FedbenchError(_NO_GRADIENT)
+    result = function(weights.detach())
+    return _Opaque.apply(result, weights) if weights.requires_grad else result
+
+
+class _Given(torch.autograd.Function):
+    @staticmethod
+    def forward(function: Callable[[torch.Tensor], Any], weights: torch.Tensor) -> Any:
+        return function(weights.detach())
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Any, output: Any) -> None:
+        context.mark_non_differentiable(output[1])
+        context.save_for_backward(output[1])
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(context: Any, outer: torch.Tensor, _: torch.Tensor) -> tuple[None, torch.Tensor]:
+        return None, outer * context.saved_tensors[0]
+
+
+def with_gradient(
+    function: Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]], weights: torch.Tensor
+) -> torch.Tensor:
+    """The number that `function(weights)` returns beside its own gradient, in a form that torch can differentiate."""
+    return _Given.apply(function, weights)[0]
+
+
+def _wrap(array: np.ndarray, level: int | None, followed: list[torch.Tensor]) -> torch.Tensor:
+    tensor = _Opaque.apply(torch.from_numpy(array), *followed) if followed else torch.from_numpy(array)
     return tensor[0] if level is None else functorch._add_batch_dim(tensor, 0, level)
 
 

@@ -22,6 +22,7 @@ from fedbench.batching import batched
 from fedbench.errors import FedbenchError
 from fedbench.jit import kernel
 from fedbench.learners.rows import TableRows
+from fedbench.learners.standardized import CONSTANT
 
 
 class Declared(Protocol):
@@ -75,8 +76,34 @@ def survey(columns: Sequence[Declared], rows: TableRows) -> Tensor:
     return _tally(rows.table, rows.index, np.array([len(column.levels) for column in columns]))
 
 
-def encoding_of(columns: Sequence[Declared], summed: Tensor, members: Tensor, patients: int) -> Encoding:
-    """The encoding of the columns that all `members` have, from the sum of their surveys."""
+def scatter(rows: TableRows, summed: Tensor) -> Tensor:
+    """(columns,) summed squares of the distances from the means in a `summed` survey, in the units of `_unit`."""
+    return ((rows.x - _means(summed)) / _unit(summed)).nan_to_num(0.0).square().sum(0)
+
+
+def _means(summed: Tensor) -> Tensor:
+    return summed[:, 2] / summed[:, 1].clamp(min=1)
+
+
+def _unit(summed: Tensor) -> Tensor:
+    """Keeps the square of a huge value finite."""
+    return _means(summed).abs().clamp(min=1)
+
+
+def _spreads(summed: Tensor, scattered: Tensor | None) -> Tensor:
+    """Each column's standard deviation, or 0 where that is only what rounding left of a constant column."""
+    means, known = _means(summed), summed[:, 1].clamp(min=1)
+    if scattered is None:
+        variances = summed[:, 3] / known - means * means
+        return torch.where(variances > 1e-11 * means * means, variances, 0.0).sqrt()
+    spreads = (scattered / known).sqrt() * _unit(summed)
+    return torch.where(spreads > CONSTANT * means.abs(), spreads, 0.0)
+
+
+def encoding_of(
+    columns: Sequence[Declared], summed: Tensor, members: Tensor, patients: int, scattered: Tensor | None = None
+) -> Encoding:
+    """The encoding of the columns that all `members` have, from the sums of their surveys and of their scatters."""
     used = _same_in_all_repeats(summed[:, 0] == members).nonzero()[0].tolist()
     if not used:
         raise FedbenchError(
@@ -90,7 +117,7 @@ def encoding_of(columns: Sequence[Declared], summed: Tensor, members: Tensor, pa
         slots += max(levels, 1) + 1
         inputs += max(levels, 1) + (columns[position].kind != "ordinal" or levels == 0)
     ordinal = np.array([columns[position].kind == "ordinal" for position in used])
-    centres, basis = _fit(summed, np.array(plan), ordinal, patients, slots, inputs)
+    centres, basis = _fit(summed, _spreads(summed, scattered), np.array(plan), ordinal, patients, slots, inputs)
     return Encoding(tuple(columns[position].name for position in used), torch.tensor(plan), centres, basis)
 
 
@@ -132,7 +159,7 @@ def _tally(tables: np.ndarray, index: np.ndarray, levels: np.ndarray) -> np.ndar
 @batched
 @kernel
 def _fit(
-    sums: np.ndarray, plan: np.ndarray, ordinal: np.ndarray, patients: int, slots: int, inputs: int
+    sums: np.ndarray, spreads: np.ndarray, plan: np.ndarray, ordinal: np.ndarray, patients: int, slots: int, inputs: int
 ) -> tuple[np.ndarray, np.ndarray]:
     centres, basis = np.zeros((len(sums), len(plan))), np.zeros((len(sums), slots, inputs))
     for r in range(len(sums)):
@@ -141,10 +168,9 @@ def _fit(
             total, first, levels = sums[r, plan[column, 0]], plan[column, 1], plan[column, 2]
             known, counts = total[1], total[4 : 4 + levels]
             if levels == 0:
-                centres[r, column] = mean = total[2] / known
-                variance = total[3] / known - mean * mean
-                # Below this, the variance is what rounding left of a constant column.
-                basis[r, first, at] = variance**-0.5 if variance > 1e-11 * mean * mean else 0.0
+                centres[r, column] = total[2] / known
+                spread = spreads[r, plan[column, 0]]
+                basis[r, first, at] = 1 / spread if spread > 0 else 0.0
                 at += 1
             for level in range(1 if ordinal[column] else 0, levels):
                 share = (counts[level:].sum() if ordinal[column] else counts[level]) / known

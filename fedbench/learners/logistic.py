@@ -6,6 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from fedbench.batching import differentiated
 from fedbench.core import Noise, Strategy, Training, privacy_of
 from fedbench.errors import FedbenchError
 from fedbench.learners import logistic_kernels as kernels
@@ -23,22 +24,22 @@ class Logistic:
     public_table: Tensor | None = None
     """Made-up patients on the scale of the real ones. Private methods whiten by these, and spend no privacy on it."""
 
-    def needs_survey(self, strategy: Strategy) -> bool:
-        return strategy.preconditioned and not privacy_of(strategy)
+    def needs_survey(self, strategy: Strategy) -> int:
+        return int(strategy.preconditioned and not privacy_of(strategy))
 
-    def survey(self, rows: TableRows) -> Tensor:
+    def survey(self, rows: TableRows, *earlier: Tensor) -> Tensor:
         """The summed second moments."""
         # At zero weights every patient's curvature is a quarter.
         zero = torch.zeros(self.columns + 1, dtype=torch.float64)
-        return rows.keep("moments", lambda: 4 * kernels.derivatives(_design(rows), rows.y, zero)[2])
+        return rows.keep("moments", lambda: 4 * kernels.derivatives(_plain_design(rows), rows.y, zero)[2])
 
     def model(self, strategy: Strategy, survey: Tensor | None, patients: int) -> "LogisticModel":
         ridge = torch.diag(self.penalties + 1e-9)
         if survey is not None:
-            return LogisticModel(self, patients, (survey + ridge) / patients)
+            return LogisticModel(self, patients, whitening((survey + ridge) / patients))
         if strategy.preconditioned and self.public_table is not None:
             design = torch.nn.functional.pad(self.public_table, (1, 0), value=1.0)
-            return LogisticModel(self, patients, (design.T @ design + ridge) / len(design))
+            return LogisticModel(self, patients, whitening((design.T @ design + ridge) / len(design)))
         return LogisticModel(self, patients, None)
 
     @cached_property
@@ -46,26 +47,35 @@ class Logistic:
         return torch.tensor([0.0] + [self.penalty] * self.columns, dtype=torch.float64)
 
 
-def _design(rows: TableRows) -> Tensor:
+def _plain_design(rows: TableRows) -> Tensor:
     return rows.keep("design", lambda: kernels.design_of(rows.table, rows.index))
 
 
-class LogisticModel:
-    """Weights are coordinates in which the columns with these second `moments` are white; the objective is the same.
+def whitening(moments: Tensor) -> tuple[Tensor, Tensor]:
+    """The matrix from coefficients to coordinates in which columns with these second moments are white, and back.
 
-    The whitening is triangular, so weight 0 stays an intercept, and the other columns become centred.
+    It is triangular, so weight 0 stays an intercept, and the other columns become centred.
+    """
+    factor, failed = torch.linalg.cholesky_ex(moments)
+    # Large columns that repeat each other drown the penalty in rounding. Any nearby basis serves as well.
+    lifted = torch.linalg.cholesky_ex(moments + 1e-10 * torch.diag(moments.diagonal())).L
+    from_raw = torch.where(failed == 0, factor, lifted).mT
+    identity = torch.eye(len(moments), dtype=torch.float64)
+    return from_raw, torch.linalg.solve_triangular(from_raw, identity, upper=True).contiguous()
+
+
+class LogisticModel:
+    """Weights are coordinates in a `basis`: a matrix from the design's coefficients to them, and its inverse.
+
+    The objective is the same in every basis. Without one, the weights are the coefficients.
     """
 
-    def __init__(self, learner: Logistic, patients: int, moments: Tensor | None) -> None:
+    def __init__(self, learner: Logistic, patients: int, basis: tuple[Tensor, Tensor] | None) -> None:
         self._learner = learner
         self._ridge = learner.penalty / patients
         self._penalties = learner.penalties / patients
-        self._whitened = moments is not None
-        identity = torch.eye(learner.columns + 1, dtype=torch.float64)
-        self._from_raw = self._to_raw = identity
-        if moments is not None:
-            self._from_raw = torch.linalg.cholesky(moments).mT
-            self._to_raw = torch.linalg.solve_triangular(self._from_raw, identity, upper=True).contiguous()
+        self._rebased = basis is not None
+        self._from_raw, self._to_raw = basis or (torch.eye(learner.columns + 1, dtype=torch.float64),) * 2
 
     @property
     def head(self) -> Tensor:
@@ -75,42 +85,65 @@ class LogisticModel:
         return torch.zeros(self._learner.columns + 1, dtype=torch.float64)
 
     def coefficients(self, weights: Tensor) -> Tensor:
-        """The intercept and slopes on the columns as they are."""
+        """The intercept and slopes on the design's columns."""
         self._check_shape(weights)
-        return (self._to_raw * weights).sum(-1) if self._whitened else weights.double()
+        return (self._to_raw * weights).sum(-1) if self._rebased else weights.double()
 
     def _check_shape(self, weights: Tensor) -> None:
         # The kernels do not check bounds.
         if weights.shape != self._penalties.shape:
             raise FedbenchError(f"The weights have shape {tuple(weights.shape)}, not {tuple(self._penalties.shape)}.")
 
+    def _design(self, rows: TableRows) -> Tensor:
+        return _plain_design(rows)
+
+    def _traced_design(self, rows: TableRows) -> Tensor:
+        """`_design` in plain torch."""
+        return torch.nn.functional.pad(rows.x, (1, 0), value=1.0).T
+
     def predict(self, weights: Tensor, rows: TableRows) -> Tensor:
-        return kernels.logits_of(_design(rows), self.coefficients(weights))
+        if differentiated(weights):
+            return self.coefficients(weights) @ self._traced_design(rows)
+        return kernels.logits_of(self._design(rows), self.coefficients(weights))
 
     def loss(self, weights: Tensor, rows: TableRows) -> Tensor:
-        return self.derivatives(weights, rows)[0]
+        raw = self.coefficients(weights)
+        logits = self.predict(weights, rows)
+        fit = (torch.logaddexp(logits, torch.zeros_like(logits)) - rows.y * logits).mean()
+        return fit + (self._penalties * raw.square()).sum() / 2
 
     def derivatives(self, weights: Tensor, rows: TableRows) -> tuple[Tensor, Tensor, Tensor]:
         raw = self.coefficients(weights)
-        loss, gradient, hessian = (part / len(rows) for part in kernels.derivatives(_design(rows), rows.y, raw))
+        if differentiated(weights):
+            summed = _traced_derivatives(self._traced_design(rows), rows.y, raw)
+        else:
+            summed = kernels.derivatives(self._design(rows), rows.y, raw)
+        loss, gradient, hessian = (part / len(rows) for part in summed)
         pull = self._penalties * raw
         loss, gradient, hessian = loss + (pull * raw).sum() / 2, gradient + pull, hessian + torch.diag(self._penalties)
-        if self._whitened:
+        if self._rebased:
             return loss, gradient @ self._to_raw, self._to_raw.mT @ hessian @ self._to_raw
         return loss, gradient, hessian
 
     def solve(self, rows: TableRows, mean: Tensor | None, precision: Tensor | None) -> Tensor:
-        def fit(centre: Tensor, stiffness: Tensor) -> Tensor:
-            return kernels.fit(rows.table, rows.index, rows.labels, centre, stiffness)
-
-        penalties = self._learner.penalties
         if mean is None and precision is None:
-            raw = rows.keep("fit", lambda: fit(torch.zeros_like(penalties), torch.diag(penalties)))
+            raw = self._own_fit(rows)
         elif mean is None or precision is None or precision.shape != self._to_raw.shape:
             raise FedbenchError(f"A prior needs a mean, and a precision of shape {tuple(self._to_raw.shape)}.")
         else:
-            raw = fit(self.coefficients(mean), self._from_raw.mT @ precision.double() @ self._from_raw)
-        return (self._from_raw * raw).sum(-1) if self._whitened else raw.clone()
+            raw = self._fit(rows, self.coefficients(mean), self._from_raw.mT @ precision.double() @ self._from_raw)
+        return (self._from_raw * raw).sum(-1) if self._rebased else raw.clone()
+
+    def _fit(self, rows: TableRows, mean: Tensor, precision: Tensor) -> Tensor:
+        return kernels.fit(rows.table, rows.index, rows.labels, mean, precision)
+
+    def _penalized_fit(self, rows: TableRows) -> Tensor:
+        penalties = self._learner.penalties
+        return self._fit(rows, torch.zeros_like(penalties), torch.diag(penalties))
+
+    def _own_fit(self, rows: TableRows) -> Tensor:
+        """On columns as they are, a silo's fit is the same in every federation."""
+        return rows.keep("fit", lambda: self._penalized_fit(rows))
 
     def train(self, weights: Tensor, rows: TableRows, training: Training) -> Tensor:
         self._check_shape(weights)
@@ -118,9 +151,9 @@ class LogisticModel:
             return self._train_privately(weights, rows, training, training.noise)
         order = minibatches(len(rows), training)
         if order is None:
-            x, y = rows.keep("one batch", lambda: (_design(rows)[None], rows.y[None]))
+            x, y = self._design(rows)[None], rows.y[None]
         else:
-            x, y = _design(rows).T[order].mT, rows.y[order]
+            x, y = self._design(rows).T[order].mT, rows.y[order]
         if training.adjust is None:
             return kernels.descend(x, y, weights.double(), self._to_raw, self._ridge, training.rate, training.steps)[0]
 
@@ -132,7 +165,7 @@ class LogisticModel:
         return descend(weights.double(), gradient, training)
 
     def _train_privately(self, weights: Tensor, rows: TableRows, training: Training, noise: Noise) -> Tensor:
-        white = self._to_raw.mT @ _design(rows)
+        white = self._to_raw.mT @ self._design(rows)
         lengths = white.square().sum(0).sqrt()
 
         def gradient(at: Tensor, step: int) -> Tensor:
@@ -146,3 +179,11 @@ class LogisticModel:
             return mean + (self._penalties * self.coefficients(at)) @ self._to_raw
 
         return descend(weights.double(), gradient, training)
+
+
+def _traced_derivatives(design: Tensor, y: Tensor, raw: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """What `kernels.derivatives` computes, in plain torch."""
+    logits = raw @ design
+    risks = torch.sigmoid(logits)
+    loss = (torch.logaddexp(logits, torch.zeros_like(logits)) - y * logits).sum()
+    return loss, design @ (risks - y), (design * (risks * (1 - risks))) @ design.mT

@@ -38,6 +38,40 @@ def design_of(table: np.ndarray, index: np.ndarray) -> np.ndarray:
 
 @batched
 @kernel
+def column_sums(table: np.ndarray, index: np.ndarray, flags: np.ndarray) -> np.ndarray:
+    """(3, columns): the known values' count, sum, and sum of sizes. A value is unknown where its flag's column is 1."""
+    sums = np.zeros((max(len(table), len(index)), 3, table.shape[2]))
+    for r in range(len(sums)):
+        for row in index[r % len(index)]:
+            values = table[r % len(table), row]
+            for j in range(len(values)):
+                if flags[j] < 0 or values[flags[j]] == 0:
+                    sums[r, 0, j] += 1
+                    sums[r, 1, j] += values[j]
+                    sums[r, 2, j] += abs(values[j])
+    return sums
+
+
+@batched
+@kernel
+def deviations_of(
+    table: np.ndarray, index: np.ndarray, means: np.ndarray, factors: np.ndarray, flags: np.ndarray, furthest: float
+) -> np.ndarray:
+    """The design of the columns' deviations from their means, times their factors. An unknown value has none."""
+    design = np.empty((max(len(table), len(index), len(means), len(factors)), table.shape[2] + 1, index.shape[1]))
+    for r in range(len(design)):
+        x, mean, factor = design[r], means[r % len(means)], factors[r % len(factors)]
+        _gather(table[r % len(table)], index[r % len(index)], x)
+        # A flag follows its number, so it is read before it is changed.
+        for j in range(len(flags)):
+            for i in range(x.shape[1]):
+                known = flags[j] < 0 or x[flags[j] + 1, i] == 0
+                x[j + 1, i] = min(max((x[j + 1, i] - mean[j]) * factor[j], -furthest), furthest) if known else 0.0
+    return design
+
+
+@batched
+@kernel
 def logits_of(design: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Sums run in one fixed order, so that equal rows get equal logits and count as ties."""
     logits = np.zeros((max(len(design), len(weights)), design.shape[2]))
@@ -205,6 +239,16 @@ def fit(
         _gather(table[r % len(table)], index[r % len(index)], x)
         y = labels[r % len(labels)].astype(np.float64)
         _newton(x, y, mean[r % len(mean)], precision[r % len(precision)], weights[r])
+    return weights
+
+
+@batched
+@kernel
+def fit_design(design: np.ndarray, y: np.ndarray, mean: np.ndarray, precision: np.ndarray) -> np.ndarray:
+    """`fit`, on a design that is already made."""
+    weights = np.empty((max(len(design), len(y), len(mean), len(precision)), design.shape[1]))
+    for r in range(len(weights)):
+        _newton(design[r % len(design)], y[r % len(y)], mean[r % len(mean)], precision[r % len(precision)], weights[r])
     return weights
 
 

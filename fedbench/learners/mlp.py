@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fedbench.batching import differentiated
 from fedbench.core import Strategy, Training
 from fedbench.errors import FedbenchError
 from fedbench.learners import encoding
@@ -30,22 +31,32 @@ class Mlp:
     dropout: float = 0.2
     device: str | None = None
     """Where torch runs the network. None takes a CUDA GPU if there is one, and otherwise the compiled CPU kernels."""
+    any_offset: bool = False
+    """Whether a second exchange finds the spreads. Without it, a column far from 0, such as a date, can be lost."""
 
-    def needs_survey(self, strategy: Strategy) -> bool:
-        return True
+    def needs_survey(self, strategy: Strategy) -> int:
+        return 1 + self.any_offset
 
-    def survey(self, rows: TableRows) -> Tensor:
-        """One member, its positives, and its columns' sums."""
+    def survey(self, rows: TableRows, *earlier: Tensor) -> Tensor:
+        """One member, its positives, and its columns' sums. Then its columns' scatter."""
+        if earlier:
+            return encoding.scatter(rows, earlier[0][2:].reshape(len(self.columns), -1))
 
         def describe() -> Tensor:
             positives = rows.y.sum(0, keepdim=True)
-            return torch.cat([torch.ones_like(positives), positives, encoding.survey(self.columns, rows).flatten()])
+            sums = encoding.survey(self.columns, rows)
+            if self.any_offset:
+                # Plain squares go unused, and that of a huge value would be infinite.
+                sums = sums.index_fill(1, torch.tensor(3), 0.0)
+            return torch.cat([torch.ones_like(positives), positives, sums.flatten()])
 
         return rows.keep("survey", describe)
 
     def model(self, strategy: Strategy, survey: Tensor | None, patients: int) -> "MlpModel":
         assert survey is not None
-        inputs = encoding.encoding_of(self.columns, survey[2:].reshape(len(self.columns), -1), survey[0], patients)
+        columns = len(self.columns)
+        sums, scatter = (survey[2:-columns], survey[-columns:]) if self.any_offset else (survey[2:], None)
+        inputs = encoding.encoding_of(self.columns, sums.reshape(columns, -1), survey[0], patients, scatter)
         return MlpModel(self, inputs, class_weights(survey[1], patients), patients)
 
 
@@ -101,10 +112,11 @@ class MlpModel:
 
     def embed(self, weights: Tensor, rows: TableRows) -> tuple[Tensor, Tensor]:
         weights = self._checked(weights)
-        if self._device is None:
+        if self._device is None and not differentiated(weights):
             outputs = kernels.forward(*self._tables(rows), weights, rows.index)
             return outputs[:-1].T, outputs[-1] - self.tilt
-        logits, hidden = network.forward(weights.to(self._device), self.encoding.inputs(rows.x.to(self._device)))
+        device = self._device or "cpu"
+        logits, hidden = network.forward(weights.to(device), self.encoding.inputs(rows.x.to(device)))
         return hidden.cpu(), logits.cpu() - self.tilt
 
     def loss(self, weights: Tensor, rows: TableRows) -> Tensor:

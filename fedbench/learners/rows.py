@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, TypeVar
 
 from torch import Tensor
 
+from fedbench.batching import differentiated
 from fedbench.errors import FedbenchError
 
 Value = TypeVar("Value")
@@ -25,15 +25,15 @@ class TableRows:
     def __len__(self) -> int:
         return self.index.shape[0]
 
-    @cached_property
+    @property
     def x(self) -> Tensor:
-        return self.table[self.index]
+        return self.keep("x", lambda: self.table[self.index])
 
-    @cached_property
+    @property
     def y(self) -> Tensor:
-        if self.labels is None:
+        if (labels := self.labels) is None:
             raise FedbenchError("Rows to be predicted carry no labels.")
-        return self.labels.double()
+        return self.keep("y", labels.double)
 
     def take(self, positions: Tensor) -> "TableRows":
         """Some of these rows."""
@@ -42,5 +42,8 @@ class TableRows:
     def keep(self, key: Any, compute: Callable[[], Value]) -> Value:
         """Compute once what is the same in every arm that these rows take part in."""
         if key not in self._kept:
+            # A tensor that was made under `torch.func.grad` must not outlive it.
+            if differentiated(self.table):
+                return compute()
             self._kept[key] = compute()
         return self._kept[key]

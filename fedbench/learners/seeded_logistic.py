@@ -13,8 +13,8 @@ from fedbench.randomness import Random
 class SeededLogistic(Logistic):
     """For columns that are already standardized. It neither whitens nor needs a set-up exchange."""
 
-    def needs_survey(self, strategy: Strategy) -> bool:
-        return False
+    def needs_survey(self, strategy: Strategy) -> int:
+        return 0
 
     def model(self, strategy: Strategy, survey: Tensor | None, patients: int) -> LogisticModel:
         return _SeededModel(self, patients, None)

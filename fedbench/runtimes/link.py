@@ -1,9 +1,10 @@
 """What passes between the server and the silos. A runtime is an implementation of `Link`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+import torch
 from torch import Tensor
 
 from fedbench.core import Learner, Model, Strategy
@@ -45,6 +46,16 @@ class Link(Protocol):
 
     def call(self, silos: Sequence[str], request: Request) -> Mapping[str, Reply]:
         """Have each of `silos` handle the request. The mapping may load a reply only when it is read."""
+
+
+def surveyed(learner: Learner, strategy: Strategy, summed: Callable[..., Tensor]) -> Tensor | None:
+    """All that a learner's set-up exchanges found. `summed(*earlier)` is the sum of the silos' answers in one."""
+    sums: list[Tensor] = []
+    for _ in range(learner.needs_survey(strategy)):
+        sums.append(summed(*sums))
+    if len(sums) > 1:
+        return torch.cat([part.flatten() for part in sums])
+    return sums[0] if sums else None
 
 
 def parts_of(reply: Reply) -> tuple[Tensor, ...]:

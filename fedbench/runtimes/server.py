@@ -9,7 +9,7 @@ from torch import Tensor
 from fedbench.core import Budget, Learner, Strategy
 from fedbench.errors import FedbenchError, unknown_name
 from fedbench.randomness import Random
-from fedbench.runtimes.link import SURVEY, Link, Reply, Request, Setup, bytes_in, parts_of
+from fedbench.runtimes.link import SURVEY, Link, Reply, Request, Setup, bytes_in, parts_of, surveyed
 
 
 class Server:
@@ -66,12 +66,8 @@ class Server:
     def checkpoints(self) -> Iterator[Tensor]:
         """Run the set-up exchange and the strategy, and yield each global model."""
         members = list(self.sizes)
-        if self._learner.needs_survey(self._strategy):
-            surveys = self._call(members, SURVEY, ())
-            # Under a quorum, some members may not have answered.
-            answered = sorted(surveys)
-            survey = _weighted_sum(surveys, dict.fromkeys(answered, 1))
-            self.setup = Setup(sum(self.sizes[silo] for silo in answered), survey)
+        if (survey := surveyed(self._learner, self._strategy, self._survey)) is not None:
+            self.setup = Setup(self.setup.patients, survey)
             self.bytes_sent += len(members) * bytes_in(survey)
         rounds, weights = self._strategy.federate(self), None
         for weights in rounds if isinstance(rounds, Iterator) else ():
@@ -87,6 +83,13 @@ class Server:
         for weights in self.checkpoints():
             last = weights
         return last
+
+    def _survey(self, *earlier: Tensor) -> Tensor:
+        surveys = self._call(list(self.sizes), SURVEY, earlier)
+        # Under a quorum, some members may not have answered.
+        answered = sorted(surveys)
+        self.setup = Setup(sum(self.sizes[silo] for silo in answered))
+        return _weighted_sum(surveys, dict.fromkeys(answered, 1))
 
     def _call(self, silos: Sequence[str], step: str, tensors: tuple[Tensor, ...]) -> Mapping[str, Reply]:
         replies = self._link.call(silos, Request(self._requests, step, tensors, self.setup))

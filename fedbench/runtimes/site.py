@@ -1,7 +1,7 @@
 """A hospital's half of a federation, which is the same on every runtime."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import cast
 
 from torch import Tensor
@@ -13,7 +13,6 @@ from fedbench.core import (
     GradientStrategy,
     Learner,
     Model,
-    Noise,
     Predictor,
     Rows,
     Strategy,
@@ -23,7 +22,8 @@ from fedbench.core import (
 )
 from fedbench.errors import FedbenchError
 from fedbench.randomness import Random
-from fedbench.runtimes.link import SURVEY, Reply, Request, Setup
+from fedbench.runtimes import shapes
+from fedbench.runtimes.link import SURVEY, Reply, Request, Setup, surveyed
 from fedbench.runtimes.privacy import noise_for
 
 
@@ -51,15 +51,15 @@ class Site:
 
     def handle(self, request: Request) -> Reply:
         if request.step == SURVEY:
-            return self.learner.survey(self.rows)
+            return self.learner.survey(self.rows, *request.tensors)
         silo = SiteSilo(self, request.setup, private=privacy_of(self.strategy))
         # Copies give a step what it would get over a network: it can change neither the server's tensors nor replies.
-        reply = getattr(self.strategy, request.step)(silo, *(tensor.clone() for tensor in request.tensors))
+        reply = getattr(self.strategy, request.step)(silo, *map(_copy, request.tensors))
         self.memory.rounds += 1
         if isinstance(reply, Tensor):
-            return reply.clone()
+            return _copy(reply)
         if isinstance(reply, tuple) and all(isinstance(part, Tensor) for part in reply):
-            return tuple(part.clone() for part in reply)
+            return tuple(map(_copy, reply))
         raise FedbenchError(
             f"{request.step} at silo {self.name!r} returned {type(reply).__name__}. "
             "A step must return a tensor, or a tuple of tensors."
@@ -68,19 +68,32 @@ class Site:
     def predictor(self, setup: Setup, weights: Tensor) -> Predictor:
         """This member's own model, after personalization. It stays here, so it needs no noise."""
         silo = SiteSilo(self, setup, private=None)
-        personal = self.strategy.personalize(silo, weights.clone())
+        personal = self.strategy.personalize(silo, _copy(weights))
         if isinstance(personal, Tensor):
             return global_predictor(self.strategy, silo.model, personal)
         if callable(personal):
             return personal
         raise FedbenchError(f"personalize must return weights or a function of rows, not {type(personal).__name__}.")
 
+    def noised(self, private: GradientStrategy, weights: Tensor, training: Training) -> Training:
+        """A simulation's DP-SGD: the noise follows from the seed, and this one federation spends all of epsilon."""
+        noise = noise_for(private, sample_rate(self.budget, len(self.rows)), self.budget.rounds * training.steps)
+        return replace(training, noise=noise)
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    return (tensor.detach() if tensor.requires_grad else tensor).clone()
+
 
 def global_predictor(strategy: Strategy, model: Model, weights: Tensor) -> Predictor:
     return lambda rows: strategy.predict(model, weights, rows)
 
 
-def _steps(budget: Budget, size: int) -> int:
+def sample_rate(budget: Budget, size: int) -> float:
+    return min(budget.batch_size or size, size) / size
+
+
+def steps_of(budget: Budget, size: int) -> int:
     return budget.epochs * math.ceil(size / (budget.batch_size or size)) if budget.epochs else budget.steps
 
 
@@ -91,8 +104,7 @@ class SiteSilo:
         self.name, self.size, self.budget, self.state = site.name, len(site.rows), site.budget, site.memory.state
         self.model = setup.model(site.learner, site.strategy)
         self.random = site.random.about("silo", site.name, site.memory.rounds)
-        self._batch_size = min(self.budget.batch_size or self.size, self.size)
-        self.steps = _steps(self.budget, self.size)
+        self.steps = steps_of(self.budget, self.size)
         self._site, self._private = site, private
 
     @property
@@ -103,6 +115,7 @@ class SiteSilo:
 
     def train(self, weights: Tensor, adjust: Adjust | None = None) -> Tensor:
         site, memory = self._site, self._site.memory
+        shapes.flat(weights, "silo.train")
         training = Training(
             steps=self.steps,
             batch_size=self.budget.batch_size,
@@ -111,19 +124,23 @@ class SiteSilo:
             rounds=self.budget.rounds,
             random=self.random.about("training", memory.trainings),
             memory=memory.model,
-            adjust=adjust,
-            noise=self._noise(),
+            adjust=None if adjust is None else shapes.checked_adjust(adjust),
         )
+        if self._private:
+            if memory.trainings >= (rounds := self.budget.rounds):
+                raise FedbenchError(f"With epsilon set, a silo may train {rounds} times: once for each round.")
+            training = site.noised(self._private, weights, training)
         memory.trainings += 1
         return self.model.train(weights, site.rows, training)
 
     def loss(self, weights: Tensor) -> Tensor:
-        return self.model.loss(weights, self.rows)
+        return self.model.loss(shapes.flat(weights, "silo.loss"), self.rows)
 
     def derivatives(self, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return self._convex().derivatives(weights, self.rows)
+        return self._convex().derivatives(shapes.flat(weights, "silo.derivatives"), self.rows)
 
     def solve(self, mean: Tensor | None = None, precision: Tensor | None = None) -> Tensor:
+        shapes.check_prior(mean, precision)
         return self._convex().solve(self.rows, mean, precision)
 
     def alone(self) -> "SiteAlone":
@@ -134,29 +151,26 @@ class SiteSilo:
             raise FedbenchError('This model has no exact fit. Declare needs = frozenset({"convex"}) in the strategy.')
         return cast(ConvexModel, self.model)
 
-    def _noise(self) -> Noise | None:
-        if self._private is None:
-            return None
-        if self._site.memory.trainings >= self.budget.rounds:
-            raise FedbenchError(f"With epsilon set, a silo may train {self.budget.rounds} times: once for each round.")
-        return noise_for(self._private, self._batch_size / self.size, self.budget.rounds * self.steps)
-
 
 class SiteAlone:
     """Implements `Alone`. Its keys are those of a federation of this site only, and its rounds count as the site's."""
 
     def __init__(self, site: Site, rows: Rows) -> None:
-        survey = site.learner.survey(rows) if site.learner.needs_survey(site.strategy) else None
+        survey = surveyed(site.learner, site.strategy, lambda *earlier: site.learner.survey(rows, *earlier))
         self.model = site.learner.model(site.strategy, survey, len(rows))
         self.initial_weights = self.model.initial_weights(site.random.about("server", "initial weights"))
         self._site, self._rows, self._memory = site, rows, Memory()
 
     def train(self, weights: Tensor, rows: Rows | None = None, teacher: Teacher | None = None) -> Tensor:
         site, budget, round = self._site, self._site.budget, self._memory.rounds
-        if teacher is not None and not hasattr(self.model, "embed"):
-            raise FedbenchError('This model takes no teacher. Declare needs = frozenset({"embedding"}).')
+        rows = self._rows if rows is None else rows
+        shapes.flat(weights, "The train of silo.alone()")
+        if teacher is not None:
+            if not hasattr(self.model, "embed"):
+                raise FedbenchError('This model takes no teacher. Declare needs = frozenset({"embedding"}).')
+            shapes.check_teacher(teacher, len(rows))
         training = Training(
-            steps=_steps(budget, len(self._rows)),
+            steps=steps_of(budget, len(self._rows)),
             batch_size=budget.batch_size,
             rate=budget.rate,
             round=round,
@@ -167,4 +181,4 @@ class SiteAlone:
         )
         self._memory.rounds += 1
         site.memory.trainings += 1
-        return self.model.train(weights, self._rows if rows is None else rows, training)
+        return self.model.train(weights, rows, training)

@@ -15,6 +15,7 @@ class Glore(Strategy):
 
     needs = frozenset({"convex"})
     preconditioned = False
+    standardized = True
 
     def local(self, silo: Silo, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return silo.derivatives(weights)

@@ -15,6 +15,7 @@ from fedbench.core import Federation, Silo, Strategy
 class OneShot(Strategy):
     needs = frozenset({"convex"})
     preconditioned = False
+    standardized = True
 
     def local(self, silo: Silo) -> Tensor:
         return silo.solve()

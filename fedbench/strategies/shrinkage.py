@@ -19,6 +19,7 @@ from fedbench.strategies.glore import Glore
 class Shrinkage(Glore):
     """The global model is the pooled weights, stacked on the pooled Hessian per patient."""
 
+    standardized = True
     candidates = tuple({"strength": strength} for strength in (200, 100, 400, 50, 800, 1600))
 
     strength: float = 200.0

@@ -215,3 +215,16 @@ def test_mistakes_are_named(rows):
         final(rows, FedAvg(pace=1e38))
     with pytest.raises(FedbenchError, match="This network has"):
         LEARNER.model(FedAvg(), None, 1).predict(torch.zeros(3), rows["ZGT"])
+
+
+def test_the_loss_has_its_true_gradient_and_training_refuses_to_give_one(rows, monkeypatch):
+    monkeypatch.setattr("fedbench.learners.imaging.model.LOSS_BATCHES", 2)
+    model, cases = MonaiUNet(PLAN, EXACT).model(FedAvg(), None, 1), rows["ZGT"]
+    weights = model.initial_weights(RANDOM).requires_grad_()
+    model.loss(weights, cases).backward()
+    start, step = weights.detach(), 1e-2 * weights.grad / weights.grad.norm()
+    change = (model.loss(start + step, cases) - model.loss(start - step, cases)) / 2
+    assert float(weights.grad @ step) == pytest.approx(float(change), rel=0.05)
+    torch.testing.assert_close(torch.func.grad(lambda at: model.loss(at, cases))(start), weights.grad)
+    with pytest.raises(FedbenchError, match="cannot take a gradient through"):
+        model.train(weights, cases, Training(1, 2, 0.01, 0, 1, RANDOM, {})).sum().backward()

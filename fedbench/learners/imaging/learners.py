@@ -30,10 +30,10 @@ class NnUNet:
         if self.loss not in LOSSES:
             raise unknown_name("loss", self.loss, LOSSES)
 
-    def needs_survey(self, strategy: Strategy) -> bool:
-        return self.plan is None
+    def needs_survey(self, strategy: Strategy) -> int:
+        return int(self.plan is None)
 
-    def survey(self, rows: Cases) -> Tensor:
+    def survey(self, rows: Cases, *earlier: Tensor) -> Tensor:
         return fingerprint(rows)
 
     def model(self, strategy: Strategy, survey: Tensor | None, patients: int) -> SegmentationModel:
@@ -53,10 +53,10 @@ class MonaiUNet:
     """Its kernels are not used: all are 3 x 3 x 3."""
     recipe: Recipe = field(default_factory=Recipe)
 
-    def needs_survey(self, strategy: Strategy) -> bool:
-        return False
+    def needs_survey(self, strategy: Strategy) -> int:
+        return 0
 
-    def survey(self, rows: Cases) -> Tensor:
+    def survey(self, rows: Cases, *earlier: Tensor) -> Tensor:
         return fingerprint(rows)
 
     def model(self, strategy: Strategy, survey: Tensor | None, patients: int) -> SegmentationModel:

@@ -7,6 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
+from fedbench.batching import differentiated, with_gradient, without_gradient
 from fedbench.core import Adjust, Training
 from fedbench.errors import FedbenchError
 from fedbench.learners.imaging.batches import Batch, batches, seeded
@@ -71,6 +72,9 @@ class SegmentationModel:
         return self._network
 
     def train(self, weights: Tensor, rows: Cases, training: Training) -> Tensor:
+        return without_gradient(lambda at: self._train(at, rows, training), weights)
+
+    def _train(self, weights: Tensor, rows: Cases, training: Training) -> Tensor:
         if training.noise:
             raise FedbenchError("Segmentation networks offer no differential privacy. Leave epsilon unset.")
         recipe, hardware, memory = self.recipe, self.hardware, training.memory
@@ -102,16 +106,30 @@ class SegmentationModel:
             raise FedbenchError(f"Training diverged in round {training.round + 1}. Lower the rate or the pace.")
         return trained
 
-    @torch.no_grad()
     def loss(self, weights: Tensor, rows: Cases) -> Tensor:
         """The mean over `LOSS_BATCHES` training batches, which are the same in every call."""
-        self.network_with(weights).train()
-        with batches(self.parts.sampler(rows, self.parts.plan.batch_size), 0, LOSS_BATCHES, self.hardware) as stream:
-            return torch.stack([self._loss_on(batch) for batch in stream]).float().mean().cpu()
+        wanted = differentiated(weights)
+        return with_gradient(lambda at: self._mean_loss(at, rows, wanted), weights)
 
-    @torch.no_grad()
+    def _mean_loss(self, weights: Tensor, rows: Cases, wanted: bool) -> tuple[Tensor, Tensor]:
+        """With its gradient, which is summed batch by batch, because fifty batches' graphs would not fit in memory."""
+        self.network_with(weights).train().zero_grad()
+        sampler, losses = self.parts.sampler(rows, self.parts.plan.batch_size), []
+        with torch.set_grad_enabled(wanted), batches(sampler, 0, LOSS_BATCHES, self.hardware) as stream:
+            for batch in stream:
+                loss = self._loss_on(batch)
+                if wanted:
+                    (loss / LOSS_BATCHES).backward()
+                losses.append(loss.detach())
+        gradient = self._flatten_or_zero([parameter.grad for parameter in self._parameters])
+        return torch.stack(losses).float().mean().cpu(), gradient
+
     def predict(self, weights: Tensor, rows: Cases) -> Tensor:
         """(cases, z, y, x): each voxel's logit of being in a lesion."""
+        return without_gradient(lambda at: self._predict(at, rows), weights)
+
+    @torch.no_grad()
+    def _predict(self, weights: Tensor, rows: Cases) -> Tensor:
         network, maps = self.network_with(weights).eval(), []
         for volume in rows:
             with self.hardware.autocast():

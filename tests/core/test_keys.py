@@ -1,0 +1,184 @@
+"""The literals are what version 0.1.0 computes. A change orphans users' work, so it needs a migration instead."""
+
+import dataclasses
+import inspect
+import json
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from fedbench import Budget, FedbenchError, benchmarks, keys, strategies
+from fedbench.benchmarks import arms as memberships
+from fedbench.benchmarks import runner
+from fedbench.benchmarks.base import Options
+from fedbench.benchmarks.imaging import arms
+from fedbench.benchmarks.imaging.definitions import PICAI, PICAI_PHANTOM
+from fedbench.benchmarks.imaging.folders import threshold_key
+from fedbench.benchmarks.methods import resolve
+from fedbench.benchmarks.tuning import Task
+from fedbench.leaderboard.manifest import Manifest, budget_differences
+from fedbench.learners.imaging import MonaiUNet, NnUNet, Recipe
+from fedbench.runtimes.wire import digest_of_facts
+
+ENTRIES = sorted((Path(__file__).parents[2] / "leaderboards").glob("**/manifest.json"))
+# The key of its training on picai-phantom, and its term in a deployment.
+METHODS = {
+    "one-shot": ("9d64a9237bfe5eaf", "2f8d09dffe2a306ce3a730c9b0d83527"),
+    "fedavg": ("26e79b161f7f9deb", "3940fa6b7666ee0451af2d0c53dc5391"),
+    "fedprox": ("6903317a35eae0cb", "74bad12c8e5edfd32be8e32227fbc47b"),
+    "scaffold": ("95de542117f5bbcf", "803b0e2b5f31c2b77483579ddd940deb"),
+    "fedadam": ("31f3b22de7976c28", "40953c47e45d65b0152e630a103f6c6b"),
+    "fedyogi": ("92e58198ecafd70d", "e8566b604afab4e24da2c174deabfd69"),
+    "fedadagrad": ("63e8d40ef4b78c81", "c0eadaf52e7595bc8e568362056f6e6d"),
+    "cyclic": ("645693913948eca0", "b337c316b15e133e97e9e7f3be0af416"),
+    "fedavg-finetune": ("66574f6dd03fd284", "3423f61dc66f71faa1fa0dd617e936ee"),
+    "fednova": ("d7e7d1b8d6ddee4a", "fcaa91eac987bdde4c428efda31e863f"),
+    "ditto": ("fd7baef47e32d978", "095df616f50644d1679a19b8a16b7e36"),
+    "fedper": ("b5de4cd5089d3c9a", "2045bf31b59c5672c51dfe7d16c6341f"),
+    "ensemble": ("715a42b66a5bcbfb", "bb34a7b7eadb31d5b764d7e3d50ddefb"),
+    "median": ("0e56d648a3cd6d6c", "e5bb94567f029fcdb4acb4e660eb7161"),
+    "glore": ("f36215bf70e48c0b", "0b8926b754aabf4c12aa2f0bdae6d97c"),
+    "shrinkage": ("93f15fa37311b1af", "8bb3c9915dfa415130fb53fc18e627b3"),
+    "lf2l": ("46d53e4ad759d68b", "f7a097bd4efd2d5a036236fc9ce9f198"),
+    "lf2l-literal": ("bea3116e823c7361", "25c1095588494b7a15e48019a1d3cdc8"),
+    "lf2l-distill": ("e669ae26acab2977", "f5f6c92cad32f9493418694eba906c18"),
+}
+OWN = b"""import dataclasses
+import numpy, torch
+from fedbench.strategies import FedProx
+
+@dataclasses.dataclass(frozen=True)
+class Mine(FedProx):
+    pull: float = 1
+    layers: tuple = (3,)
+    note: str = dataclasses.field(default="", repr=False)
+"""
+
+
+def training_key(method="fedavg", settings=None, on=PICAI_PHANTOM, arm=arms.FEDERATED, root=Path("absent"), **parts):
+    method, budget = resolve(method, settings or {}, on.budget)
+    data = SimpleNamespace(digest=lambda: "data")
+    benchmark = dataclasses.replace(on, **{"load": lambda: data, "budget": budget, **parts})
+    return benchmark._set_up(arm, method, 1234, root)[2].name.rpartition("-")[2]
+
+
+def term(method, settings=None):
+    return digest_of_facts({"methods": [resolve(method, settings or {}, PICAI.budget)[0].terms]})
+
+
+def later(kind, monkeypatch):
+    """`kind` as a later version might have it: renamed, moved, and with one more field."""
+    successor = dataclasses.make_dataclass("Renamed", [("extra", int, 0)], bases=(kind,), frozen=True)
+    successor.__module__ = "fedbench.elsewhere"
+    if kind in keys._FORMS:
+        monkeypatch.setitem(keys._FORMS, successor, keys._FORMS[kind])
+    else:
+        successor.name = kind.name
+        monkeypatch.setattr(inspect.getmodule(kind), kind.__name__, successor)
+        monkeypatch.setattr(inspect, "getfile", lambda _: __file__)
+    return successor
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_built_in_methods_keep_their_keys_when_their_files_are_edited(name, monkeypatch):
+    assert (training_key(name), term(name)) == METHODS[name]
+    before = resolve(name, {}, PICAI.budget)[0].sha256
+    monkeypatch.setattr(inspect, "getfile", lambda _: __file__)
+    assert resolve(name, {}, PICAI.budget)[0].sha256 != before
+    assert (training_key(name), term(name)) == METHODS[name]
+
+
+def test_networks_budgets_and_arms_keep_their_keys():
+    assert training_key(on=PICAI) == "95f0e204ae51d225"
+    assert training_key(on=PICAI, arm=arms.LOCALS[0]) == "514e7bb8dfb0ae0d"
+    assert training_key(learner=MonaiUNet()) == "e180629b44ee3af3"
+    assert training_key(learner=NnUNet()) == "07c1ff11c766a99d"
+    assert training_key(learner=NnUNet(recipe=Recipe(workers=3))) == "07c1ff11c766a99d"
+    assert training_key("fedprox", {"mu": "1", "rounds": "2", "epochs": "1"}) == "bd19a0b156279b24"
+    assert threshold_key(PICAI.version, "data", PICAI.grid) == "6e79fbfe476e10d3"
+
+
+def test_a_file_with_no_helper_keeps_its_key_and_a_hidden_setting_changes_it(tmp_path):
+    (path := tmp_path / "mine.py").write_bytes(OWN)
+    assert training_key(path) == "8a3c2336d1369f93"
+    assert training_key(path, {"note": "other"}) != "8a3c2336d1369f93"
+
+
+@pytest.mark.parametrize(
+    ("settings", "older"),
+    [({"mu": 1}, "b42389655c94712d"), ({"mu": np.float64(0.1), "rate": np.float64(0.2)}, "8d49d22420385c27")],
+)
+def test_equal_numbers_share_a_key_and_training_under_another_spelling_is_found(settings, older, tmp_path):
+    as_text = {key: str(value) for key, value in settings.items()}
+    assert training_key("fedprox", settings, root=tmp_path) == training_key("fedprox", as_text) != older
+    (tmp_path / f"federated-{older}").mkdir()
+    assert training_key("fedprox", settings, root=tmp_path) == older
+
+
+def test_a_deployment_that_stored_a_whole_number_keeps_its_term():
+    assert json.dumps(resolve("fedprox", {"mu": 1}, PICAI.budget)[0].terms[2]) == '{"mu": 1}'
+
+
+def test_table_chunks_keep_their_key_and_other_metrics_never_meet_them(monkeypatch):
+    folders = []
+    monkeypatch.setattr(runner, "__version__", "0.1.0")
+    monkeypatch.setattr(runner, "_save", lambda path, parts: folders.append(path.parent.name))
+    experiment = benchmarks.get("prostate-synthetic").experiment(7)
+    task = Task((strategies.OneShot(),), (memberships.joining("nl", ["nl", "gb"], 50),))
+    for metrics in (["auc"], ["auc", "log_loss"]):
+        runner.run_tasks(experiment, [task], metrics, Options(range(2), 7), 1, ("toy", 1, "data", None))
+    assert folders[0] == "a3acaef7a158b60aa3570bd4" != folders[-1]
+
+
+@pytest.mark.parametrize("part", ["budget", "learner", "grid"])
+def test_a_renamed_class_with_a_new_field_keeps_the_key_until_the_field_is_set(part, monkeypatch):
+    value = getattr(PICAI_PHANTOM, part)
+    successor = later(type(value), monkeypatch)
+    assert training_key(**{part: successor(**vars(value))}) == METHODS["fedavg"][0]
+    assert training_key(**{part: successor(**vars(value), extra=1)}) != METHODS["fedavg"][0]
+
+
+def test_so_does_a_built_in_method(monkeypatch):
+    later(strategies.FedProx, monkeypatch)
+    assert training_key("fedprox") == training_key("fedprox", {"extra": 0}) == METHODS["fedprox"][0]
+    assert training_key("fedprox", {"extra": 1}) != METHODS["fedprox"][0]
+
+
+def test_a_users_classes_are_spelled_as_python_prints_them():
+    @dataclass(frozen=True)
+    class Other(NnUNet):
+        depth: int = 2
+        sizes: list = field(default_factory=lambda: [(1,), ()])
+
+    @dataclass(frozen=True)
+    class Terse(strategies.FedProx):
+        def __repr__(self):
+            return "terse"
+
+    assert keys.spell(Other()) == repr(Other())
+    assert keys.spell(Terse()) == "terse" != keys.spell(Terse(mu=2.0))
+
+
+def test_new_fields_reject_no_entry(monkeypatch, tmp_path):
+    @dataclass(frozen=True, kw_only=True)
+    class LaterManifest(Manifest):
+        channel: str = "plain"
+        notes: dict = field(default_factory=dict)
+
+    later_budget = later(Budget, monkeypatch)
+    assert ENTRIES
+    for path in ENTRIES:
+        manifest = LaterManifest.read(path)
+        assert (manifest.channel, manifest.notes) == ("plain", {})
+        assert budget_differences(manifest.budget, later_budget(**manifest.budget)) == {}
+        assert budget_differences(manifest.budget, later_budget(**manifest.budget, extra=1)) == {"extra": (0, 1)}
+    assert budget_differences({"steps": 2, "rate": 1}, Budget(3, 1, 1.0)) == {"rounds": (None, 3), "steps": (2, 1)}
+
+    damaged = Path(shutil.copy(ENTRIES[0], tmp_path))
+    damaged.write_text(damaged.read_text().replace('"seed"', '"sown"'))
+    with pytest.raises(FedbenchError, match="seed"):
+        LaterManifest.read(damaged)
