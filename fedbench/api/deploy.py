@@ -10,10 +10,11 @@ from fedbench import benchmarks
 from fedbench.api.run import Result
 from fedbench.benchmarks.base import Benchmark, Options
 from fedbench.benchmarks.methods import Method, MethodLike, resolve
-from fedbench.benchmarks.remote import apps, serving, table_files
+from fedbench.benchmarks.remote import apps, private, serving, table_files
 from fedbench.benchmarks.remote.simulation import write_nvflare_job, write_sites
 from fedbench.benchmarks.remote.study import STATE, Study
 from fedbench.benchmarks.tabular import TabularBenchmark
+from fedbench.core import privacy_of
 from fedbench.datasets.harmonize.mapping import MappingSource
 from fedbench.errors import FedbenchError, require
 from fedbench.files import check_output, output_folder, write_text
@@ -44,6 +45,7 @@ def deploy(
     """Write a folder for each hospital, and `server` for Flower or `job` for NVFlare. Returns them by name.
 
     A silo of the benchmark's dataset gets its own rows. Any other name in `silos` is a hospital that brings its table.
+    An `epsilon` in `settings` covers all that a site sends in the whole study.
     """
     found, out = benchmarks.get(benchmark), Path(out)
     if runtime not in ("flower", "nvflare"):
@@ -54,9 +56,15 @@ def deploy(
     where = Address.parse(address or DEFAULT_ADDRESS, not insecure) if runtime == "flower" else None
     if where:
         require("flwr", "flower")
-    count, seed = DEFAULT_REPEATS if repeats is None else repeats, found.seed if seed is None else seed
-    options = Options(range(count), seed, runtime=runtime, quorum=quorum, patience=patience)
-    study = Study.plan(*resolve_all(found, methods, settings or {}), options, silos)
+    found, resolved = resolve_all(found, methods, settings or {})
+    if repeats is None:
+        # Repeats share one epsilon, so each further one adds noise to all.
+        repeats = 1 if any(privacy_of(method.strategy) for method in resolved) else DEFAULT_REPEATS
+    seed = found.seed if seed is None else seed
+    options = Options(range(repeats), seed, runtime=runtime, quorum=quorum, patience=patience)
+    study = dataclasses.replace(Study.plan(found, resolved, options, silos), simulated=False)
+    if study.secret:
+        private.strategies_of(study)
     with output_folder(out, overwrite) as folder:
         # It holds keys, and perhaps patients.
         folder.chmod(0o700)
@@ -156,10 +164,12 @@ def site(
         raise FedbenchError(f"{folder} is not a site's folder. Those are named {', '.join(study.silos)}.")
     if mapping is not None and data is None:
         raise FedbenchError("A mapping says how to read --data, and there is none.")
+    serving.refuse_seeded_noise(study, folder)
     with serving.claimed(state):
         if data is not None:
             _bring_in(Path(data), mapping, study, folder)
         node = serving.open_node(folder)
+        log.info("%s", private.promise(study, folder))
         if study.address is None:
             log.info("Silo %r is ready. Start its NVFlare client with %s=%s", folder.name, places.SITES, folder.parent)
             return

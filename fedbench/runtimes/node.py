@@ -13,12 +13,20 @@ from torch import Tensor
 from fedbench.errors import FedbenchError
 from fedbench.progress import log
 from fedbench.runtimes import wire
+from fedbench.runtimes.ledger import Ledger
 from fedbench.runtimes.link import Reply, Request, Setup
 from fedbench.runtimes.site import Memory, Site
+
+SAVED = "[0-9]*.safetensors"
+"""The files that hold a node's replies and memory."""
 
 
 class Hospital(Protocol):
     """One silo's data and its part in a study. A `federation` is a description in JSON that both ends understand."""
+
+    @property
+    def ledger(self) -> Ledger | None:
+        """Of a deployed site in a study with an epsilon."""
 
     @property
     def facts(self) -> Mapping[str, Any]:
@@ -53,7 +61,9 @@ class Node:
         except (FedbenchError, OSError) as error:
             log.error("%s", error)
             answer = {"error": str(error)}
-        return wire.encode({"to": digest, "seconds": time.perf_counter() - started, **answer})
+        # The time that the work took can depend on the patients.
+        seconds = 0.0 if self._hospital.ledger else time.perf_counter() - started
+        return wire.encode({"to": digest, "seconds": seconds, **answer})
 
     def _answer(self, request: Mapping[str, Any], digest: str) -> dict[str, Any]:
         if request["kind"] == "greeting":
@@ -65,22 +75,26 @@ class Node:
             self._prune(before=request["number"], but=None)
             return {}
         path = self._folder / f"{request['number']}-{digest}.safetensors"
-        if path.exists():
-            return {"replies": wire.decode(path)["replies"]}
+        if not path.exists():
+            ledger = self._hospital.ledger
+            wire.keep(path, ledger.once(digest, lambda: self._work(request)) if ledger else self._work(request))
+            self._prune(before=request["number"], but=request["after"])
+        return {"replies": wire.decode(path)["replies"]}
+
+    def _work(self, request: Mapping[str, Any]) -> bytes:
+        """The replies, with the memory that they leave."""
         memories = self._recall(request["after"])
         with self._hospital.working():
             replies = [self._step(call, memories) for call in request["calls"]]
-        wire.keep(path, wire.encode({"replies": replies, "memories": {key: vars(m) for key, m in memories.items()}}))
-        self._prune(before=request["number"], but=request["after"])
         for cache in (self._sites, self._setups):
             for key in cache.keys() - memories.keys():
                 del cache[key]
-        return {"replies": replies}
+        return wire.encode({"replies": replies, "memories": {key: vars(kept) for key, kept in memories.items()}})
 
     def _recall(self, after: str | None) -> dict[str, Memory]:
         if after is None:
             return {}
-        for path in self._folder.glob("[0-9]*.safetensors"):
+        for path in self._folder.glob(SAVED):
             if path.stem == after:
                 return {key: Memory(**kept) for key, kept in wire.decode(path)["memories"].items()}
         raise FedbenchError(
@@ -105,6 +119,6 @@ class Node:
         return scores if request.step == wire.VALIDATE else (scores, torch.tensor(memories.pop(key).trainings))
 
     def _prune(self, before: int, but: str | None) -> None:
-        for path in self._folder.glob("[0-9]*.safetensors"):
+        for path in self._folder.glob(SAVED):
             if int(path.stem.partition("-")[0]) < before and path.stem != but:
                 path.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """How much noise DP-SGD needs, by Opacus's Rényi accountant."""
 
 import functools
+import math
 import warnings
 
 from fedbench.core import GradientStrategy, Noise
@@ -24,3 +25,18 @@ def _multiplier(epsilon: float, delta: float, sample_rate: float, steps: int) ->
 def noise_for(strategy: GradientStrategy, sample_rate: float, steps: int) -> Noise:
     """The least noise for which `steps` steps stay within the strategy's epsilon and delta."""
     return Noise(sample_rate, strategy.clip, _multiplier(strategy.epsilon, strategy.delta, sample_rate, steps))
+
+
+def count_deviation(noise: Noise, steps: int, delta: float, releases: int) -> float:
+    """The Gaussian noise at which `releases` sets of counts cost a patient as much as `steps` steps of DP-SGD.
+
+    The two are equal at the Rényi order that gives DP-SGD its epsilon. So a patient who is trained on in some repeats
+    and counted in the others stays within that epsilon too.
+    """
+    analysis = require("opacus.accountants.analysis.rdp", "privacy")
+    orders = require("opacus.accountants", "privacy").RDPAccountant.DEFAULT_ALPHAS
+    costs = analysis.compute_rdp(q=noise.sample_rate, noise_multiplier=noise.multiplier, steps=steps, orders=orders)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        _, order = analysis.get_privacy_spent(orders=orders, rdp=costs, delta=delta)
+    return math.sqrt(releases * order / (2 * costs[orders.index(order)]))

@@ -4,9 +4,11 @@ import json
 import stat
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 
+import fedbench
 from fedbench import benchmarks
 from fedbench.errors import FedbenchError
 from fedbench.runtimes import processes
@@ -117,3 +119,15 @@ def test_a_simulator_is_not_started_where_it_cannot_be_cut_off(tmp_path, monkeyp
     ):
         pass
     assert not (tmp_path / "log").exists()
+
+
+def test_numpy_scalars_give_the_study_of_plain_ones(tmp_path):
+    written = []
+    for whole, number in ((int, float), (np.int64, np.float32), (np.uint8, np.float64)):
+        settings = {"rounds": whole(3), "pace": number(0.5), "rate": number(1.5)}
+        options = {"seed": whole(7), "repeats": whole(2), "quorum": whole(1), "patience": number(60)}
+        out = tmp_path / whole.__name__
+        fedbench.deploy(STUDY[0], "fedavg", out, runtime="nvflare", silos=["gb"], settings=settings, **options)
+        written.append((out / "sites" / "gb" / "study.json").read_text())
+    assert written[1:] == written[:1] * 2
+    assert json.loads(written[0])["options"]["seed"] == 7

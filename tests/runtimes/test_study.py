@@ -117,7 +117,27 @@ def test_a_users_own_tables_need_no_definition_at_the_sites(tmp_path, name):
     check_against_in_process(tmp_path, benchmark, method_of(benchmark, "fedavg", pace=1.0))
 
 
-def test_a_private_method_draws_the_same_noise(tmp_path):
+def test_a_patients_rows_stay_together_at_a_site(tmp_path):
+    dataset = small(silos=2).dataset
+    ids = {silo: np.arange(len(frame)) * 2 // 5 for silo, frame in dataset.items()}
+    benchmark = own.of_dataset("ours", dataclasses.replace(dataset, patient_ids=ids))
+    benchmark = dataclasses.replace(benchmark, budget=dataclasses.replace(benchmark.budget, rounds=1, trials=2))
+    check_against_in_process(tmp_path, benchmark, method_of(benchmark, "fedavg"))
+    study = Study.read(site := tmp_path / "sites" / "gb")
+    trained = study.track.open_hospital(study, "gb", site).site({"method": 0, "candidate": 0, "repeat": 1}).rows.index
+    assert not set(ids["gb"][trained]) & set(np.delete(ids["gb"], trained))
+
+
+def test_a_study_keeps_its_version_and_metrics(tmp_path):
+    benchmark = own.of_dataset("ours", small(silos=2).dataset).at_version(1).with_metrics(["brier", "auc"])
+    check_against_in_process(tmp_path, benchmark, method_of(benchmark, "glore"))
+    path = tmp_path / "server" / "study.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"benchmark_version": 99}))
+    with pytest.raises(FedbenchError, match="follows version 99 of ours"):
+        Study.read(path.parent)
+
+
+def test_a_simulated_private_method_draws_the_same_noise(tmp_path):
     pytest.importorskip("opacus")
     check_against_in_process(tmp_path, small(), method_of(small(), "fedavg", epsilon=3.0))
 

@@ -102,6 +102,8 @@ def open_hospital(study: Study, silo: str, folder: Path) -> "Centre":
 class Centre:
     """Implements `Hospital`. A federation is a method's position and a fold, or no fold for the ensemble."""
 
+    ledger = None
+
     def __init__(self, study: Study, silo: str, folder: Path) -> None:
         benchmark = cast(ImagingBenchmark, study.benchmark)
         own = _read_cases(folder, silo, benchmark)

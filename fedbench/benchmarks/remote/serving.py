@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import os
 import shutil
 import time
 import traceback
@@ -20,7 +21,7 @@ from fedbench.benchmarks.timing import timing_of_exchanges
 from fedbench.errors import FedbenchError
 from fedbench.files import read_json, write_json
 from fedbench.progress import log
-from fedbench.runtimes import wire
+from fedbench.runtimes import places, wire
 from fedbench.runtimes.hub import Hub
 from fedbench.runtimes.node import Node
 from fedbench.runtimes.processes import last_lines
@@ -131,7 +132,26 @@ def open_node(folder: Path) -> Node:
     return Node(study.track.open_hospital(study, folder.name, folder), folder / STATE)
 
 
-_kept_node = functools.cache(open_node)
+def refuse_seeded_noise(study: Study, folder: Path) -> None:
+    """A site's folder may come from the server's machine, so its word that this is a simulation is not enough."""
+    if study.private and study.simulated:
+        raise FedbenchError(
+            f"{folder} is a simulation's, whose noise follows from the seed. Take a folder from `fedbench deploy`."
+        )
+
+
+@functools.cache
+def _kept_node(folder: Path) -> Node:
+    study = Study.read(folder)
+    if places.SIMULATION not in os.environ:
+        refuse_seeded_noise(study, folder)
+    try:
+        return open_node(folder)
+    except Exception as error:
+        if not study.secret:
+            raise
+        # The reason can tell of a patient.
+        raise FedbenchError(f"It cannot open its folder. There, `fedbench site {folder}` says why.") from error
 
 
 def answer(folder: Path, message: bytes) -> bytes:

@@ -58,6 +58,7 @@ def simulate(benchmark: Benchmark, methods: Sequence[Method], options: Options) 
     with claimed(state):
         write_sites(study, folder / "sites")
         variables = {places.SITES: folder / "sites", "FEDBENCH_DATA": cache_folder().resolve()}
+        variables[places.SIMULATION] = folder
         if options.runtime == "flower":
             study.write(server)
             gpu = int(not isinstance(benchmark, TabularBenchmark))

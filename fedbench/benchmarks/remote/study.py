@@ -13,7 +13,7 @@ from fedbench.benchmarks.base import Benchmark, Options, Outcome
 from fedbench.benchmarks.methods import Method, resolve
 from fedbench.benchmarks.remote import identity
 from fedbench.benchmarks.tabular import TabularBenchmark
-from fedbench.core import Budget
+from fedbench.core import Budget, privacy_of
 from fedbench.errors import FedbenchError
 from fedbench.files import read_json, write_json
 from fedbench.runtimes.hub import Hub
@@ -24,6 +24,7 @@ from fedbench.version import __version__
 FORMAT_VERSION = 1
 STUDY, STATE = "study.json", "state"
 MAX_SILOS = 100
+_NOISE = "the noise"
 _SILO_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}")
 
 
@@ -59,6 +60,8 @@ class Study:
     options: Options
     address: Mapping[str, Any] | None = None
     """Of a Flower deployment's SuperLink."""
+    simulated: bool = True
+    """Whether one machine plays all parts, as opposed to a deployment."""
 
     def __post_init__(self) -> None:
         for silo in self.silos:
@@ -93,6 +96,15 @@ class Study:
         return track_of(self.benchmark)
 
     @property
+    def private(self) -> bool:
+        return any(privacy_of(method.strategy) for method in self.methods)
+
+    @property
+    def secret(self) -> bool:
+        """Whether each site draws its own noise, and holds all that it sends to one epsilon."""
+        return self.private and not self.simulated
+
+    @property
     def patience(self) -> float:
         return self.track.PATIENCE if self.options.patience is None else self.options.patience
 
@@ -108,11 +120,17 @@ class Study:
             "the method": digest_of_facts({"methods": methods}),
             "the schema": digest_of_facts({"columns": self.schema, "model": identity.described(benchmark)}),
             "the budget, seed, repeats or list of silos": digest_of_facts({"protocol": protocol}),
+            **({_NOISE: "secret"} if self.secret else {}),
         }
 
     def admit(self, silo: str, facts: Mapping[str, Any]) -> None:
         if facts["silo"] != silo:
             raise FedbenchError(f"Its node opened the folder of silo {facts['silo']!r}, and was refused.")
+        if self.secret and _NOISE not in facts["terms"]:
+            raise FedbenchError(
+                f"Silo {silo!r} joined with noise that follows from the seed, so what it has sent is not private. "
+                "Upgrade fedbench there, and begin a new study with `fedbench deploy`."
+            )
         for term, ours in self.terms.items():
             if (theirs := facts["terms"].get(term)) != ours:
                 raise FedbenchError(
@@ -132,10 +150,13 @@ class Study:
         content = {
             "format_version": FORMAT_VERSION,
             "benchmark": identity.described(self.benchmark),
+            "benchmark_version": self.benchmark.version,
+            "metrics": self.benchmark.metrics,
             "data": "synthetic" if self.benchmark.synthetic else "real",
             "methods": methods,
             "silos": self.silos,
             "address": self.address,
+            "simulated": self.simulated,
             "budget": vars(self.benchmark.budget),
             "options": options | {"repeats": [int(repeat) for repeat in self.options.repeats]},
             "schema": self.schema,
@@ -156,11 +177,21 @@ class Study:
             for entry in found["methods"]:
                 name = entry["method"]
                 methods.append(resolve(folder / name if name.endswith(".py") else name, entry["settings"], budget)[0])
-            benchmark = dataclasses.replace(identity.rebuilt(found["benchmark"]), budget=budget)
+            benchmark = dataclasses.replace(_protocol(found, path), budget=budget)
             options = Options(**found["options"])
-            return Study(benchmark, tuple(methods), tuple(found["silos"]), found["schema"], options, found["address"])
+            parts = (tuple(methods), tuple(found["silos"]), found["schema"], options, found["address"])
+            return Study(benchmark, *parts, simulated=found.get("simulated", False))
         except (KeyError, TypeError, AttributeError) as error:
             raise FedbenchError(f"{path} is damaged ({error!r}). Take a new copy of it.") from error
+
+
+def _protocol(found: Mapping[str, Any], path: Path) -> Benchmark:
+    """A study keeps the version and the metrics that it began with. One that names neither has the first."""
+    version = found.get("benchmark_version", 1)
+    benchmark = identity.rebuilt(found["benchmark"]).at_version(version)
+    if benchmark.version != version:
+        raise FedbenchError(f"{path} follows version {version} of {benchmark.name}. Use the fedbench that wrote it.")
+    return benchmark.with_metrics(found.get("metrics", [name for name in benchmark.metrics if name != "log_loss"]))
 
 
 def _check_portable(method: Method, benchmark: Benchmark) -> None:

@@ -21,6 +21,8 @@ from fedbench.files import atomic_file
 
 TABLE = "table.parquet"
 FORMAT_VERSION = b"1"
+PATIENT = "<patient>"
+"""The column of a site's table that holds `TabularDataset.patient_ids`, if there are any."""
 _TYPICAL = {"age": 65.0, "psa": 7.0, "volume": 45.0, "pirads": 4.0}
 _ANY_NUMBER = Number(-math.inf, math.inf)
 

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--address", metavar="HOST:PORT", help=text)
     parser.add_argument("--insecure", action="store_true", help="no TLS and no keys; on loopback only")
     options.add_settings(parser)
-    parser.add_argument("--repeats", type=int, metavar="N", help="how many repeats (default: 10)")
+    parser.add_argument("--repeats", type=int, metavar="N", help="how many repeats (default: 10; 1 with epsilon)")
     parser.add_argument("--seed", type=int, metavar="N", help="the seed of the splits (default: the protocol's)")
     runtime_options.add_durability(parser)
     options.add_output(parser, "deployment")
