@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fedbench.api.leaderboard import read_boards
 from fedbench.files import write_text
-from fedbench.leaderboard.board import STANDARD
+from fedbench.leaderboard.rows import STANDARD
 from fedbench.report.board_plots import draw_forest
 from fedbench.report.standings import text_tables
 from fedbench.report.tables import render
@@ -16,7 +16,7 @@ from fedbench.report.tables import render
 ROOT = Path(__file__).parents[1]
 EXCERPT = re.compile(r"<!-- board -->\n.*?<!-- end of board -->", re.DOTALL)
 # No ranks, so that a new entry does not make these rows untrue.
-COLUMNS = ("method", "mean", "free-riding", "vs local", "vs centralized", "better than alone")
+COLUMNS = ("method", "mean", "vs local", "weighted vs local", "vs mixed", "better than alone", "log loss")
 
 
 def excerpt() -> str:

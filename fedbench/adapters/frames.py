@@ -25,8 +25,7 @@ def data_kind(benchmark: TabularBenchmark) -> str:
 
 
 def draw_splits(benchmark: TabularBenchmark, silo: str, repeats: np.ndarray, seed: int | None = None) -> Split:
-    labels = benchmark.dataset[silo][LABEL].to_numpy(np.uint8, copy=True)
-    return benchmark.splits.draw(silo, labels, benchmark.seed if seed is None else seed, repeats)
+    return benchmark.split(silo, benchmark.seed if seed is None else seed, repeats)
 
 
 def is_training(benchmark: TabularBenchmark, silo: str, repeat: int) -> np.ndarray:

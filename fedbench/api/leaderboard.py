@@ -9,8 +9,9 @@ from fedbench.benchmarks.base import Benchmark
 from fedbench.errors import FedbenchError
 from fedbench.files import output_folder, write_text
 from fedbench.leaderboard.board import Board
+from fedbench.report.explanation import explanation
 from fedbench.report.page import Block, Heading, Links, Table, write_page
-from fedbench.report.standings import BRIEF, board_text, explanation, rounded, text_tables
+from fedbench.report.standings import BRIEF, board_text, rounded, text_tables
 from fedbench.report.tables import render
 
 _TABLES = {"README.md": "markdown", "results.csv": "csv"}

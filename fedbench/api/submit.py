@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fedbench import benchmarks
 from fedbench.api.leaderboard import write_tables
-from fedbench.benchmarks.base import Options
+from fedbench.benchmarks.base import Benchmark, Options
 from fedbench.benchmarks.methods import NAME_PATTERN, RESERVED_NAMES
 from fedbench.errors import FedbenchError
 from fedbench.files import check_output, output_folder
@@ -59,18 +59,25 @@ def submit(
         raise FedbenchError(f"{board / name} already exists. Give another --name, or pass --overwrite to replace it.")
     check_output(board / name, overwrite)
     # The references are stored once per board, except by a method that brings its own columns.
-    own = [series for series in run.scores.values if series.method == manifest.method]
+    own = [series for series in run.scores.values if not series.is_reference]
     if own and not manifest.own_features:
         run = dataclasses.replace(run, scores=run.scores.only(own))
     _file(run, verify_run(run, benchmark, repeats=None if rerun else 0, jobs=jobs), board / name)
-    if not (board / REFERENCES).exists() and run.predictions is None:
-        log.info("This board has no references yet, so they are run now.")
+    if run.predictions is None and _lacks_references(board, benchmark):
+        log.info("This board lacks some of its references, so they are run now.")
         references = perform(benchmark, None, Options(range(benchmark.repeats), benchmark.seed, jobs))
         _file(
             references, verify_run(references, benchmark, repeats=None if rerun else 0, jobs=jobs), board / REFERENCES
         )
     write_tables(benchmark, board)
     return board / name
+
+
+def _lacks_references(board: Path, benchmark: Benchmark) -> bool:
+    if not (board / REFERENCES).exists():
+        return True
+    filed = Run.read(board / REFERENCES)
+    return filed.manifest.benchmark_version < benchmark.version or set(filed.scores.metrics) < set(benchmark.metrics)
 
 
 def _read(folder: Path) -> Run:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fedbench.benchmarks import patient_splits
 from fedbench.benchmarks.arms import Member, Target
 from fedbench.benchmarks.splits import Split, Splits, split_numbers, subdivide
 from fedbench.core import Budget, Learner
@@ -22,6 +23,8 @@ class Experiment:
     splits: Splits
     budget: Budget
     seed: int
+    patient_ids: Mapping[str, np.ndarray] | None = None
+    """Each hospital's (rows,) codes, if a patient can have several rows."""
 
     def table_of(self, hospitals: Sequence[str]) -> np.ndarray:
         return np.concatenate([self.tables[name] for name in hospitals])
@@ -39,12 +42,11 @@ class Draw:
 
     def split(self, hospital: str) -> Split:
         if hospital not in self._splits:
-            labels = self.experiment.labels[hospital]
-            split = self.experiment.splits.draw(hospital, labels, self.experiment.seed, self.repeats)
-            if self.validation:
-                size = split.train.shape[1]
-                split = self._subdivide(hospital, split.train, size - max(round(VALIDATION_SHARE * size), 1))
-            self._splits[hospital] = split
+            experiment = self.experiment
+            patients = experiment.patient_ids[hospital] if experiment.patient_ids else None
+            labels = experiment.labels[hospital]
+            split = experiment.splits.draw(hospital, labels, experiment.seed, self.repeats, patients)
+            self._splits[hospital] = self._hold_out(hospital, split.train, patients) if self.validation else split
         return self._splits[hospital]
 
     def training(self, member: Member) -> tuple[np.ndarray, np.ndarray]:
@@ -70,6 +72,12 @@ class Draw:
     def truth(self, target: Target) -> np.ndarray:
         labels = self.experiment.labels[target.hospital].take(self.scored(target))
         return np.repeat(labels, len(self.repeats), 0) if target.all_rows else labels
+
+    def _hold_out(self, hospital: str, rows: np.ndarray, patients: np.ndarray | None) -> Split:
+        held = max(round(VALIDATION_SHARE * rows.shape[1]), 1)
+        if patients is None or not patient_splits.has_repeats(patients):
+            return self._subdivide(hospital, rows, rows.shape[1] - held)
+        return Split(*patient_splits.hold_out(rows, patients, held, split_numbers(self.experiment.seed, self.repeats)))
 
     def _subdivide(self, hospital: str, rows: np.ndarray, size: int) -> Split:
         numbers = split_numbers(self.experiment.seed, self.repeats)

@@ -1,6 +1,7 @@
 """The four heart hospitals: under FLamby's protocol (Ogier du Terrail et al. 2022), and each with its own columns."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -34,6 +35,7 @@ PENALTY = 1e-3
 METRICS = (
     *("auc", "ap", "accuracy", "brier", "calibration_slope", "calibration_intercept", "prevalence"),
     *(f"net_benefit_{percent}" for percent in (10, 20, 30, 50)),
+    "log_loss",
 )
 
 
@@ -44,7 +46,12 @@ class FlambySplit:
     resample: bool = True
     """Each repeat scores a bootstrap resample of the test rows, within each class. Otherwise, it scores them all."""
 
-    def draw(self, silo: str, labels: np.ndarray, seed: int, repeats: np.ndarray) -> Split:
+    def train_size(self, patients: int) -> int:
+        return math.floor(complete.TRAIN_SHARE * patients)
+
+    def draw(
+        self, silo: str, labels: np.ndarray, seed: int, repeats: np.ndarray, patients: np.ndarray | None = None
+    ) -> Split:
         train, test = complete.flamby_split(silo, labels)
         tests = [self._resampled(test, labels, Random(torch.tensor(repeat), (seed, silo))) for repeat in repeats]
         return Split(np.tile(train, (len(repeats), 1)), np.stack(tests))
@@ -158,5 +165,6 @@ HEART_MIXED = TabularBenchmark(
     uncertainty=ResampledT(MIXED_TEST_SHARE),
     repeats=100,
     verified_repeats=20,
+    reference_trials=6,
     chunk=50,
 )

@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
-from torch import Tensor
-
+from fedbench.benchmarks.indicators import Indicators
+from fedbench.benchmarks.references import Ridge
 from fedbench.benchmarks.splits import RepeatedSplits
 from fedbench.benchmarks.tabular import Encode, TabularBenchmark
 from fedbench.core import Budget
@@ -17,6 +17,7 @@ from fedbench.datasets.tabular import Column, TabularDataset, column_from
 from fedbench.errors import FedbenchError
 from fedbench.learners.logistic import Logistic
 from fedbench.learners.mlp import Mlp
+from fedbench.learners.standardized import StandardizedLogistic
 from fedbench.metrics.intervals import ResampledT
 from fedbench.strategies.fedavg import FedAvg
 from fedbench.strategies.one_shot import OneShot
@@ -26,34 +27,24 @@ TEST_SHARE = 0.2
 _VALUES_PER_CHUNK = 20_000_000
 
 
-@dataclass(frozen=True)
-class Indicators:
-    """Numbers as they are, an indicator for each level after the first, and one for unknown.
-
-    An unknown number is 0 beside its indicator. For a linear model that is as good as any imputed constant, and it
-    needs nothing to be learned from the rows.
-    """
-
-    columns: tuple[Column, ...]
-
-    def __call__(self, patient: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        values = {}
-        for column in self.columns:
-            value = patient[column.name]
-            if column.kind == "numeric":
-                values[column.name] = value.nan_to_num(0.0)
-            values |= {f"{column.name} = {level}": value == code for code, level in enumerate(column.levels) if code}
-            if column.may_be_unknown:
-                values[f"{column.name} unknown"] = value.isnan()
-        return values
-
-
 def _logistic(columns: tuple[Column, ...], encode: Encode) -> Logistic:
     return Logistic(len(columns))
 
 
-def _mlp(columns: tuple[Column, ...], encode: Encode) -> Mlp:
-    return Mlp(columns, penalty=5.0)
+@dataclass(frozen=True)
+class _Standardized:
+    features: Indicators
+
+    def __call__(self, columns: tuple[Column, ...], encode: Encode) -> Logistic:
+        return StandardizedLogistic(len(columns), flags=self.features.flags)
+
+
+@dataclass(frozen=True)
+class _Network:
+    any_offset: bool
+
+    def __call__(self, columns: tuple[Column, ...], encode: Encode) -> Mlp:
+        return Mlp(columns, penalty=5.0, any_offset=self.any_offset)
 
 
 def suited_model(dataset: TabularDataset) -> str:
@@ -82,6 +73,14 @@ class Recipe:
 @dataclass(frozen=True, kw_only=True)
 class OwnBenchmark(TabularBenchmark):
     recipe: Recipe
+
+    def at_version(self, version: int) -> Self:
+        """Version 1 fits the columns as they are, so its results depend on their units and offsets."""
+        if version != 1:
+            return self
+        if self.recipe.model == "mlp":
+            return dataclasses.replace(self, version=1, learner=_Network(any_offset=False))
+        return dataclasses.replace(self, version=1, learner=_logistic, alone=OneShot())
 
 
 def of_definition(definition: Definition) -> OwnBenchmark:
@@ -116,19 +115,20 @@ def of_recipe(name: str, recipe: Recipe, load: Callable[[], TabularDataset]) -> 
     logistic = OwnBenchmark(
         recipe=recipe,
         name=name,
-        version=1,
+        version=2,
         title=f"{name} (synthetic)" if recipe.synthetic else name,
         load=load,
         splits=RepeatedSplits(TEST_SHARE),
         features=Indicators(recipe.columns),
-        learner=_logistic,
-        alone=OneShot(),
+        learner=_Standardized(Indicators(recipe.columns)),
+        alone=Ridge(),
         base_rate=True,
         offers=frozenset({"convex", "tabular"}),
         budget=Budget(rounds=20, steps=5, rate=2.0, server_rate=0.1),
         metrics=(
             *("auc", "ap", "brier", "calibration_slope", "calibration_intercept", "prevalence"),
             *(f"net_benefit_{percent}" for percent in (5, 10, 20, 30, 50)),
+            "log_loss",
         ),
         uncertainty=ResampledT(TEST_SHARE),
         repeats=100,
@@ -140,7 +140,8 @@ def of_recipe(name: str, recipe: Recipe, load: Callable[[], TabularDataset]) -> 
     return dataclasses.replace(
         logistic,
         features=None,
-        learner=_mlp,
+        learner=_Network(any_offset=True),
+        reference_trials=6,
         alone=FedAvg(),
         offers=frozenset({"tabular", "embedding"}),
         budget=Budget(rounds=20, steps=8, rate=0.01, batch_size=512, server_rate=0.03, trials=1),

@@ -82,6 +82,7 @@ PROSTATE = TabularBenchmark(
     metrics=(
         *("auc", "ap", "brier", "calibration_slope", "calibration_intercept", "prevalence", "avoided_10", "missed_10"),
         *(f"net_benefit_{percent}" for percent in (5, 10, 20, 30, 40)),
+        "log_loss",
     ),
     uncertainty=ResampledT(TEST_SHARE),
     repeats=200,

@@ -19,13 +19,24 @@ _ROWS_PER_GROUP = 1_000_000
 
 
 class Series(NamedTuple):
-    """A method in one arm: `federated`, `free-riding`, `local`, `centralized` or `untrained`."""
+    """A method in one arm: `federated`, `free-riding`, `untrained`, or that of a trained reference."""
 
     method: str
     arm: str
 
+    @property
+    def is_reference(self) -> bool:
+        return self.arm not in ("federated", "free-riding")
 
-LOCAL, CENTRALIZED = Series("local", "local"), Series("centralized", "centralized")
+
+LOCAL = Series("local", "local")
+CENTRALIZED = Series("centralized", "centralized")
+LOCAL_TUNED = Series("local-tuned", "local-tuned")
+CENTRALIZED_MIXED = Series("centralized-mixed", "centralized-mixed")
+
+# The first release had none of these, so a stored run may lack them.
+OPTIONAL_SERIES = frozenset({LOCAL_TUNED, CENTRALIZED_MIXED})
+OPTIONAL_METRICS = frozenset({"log_loss"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,11 +60,13 @@ class Scores:
         return Scores(self.silos, self.metrics, {series: self.values[series] for series in wanted}, self.reasons)
 
     def arranged(self, silos: tuple[str, ...], metrics: tuple[str, ...]) -> "Scores":
-        """The same scores, with silos and metrics in this order."""
+        """The same scores, with silos and metrics in this order. A metric that was not computed is undefined."""
         if (silos, metrics) == (self.silos, self.metrics):
             return self
-        rows, columns = [self.silos.index(silo) for silo in silos], [self.metrics.index(name) for name in metrics]
-        values = {series: part[:, rows][:, :, columns] for series, part in self.values.items()}
+        rows = [self.silos.index(silo) for silo in silos]
+        known = [name in self.metrics for name in metrics]
+        columns = [self.metrics.index(name) if name in self.metrics else 0 for name in metrics]
+        values = {series: np.where(known, part[:, rows][:, :, columns], np.nan) for series, part in self.values.items()}
         return Scores(silos, metrics, values, self.reasons)
 
     def frame(self) -> pd.DataFrame:

@@ -39,6 +39,7 @@ SPC = TabularBenchmark(
     metrics=(
         *("auc", "ap", "brier", "calibration_slope", "calibration_intercept", "prevalence"),
         *(f"net_benefit_{percent}" for percent in (2, 5, 10, 15)),
+        "log_loss",
     ),
     uncertainty=ResampledT(TEST_SHARE),
     repeats=30,

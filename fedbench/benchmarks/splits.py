@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from fedbench.benchmarks import patient_splits
 from fedbench.errors import FedbenchError
 from fedbench.jit import kernel
 
@@ -25,8 +26,12 @@ class Split(NamedTuple):
 
 
 class Splits(Protocol):
-    def draw(self, silo: str, labels: np.ndarray, seed: int, repeats: np.ndarray) -> Split:
-        """One silo's split in each of the numbered repeats."""
+    def draw(
+        self, silo: str, labels: np.ndarray, seed: int, repeats: np.ndarray, patients: np.ndarray | None = None
+    ) -> Split:
+        """One silo's split in each of the numbered repeats. Rows with the same value in `patients` stay together."""
+
+    def train_size(self, patients: int) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -35,10 +40,16 @@ class RepeatedSplits:
 
     test_share: float
 
-    def draw(self, silo: str, labels: np.ndarray, seed: int, repeats: np.ndarray) -> Split:
+    def draw(
+        self, silo: str, labels: np.ndarray, seed: int, repeats: np.ndarray, patients: np.ndarray | None = None
+    ) -> Split:
         if len(labels) < MIN_PATIENTS:
             raise FedbenchError(f"Silo {silo!r} has {len(labels)} patients. A split needs at least {MIN_PATIENTS}.")
-        return Split(*_stratify(labels[None], self.train_size(len(labels)), split_numbers(seed, repeats)))
+        numbers = split_numbers(seed, repeats)
+        if patients is None or not patient_splits.has_repeats(patients):
+            return Split(*_stratify(labels[None], self.train_size(len(labels)), numbers))
+        tested = patient_splits.in_test(silo, patients, labels, self.test_share, numbers)
+        return Split(*(side.nonzero()[1].astype(np.int32).reshape(len(numbers), -1) for side in (~tested, tested)))
 
     def train_size(self, patients: int) -> int:
         return patients - math.ceil(self.test_share * patients)

@@ -1,5 +1,6 @@
 """Benchmarks on tables: the same arms, tuning and runner for every dataset and learner."""
 
+import dataclasses
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -17,14 +18,17 @@ from fedbench.benchmarks.arms import Member, Target
 from fedbench.benchmarks.base import Benchmark, Options, Outcome
 from fedbench.benchmarks.evaluation import score
 from fedbench.benchmarks.experiment import Draw, Experiment
+from fedbench.benchmarks.indicators import Indicators
 from fedbench.benchmarks.methods import Method, blamed_on_method
+from fedbench.benchmarks.references import Mixed, Ridge
 from fedbench.benchmarks.runner import run_tasks
-from fedbench.benchmarks.scores import CENTRALIZED, LOCAL, Scores, Series
-from fedbench.benchmarks.splits import Splits
+from fedbench.benchmarks.scores import CENTRALIZED, CENTRALIZED_MIXED, LOCAL, LOCAL_TUNED, Scores, Series
+from fedbench.benchmarks.splits import Split, Splits
 from fedbench.benchmarks.tuning import Task
 from fedbench.core import Learner, Strategy
 from fedbench.datasets.tabular import LABEL, Column, TabularDataset, as_numbers
 from fedbench.errors import FedbenchError
+from fedbench.learners.standardized import StandardizedLogistic
 from fedbench.metrics.catalog import metric
 
 Features = Callable[[Mapping[str, Tensor]], Mapping[str, Tensor]]
@@ -55,6 +59,8 @@ class TabularBenchmark(Benchmark):
     untrained: Mapping[str, Untrained] = field(default_factory=dict)
     base_rate: bool = False
     """Whether the references include `BASE_RATE`."""
+    reference_trials: int | None = None
+    """How many candidates the linear references try. None gives them the budget's trials, as a method gets."""
     chunk: int = 100
 
     @cached_property
@@ -73,7 +79,20 @@ class TabularBenchmark(Benchmark):
 
     def experiment(self, seed: int, method: Method | None = None) -> Experiment:
         """The data as the learner gets it, in `method`'s columns if it brings its own."""
-        features = method.strategy.features if method and method.brings_features else self.features
+        return self._experiment(seed, self._features(method), self.learner)
+
+    def linear_experiment(self, seed: int, method: Method | None = None) -> Experiment:
+        """The data as the linear references get it: in the model's columns, or else in all that some silo has."""
+        features = self._features(method) or Indicators(_with_gaps(self.dataset))
+        flags = features.flags if isinstance(features, Indicators) else ()
+        return self._experiment(seed, features, lambda columns, _: StandardizedLogistic(len(columns), 0.0, flags=flags))
+
+    def _features(self, method: Method | None) -> Features | None:
+        return method.strategy.features if method and method.brings_features else self.features
+
+    def _experiment(
+        self, seed: int, features: Features | None, learner: Callable[[tuple[Column, ...], Encode], Learner]
+    ) -> Experiment:
         raw = self.dataset.all_columns
 
         def encode(frame: pd.DataFrame) -> np.ndarray:
@@ -82,14 +101,24 @@ class TabularBenchmark(Benchmark):
         first = self.dataset[self.silos[0]]
         columns = raw if features is None else tuple(map(Column, apply_features(features, first, raw)))
         tables = {silo: np.ascontiguousarray(encode(frame)) for silo, frame in self.dataset.items()}
-        return Experiment(tables, self._labels(), self.learner(columns, encode), self.splits, self.budget, seed)
+        labels = {silo: self._labels(silo) for silo in tables}
+        return Experiment(
+            tables, labels, learner(columns, encode), self.splits, self.budget, seed, self.dataset.patient_ids
+        )
+
+    def split(self, silo: str, seed: int, repeats: np.ndarray) -> Split:
+        patients = self.dataset.patient_ids[silo] if self.dataset.patient_ids else None
+        return self.splits.draw(silo, self._labels(silo), seed, repeats, patients)
+
+    def test_size(self, patients: int) -> int:
+        return patients - self.splits.train_size(patients)
 
     def fingerprint(self, options: Options) -> Mapping[str, str]:
         digest, repeats = hashlib.sha256(), np.asarray(options.repeats)
-        for silo, labels in sorted(self._labels().items()):
+        for silo in sorted(self.silos):
             digest.update(silo.encode())
             for start in range(0, len(repeats), _SPLITS_AT_ONCE):
-                split = self.splits.draw(silo, labels, options.seed, repeats[start : start + _SPLITS_AT_ONCE])
+                split = self.split(silo, options.seed, repeats[start : start + _SPLITS_AT_ONCE])
                 digest.update(np.concatenate(split, axis=1).astype("<i4").tobytes())
         return {"data": self.dataset.digest(), "splits": digest.hexdigest()}
 
@@ -110,7 +139,9 @@ class TabularBenchmark(Benchmark):
     def run_references(self, method: Method | None, options: Options) -> Scores:
         own = method if method and method.brings_features else None
         experiment = self.experiment(options.seed, own)
-        values = self.train_references(experiment, options, (own is None or own.sha256) and self.identity(own))
+        identity = (own is None or own.sha256) and self.identity(own)
+        values = self.train_references(experiment, options, identity)
+        values |= self.train_linear_references(own, options, identity, values)
         for name in self.untrained:
             values[Series(name, "untrained")] = self.score_untrained(name, experiment, options.repeats, self.metrics)
         if self.base_rate:
@@ -123,6 +154,21 @@ class TabularBenchmark(Benchmark):
         tasks = [Task(candidates, (arm,)) for arm in (arms.centralized(self.silos), *map(arms.local, self.silos))]
         pooled, *alone = run_tasks(experiment, tasks, self.metrics, options, self.chunk, identity)
         return {LOCAL: np.concatenate([part.values for part in alone], axis=1), CENTRALIZED: pooled.values}
+
+    def train_linear_references(
+        self, method: Method | None, options: Options, identity: object, trained: Mapping[Series, np.ndarray]
+    ) -> dict[Series, np.ndarray]:
+        """The (repeats, silos, metrics) of `LOCAL_TUNED` and `CENTRALIZED_MIXED`."""
+        ridges, mixed = (
+            Method(one).candidates(self.reference_trials or self.budget.trials) for one in (Ridge(), Mixed())
+        )
+        tasks = [Task(mixed, (arms.federated(self.silos),))]
+        if self.alone != Ridge():
+            tasks += [Task(ridges, (arms.local(silo),)) for silo in self.silos]
+        experiment = self.linear_experiment(options.seed, method)
+        pooled, *alone = run_tasks(experiment, tasks, self.metrics, options, self.chunk, identity)
+        local = np.concatenate([part.values for part in alone], axis=1) if alone else trained[LOCAL]
+        return {LOCAL_TUNED: local, CENTRALIZED_MIXED: pooled.values}
 
     def score_untrained(
         self, name: str, experiment: Experiment, repeats: Sequence[int], metrics: Sequence[str]
@@ -160,8 +206,8 @@ class TabularBenchmark(Benchmark):
             values[start : start + self.chunk] = score(tested, targets, draw, metrics)
         return values
 
-    def _labels(self) -> dict[str, np.ndarray]:
-        return {silo: frame[LABEL].to_numpy(np.uint8, copy=True) for silo, frame in self.dataset.items()}
+    def _labels(self, silo: str) -> np.ndarray:
+        return self.dataset[silo][LABEL].to_numpy(np.uint8, copy=True)
 
     def identity(self, method: Method | None = None) -> object:
         """What the runner needs, to know that kept chunks belong to this run."""
@@ -169,6 +215,17 @@ class TabularBenchmark(Benchmark):
 
     def _scores(self, values: Mapping[Series, np.ndarray]) -> Scores:
         return Scores(self.silos, self.metrics, values, {name: metric(name).undefined_when for name in self.metrics})
+
+
+def _with_gaps(dataset: TabularDataset) -> tuple[Column, ...]:
+    """Every column. One that a silo lacks is unknown there."""
+    return tuple(
+        dataclasses.replace(
+            column,
+            may_be_unknown=any(column.name not in rows or rows[column.name].isna().any() for rows in dataset.values()),
+        )
+        for column in dataset.all_columns
+    )
 
 
 def apply_features(features: Features, frame: pd.DataFrame, raw: tuple[Column, ...]) -> pd.DataFrame:

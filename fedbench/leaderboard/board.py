@@ -1,9 +1,8 @@
-"""Ranking methods by paired differences."""
+"""Ranking methods by their means, and comparing them by paired differences."""
 
-import dataclasses
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,49 +10,19 @@ import numpy as np
 import pandas as pd
 
 from fedbench.benchmarks.base import Benchmark
-from fedbench.benchmarks.scores import CENTRALIZED, LOCAL, Scores, Series
+from fedbench.benchmarks.scores import CENTRALIZED, CENTRALIZED_MIXED, LOCAL, LOCAL_TUNED, Series
 from fedbench.leaderboard.entries import Entry, entry_folders
-from fedbench.leaderboard.manifest import Manifest
 from fedbench.leaderboard.protocol import Rejected, require_protocol
+from fedbench.leaderboard.rows import OPEN, STANDARD, Row, rows_of
 from fedbench.metrics.averages import av_h, av_w, mean_of_defined
+from fedbench.metrics.catalog import NEED_BOTH_CLASSES
 from fedbench.metrics.intervals import Interval
 
-STANDARD, OPEN = "standard", "open"
+FEWEST_OF_A_CLASS = 2
+"""With fewer test patients of a class, a silo's AUC is only one patient's place among the others."""
+
 # On a few test patients these are often undefined or huge, which would swamp a mean.
 _BY_MEDIAN = ("calibration_slope", "calibration_intercept")
-
-
-@dataclass(frozen=True, eq=False)
-class Row:
-    """A method or a reference. `scores` holds its series and the references that it is compared with."""
-
-    name: str
-    series: Series
-    scores: Scores
-    entry: Entry
-
-    @property
-    def division(self) -> str:
-        return OPEN if self.entry.run.manifest.own_features else STANDARD
-
-    @property
-    def method(self) -> Manifest | None:
-        """None for a reference."""
-        return self.entry.run.manifest if self.series.arm == "federated" else None
-
-    @property
-    def ranked(self) -> bool:
-        """Fixed calculators and ceilings are shown in their place, without a rank."""
-        return self.series.arm in ("federated", "local", "centralized")
-
-    def of(self, metric: str, series: Series | None = None) -> np.ndarray:
-        """(repeats, silos). A series that was not run is undefined throughout."""
-        if series is not None and series not in self.scores.values:
-            return np.full_like(self.of(metric), np.nan)
-        return self.scores.of(series or self.series, metric)
-
-    def free_riding(self, metric: str) -> np.ndarray:
-        return self.of(metric, Series(self.series.method, "free-riding"))
 
 
 class Board:
@@ -61,10 +30,9 @@ class Board:
         if any(entry.run.manifest.synthetic for entry in entries):
             benchmark = benchmark.marked_synthetic()
         self.benchmark, self.metric = benchmark, benchmark.metrics[0]
-        rows = list(_rows(entries, self.metric))
-        self._fedavg = next((row for row in rows if row.name == "fedavg"), None)
-        # Rounded, so that methods which agree to rounding keep one order on every machine.
-        self.rows = sorted(rows, key=lambda row: (row.division == OPEN, -round(self._mean(row), 7), row.name))
+        self.rows = list(rows_of(entries, benchmark.metrics))
+        self._fedavg = next((row for row in self.rows if row.name == "fedavg"), None)
+        self.rows = sorted(self.rows, key=lambda row: (row.division == OPEN, -self._mean(row), row.name))
 
     @staticmethod
     def read(benchmark: Benchmark, folder: Path) -> "Board":
@@ -84,6 +52,29 @@ class Board:
     @property
     def several_silos(self) -> bool:
         return any(len(row.scores.silos) > 1 for row in self.rows)
+
+    @cached_property
+    def thin_silos(self) -> dict[str, float]:
+        """Those whose test rows hold too few of one class, with the mean count. If all do, none is named."""
+        if not self.rows or "prevalence" not in self.benchmark.metrics:
+            return {}
+        row = self.rows[0]
+        shares = row.of("prevalence")
+        tested = [self.benchmark.test_size(int(patients)) for patients in self._patients(row)]
+        # Rounded, because entries are stored in single precision.
+        fewest = (mean_of_defined(np.minimum(shares, 1 - shares), 0) * np.array(tested, float)).round(3)
+        thin = {silo: count for silo, count in zip(row.scores.silos, fewest, strict=True) if count < FEWEST_OF_A_CLASS}
+        return thin if len(thin) < len(tested) else {}
+
+    def counted(self, row: Row, series: Series | None = None, metric: str | None = None) -> np.ndarray:
+        """The (repeats, silos) scores that enter a mean. By default they are the row's own, in the ranking metric."""
+        metric = metric or self.metric
+        thin = [metric in NEED_BOTH_CLASSES and silo in self.thin_silos for silo in row.scores.silos]
+        return np.where(thin, np.nan, row.of(metric, series))
+
+    def alone(self, row: Row) -> Series:
+        """The stronger of the local references that a row is compared with."""
+        return max((LOCAL, LOCAL_TUNED), key=lambda series: self._mean(row, series))
 
     def interval(self, by_silo: np.ndarray) -> Interval:
         """Of the mean over silos of (repeats, silos) scores or paired differences."""
@@ -110,7 +101,7 @@ class Board:
         return frame.assign(data="synthetic" if self.benchmark.synthetic else "real")
 
     def by_silo(self) -> pd.DataFrame:
-        """Every metric of every row at every silo."""
+        """Every metric of every row at every silo, thin ones included."""
         frames = [
             pd.DataFrame(
                 {"division": row.division, "method": row.name, "silo": row.scores.silos}
@@ -121,87 +112,55 @@ class Board:
         ]
         return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=["method", "silo"])
 
-    def left_out(self) -> list[str]:
-        """A sentence for each silo at which the ranking metric is sometimes undefined, and so left out of means."""
-        if not self.rows:
-            return []
-        row = self.rows[0]
-        undefined = np.isnan(row.of(self.metric)).sum(0)
-        return [
-            f"{self.metric} is undefined at {silo} in {count} of {row.scores.repeats} repeats, because "
-            f"{row.scores.reasons.get(self.metric)}. Means leave those out."
-            for silo, count in zip(row.scores.silos, undefined, strict=True)
-            if count
-        ]
+    def _mean(self, row: Row, series: Series | None = None) -> float:
+        mean = self.benchmark.uncertainty.estimate(av_h(self.counted(row, series)))
+        # Rounded, so that methods which agree to rounding keep one order on every machine.
+        return round(float(np.nan_to_num(mean, nan=-np.inf, neginf=-np.inf)), 7)
 
-    def _mean(self, row: Row) -> float:
-        return float(np.nan_to_num(self.benchmark.uncertainty.estimate(av_h(row.of(self.metric))), nan=-1))
+    def _patients(self, row: Row) -> np.ndarray:
+        return np.array([row.entry.run.manifest.patients[silo] for silo in row.scores.silos])
 
     def _division(self, rows: list[Row]) -> Iterator[dict[str, Any]]:
-        """The best row that is left heads a group, with every row that is not clearly below it."""
-        leader, rank = next((row for row in rows if row.ranked), rows[0]), 1
-        while rows:
-            head = next((row for row in rows if row.ranked), rows[0])
-            group = [row for row in rows if self.interval(row.of(self.metric) - head.of(self.metric)).sign >= 0]
-            sharing = sum(row.ranked for row in group)
-            for row in group:
-                place = {"rank": rank if row.ranked else None, "tied": row.ranked and sharing > 1}
-                yield {"division": row.division} | place | self._figures(row, leader)
-            rows, rank = [row for row in rows if row not in group], rank + sharing
+        """A row's rank counts the higher means. It is `tied` if it is not clearly below the leader."""
+        leader = next((row for row in rows if row.ranked), rows[0])
+        means = [self._mean(row) for row in rows if row.ranked]
+        gaps = {row: self.interval(self.counted(row) - self.counted(leader)) for row in rows if row.ranked}
+        ties = [row for row, gap in gaps.items() if not np.isnan(gap.high) and gap.sign >= 0]
+        for row in rows:
+            own = self._mean(row)
+            rank = 1 + sum(mean > own for mean in means) if row.ranked else None
+            tied = row in ties and len(ties) > 1
+            yield {"division": row.division, "rank": rank, "tied": tied} | self._figures(row, leader)
 
     def _figures(self, row: Row, leader: Row) -> dict[str, Any]:
-        values, estimate = row.of(self.metric), self.benchmark.uncertainty.estimate
-        patients = np.array([row.entry.run.manifest.patients[silo] for silo in row.scores.silos])
-        gains, free_riding = self.per_silo(values - row.of(self.metric, LOCAL)), row.free_riding(self.metric)
+        values, alone, uncertainty = self.counted(row), self.alone(row), self.benchmark.uncertainty
+        free_riding = self.counted(row, Series(row.series.method, "free-riding"))
         figures: dict[str, Any] = {"method": row.name, "status": row.entry.status}
         compared = {
             "mean": values,
-            "vs_local": values - row.of(self.metric, LOCAL),
-            "vs_centralized": values - row.of(self.metric, CENTRALIZED),
-            "vs_fedavg": values - (self._fedavg.of(self.metric) if self._fedavg else np.nan),
-            "vs_leader": values - leader.of(self.metric),
+            "vs_local": values - self.counted(row, alone),
+            "vs_centralized": values - self.counted(row, CENTRALIZED),
+            "vs_mixed": values - self.counted(row, CENTRALIZED_MIXED),
+            "vs_fedavg": values - (self.counted(self._fedavg) if self._fedavg else np.nan),
+            "vs_leader": values - self.counted(leader),
             "lso_gap": values - free_riding,
         }
-        for name, by_silo in compared.items():
-            found = self.interval(by_silo)
+        intervals = {name: self.interval(by_silo) for name, by_silo in compared.items()}
+        for name in ("mean", "vs_local", "vs_mixed", "vs_leader"):
+            intervals[f"weighted_{name}"] = uncertainty.interval(av_w(compared[name], self._patients(row)))
+        for name, found in intervals.items():
             figures |= {name: found.estimate, f"{name}_low": found.low, f"{name}_high": found.high}
+        gains = self.per_silo(compared["vs_local"])
         figures |= {
-            "free_riding": estimate(av_h(free_riding)),
-            "weighted_mean": estimate(av_w(values, patients)),
+            "local_reference": None if np.isnan(gains).all() else alone.method,
+            "free_riding": uncertainty.estimate(av_h(free_riding)),
             "worst_silo": np.fmin.reduce(self.per_silo(values)),
-            "better_than_alone": None if row.series == LOCAL or np.isnan(gains).all() else int((gains > 1e-7).sum()),
+            "better_than_alone": None if row.series == alone or np.isnan(gains).all() else int((gains > 1e-7).sum()),
             "silos": int((~np.isnan(gains)).sum()),
         }
         for metric in self.benchmark.metrics[1:]:
-            figures[metric] = float(mean_of_defined(self.per_silo(row.of(metric), metric)))
+            figures[metric] = float(mean_of_defined(self.per_silo(self.counted(row, metric=metric), metric)))
         costs = ("rounds", "bytes", "tuning_bytes", "epsilon", "delta")
         # Nothing is known of how imported predictions were made.
         known = row.method if row.method and row.method.runtime != "imported" else None
         return figures | {key: getattr(known, key, None) for key in costs}
-
-
-def _rows(entries: Sequence[Entry], metric: str) -> Iterator[Row]:
-    """Each entry's method, and each distinct reference once."""
-    shared: dict[Series, np.ndarray] = {}
-    shown: list[Row] = []
-    silos = entries[0].run.scores.silos if entries else ()
-    aligned = [(entry, entry.run.scores.arranged(silos, entries[0].run.scores.metrics)) for entry in entries]
-    for entry, scores in aligned:
-        if not entry.run.manifest.own_features:
-            shared |= {key: part for key, part in scores.values.items() if key.method != entry.run.manifest.method}
-    for entry, own in aligned:
-        manifest, scores = entry.run.manifest, dataclasses.replace(own, values={**shared, **own.values})
-        for series in own.values:
-            if series.method == manifest.method and series.arm == "federated":
-                yield Row(entry.name, series, scores, entry)
-            elif series.method != manifest.method and series.arm != "free-riding":
-                suffix = f" (features of {entry.name})" if manifest.own_features and series.arm != "untrained" else ""
-                row = Row(series.method + suffix, series, scores, entry)
-                if not any(_same(row, other, metric) for other in shown):
-                    shown.append(row)
-                    yield row
-
-
-def _same(row: Row, other: Row, metric: str) -> bool:
-    alike = (row.series, row.division) == (other.series, other.division)
-    return alike and np.allclose(row.of(metric), other.of(metric), atol=1e-6, equal_nan=True)

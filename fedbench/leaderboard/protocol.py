@@ -1,11 +1,11 @@
 """Whether a run followed its benchmark's protocol. This needs no data, and executes nothing."""
 
-import dataclasses
 from collections.abc import Iterator
 
 from fedbench.benchmarks.base import Benchmark
-from fedbench.benchmarks.scores import Series
+from fedbench.benchmarks.scores import OPTIONAL_METRICS, Series
 from fedbench.errors import FedbenchError
+from fedbench.leaderboard.manifest import budget_differences
 from fedbench.leaderboard.run import REFERENCES, Run
 
 
@@ -14,7 +14,7 @@ class Rejected(FedbenchError):
 
 
 def require_protocol(run: Run, benchmark: Benchmark) -> None:
-    if faults := list(_departures(run, benchmark)):
+    if faults := list(_departures(run, benchmark.at_version(run.manifest.benchmark_version))):
         lines = "".join(f"\n  - {fault}" for fault in faults)
         raise Rejected(f"{run.manifest.method} is off the protocol of {benchmark.name}:{lines}")
 
@@ -32,15 +32,15 @@ def _departures(run: Run, benchmark: Benchmark) -> Iterator[str]:
     if scores.repeats != benchmark.repeats or manifest.repeats != benchmark.repeats:
         found = manifest.repeats if scores.repeats == benchmark.repeats else scores.repeats
         yield f"it has {found} repeats, not {benchmark.repeats}. Run it without --repeats"
-    for key, allowed in dataclasses.asdict(budget).items():
-        if manifest.budget.get(key) != allowed:
-            yield f"its budget has {key}={manifest.budget.get(key)}, not {allowed}. Run it without that --set"
+    for key, (found, allowed) in budget_differences(manifest.budget, budget).items():
+        yield f"its budget has {key}={found}, not {allowed}. Run it without that --set"
     if manifest.rounds > budget.rounds:
         yield f"it asked a silo {manifest.rounds} times, where the budget allows {budget.rounds}"
     # As much again is allowed for personalization.
     if manifest.trainings > 2 * budget.rounds:
         yield f"a silo trained {manifest.trainings} times, where the budget allows {2 * budget.rounds}"
-    if set(scores.metrics) != set(benchmark.metrics) or set(scores.silos) != set(manifest.patients):
+    covered = set(benchmark.metrics) - OPTIONAL_METRICS <= set(scores.metrics) <= set(benchmark.metrics)
+    if not covered or set(scores.silos) != set(manifest.patients):
         yield "its scores do not cover the benchmark's metrics and silos"
     if manifest.method != REFERENCES and Series(manifest.method, "federated") not in scores.values:
         yield f"it has no federated scores of {manifest.method}"

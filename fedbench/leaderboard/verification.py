@@ -8,7 +8,7 @@ import numpy as np
 
 from fedbench.benchmarks.base import Benchmark, Options
 from fedbench.benchmarks.methods import Method, load_class, resolve
-from fedbench.benchmarks.scores import Scores
+from fedbench.benchmarks.scores import OPTIONAL_SERIES, Scores
 from fedbench.errors import FedbenchError
 from fedbench.leaderboard.entries import Verification
 from fedbench.leaderboard.manifest import Manifest
@@ -30,6 +30,7 @@ def verify_run(run: Run, benchmark: Benchmark, *, repeats: int | None = None, jo
         raise FedbenchError(f"repeats must be 0 or more, not {repeats}.")
     require_protocol(run, benchmark)
     manifest, options = run.manifest, Options(range(benchmark.repeats), benchmark.seed, jobs, resume=False)
+    benchmark = benchmark.at_version(manifest.benchmark_version)
     for key, expected in benchmark.fingerprint(options).items():
         if manifest.hashes.get(key) != expected:
             raise Rejected(f"{manifest.method} was run on other {key} than {benchmark.name} has: the hashes differ.")
@@ -46,7 +47,7 @@ def verify_run(run: Run, benchmark: Benchmark, *, repeats: int | None = None, jo
         return Verification("self-reported")
     # Unseeded, so that a submitter cannot know which repeats will be looked at.
     picked = sorted(random.SystemRandom().sample(options.repeats, count))
-    with_references = manifest.own_features or any(series.method != manifest.method for series in run.scores.values)
+    with_references = manifest.own_features or any(series.is_reference for series in run.scores.values)
     options = dataclasses.replace(options, repeats=picked)
     again = perform(benchmark, _method_of(run, benchmark), options, references=with_references)
     _compare(run.scores, again.scores, picked)
@@ -71,11 +72,12 @@ def _method_of(run: Run, benchmark: Benchmark) -> Method | None:
 
 
 def _compare(claimed: Scores, found: Scores, repeats: Sequence[int]) -> None:
+    found = found.only([series for series in found.values if series in claimed.values or series not in OPTIONAL_SERIES])
     if odd := set(claimed.values) ^ set(found.values):
         raise Rejected(f"These scores are missing, or should not be there: {', '.join(map(' '.join, sorted(odd)))}.")
-    claimed = claimed.arranged(found.silos, found.metrics)
+    claimed = claimed.arranged(found.silos, claimed.metrics)
     for series in found.values:
-        for metric in found.metrics:
+        for metric in claimed.metrics:
             stated, true = claimed.of(series, metric)[list(repeats)], found.of(series, metric)
             wrong = ~np.isclose(stated, true, rtol=TOLERANCE, atol=TOLERANCE, equal_nan=True)
             if wrong.any():

@@ -9,6 +9,7 @@ import numpy as np
 from fedbench.errors import unknown_name
 from fedbench.metrics import calibration, clinical, ranking
 
+NEED_BOTH_CLASSES = frozenset({"auc", "ap", "calibration_slope", "calibration_intercept"})
 _ONE_CLASS = "the scored patients are all of one class"
 
 
@@ -44,6 +45,12 @@ def metric(name: str) -> Metric:
         function, undefined_when = _AT_THRESHOLD[family]
         return Metric(partial(function, threshold=int(percent) / 100), undefined_when)
     raise unknown_name("metric", name, [*_PLAIN, *(f"{family}_PERCENT" for family in _AT_THRESHOLD)])
+
+
+def metric_title(name: str) -> str:
+    family, _, percent = name.rpartition("_")
+    title = f"{family} at {percent}%" if percent.isdecimal() else name
+    return {"auc": "AUC", "auroc": "AUROC", "ap": "AP", "brier": "Brier"}.get(title, title.replace("_", " "))
 
 
 def thresholds_in(names: tuple[str, ...], family: str) -> list[int]:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 
@@ -25,6 +25,10 @@ class Uncertainty(Protocol):
     @property
     def description(self) -> str: ...
 
+    @property
+    def fewest_repeats(self) -> int:
+        """With fewer, there is no interval."""
+
     def estimate(self, values: np.ndarray) -> float: ...
 
     def interval(self, values: np.ndarray) -> Interval: ...
@@ -39,6 +43,7 @@ class ResampledT:
 
     test_share: float
     description: str = "corrected resampled t intervals (Nadeau and Bengio)"
+    fewest_repeats: ClassVar[int] = 2
 
     def estimate(self, values: np.ndarray) -> float:
         return float(mean_of_defined(values))
@@ -47,7 +52,7 @@ class ResampledT:
         from scipy.special import stdtrit
 
         values = values[~np.isnan(values)]
-        if len(values) < 2:
+        if len(values) < self.fewest_repeats:
             return Interval(self.estimate(values))
         variance = (1 / len(values) + self.test_share / (1 - self.test_share)) * values.var(ddof=1)
         mean, reach = float(values.mean()), float(stdtrit(len(values) - 1, 0.975)) * math.sqrt(variance)
@@ -61,6 +66,8 @@ class Bootstrap:
     first_is_whole: bool = False
     """Repeat 0 scores the test set as it is, and is the estimate. Otherwise, the estimate is the mean."""
     description: str = "percentile intervals of a patient-level bootstrap"
+    fewest_repeats: ClassVar[int] = 100
+    """The range of a few draws is far narrower than the middle 95% of many."""
 
     def estimate(self, values: np.ndarray) -> float:
         return float(values[0] if self.first_is_whole else mean_of_defined(values))
@@ -69,7 +76,7 @@ class Bootstrap:
         draws = values[1:] if self.first_is_whole else values
         draws = draws[~np.isnan(draws)]
         estimate = self.estimate(values)
-        if len(draws) < 2:
+        if len(values) < self.fewest_repeats or len(draws) < self.fewest_repeats / 2:
             return Interval(estimate)
         low, high = np.percentile(draws, [2.5, 97.5])
         return Interval(estimate, float(low), float(high))

@@ -7,16 +7,19 @@ from pathlib import Path
 import pandas as pd
 
 from fedbench.benchmarks.scores import LOCAL
-from fedbench.leaderboard.board import Board, Row
-from fedbench.metrics.catalog import thresholds_in
+from fedbench.leaderboard.board import Board
+from fedbench.leaderboard.rows import Row
+from fedbench.metrics.catalog import metric_title, thresholds_in
 from fedbench.report import board_plots, standings
+from fedbench.report.explanation import explanation
 from fedbench.report.page import Block, Heading, Picture, Table, write_page
 
 # So far below the rest that they would flatten every plot. The tables have them.
 _TRIVIAL = ("base-rate", "threshold")
 # A table's caption has the note of each column whose title begins so.
 _NOTES = {
-    "weighted mean": "The weighted mean weights silos by patients.",
+    "vs mixed": "Mixed is centralized-mixed: all rows pooled, with an intercept and shrunken slopes for each silo.",
+    "weighted mean": "The weighted mean weights silos by patients, and so do the differences beside it.",
     "LSO gap": "The LSO gap is federated minus free-riding, on the same test patients.",
     "bytes": "Bytes count every tensor sent either way in one federation.",
     "calibration": "Calibration takes each silo's median over repeats, and is not × 100.",
@@ -28,9 +31,10 @@ _NOTES = {
 
 def write_board_page(path: Path, board: Board, opening: Sequence[Block] = (), *, status: bool = True) -> None:
     ranking = [column for column in standings.RANKING if status or column != "status"]
-    views = [(ranking, ""), (standings.SPREAD, ""), (standings.other_metrics(board), "Means over silos, × 100.")]
+    views = [(columns, "") for columns in (ranking, standings.WEIGHTED, standings.SPREAD)]
+    views.append((standings.other_metrics(board), "Means over silos, × 100."))
     tables = [(standings.text_tables(board, columns), lead) for columns, lead in views]
-    blocks: list[Block] = [*opening, standings.explanation(board)]
+    blocks: list[Block] = [*opening, explanation(board)]
     with tempfile.TemporaryDirectory() as scratch:
         for division, title in standings.DIVISION_TITLES.items():
             if title not in tables[0][0]:
@@ -65,5 +69,5 @@ def _silo_table(board: Board) -> Table:
     figures = board.by_silo()
     table = figures[["method", "silo"]].copy()
     for metric in board.benchmark.metrics:
-        table[standings.metric_title(metric)] = [standings.metric_text(metric, value) for value in figures[metric]]
+        table[metric_title(metric)] = [standings.metric_text(metric, value) for value in figures[metric]]
     return Table(table, "A blank cell is undefined in every repeat.")

@@ -6,6 +6,7 @@ import pandas as pd
 
 from fedbench.leaderboard.board import Board
 from fedbench.report import standings
+from fedbench.report.explanation import explanation
 from fedbench.report.page import Heading
 
 
@@ -21,7 +22,7 @@ def board_html(board: Board) -> str:
     parts: list[str | Heading | pd.DataFrame] = [Heading(board.benchmark.title)]
     for division, table in tables.items():
         parts += [division, table] if len(tables) > 1 else [table]
-    return fragment(*parts, standings.explanation(board))
+    return fragment(*parts, explanation(board))
 
 
 def _html(part: str | Heading | pd.DataFrame) -> str:

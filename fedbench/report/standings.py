@@ -7,60 +7,40 @@ from typing import Any
 
 import pandas as pd
 
-from fedbench.leaderboard.board import OPEN, STANDARD, Board
+from fedbench.leaderboard.board import Board
+from fedbench.leaderboard.rows import OPEN, STANDARD
+from fedbench.metrics.catalog import metric_title
 from fedbench.metrics.intervals import Interval
+from fedbench.report.explanation import explanation
 from fedbench.report.numbers import fixed, with_interval
 from fedbench.report.tables import render
 
 DIVISION_TITLES = {STANDARD: "The benchmark's own columns", OPEN: "Open features"}
-BRIEF = ("rank", "method", "mean", "free-riding", "vs local", "vs centralized", "better than alone", "ε, δ", "status")
-RANKING = (
-    "rank",
-    "method",
-    "mean",
-    "free-riding",
-    "vs local",
-    "vs fedavg",
-    "vs centralized",
-    "vs leader",
-    "ε, δ",
-    "status",
+BRIEF = (
+    *("rank", "method", "mean", "tie", "free-riding", "vs local", "weighted vs local", "vs centralized"),
+    *("better than alone", "log loss", "ε, δ", "status"),
 )
-SPREAD = ("method", "weighted mean", "worst silo", "better than alone", "LSO gap", "rounds", "bytes", "tuning bytes")
-_AS_THEY_ARE = ("calibration_slope", "calibration_intercept", "log_loss")
-
-
-def metric_title(metric: str) -> str:
-    family, _, percent = metric.rpartition("_")
-    title = f"{family} at {percent}%" if percent.isdecimal() else metric
-    return {"auc": "AUC", "auroc": "AUROC", "ap": "AP", "brier": "Brier"}.get(title, title.replace("_", " "))
+RANKING = (
+    *("rank", "method", "mean", "tie", "free-riding", "vs local", "vs fedavg", "vs centralized", "vs mixed"),
+    *("vs leader", "ε, δ", "status"),
+)
+WEIGHTED = ("method", "weighted mean", "weighted vs local", "weighted vs mixed", "weighted vs leader")
+SPREAD = ("method", "worst silo", "better than alone", "LSO gap", "rounds", "bytes", "tuning bytes")
+_AS_THEY_ARE = ("calibration_slope", "calibration_intercept")
 
 
 def metric_text(metric: str, value: float, decimals: int = 2) -> str:
+    if metric == "log_loss":
+        return fixed(value, decimals + 2)
     return fixed(value if metric in _AS_THEY_ARE else 100 * value, decimals)
-
-
-def explanation(board: Board) -> str:
-    """How to read the tables."""
-    source = "synthetic" if board.benchmark.synthetic else "real"
-    text = []
-    if board.rows:
-        text.append(
-            f"Mean {metric_title(board.metric)} × 100 over silos, measured on {source} data in "
-            f"{board.rows[0].scores.repeats:,} repeats. Differences are paired, with 95% "
-            f"{board.benchmark.uncertainty.description}. A rank with = is a tie: the row is not clearly below the "
-            "best row of that rank."
-        )
-    if board.benchmark.published:
-        text.append("Rows marked published are a paper's figures × 100, and were not rerun.")
-    return " ".join([*text, *board.left_out()])
 
 
 def text_tables(board: Board, columns: Sequence[str]) -> dict[str, pd.DataFrame]:
     """Each division's table, by its title, without the columns that are empty in it."""
     tables = {}
     for division, part in board.standings().groupby("division", sort=False):
-        frame = pd.DataFrame([_cells(record, board) for record in part.to_dict("records")])[list(columns)]
+        frame = pd.DataFrame([_cells(record, board) for record in part.to_dict("records")])
+        frame = frame[[column for column in columns if column in frame]]
         tables[DIVISION_TITLES[str(division)]] = frame.loc[:, (frame != "").any()]
     return tables
 
@@ -86,12 +66,15 @@ def _cells(record: dict[str, Any], board: Board) -> dict[str, str]:
     # With one silo, figures across silos would only repeat the mean.
     across = known if board.several_silos else {}
     return {
-        "rank": f"{'=' if known.get('tied') else ''}{known.get('rank', '')}",
+        "rank": str(known.get("rank", "")),
+        "tie": "tie" if known.get("tied") else "",
         "method": known["method"],
         "mean": fixed(100 * mean.estimate, decimals) + bounds,
         "free-riding": fixed(100 * known.get("free_riding", math.nan)),
         "vs local": difference("vs_local"),
         "vs centralized": difference("vs_centralized"),
+        "vs mixed": difference("vs_mixed"),
+        **{f"weighted vs {name}": difference(f"weighted_vs_{name}") for name in ("local", "mixed", "leader") if across},
         "vs fedavg": difference("vs_fedavg"),
         "vs leader": difference("vs_leader"),
         "LSO gap": difference("lso_gap"),
@@ -124,9 +107,16 @@ def board_text(board: Board, format: str = "table", *, status: bool = True) -> s
         mean = {"mean": f"{metric_title(board.metric)} ({label})"}
         return "\n".join(f"% {name}\n{render(table.rename(columns=mean), format)}" for name, table in tables.items())
     markdown = format == "markdown"
-    views = [RANKING, SPREAD, other_metrics(board)] if markdown else [[c for c in BRIEF if status or c != "status"]]
+    views = (
+        [RANKING, WEIGHTED, SPREAD, other_metrics(board)]
+        if markdown
+        else [[c for c in BRIEF if status or c != "status"]]
+    )
     tables_by_view = [text_tables(board, columns) for columns in views]
-    parts = [f"# {title}\n" if markdown else f"{title}\n", textwrap.fill(explanation(board), 110) + "\n"]
+    parts = [
+        f"# {title}\n" if markdown else f"{title}\n",
+        textwrap.fill(explanation(board), 110, break_on_hyphens=False) + "\n",
+    ]
     for division in tables_by_view[0]:
         if len(tables_by_view[0]) > 1:
             parts.append(f"## {division}\n" if markdown else f"{division}:\n")

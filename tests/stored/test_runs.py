@@ -24,22 +24,23 @@ def test_a_run_is_rerun_filed_and_shown(name, v1, monkeypatch):
 
 
 def test_a_board_shows_its_figures_verifies_and_takes_another_entry(v1):
-    boards, figures = v1 / "boards", ["mean", "mean_low", "mean_high", "vs_centralized", "brier", "bytes"]
+    boards, figures = v1 / "boards", ["mean", "mean_low", "mean_high", "brier", "bytes"]
     stored = pd.read_csv(boards / "gaps" / "results.csv").set_index("method")
     assert set(stored.index) == {"fedavg", "counted", "local", "centralized", "base-rate"}
 
-    def assert_shown():
+    def assert_shown(rows, figures):
         shown = fedbench.standings("gaps", boards=boards).set_index("method")
-        found, expected = (frame.loc[stored.index, figures].astype(float) for frame in (shown, stored))
+        found, expected = (frame.loc[rows, figures].astype(float) for frame in (shown, stored))
         pd.testing.assert_frame_equal(found, expected, atol=1e-5, check_index_type=False)
-        assert set(shown.loc[stored.index, "status"]) == {"rerun"}
+        assert set(shown.loc[rows, "status"]) == {"rerun"}
         return shown
 
-    assert_shown()
+    assert_shown(stored.index, [*figures, "vs_centralized"])
     for entry in ("fedavg", "counted", "references"):
         assert fedbench.verify(boards / "gaps" / entry, repeats=3).status == "rerun"
     fedbench.submit(v1 / "runs" / "gaps", boards=boards, rerun=False)
-    assert "glore" in assert_shown().index
+    # Filing may bring the references up to date, but it must leave the entries as they were.
+    assert {"glore", *stored.index} <= set(assert_shown(["fedavg", "counted"], figures).index)
 
 
 @pytest.mark.parametrize("name", ["gaps", "mixed"])

@@ -1,0 +1,75 @@
+"""The rows of a board: each entry's method, and each distinct reference once."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedbench.benchmarks.scores import LOCAL, LOCAL_TUNED, Scores, Series
+from fedbench.leaderboard.entries import Entry
+from fedbench.leaderboard.manifest import Manifest
+
+STANDARD, OPEN = "standard", "open"
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    """A method or a reference. `scores` holds its series and the references that it is compared with."""
+
+    name: str
+    series: Series
+    scores: Scores
+    entry: Entry
+
+    @property
+    def division(self) -> str:
+        return OPEN if self.entry.run.manifest.own_features else STANDARD
+
+    @property
+    def method(self) -> Manifest | None:
+        """None for a reference."""
+        return self.entry.run.manifest if self.series.arm == "federated" else None
+
+    @property
+    def ranked(self) -> bool:
+        """Fixed calculators and ceilings are shown in their place, without a rank."""
+        return self.series.arm != "untrained"
+
+    def of(self, metric: str, series: Series | None = None) -> np.ndarray:
+        """(repeats, silos). A series that was not run is undefined throughout."""
+        if series is not None and series not in self.scores.values:
+            return np.full_like(self.of(metric), np.nan)
+        return self.scores.of(series or self.series, metric)
+
+
+def rows_of(entries: Sequence[Entry], metrics: tuple[str, ...]) -> Iterator[Row]:
+    silos = entries[0].run.scores.silos if entries else ()
+    aligned = [(entry, entry.run.scores.arranged(silos, metrics)) for entry in entries]
+    shared: dict[Series, np.ndarray] = {}
+    for entry, scores in aligned:
+        if not entry.run.manifest.own_features:
+            shared |= {series: part for series, part in scores.values.items() if series.is_reference}
+    shown: list[Row] = []
+    for entry, own in aligned:
+        own_features = entry.run.manifest.own_features
+        scores = own if own_features else dataclasses.replace(own, values={**shared, **own.values})
+        for series in own.values:
+            if series.arm == "federated":
+                yield Row(entry.name, series, scores, entry)
+            elif series.is_reference:
+                suffix = f" (features of {entry.name})" if own_features and series.arm != "untrained" else ""
+                row = Row(series.method + suffix, series, scores, entry)
+                if not any(_same(row, other, metrics[0]) for other in shown):
+                    shown.append(row)
+                    yield row
+
+
+def _same(row: Row, other: Row, metric: str) -> bool:
+    # Where no paper's recipe binds it, `local` is itself the tuned model.
+    alike = row.series == other.series or (row.series, other.series) == (LOCAL_TUNED, LOCAL)
+    return (
+        alike
+        and row.division == other.division
+        and np.allclose(row.of(metric), other.of(metric), atol=1e-6, equal_nan=True)
+    )
