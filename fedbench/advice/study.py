@@ -54,7 +54,9 @@ class _HospitalSplits(RepeatedSplits):
     options that learn that share from the hospital, and hides its uncertainty from the intervals.
     """
 
-    def draw(self, silo: str, labels: np.ndarray, seed: int, repeats: np.ndarray) -> Split:
+    def draw(
+        self, silo: str, labels: np.ndarray, seed: int, repeats: np.ndarray, patients: np.ndarray | None = None
+    ) -> Split:
         if silo == HOSPITAL:
             return super().draw(silo, np.zeros_like(labels), seed, repeats)
         everyone = np.tile(np.arange(len(labels), dtype=np.int32), (len(repeats), 1))

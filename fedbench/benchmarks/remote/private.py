@@ -186,8 +186,8 @@ class PrivateHospital(TableHospital):
     def _keep_exact_scores(self, which: TableFederation, site: Site, request: Request) -> None:
         """A failure here can depend on the patients, so only the hospital hears of it."""
         path = self._folder / EXACT_SCORES
-        keys = {"method": site.strategy.name, "arm": "free-riding" if which.without else "federated"}
-        keys |= {"repeat": which.repeat}
+        arm = "free-riding" if which.without else "federated"
+        keys = {"method": site.strategy.name, "arm": arm, "repeat": which.repeat}
         try:
             with blamed_on_method():
                 values = super().score(vars(which), site, request).tolist()

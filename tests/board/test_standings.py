@@ -1,0 +1,68 @@
+"""The order of a board, its ties, and what its means leave out, on scores that are laid down here."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import fedbench
+from fedbench.benchmarks.scores import LOCAL, LOCAL_TUNED, Scores, Series
+from fedbench.leaderboard.board import Board
+from fedbench.leaderboard.entries import Entry
+from fedbench.leaderboard.run import Run
+from fedbench.report.standings import board_text
+
+PATIENTS = {"large": 1000, "small": 100, "lopsided": 50}
+REPEATS = 12
+WAVE = np.resize([1.0, -1.0], REPEATS)[:, None]
+
+
+@pytest.fixture
+def board_of(honest_run, quick_protocol):
+    manifest = Run.read(honest_run).manifest
+
+    def build(aucs, prevalence=(0.4, 0.4, 0.4)):
+        entries = []
+        for series, auc in aucs.items():
+            values = np.stack(np.broadcast_arrays(np.ones((REPEATS, 3)) * auc, np.array(prevalence)), -1)
+            scores = Scores(tuple(PATIENTS), ("auc", "prevalence"), {series: values}, {})
+            run = Run(dataclasses.replace(manifest, method=series.method, patients=PATIENTS), scores)
+            entries.append(Entry(series.method, run))
+        return Board(quick_protocol.with_metrics(["auc", "prevalence"]), entries)
+
+    return build
+
+
+def method(name):
+    return Series(name, "federated")
+
+
+def test_rows_follow_their_means_and_a_tie_is_only_a_mark(board_of):
+    aucs = {method("noisy"): 0.70 + 0.2 * WAVE, method("steady"): 0.79, method("best"): 0.80, LOCAL: 0.6}
+    table = board_of(aucs).standings()
+    assert list(table["method"]) == ["best", "steady", "noisy", "local"]
+    assert list(table["rank"]) == [1, 2, 3, 4]
+    assert list(table["tied"]) == [True, False, True, False]
+
+
+@pytest.mark.parametrize(("local", "tuned", "stronger"), [(0.70, 0.78, "local-tuned"), (0.78, 0.70, "local")])
+def test_methods_are_compared_with_the_stronger_local_reference(board_of, local, tuned, stronger):
+    aucs = {method("mine"): np.array([0.84, 0.75, 0.75]), LOCAL: local, LOCAL_TUNED: tuned}
+    mine = board_of(aucs).standings().set_index("method").loc["mine"]
+    assert (mine["local_reference"], mine["better_than_alone"]) == (stronger, 1)
+    assert mine["vs_local"] == pytest.approx(0.0)
+    assert mine["weighted_vs_local"] == pytest.approx((1000 * 0.06 - 150 * 0.03) / 1150)
+
+
+@pytest.mark.parametrize("share", [0.1, 0.9])
+def test_a_silo_with_one_test_patient_of_a_class_is_left_out_and_named(board_of, share):
+    board = board_of({method("mine"): np.array([0.8, 0.7, 0.1]), LOCAL: 0.7}, prevalence=(0.4, 0.4, share))
+    assert board.standings().set_index("method").loc["mine", "mean"] == pytest.approx(0.75)
+    assert "That leaves out lopsided (1.0)" in " ".join(board_text(board).split())
+
+
+def test_three_bootstrap_draws_give_no_interval_and_no_verdict(mirror):
+    result = fedbench.run("heart", "glore", repeats=3)
+    assert result.standings.filter(regex="_(low|high)$").isna().all(axis=None)
+    assert not result.standings["tied"].any()
+    assert "No interval is shown" in " ".join(repr(result).split())
