@@ -28,14 +28,18 @@ if TYPE_CHECKING:
     from fedbench.api.score_lesions import score_lesions
     from fedbench.api.submit import submit, verify
     from fedbench.api.train import train
+    from fedbench.benchmarks.own import federation
     from fedbench.benchmarks.spc import spc_synthetic
-    from fedbench.core import Budget, Federation, GradientStrategy, Model, Silo, Strategy
+    from fedbench.columns import Column
+    from fedbench.core import Budget, Federation, GradientStrategy, Learner, Model, Silo, Strategy, Training
     from fedbench.datasets import load
     from fedbench.datasets.base import Card, SiloCard
     from fedbench.datasets.harmonize import harmonize
-    from fedbench.datasets.tabular import Column, TabularDataset
+    from fedbench.datasets.tabular import TabularDataset
     from fedbench.leaderboard.checks import CheckFailed, check
     from fedbench.leaderboard.protocol import Rejected
+    from fedbench.metrics.metric import Metric
+    from fedbench.outcomes.base import Outcome
 
 _EXPORTS = {
     "api.advise": ("Advice", "advise"),
@@ -57,11 +61,15 @@ _EXPORTS = {
     "api.submit": ("submit", "verify"),
     "api.train": ("train",),
     "benchmarks.spc": ("spc_synthetic",),
-    "core": ("Budget", "Federation", "GradientStrategy", "Model", "Silo", "Strategy"),
+    "core": ("Budget", "Federation", "GradientStrategy", "Learner", "Model", "Silo", "Strategy", "Training"),
+    "metrics.metric": ("Metric",),
+    "outcomes.base": ("Outcome",),
+    "benchmarks.own": ("federation",),
     "datasets": ("load",),
     "datasets.base": ("Card", "SiloCard"),
     "datasets.harmonize": ("harmonize",),
-    "datasets.tabular": ("Column", "TabularDataset"),
+    "datasets.tabular": ("TabularDataset",),
+    "columns": ("Column",),
     "leaderboard.checks": ("CheckFailed", "check"),
     "leaderboard.protocol": ("Rejected",),
 }
@@ -76,13 +84,17 @@ __all__ = [
     "FedbenchError",
     "Federation",
     "GradientStrategy",
+    "Learner",
+    "Metric",
     "Model",
+    "Outcome",
     "Rejected",
     "Result",
     "Silo",
     "SiloCard",
     "Strategy",
     "TabularDataset",
+    "Training",
     "__version__",
     "advise",
     "check",
@@ -91,6 +103,7 @@ __all__ = [
     "deploy",
     "download",
     "export",
+    "federation",
     "harmonize",
     "import_maps",
     "info",

@@ -55,6 +55,20 @@ def batched(kernel: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def as_batch(array: np.ndarray, repeat: torch.Tensor) -> torch.Tensor:
+    """An array with a leading repeat axis, as a tensor of one repeat that is batched as `repeat` is."""
+    is_batched = functorch.is_batchedtensor(repeat) and len(array) > 1
+    return _wrap(array, functorch.maybe_get_level(repeat) if is_batched else None, [])
+
+
+def of_all_repeats(tensor: torch.Tensor) -> np.ndarray:
+    """The reverse. A tensor that all repeats share gets an axis of length 1."""
+    if not functorch.is_batchedtensor(tensor):
+        return np.ascontiguousarray(tensor.detach().numpy()[None])
+    array = functorch.get_unwrapped(tensor).detach().numpy()
+    return np.ascontiguousarray(np.moveaxis(array, functorch.maybe_get_bdim(tensor), 0))
+
+
 def in_every_repeat(flag: torch.Tensor) -> bool:
     """Lets batched repeats leave a loop together. Going on for longer must not change a repeat's result."""
     return bool((functorch.get_unwrapped(flag) if functorch.is_batchedtensor(flag) else flag).all())
@@ -82,7 +96,7 @@ def without_gradient(function: Callable[[torch.Tensor], torch.Tensor], weights: 
     """`function(weights)`, where it cuts torch's graph. Asking for its gradient is then an error."""
     if functorch.is_gradtrackingtensor(weights):
         raise FedbenchError(_NO_GRADIENT)
-    result = function(weights.detach())
+    result = function(weights.detach() if weights.requires_grad else weights)
     return _Opaque.apply(result, weights) if weights.requires_grad else result
 
 

@@ -10,7 +10,9 @@ from typing import Any, ClassVar, Protocol
 from torch import Tensor
 
 from fedbench import keys
+from fedbench.channels import PLAIN, channel_of
 from fedbench.errors import FedbenchError
+from fedbench.outcomes.base import Outcome
 from fedbench.passed import RemembersPassed
 from fedbench.randomness import Random
 from fedbench.scalars import number, whole
@@ -22,7 +24,7 @@ Adjust = Callable[[Tensor, Tensor], Tensor]
 """Takes the current weights and their gradient, and returns the gradient to step along."""
 
 Predictor = Callable[[Rows], Tensor]
-"""Takes unlabelled rows, and returns their logits."""
+"""Takes unlabelled rows, and returns their outputs: logits, for a binary outcome."""
 
 
 @dataclass(frozen=True)
@@ -42,14 +44,21 @@ class Budget:
     """The step size of adaptive server optimizers, before a strategy's `server_pace`."""
     trials: int = 6
     """How many of a strategy's `candidates` are tried on held-out training rows. 1 turns tuning off."""
+    participation: float = 1.0
+    """The share of a federation's members that take part in each round."""
+    channel: str = PLAIN
+    """What replies become on their way: `plain`, `int8`, or a share of their values, as in `topk:0.1`."""
 
     def __post_init__(self) -> None:
         counts = dict.fromkeys(("rounds", "steps", "batch_size", "epochs", "trials"), whole)
-        for name, convert in (counts | {"rate": number, "server_rate": number}).items():
+        for name, convert in (counts | dict.fromkeys(("rate", "server_rate", "participation"), number)).items():
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, value := convert(name, value))
                 if not value > 0:
                     raise FedbenchError(f"{name} must be above 0, not {value}.")
+        if self.participation > 1:
+            raise FedbenchError(f"participation is a share of the silos, up to 1, not {self.participation}.")
+        channel_of(self.channel)
 
 
 keys.freeze(Budget, "Budget", "rounds", "steps", "rate", "batch_size", "epochs", "server_rate", "trials")
@@ -72,7 +81,7 @@ class Silo(Protocol):
 
     @property
     def rows(self) -> Rows:
-        """The training rows. In a table, `rows.x` is (size, columns) and `rows.y` is (size,)."""
+        """The training rows. In a table, `rows.x` is (size, columns), and `rows.y` has the outcome's targets."""
 
     def train(self, weights: Tensor, adjust: Adjust | None = None) -> Tensor:
         """One round of local gradient steps from `weights`."""
@@ -118,8 +127,12 @@ class Federation(Protocol):
 
     budget: Budget
     random: Random
-    sizes: Mapping[str, int]
-    """Each member's training patients, sorted by name."""
+    patients: int
+    """The training patients of all members."""
+
+    @property
+    def sizes(self) -> Mapping[str, int]:
+        """Each member's training patients, sorted by name. It lists only those that take part in this round."""
 
     @property
     def rounds(self) -> int: ...
@@ -128,13 +141,13 @@ class Federation(Protocol):
     def initial_weights(self) -> Tensor: ...
 
     def ask(self, step: Callable[..., Any], *tensors: Tensor, silos: Sequence[str] | None = None) -> Mapping[str, Any]:
-        """Run `step(silo, *tensors)`, a method of the strategy, at all members or at `silos`.
+        """Run `step(silo, *tensors)`, a method of the strategy, at this round's members or at `silos`.
 
         Each silo answers with a tensor or a tuple of tensors. This is the only communication.
         """
 
-    def shuffled(self, *purpose: str | int) -> list[str]:
-        """The members in a random order. Batched repeats must agree on whom to ask, so it is the same in all."""
+    def shuffled(self, *purpose: str | int, shared: bool = False) -> list[str]:
+        """This round's members in a random order. One that is `shared` by all repeats lets those be batched."""
 
     def mean(self, replies: Mapping[str, Any]) -> Any:
         """The replies' mean, weighted by training patients. Tuples are averaged part by part."""
@@ -176,7 +189,7 @@ class Strategy(RemembersPassed):
         return weights
 
     def predict(self, model: Model, weights: Tensor, rows: Rows) -> Tensor:
-        """Logits for unlabelled rows. Override it if `federate` yields more than one vector of weights."""
+        """Outputs for unlabelled rows. Override it if `federate` yields more than one vector of weights."""
         return model.predict(weights, rows)
 
     def features(self, patient: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
@@ -223,7 +236,7 @@ class Training:
     batch_size: int | None
     rate: float
     round: int
-    """How often this silo was asked before. It is at least `rounds` during personalization."""
+    """How often this silo was asked before, plus `skipped`. It is at least `rounds` during personalization."""
     rounds: int
     random: Random
     memory: dict[str, Tensor]
@@ -231,14 +244,19 @@ class Training:
     adjust: Adjust | None = None
     noise: Noise | None = None
     teacher: Teacher | None = None
+    skipped: int = 0
+    """The rounds so far in which this silo was not sampled."""
 
 
 class Model(Protocol):
     """The architecture that one federation agreed on. It holds no weights: those are one flat tensor."""
 
     @property
+    def outcome(self) -> Outcome: ...
+
+    @property
     def head(self) -> Tensor:
-        """A mask of the weights in the output layer. For a linear model, that is the intercept."""
+        """A mask of the weights in the output layer. For a linear model, that is each output's intercept."""
 
     def initial_weights(self, random: Random) -> Tensor: ...
 

@@ -1,74 +1,80 @@
 """Writing files so that an interruption never leaves part of one."""
 
+import contextlib
+import functools
 import hashlib
 import json
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from fedbench.errors import FedbenchError
 
-# Marks a folder as ours, so that `overwrite` can never remove a folder of the user's own files.
-OUTPUT_MARK = ".fedbench"
+_PARTIAL = ".partial-"
 
 
-def _scratch_beside(path: Path) -> Path:
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def is_held(lock: Path) -> bool:
+    """Whether a living process has it. The system frees the locks of one that was killed."""
+    try:
+        with FileLock(lock, timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
+def sweep(folder: Path) -> None:
+    """Remove what killed processes left half written there. It may hold patients' rows."""
+    for scratch in folder.glob(f"{_PARTIAL}????????-*"):
+        lock = scratch.with_name(f"{scratch.name[: len(_PARTIAL) + 8]}.lock")
+        # Another user's leftovers are not ours to remove.
+        with contextlib.suppress(PermissionError):
+            if not is_held(lock):
+                remove(scratch)
+                lock.unlink(missing_ok=True)
+
+
+# Listing a large folder for each of its files would take quadratic time.
+_sweep_once = functools.lru_cache(maxsize=256)(sweep)
+
+
+@contextlib.contextmanager
+def scratch_beside(path: Path) -> Iterator[Path]:
+    """A path that is removed at the end, or by a later `sweep` if this process is killed."""
+    stem = f"{_PARTIAL}{uuid.uuid4().hex[:8]}"
     # The name keeps its ending, because many writers choose the format by it.
-    return path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
+    scratch, lock = path.with_name(f"{stem}-{path.name}"), path.with_name(f"{stem}.lock")
+    try:
+        with FileLock(lock):
+            try:
+                yield scratch
+            finally:
+                remove(scratch)
+    finally:
+        lock.unlink(missing_ok=True)
 
 
-@contextmanager
+@contextlib.contextmanager
 def atomic_file(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` once the block has ended without error."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = _scratch_beside(path)
-    try:
+    _sweep_once(path.parent.absolute())
+    with scratch_beside(path) as scratch:
         yield scratch
         with scratch.open("r+b") as written:
             os.fsync(written.fileno())
         scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
-
-
-def check_output(path: Path, overwrite: bool = False) -> None:
-    """Refuse an output folder that holds something, unless fedbench wrote it and `overwrite` is set."""
-    if not path.exists():
-        return
-    if not path.is_dir():
-        raise FedbenchError(f"{path} is a file. Name a new folder for the output.")
-    # The finished output takes the folder's place, which a mount does not allow and a shell inside it would not see.
-    if os.path.ismount(path.resolve()) or Path.cwd().is_relative_to(path.resolve()):
-        raise FedbenchError(f"{path} is a mount point, or you are in it. Name a new folder, such as {path / 'output'}.")
-    if not any(path.iterdir()):
-        return
-    if not (path / OUTPUT_MARK).exists():
-        raise FedbenchError(f"{path} already exists and holds files that fedbench did not write. Name a new folder.")
-    if not overwrite:
-        raise FedbenchError(f"{path} already exists. Name a new folder, or pass --overwrite to replace it.")
-
-
-@contextmanager
-def output_folder(path: Path, overwrite: bool = False) -> Iterator[Path]:
-    """Yield a scratch folder that becomes `path`, whole, once the block has ended without error."""
-    check_output(path, overwrite)
-    path = path.resolve()
-    scratch, replaced = _scratch_beside(path), _scratch_beside(path)
-    scratch.mkdir(parents=True)
-    try:
-        (scratch / OUTPUT_MARK).touch()
-        yield scratch
-        check_output(path, overwrite)
-        if path.exists():
-            path.rename(replaced)
-        scratch.rename(path)
-        shutil.rmtree(replaced, ignore_errors=True)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def write_text(path: Path, text: str) -> None:

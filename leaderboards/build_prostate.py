@@ -8,7 +8,7 @@ from pathlib import Path
 
 import fedbench
 from fedbench import benchmarks, strategies
-from fedbench.benchmarks.methods import resolve
+from fedbench.engine.methods import resolve
 
 BOARDS = Path(__file__).parent
 EXTRA_ENTRIES = {

@@ -16,14 +16,14 @@ import pandas as pd
 from scipy.special import expit
 
 from fedbench import benchmarks
+from fedbench.advice.assessment import Assessment
 from fedbench.advice.coefficients import coefficients
 from fedbench.advice.rule import ALONE, MARGIN, NOH, TITLES
-from fedbench.advice.study import Study
 from fedbench.advice.wording import answer
 from fedbench.benchmarks.prostate import noh, paper_columns
-from fedbench.benchmarks.tabular import apply_features
 from fedbench.datasets.prostate import synthetic
 from fedbench.datasets.prostate.release import COLUMNS
+from fedbench.engine.tables.features import apply_features
 from fedbench.report.tables import render
 
 SEEDS, PAIRS, FRESH_PATIENTS = range(100, 150), 3, 20_000
@@ -69,12 +69,12 @@ def speed() -> None:
     print(f"CPU time: advise on 1,000 patients {ours:.1f} s, reproduce prostate {theirs:.1f} s: {ours / theirs:.2f}")
 
 
-def true_losses(study: Study, fresh: pd.DataFrame, risk: np.ndarray) -> pd.Series:
+def true_losses(assessment: Assessment, fresh: pd.DataFrame, risk: np.ndarray) -> pd.Series:
     """By how much each option's final model is worse than the best one's, in expected Brier score."""
     terms = apply_features(paper_columns, fresh, COLUMNS).assign(intercept=1.0)
     errors = {}
     for option in TITLES:
-        model = coefficients(study, option).set_index("term")["coefficient"]
+        model = coefficients(assessment, option).set_index("term")["coefficient"]
         logits = noh({"fresh": fresh}, "fresh") if option == NOH else terms @ model
         errors[option] = np.mean((expit(logits) - risk) ** 2)
     return pd.Series(errors) - min(errors.values())
@@ -85,11 +85,11 @@ def truth() -> None:
     for name, (count, model) in CASES.items():
         fresh, tally = hospital(FRESH_PATIENTS, model, SEEDS.stop), Counter()
         for seed in SEEDS:
-            study = Study(hospital(count, model, seed)[0], cohorts, cohorts.seed)
-            study.sizes = study.sizes[-1:]  # The answer does not depend on the learning curve.
-            verdict = study.verdict()
+            assessment = Assessment(hospital(count, model, seed)[0], cohorts, cohorts.seed)
+            assessment.sizes = assessment.sizes[-1:]  # The answer does not depend on the learning curve.
+            verdict = assessment.verdict()
             tally[verdict.choice if verdict.decided else "cannot tell"] += 1
-            wrong = true_losses(study, *fresh)[verdict.choice] > MARGIN
+            wrong = true_losses(assessment, *fresh)[verdict.choice] > MARGIN
             tally["wrong" if verdict.decided else "provisional wrong"] += wrong
             tally["provisional alone"] += verdict.choice == ALONE and not verdict.decided
         columns = [*TITLES, "cannot tell", "wrong", "provisional wrong", "provisional alone"]
@@ -102,9 +102,9 @@ def public() -> None:
     """Each real cohort asks in turn, and is left out of the others."""
     cohorts = benchmarks.get("prostate")
     for silo, patients in cohorts.dataset.items():
-        study = Study(patients, cohorts, cohorts.seed)
-        study.sizes = study.sizes[-1:]
-        print(f"{silo}, {len(patients):,} patients: {answer(study.verdict())}")
+        assessment = Assessment(patients, cohorts, cohorts.seed)
+        assessment.sizes = assessment.sizes[-1:]
+        print(f"{silo}, {len(patients):,} patients: {answer(assessment.verdict())}")
 
 
 if __name__ == "__main__":

@@ -9,8 +9,8 @@ import statistics
 import time
 
 from fedbench import benchmarks
-from fedbench.benchmarks.base import Options
-from fedbench.benchmarks.methods import resolve
+from fedbench.engine.methods import resolve
+from fedbench.engine.options import Options
 
 BENCHMARK = benchmarks.get("prostate")
 LOOPED_REPEATS = 20

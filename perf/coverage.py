@@ -14,10 +14,10 @@ import numpy as np
 from scipy import stats
 
 from fedbench import benchmarks
-from fedbench.benchmarks import arms
-from fedbench.benchmarks.evaluation import evaluate
-from fedbench.benchmarks.experiment import Draw
 from fedbench.datasets.prostate import synthetic
+from fedbench.engine import arms
+from fedbench.engine.tables.design import Task
+from fedbench.engine.tables.holding import TableEngine
 from fedbench.strategies import OneShot, Shrinkage
 
 BENCHMARK = benchmarks.get("prostate-synthetic")
@@ -35,10 +35,13 @@ def mean_aucs(seed: int) -> dict[str, np.ndarray]:
     """Each arm's mean over hospitals, in each repeat."""
     budget = dataclasses.replace(BENCHMARK.budget, rounds=8)  # Newton has converged by then.
     benchmark = dataclasses.replace(BENCHMARK, load=partial(synthetic.load, seed=seed), budget=budget)
-    silos, draw = benchmark.silos, Draw(benchmark.experiment(benchmark.seed), np.arange(benchmark.repeats))
+    silos, repeats = benchmark.silos, np.arange(benchmark.repeats)
+    engine = TableEngine(benchmark.experiment(benchmark.seed), ["auc"])
     alone, riding = map(arms.local, silos), (arms.free_riding(silo, silos) for silo in silos)
-    exact = evaluate(OneShot(), [arms.federated(silos), arms.centralized(silos), *alone, *riding], draw, ["auc"])
-    shrunk = evaluate(Shrinkage(), [arms.federated(silos)], draw, ["auc"])
+    exact = Task((OneShot(),), (arms.federated(silos), arms.centralized(silos), *alone, *riding)).evaluate(
+        engine, repeats
+    )
+    shrunk = Task((Shrinkage(),), (arms.federated(silos),)).evaluate(engine, repeats)
     means = np.hstack([exact.values, shrunk.values]).reshape(benchmark.repeats, -1, len(silos)).mean(2)
     return dict(zip(("one-shot", "centralized", "local", "free-riding", "shrinkage"), means.T, strict=True))
 

@@ -25,7 +25,7 @@ from fedbench import benchmarks
 from fedbench.api.deploy import deploy
 from fedbench.api.run import run
 from fedbench.datasets.picai import phantom
-from fedbench.leaderboard.run import Run
+from fedbench.running.run import Run
 from fedbench.runtimes.flower import deployment
 from fedbench.runtimes.flower.address import Address
 from fedbench.runtimes.processes import free_port, running

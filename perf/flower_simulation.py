@@ -19,12 +19,12 @@ import numpy as np
 def prepare(name: str, repeats: int, federations: int, folder: Path) -> tuple[float, float, list[np.ndarray]]:
     """fedbench's wall and CPU seconds per repeat, and its logits in repeat 0. Saves that repeat's rows for Flower."""
     from fedbench import benchmarks
-    from fedbench.benchmarks import arms
-    from fedbench.benchmarks.base import Options
-    from fedbench.benchmarks.evaluation import predict
-    from fedbench.benchmarks.experiment import Draw
-    from fedbench.benchmarks.runner import run_tasks
-    from fedbench.benchmarks.tuning import Task
+    from fedbench.engine import arms
+    from fedbench.engine.options import Options
+    from fedbench.engine.tables.chunks import run_tasks
+    from fedbench.engine.tables.design import Task
+    from fedbench.engine.tables.experiment import Draw
+    from fedbench.engine.tables.holding import predictions
     from fedbench.strategies.fedavg import FedAvg
 
     benchmark = benchmarks.get(name)
@@ -42,7 +42,7 @@ def prepare(name: str, repeats: int, federations: int, folder: Path) -> tuple[fl
         np.savez(folder / f"{number}.npz", x=design[train], y=experiment.labels[silo][train], test=design[test])
     plan = {"silos": len(silos), "federations": federations, **vars(benchmark.budget)}
     (folder / "plan.json").write_text(json.dumps(plan))
-    return wall / repeats, cpu / repeats, predict(FedAvg(), task.arms[:federations], draw).logits
+    return wall / repeats, cpu / repeats, predictions(FedAvg(), task.arms[:federations], experiment, draw.repeats)
 
 
 def simulate(folder: Path) -> None:

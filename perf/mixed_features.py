@@ -20,15 +20,15 @@ import torch
 from sklearn.metrics import roc_auc_score
 from torch import nn
 
-from fedbench.benchmarks.base import Options
 from fedbench.benchmarks.spc import SPC_SYNTHETIC
+from fedbench.engine.options import Options
 from fedbench.reproductions.spc import SEEDS, compute
 
 ROUNDS, ROUND_EPOCHS, EPOCHS, RATE, SERVER_RATE = 10, 100, 1500, 0.01, 0.1
 SCALED_SEEDS = 5
 SCALED = """
 import sys, time
-from fedbench.benchmarks.base import Options
+from fedbench.engine.options import Options
 from fedbench.benchmarks.spc import spc_synthetic
 from fedbench.reproductions.spc import compute
 compute(spc_synthetic(size=0.01), Options(range(2), 0))

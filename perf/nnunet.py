@@ -27,6 +27,7 @@ from fedbench.randomness import Random
 from fedbench.runtimes.journal import JournalLink
 from fedbench.runtimes.server import Server
 from fedbench.runtimes.site import Site
+from fedbench.runtimes.store import Store
 from fedbench.strategies.fedavg import FedAvg
 
 PAPER_WEIGHTS = 44_577_932
@@ -34,14 +35,15 @@ RANDOM = Random(torch.tensor(0), ("perf",))
 
 
 def overhead(pairs: int, folder: Path) -> None:
-    from fedbench.benchmarks.imaging.arms import CLIENTS
-    from fedbench.benchmarks.imaging.definitions import PICAI_PHANTOM as benchmark
+    from fedbench.benchmarks.picai import PICAI_PHANTOM as benchmark
     from fedbench.learners.imaging.nnunet_parts import TRAINERS
     from fedbench.learners.imaging.nnunet_plans import CONFIGURATION, DATASET, plans_json
 
     learner, strategy, budget = benchmark.learner, FedAvg(), dataclasses.replace(benchmark.budget, rounds=pairs + 1)
-    sites = [Site(name, benchmark.rows(name, 0), strategy, learner, budget, RANDOM) for name in CLIENTS]
-    server = Server(strategy, learner, budget, JournalLink(sites, folder / "journal"), RANDOM)
+    sites = [
+        Site(name, benchmark.rows(name, 0), strategy, learner, budget, RANDOM) for name in benchmark.design.clients
+    ]
+    server = Server(strategy, learner, budget, JournalLink(sites, Store(folder / "journal")), RANDOM)
     rounds, model = server.checkpoints(), learner.model(strategy, None, 1)
 
     os.environ["nnUNet_results"] = str(folder)  # noqa: SIM112
@@ -96,7 +98,7 @@ def idle_round(silos: int, folder: Path) -> tuple[float, float]:
     torch.set_num_threads(1)
     strategy, learner, budget = FedAvg(), Idle(), Budget(rounds=1, steps=1, rate=1)
     sites = [Site(str(number), range(10), strategy, learner, budget, RANDOM) for number in range(silos)]
-    seconds = cpu_seconds(Server(strategy, learner, budget, JournalLink(sites, folder), RANDOM).run)
+    seconds = cpu_seconds(Server(strategy, learner, budget, JournalLink(sites, Store(folder)), RANDOM).run)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, seconds
 
 

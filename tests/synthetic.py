@@ -6,8 +6,11 @@ import numpy as np
 import torch
 
 from fedbench import benchmarks
-from fedbench.benchmarks.arms import Member
-from fedbench.benchmarks.experiment import Draw
+from fedbench.engine.arms import Member
+from fedbench.engine.tables.design import Task
+from fedbench.engine.tables.experiment import Draw
+from fedbench.engine.tables.holding import TableEngine
+from fedbench.engine.trials import Trial
 from fedbench.learners.rows import TableRows
 from fedbench.randomness import Random
 from fedbench.runtimes.local import LocalLink
@@ -21,6 +24,15 @@ def small_benchmark(dataset=None, **budget):
     full = benchmarks.get("prostate-synthetic")
     dataset = full.dataset.select(*SILOS) if dataset is None else dataset
     return dataclasses.replace(full, load=lambda: dataset, budget=dataclasses.replace(full.budget, **budget))
+
+
+def finished(strategy, arm, experiment, repeats):
+    """The trial in its first repeat, or in all if they could be batched."""
+    return next(TableEngine(experiment, None).run([Trial(strategy, arm, np.asarray(repeats))]))
+
+
+def scores_of(strategy, arm, experiment, repeats, metrics):
+    return Task((strategy,), (arm,)).evaluate(TableEngine(experiment, metrics), np.asarray(repeats)).values
 
 
 class OneRepeat:

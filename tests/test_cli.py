@@ -9,7 +9,7 @@ import pytest
 import fedbench
 from fedbench import benchmarks, datasets, strategies
 from fedbench.errors import FedbenchError
-from fedbench.files import check_output
+from fedbench.outputs import check_output
 from fedbench.report.page import Heading, Table, write_page
 from fedbench.report.tables import render
 

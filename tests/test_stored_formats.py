@@ -10,9 +10,11 @@ from pathlib import Path
 import pytest
 
 import fedbench
-from fedbench.benchmarks.remote.serving import open_node
+from fedbench.deployment.serving import open_node
 from fedbench.metrics.lesion import read_metrics
-from fedbench.runtimes import storage, wire
+from fedbench.runtimes import wire
+from fedbench.runtimes.site import Memory
+from fedbench.runtimes.store import Store
 
 
 @pytest.fixture
@@ -35,8 +37,9 @@ def test_a_sites_folder_opens(v1):
 
 
 def test_saved_replies_and_memory_open(v1):
-    memory = storage.load_memory(v1 / "step.safetensors")
-    assert [part.tolist() for part in storage.load_reply(v1 / "step.safetensors")] == [[0, 1, 2], [1]]
+    record = Store(v1).get("step")
+    memory = Memory(**record["memory"])
+    assert [part.tolist() for part in record["reply"]] == [[0, 1, 2], [1]]
     assert (memory.state["control"].tolist(), memory.model["momentum"].tolist()) == ([0, 1], [1, 1])
     assert (memory.rounds, memory.trainings) == (4, 5)
     assert wire.decode(v1 / "message.safetensors")["replies"][0].tolist() == [0, 1, 2]

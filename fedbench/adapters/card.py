@@ -6,7 +6,7 @@ import pandas as pd
 
 from fedbench.adapters.frames import data_kind
 from fedbench.adapters.parquet import EVERYONE, FORMAT, SPLITS, SPLITS_FILE, configurations
-from fedbench.benchmarks.tabular import TabularBenchmark
+from fedbench.engine.tables.benchmark import TabularBenchmark
 from fedbench.report.tables import render
 from fedbench.version import __version__
 

@@ -11,13 +11,13 @@ from sklearn.model_selection import BaseCrossValidator
 
 from fedbench.adapters.frames import data_kind, table_benchmark
 from fedbench.adapters.inputs import filled, model_inputs
-from fedbench.benchmarks import arms
-from fedbench.benchmarks.base import Benchmark, Options
-from fedbench.benchmarks.evaluation import score
-from fedbench.benchmarks.experiment import Draw
-from fedbench.benchmarks.scores import Scores, Series
+from fedbench.engine import arms
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.options import Options
+from fedbench.engine.scores import Scores, Series
+from fedbench.engine.tables.experiment import Draw
+from fedbench.engine.tables.holding import score
 from fedbench.errors import FedbenchError
-from fedbench.metrics.catalog import metric
 from fedbench.progress import progress_bar
 
 # Trees predict risks of exactly 0 and 1, whose logits are infinite.
@@ -80,9 +80,10 @@ def score_classifier(
                 logits += _fit_and_predict(
                     _seeded(classifier, repeat), filled(table, training), training, labels, tests
                 )
-            values[repeat] = score(logits, targets, draw, metrics)[0]
+            for column, (own, target) in enumerate(zip(logits, targets, strict=True)):
+                values[repeat, column] = score(own, draw.truth(target), found.outcome, metrics)[0]
             bar.update()
-    reasons = {name: metric(name).undefined_when for name in metrics}
+    reasons = found.undefined_when
     if not hasattr(classifier, "predict_proba"):
         for position, needs_risks in enumerate(metrics):
             if needs_risks not in _WITHOUT_RISKS:

@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 
 from fedbench import benchmarks
-from fedbench.benchmarks.base import MAX_REPEATS, Benchmark
-from fedbench.benchmarks.splits import Split
-from fedbench.benchmarks.tabular import TabularBenchmark
-from fedbench.datasets.tabular import LABEL
+from fedbench.columns import LABEL
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.options import MAX_REPEATS
+from fedbench.engine.tables.benchmark import TabularBenchmark
+from fedbench.engine.tables.splits import Split
 from fedbench.errors import FedbenchError
 
 KEYS = ("silo", "row", "split")

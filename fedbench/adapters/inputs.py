@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from fedbench.benchmarks.tabular import TabularBenchmark, apply_features
-from fedbench.datasets.tabular import Column, as_numbers
+from fedbench.columns import Column, as_numbers
+from fedbench.engine.tables.benchmark import TabularBenchmark
+from fedbench.engine.tables.features import apply_features
 
 
 def model_inputs(benchmark: TabularBenchmark, silos: Sequence[str], columns: Sequence[Column]) -> pd.DataFrame:

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fedbench.adapters.frames import KEYS, data_kind, draw_splits, to_frame
-from fedbench.benchmarks.tabular import TabularBenchmark
-from fedbench.datasets.tabular import LABEL
+from fedbench.columns import LABEL
+from fedbench.engine.tables.benchmark import TabularBenchmark
 
 FORMAT = 1
 POOLED = "default"

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from fedbench.adapters.frames import data_kind, is_training, table_benchmark
 from fedbench.adapters.inputs import filled, model_inputs
-from fedbench.benchmarks.base import Benchmark
-from fedbench.datasets.tabular import LABEL
+from fedbench.columns import LABEL
+from fedbench.engine.benchmark import Benchmark
 from fedbench.errors import FedbenchError
 
 

@@ -1,11 +1,12 @@
 """An option's final model, fitted on all the hospital's patients, as a formula that a spreadsheet can compute."""
 
-import pandas as pd
-import torch
+import dataclasses
 
+import numpy as np
+import pandas as pd
+
+from fedbench.advice.assessment import STRATEGIES, Assessment, arm
 from fedbench.advice.rule import ETTALA, NOH
-from fedbench.advice.study import HOSPITAL, STRATEGIES, Study, arm
-from fedbench.batching import one_thread
 from fedbench.benchmarks.prostate import (
     ETTALA_INTERCEPT,
     ETTALA_SLOPES,
@@ -14,13 +15,10 @@ from fedbench.benchmarks.prostate import (
     PSA_KNOTS,
     paper_columns,
 )
-from fedbench.benchmarks.tabular import apply_features
 from fedbench.datasets.prostate.release import COLUMNS
-from fedbench.learners.rows import TableRows
-from fedbench.randomness import Random
-from fedbench.runtimes.local import LocalLink
-from fedbench.runtimes.server import Server
-from fedbench.runtimes.site import Site, global_predictor
+from fedbench.engine.tables.features import apply_features
+from fedbench.engine.tables.holding import predictions
+from fedbench.engine.tables.splits import Split
 
 
 def _spline(first: float) -> str:
@@ -47,29 +45,37 @@ _CALCULATORS = {
 }
 
 
-def coefficients(study: Study, option: str) -> pd.DataFrame:
+def coefficients(assessment: Assessment, option: str) -> pd.DataFrame:
     """`term, coefficient, definition`. The logit is the sum of each coefficient times its term."""
-    values = _CALCULATORS.get(option) or _fitted(study, option)
+    values = _CALCULATORS.get(option) or _fitted(assessment, option)
     rows = [(term, value, _DEFINITIONS[term]) for term, value in values.items()]
     return pd.DataFrame(rows, columns=["term", "coefficient", "definition"])
 
 
-def _fitted(study: Study, option: str) -> dict[str, float]:
-    experiment, strategy = study.experiment, STRATEGIES[option]
-    shared = (strategy, experiment.learner, experiment.budget)
-    random, sites = Random(torch.tensor(0), (experiment.seed,)), {}
-    for name in (member.name for member in arm(option).members):
-        table, labels = torch.from_numpy(experiment.tables[name]), torch.from_numpy(experiment.labels[name])
-        sites[name] = Site(name, TableRows(table, torch.arange(len(table)), labels), *shared, random)
-    terms = list(apply_features(paper_columns, study.patients[:1], COLUMNS))
+def _fitted(assessment: Assessment, option: str) -> dict[str, float]:
+    experiment, terms = assessment.experiment, list(apply_features(paper_columns, assessment.patients[:1], COLUMNS))
     # A strategy may store its weights in any form, but its logits are linear: read them at 0 and at each unit vector.
-    probes = torch.eye(len(terms) + 1, dtype=torch.float64)[:, 1:].contiguous()
-    with one_thread():
-        server = Server(*shared, LocalLink(sites.values()), random)
-        weights = server.run()
-        if HOSPITAL in sites:
-            predictor = sites[HOSPITAL].predictor(server.setup, weights)
-        else:
-            predictor = global_predictor(strategy, server.setup.model(experiment.learner, strategy), weights)
-        intercept, *logits = predictor(TableRows(probes, torch.arange(len(probes)))).tolist()
+    probes = np.eye(len(terms) + 1)[:, 1:]
+    probed = dataclasses.replace(
+        experiment,
+        tables={silo: np.vstack([table, probes]) for silo, table in experiment.tables.items()},
+        labels={silo: np.pad(labels, (0, len(probes))) for silo, labels in experiment.labels.items()},
+        splits=_LastRows(len(probes)),
+    )
+    intercept, *logits = predictions(STRATEGIES[option], [arm(option)], probed, np.arange(1))[0][0].tolist()
     return {"intercept": intercept} | {term: logit - intercept for term, logit in zip(terms, logits, strict=True)}
+
+
+@dataclasses.dataclass(frozen=True)
+class _LastRows:
+    """Splits that score a table's last rows, and train on all others."""
+
+    count: int
+
+    def draw(
+        self, silo: str, labels: np.ndarray, seed: int, repeats: np.ndarray, patients: np.ndarray | None = None
+    ) -> Split:
+        return Split(*np.split(np.arange(len(labels), dtype=np.int32)[None], [-self.count], axis=1))
+
+    def train_size(self, patients: int) -> int:
+        return patients - self.count

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from fedbench.advice.study import MIN_GROUP, Study
-from fedbench.datasets.tabular import LABEL
+from fedbench.advice.assessment import MIN_GROUP, Assessment
+from fedbench.columns import LABEL
 
 PIRADS_LEVELS = (2, 3, 4, 5)
 NOTABLE = 0.25
@@ -44,13 +44,13 @@ def risk_groups(logits: np.ndarray, labels: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["patients", "predicted", "observed"])
 
 
-def profiles(study: Study) -> pd.DataFrame:
+def profiles(assessment: Assessment) -> pd.DataFrame:
     """The hospital, all the cohorts together, and each cohort, as text."""
-    counts = _pirads_counts(study.patients)
+    counts = _pirads_counts(assessment.patients)
     runs = merged(counts[:, None], (MIN_GROUP,))
     rows = []
-    cohorts = {study.names[silo]: frame for silo, frame in study.cohorts.items()}
-    for name, frame in {"your hospital": study.patients, "all cohorts": study.others, **cohorts}.items():
+    cohorts = {assessment.names[silo]: frame for silo, frame in assessment.cohorts.items()}
+    for name, frame in {"your hospital": assessment.patients, "all cohorts": assessment.others, **cohorts}.items():
         row = {
             "cohort": name,
             "patients": f"{len(frame):,}",
@@ -64,9 +64,9 @@ def profiles(study: Study) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def contrasts(study: Study) -> list[str]:
+def contrasts(assessment: Assessment) -> list[str]:
     """How the patients stand out, such as "are older". Differences that chance could give are left out."""
-    ours, theirs = _scaled(study.patients), _scaled(study.others)
+    ours, theirs = _scaled(assessment.patients), _scaled(assessment.others)
     gaps = (ours.mean() - theirs.mean()) / np.sqrt((ours.var() + theirs.var()) / 2)
     least = max(NOTABLE, 1.96 * math.sqrt(1 / len(ours) + 1 / len(theirs)))
     words = {

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from fedbench.advice import plots, wording
+from fedbench.advice.assessment import MIN_GROUP, REPEATS, Assessment
 from fedbench.advice.groups import profiles
 from fedbench.advice.rule import MARGIN, TITLES
-from fedbench.advice.study import MIN_GROUP, REPEATS, Study
+from fedbench.columns import LABEL
 from fedbench.datasets.harmonize import Report
-from fedbench.datasets.tabular import LABEL
 from fedbench.metrics.calibration import calibration_intercept, calibration_slope
 from fedbench.report.numbers import fixed, with_interval
 from fedbench.report.page import Block, Heading, Picture, Table, write_page
@@ -19,52 +19,52 @@ from fedbench.report.page import Block, Heading, Picture, Table, write_page
 TITLE = "Should your hospital join?"
 
 
-def comparison(study: Study) -> pd.DataFrame:
+def comparison(assessment: Assessment) -> pd.DataFrame:
     """Each option against the one with the best Brier score, as text."""
-    verdict = study.verdict()
+    verdict = assessment.verdict()
     rows = []
     for option, title in TITLES.items():
         row = {"option": title, "standing": verdict.standing(option)}
         for metric, name in (("brier", "Brier"), ("auc", "AUC")):
-            gap = with_interval(study.difference(option, verdict.best, metric), 100)
-            row[name] = fixed(100 * study.mean(option, metric))
+            gap = with_interval(assessment.difference(option, verdict.best, metric), 100)
+            row[name] = fixed(100 * assessment.mean(option, metric))
             row[f"{name} difference"] = "reference" if option == verdict.best else gap
         rows.append(row)
     return pd.DataFrame(rows)
 
 
-def write_advice(folder: Path, study: Study, model: pd.DataFrame, report: Report, synthetic: bool) -> None:
-    verdict = study.verdict()
+def write_advice(folder: Path, assessment: Assessment, model: pd.DataFrame, report: Report, synthetic: bool) -> None:
+    verdict = assessment.verdict()
     pictures = {name: folder / f"{name}.png" for name in ("differences", "learning-curve", "calibration", "decisions")}
-    plots.draw_differences(pictures["differences"], study, verdict.best, synthetic)
-    plots.draw_learning_curve(pictures["learning-curve"], study, synthetic)
-    plots.draw_calibration(pictures["calibration"], study, synthetic)
-    plots.draw_decision_curve(pictures["decisions"], study, synthetic)
-    training = study.sizes[-1]
+    plots.draw_differences(pictures["differences"], assessment, verdict.best, synthetic)
+    plots.draw_learning_curve(pictures["learning-curve"], assessment, synthetic)
+    plots.draw_calibration(pictures["calibration"], assessment, synthetic)
+    plots.draw_decision_curve(pictures["decisions"], assessment, synthetic)
+    training = assessment.sizes[-1]
     blocks: list[Block] = [
         wording.DISCLAIMER,
         Heading(wording.headline(verdict)),
-        wording.reasons(study),
-        wording.company(study),
+        wording.reasons(assessment),
+        wording.company(assessment),
         Heading("The options, on your own patients"),
         Table(
-            comparison(study).assign(meaning=[wording.MEANINGS[option] for option in TITLES]),
+            comparison(assessment).assign(meaning=[wording.MEANINGS[option] for option in TITLES]),
             f"Means × 100 over {REPEATS} random splits into {training:,} training and "
-            f"{len(study.patients) - training:,} test patients. A lower Brier score is better, and a higher AUC. "
+            f"{len(assessment.patients) - training:,} test patients. A lower Brier score is better, and a higher AUC. "
             "Differences are from the option with the best Brier score. They are paired, with 95% "
-            f"{study.benchmark.uncertainty.description}.",
+            f"{assessment.benchmark.uncertainty.description}.",
         ),
         Picture(pictures["differences"], f"Paired 95% intervals. The grey band is the margin of {100 * MARGIN:g}."),
         wording.RULE,
-        *_ruled_out(study),
+        *_ruled_out(assessment),
         Heading("How the answer depends on your size"),
-        wording.turning_points(study),
+        wording.turning_points(assessment),
         Picture(
             pictures["learning-curve"],
             "Your hospital trains on fewer patients, and is scored on the same test patients. Bands are paired 95% "
             "intervals. Dashed options learn nothing from your patients.",
         ),
-        Table(_by_size(study), "The rule at each size, with each option's Brier score × 100."),
+        Table(_by_size(assessment), "The rule at each size, with each option's Brier score × 100."),
         Heading("Are the predicted risks right?"),
         Picture(
             pictures["calibration"],
@@ -72,7 +72,7 @@ def write_advice(folder: Path, study: Study, model: pd.DataFrame, report: Report
             f"approximate 95% intervals. Each group has at least {MIN_GROUP} patients of each outcome.",
         ),
         Table(
-            _calibration(study),
+            _calibration(assessment),
             "An intercept of 0 is ideal; below 0, risks are too high. A slope of 1 is ideal; below 1, they are too "
             "extreme.",
         ),
@@ -82,9 +82,9 @@ def write_advice(folder: Path, study: Study, model: pd.DataFrame, report: Report
             "Net benefit is cancers found, less needless biopsies weighted by the threshold's odds. Higher is better.",
         ),
         Heading("How your patients differ"),
-        wording.differences(study),
+        wording.differences(assessment),
         Table(
-            profiles(study),
+            profiles(assessment),
             f"Age is a mean; PSA and volume are geometric means. A PI-RADS score with fewer than {MIN_GROUP} of your "
             "patients is joined to its neighbour.",
         ),
@@ -100,27 +100,27 @@ def write_advice(folder: Path, study: Study, model: pd.DataFrame, report: Report
     write_page(folder / "report.html", TITLE, blocks, synthetic=synthetic)
 
 
-def _ruled_out(study: Study) -> Iterator[Table]:
+def _ruled_out(assessment: Assessment) -> Iterator[Table]:
     rows = [
-        (TITLES[option], TITLES[rival], with_interval(study.difference(option, rival, "brier"), 100))
-        for option, rival in study.verdict().beaten_by.items()
+        (TITLES[option], TITLES[rival], with_interval(assessment.difference(option, rival, "brier"), 100))
+        for option, rival in assessment.verdict().beaten_by.items()
     ]
     if rows:
         yield Table(pd.DataFrame(rows, columns=["ruled out", "most clearly beaten by", "Brier difference"]))
 
 
-def _by_size(study: Study) -> pd.DataFrame:
+def _by_size(assessment: Assessment) -> pd.DataFrame:
     rows = []
-    for size in study.sizes:
-        verdict = study.verdict(size)
-        scores = {title: fixed(100 * study.mean(option, "brier", size)) for option, title in TITLES.items()}
+    for size in assessment.sizes:
+        verdict = assessment.verdict(size)
+        scores = {title: fixed(100 * assessment.mean(option, "brier", size)) for option, title in TITLES.items()}
         rows.append({"training patients": f"{size:,}", "answer": wording.answer(verdict)} | scores)
     return pd.DataFrame(rows)
 
 
-def _calibration(study: Study) -> pd.DataFrame:
-    logits = np.array([study.held_out_logits[option] for option in TITLES])
-    labels = np.tile(study.patients[LABEL].to_numpy(np.uint8), (len(logits), 1))
+def _calibration(assessment: Assessment) -> pd.DataFrame:
+    logits = np.array([assessment.held_out_logits[option] for option in TITLES])
+    labels = np.tile(assessment.patients[LABEL].to_numpy(np.uint8), (len(logits), 1))
     figures = {"intercept": calibration_intercept(logits, labels), "slope": calibration_slope(logits, labels)}
     return pd.DataFrame({"option": TITLES.values()} | {name: map(fixed, values) for name, values in figures.items()})
 

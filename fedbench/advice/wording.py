@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import expit
 
+from fedbench.advice.assessment import Assessment
 from fedbench.advice.groups import contrasts
 from fedbench.advice.rule import ALONE, ETTALA, FREE_RIDE, JOIN, MARGIN, NOH, PERSONALIZE, TITLES, Verdict
-from fedbench.advice.study import Study
-from fedbench.datasets.tabular import LABEL
+from fedbench.columns import LABEL
 
 DISCLAIMER = "For research only. This is not a medical device, and must not guide the care of a patient."
 
@@ -42,8 +42,8 @@ def answer(verdict: Verdict) -> str:
     return TITLES[verdict.choice] if verdict.decided else "cannot tell"
 
 
-def reasons(study: Study) -> str:
-    verdict, count = study.verdict(), f"{len(study.patients):,}"
+def reasons(assessment: Assessment) -> str:
+    verdict, count = assessment.verdict(), f"{len(assessment.patients):,}"
     choice = TITLES[verdict.choice]
     if not verdict.decided:
         text = f"Your {count} patients do not settle the choice between {_titles(verdict.remaining)}."
@@ -62,31 +62,31 @@ def reasons(study: Study) -> str:
     return text
 
 
-def company(study: Study) -> str:
+def company(assessment: Assessment) -> str:
     """Whom the hospital was set beside."""
-    kind = "synthetic" if study.benchmark.synthetic else "public"
-    text = f"The other hospitals are {len(study.cohorts)} {kind} cohorts with {len(study.others):,} patients."
-    if study.left_out:
+    kind = "synthetic" if assessment.benchmark.synthetic else "public"
+    text = f"The other hospitals are {len(assessment.cohorts)} {kind} cohorts with {len(assessment.others):,} patients."
+    if assessment.left_out:
         text += (
-            f" Left out: {listed([study.names[silo] for silo in study.left_out])}. Your file has some of the same "
-            "patients, and a model that has seen them would look too good."
+            f" Left out: {listed([assessment.names[silo] for silo in assessment.left_out])}. Your file has some of "
+            "the same patients, and a model that has seen them would look too good."
         )
     return text
 
 
-def turning_points(study: Study) -> str:
+def turning_points(assessment: Assessment) -> str:
     """The sizes at which the answer changes, and at which training alone catches up."""
-    answers = [(size, answer(study.verdict(size))) for size in study.sizes]
+    answers = [(size, answer(assessment.verdict(size))) for size in assessment.sizes]
     changes = [
         f"from “{before}” to “{after}” between {smaller:,} and {larger:,} training patients"
         for (smaller, before), (larger, after) in itertools.pairwise(answers)
         if before != after
     ]
-    first, last = study.sizes[0], study.sizes[-1]
+    first, last = assessment.sizes[0], assessment.sizes[-1]
     text = f"The answer is “{answers[0][1]}” at every size from {first} to {last:,} training patients."
     if changes:
         text = f"The answer changes {listed(changes)}."
-    crossings = {other: _crossing(study, other) for other in (FREE_RIDE, JOIN, PERSONALIZE)}
+    crossings = {other: _crossing(assessment, other) for other in (FREE_RIDE, JOIN, PERSONALIZE)}
     if passed := [f"{TITLES[other]} {where}" for other, where in crossings.items() if where]:
         text += f" On average, training alone overtakes {listed(passed)}."
     if ahead := [other for other, where in crossings.items() if not where]:
@@ -94,22 +94,22 @@ def turning_points(study: Study) -> str:
     return f"{text} The curve is not extrapolated."
 
 
-def _crossing(study: Study, other: str) -> str | None:
+def _crossing(assessment: Assessment, other: str) -> str | None:
     """From where training alone stays ahead of `other`, if it does."""
-    behind = np.array([study.difference(ALONE, other, "brier", size).estimate for size in study.sizes])
+    behind = np.array([assessment.difference(ALONE, other, "brier", size).estimate for size in assessment.sizes])
     if behind[-1] >= 0:
         return None
     if (behind < 0).all():
-        return f"with fewer than {study.sizes[0]} patients"
+        return f"with fewer than {assessment.sizes[0]} patients"
     at = np.flatnonzero(behind >= 0)[-1]
-    size = np.exp(np.interp(0, -behind[at : at + 2], np.log(study.sizes[at : at + 2])))
+    size = np.exp(np.interp(0, -behind[at : at + 2], np.log(assessment.sizes[at : at + 2])))
     return f"at about {float(f'{size:.2g}'):,.0f} patients"
 
 
-def differences(study: Study) -> str:
-    found = contrasts(study)
+def differences(assessment: Assessment) -> str:
+    found = contrasts(assessment)
     text = f"Against all cohorts together, your patients {listed(found)}." if found else ""
-    expected, observed = expit(study.held_out_logits[FREE_RIDE]).mean(), study.patients[LABEL].mean()
+    expected, observed = expit(assessment.held_out_logits[FREE_RIDE]).mean(), assessment.patients[LABEL].mean()
     return (
         f"{text or 'Your patients do not stand out from all cohorts together.'} From their age, PSA, volume and "
         f"PI-RADS, the other hospitals' model expects significant cancer in {expected:.0%}. It was found in "

@@ -9,13 +9,14 @@ import pandas as pd
 
 from fedbench import benchmarks
 from fedbench.advice import page, wording
+from fedbench.advice.assessment import REPEATS, Assessment
 from fedbench.advice.coefficients import coefficients
 from fedbench.advice.rule import FREE_RIDE, TITLES
-from fedbench.advice.study import REPEATS, Study
-from fedbench.benchmarks.tabular import TabularBenchmark
 from fedbench.datasets.harmonize import harmonize
+from fedbench.engine.tables.benchmark import TabularBenchmark
 from fedbench.errors import unknown_name
-from fedbench.files import check_output, output_folder, write_json, write_text
+from fedbench.files import write_json, write_text
+from fedbench.outputs import check_output, output_folder
 from fedbench.progress import log
 from fedbench.report.notebook import fragment
 from fedbench.report.page import Heading
@@ -75,41 +76,48 @@ def advise(
     patients, report = harmonize(file, "prostate", **reading)
     log.info("%s", report)
     others = cast(TabularBenchmark, benchmarks.get(cohorts))
-    study = Study(patients, others, others.seed if seed is None else seed)
-    synthetic, verdict = synthetic or others.synthetic, study.verdict()
+    assessment = Assessment(patients, others, others.seed if seed is None else seed)
+    synthetic, verdict = synthetic or others.synthetic, assessment.verdict()
     data = "synthetic" if synthetic else "real"
     advice = Advice(
         recommendation=verdict.choice if verdict.decided else None,
         remaining=verdict.remaining,
-        coefficients=coefficients(study, verdict.choice).assign(option=verdict.choice, data=data),
-        learning_curve=_learning_curve(study).assign(data=data),
-        left_out=tuple(study.left_out),
+        coefficients=coefficients(assessment, verdict.choice).assign(option=verdict.choice, data=data),
+        learning_curve=_learning_curve(assessment).assign(data=data),
+        left_out=tuple(assessment.left_out),
         page=None if out is None else Path(out) / "report.html",
         _headline=wording.headline(verdict) + (" (synthetic data)" if synthetic else ""),
-        _paragraphs=(wording.reasons(study), wording.company(study), wording.DISCLAIMER),
-        _comparison=page.comparison(study),
+        _paragraphs=(wording.reasons(assessment), wording.company(assessment), wording.DISCLAIMER),
+        _comparison=page.comparison(assessment),
     )
     if out is not None:
         with output_folder(Path(out), overwrite) as folder:
-            page.write_advice(folder, study, advice.coefficients.drop(columns=["option", "data"]), report, synthetic)
+            page.write_advice(
+                folder, assessment, advice.coefficients.drop(columns=["option", "data"]), report, synthetic
+            )
             write_text(folder / "coefficients.csv", render(advice.coefficients, "csv"))
             write_text(folder / "learning-curve.csv", render(advice.learning_curve, "csv"))
             found = {name: getattr(advice, name) for name in ("recommendation", "remaining", "left_out")}
-            method = {"cohorts": cohorts, "patients": len(patients), "seed": study.options.seed, "repeats": REPEATS}
+            method = {
+                "cohorts": cohorts,
+                "patients": len(patients),
+                "seed": assessment.options.seed,
+                "repeats": REPEATS,
+            }
             stamp = {"format": FORMAT, "fedbench": __version__, "data": data, "notice": wording.DISCLAIMER}
             write_json(folder / "advice.json", stamp | found | method)
     return advice
 
 
-def _learning_curve(study: Study) -> pd.DataFrame:
+def _learning_curve(assessment: Assessment) -> pd.DataFrame:
     rows = []
-    for size in study.sizes:
-        verdict = study.verdict(size)
+    for size in assessment.sizes:
+        verdict = assessment.verdict(size)
         for option in TITLES:
             row = {"size": size, "option": option, "standing": verdict.standing(option)}
             for metric in ("brier", "auc"):
-                gap, name = study.difference(option, FREE_RIDE, metric, size), f"{metric}_vs_free_ride"
-                row[metric] = study.mean(option, metric, size)
+                gap, name = assessment.difference(option, FREE_RIDE, metric, size), f"{metric}_vs_free_ride"
+                row[metric] = assessment.mean(option, metric, size)
                 row |= {name: gap.estimate, f"{name}_low": gap.low, f"{name}_high": gap.high}
             rows.append(row)
     return pd.DataFrame(rows)

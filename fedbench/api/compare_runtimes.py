@@ -7,12 +7,13 @@ from typing import Any
 
 from fedbench import benchmarks
 from fedbench.api.deploy import resolve_all
-from fedbench.benchmarks.base import Benchmark, Options
-from fedbench.benchmarks.methods import MethodLike
-from fedbench.benchmarks.remote.simulation import require_runtime, simulate
-from fedbench.benchmarks.tabular import TabularBenchmark
-from fedbench.benchmarks.timing import timed_in_process
-from fedbench.files import check_output, output_folder
+from fedbench.deployment.simulation import require_runtime, simulate
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.methods import MethodLike
+from fedbench.engine.options import Options
+from fedbench.engine.tables.benchmark import TabularBenchmark
+from fedbench.engine.timing import timed_in_process
+from fedbench.outputs import check_output, output_folder
 from fedbench.report.runtimes import Comparison
 from fedbench.scalars import whole
 

@@ -3,16 +3,16 @@
 from pathlib import Path
 
 from fedbench import benchmarks
-from fedbench.benchmarks.base import Options
-from fedbench.benchmarks.methods import resolve
+from fedbench.engine.methods import resolve
+from fedbench.engine.options import Options
 from fedbench.errors import DataUnavailable
-from fedbench.files import check_output, output_folder
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.entries import Entry
-from fedbench.leaderboard.run import perform
+from fedbench.outputs import check_output, output_folder
 from fedbench.progress import log
 from fedbench.report.board_page import write_board_page
 from fedbench.report.standings import board_text
+from fedbench.running.perform import perform
 
 METHODS = ("one-shot", "fedavg", "fedavg-finetune", "glore", "shrinkage")
 

@@ -7,23 +7,30 @@ from pathlib import Path
 from typing import Any
 
 from fedbench import benchmarks
-from fedbench.api.run import Result
-from fedbench.benchmarks.base import Benchmark, Options
-from fedbench.benchmarks.methods import Method, MethodLike, resolve
-from fedbench.benchmarks.remote import apps, private, serving, table_files
-from fedbench.benchmarks.remote.simulation import write_nvflare_job, write_sites
-from fedbench.benchmarks.remote.study import STATE, Study
-from fedbench.benchmarks.tabular import TabularBenchmark
+from fedbench.api.run import Result, with_traffic
 from fedbench.core import privacy_of
 from fedbench.datasets.harmonize.mapping import MappingSource
+from fedbench.deployment import apps, private, serving, table_files
+from fedbench.deployment.simulation import write_nvflare_job, write_sites
+from fedbench.deployment.study import STATE, Study
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.methods import Method, MethodLike, resolve
+from fedbench.engine.options import FREE_RIDERS, Options
+from fedbench.engine.tables.benchmark import TabularBenchmark
 from fedbench.errors import FedbenchError, require
-from fedbench.files import check_output, output_folder, write_text
-from fedbench.leaderboard.run import run_of
+from fedbench.files import write_text
+from fedbench.outputs import check_output, output_folder
 from fedbench.progress import log
+from fedbench.running.perform import run_of
 from fedbench.runtimes import places
 from fedbench.runtimes.flower.address import Address
 
 DEFAULT_ADDRESS, DEFAULT_REPEATS = "127.0.0.1:9092", 10
+# What the commands add to a study's folders as it runs, and keys. Another study must not find them.
+_OF_ONE_STUDY = (
+    *("job", "server/state", "server/app", "server/ca.crt", "server/server.crt", "server/server.key", "server/nodes"),
+    *(f"sites/*/{name}" for name in (STATE, "ledger.*", "ca.crt", "node.key", "study.json", table_files.TABLE)),
+)
 
 
 def deploy(
@@ -41,11 +48,15 @@ def deploy(
     quorum: int | None = None,
     patience: float | None = None,
     overwrite: bool = False,
+    curves: bool = False,
+    participation: float | None = None,
+    channel: str | None = None,
+    free_riders: int = FREE_RIDERS,
 ) -> dict[str, Path]:
     """Write a folder for each hospital, and `server` for Flower or `job` for NVFlare. Returns them by name.
 
     A silo of the benchmark's dataset gets its own rows. Any other name in `silos` is a hospital that brings its table.
-    An `epsilon` in `settings` covers all that a site sends in the whole study.
+    An `epsilon` in `settings` covers all that a site sends in the whole study. The last four options are `run`'s.
     """
     found, out = benchmarks.get(benchmark), Path(out)
     if runtime not in ("flower", "nvflare"):
@@ -56,16 +67,18 @@ def deploy(
     where = Address.parse(address or DEFAULT_ADDRESS, not insecure) if runtime == "flower" else None
     if where:
         require("flwr", "flower")
+    found = dataclasses.replace(found, budget=with_traffic(found.budget, participation, channel))
     found, resolved = resolve_all(found, methods, settings or {})
     if repeats is None:
         # Repeats share one epsilon, so each further one adds noise to all.
         repeats = 1 if any(privacy_of(method.strategy) for method in resolved) else DEFAULT_REPEATS
     seed = found.seed if seed is None else seed
     options = Options(range(repeats), seed, runtime=runtime, quorum=quorum, patience=patience)
+    options = dataclasses.replace(options, curves=curves, free_riders=free_riders)
     study = dataclasses.replace(Study.plan(found, resolved, options, silos), simulated=False)
     if study.secret:
         private.strategies_of(study)
-    with output_folder(out, overwrite) as folder:
+    with output_folder(out, overwrite, _OF_ONE_STUDY) as folder:
         # It holds keys, and perhaps patients.
         folder.chmod(0o700)
         if where:
@@ -140,14 +153,14 @@ def serve(
 
 def _result(study: Study, method: Method, state: Path) -> Result:
     """The server has no data, so the run's hashes are made of those that the sites reported."""
-    outcome, sites = serving.read_outcome(state, method.name)
-    patients = {silo: sites[silo]["patients"] if silo in sites else 0 for silo in outcome.scores.silos}
+    scored, sites = serving.read_scored(state, method.name)
+    patients = {silo: sites[silo]["patients"] if silo in sites else 0 for silo in scored.scores.silos}
     reported = {kind: {silo: site["hashes"].get(kind) for silo, site in sites.items()} for kind in ("data", "splits")}
     hashes = {kind: hashlib.sha256(repr(parts).encode()).hexdigest() for kind, parts in reported.items()}
-    outcome = dataclasses.replace(outcome, details={**outcome.details, "deployment": sites})
+    scored = dataclasses.replace(scored, details={**scored.details, "deployment": sites})
     # The benchmark's own title counts the dataset's hospitals.
     benchmark = dataclasses.replace(study.benchmark, title=f"{study.benchmark.name}, at {', '.join(study.silos)}")
-    return Result(run_of(benchmark, method, study.options, outcome, patients, hashes), benchmark)
+    return Result(run_of(benchmark, method, study.options, scored, patients, hashes), benchmark)
 
 
 def site(
@@ -186,6 +199,6 @@ def site(
 def _bring_in(path: Path, mapping: MappingSource, study: Study, folder: Path) -> None:
     if not isinstance(study.benchmark, TabularBenchmark):
         raise FedbenchError(f"--data takes a table. List a centre's images in {folder / 'cases.json'}.")
-    frame, report = table_files.harmonize_for(path, table_files.columns_of(study, folder.name), mapping)
+    frame, report = table_files.harmonize_for(path, study, folder.name, mapping)
     log.info("%s", report)
     table_files.write_table(folder, frame, study.benchmark.synthetic)

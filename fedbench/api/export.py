@@ -5,8 +5,10 @@ from pathlib import Path
 from fedbench.adapters.card import card_text
 from fedbench.adapters.frames import table_benchmark
 from fedbench.adapters.parquet import configurations, write_splits, write_tables
-from fedbench.benchmarks.base import Benchmark, Options
-from fedbench.files import output_folder, write_text
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.options import Options
+from fedbench.files import write_text
+from fedbench.outputs import output_folder
 
 
 def export(

@@ -8,19 +8,20 @@ import numpy as np
 
 from fedbench.api.score_lesions_files import Alignment, LesionClass, find_volumes, read_pair
 from fedbench.api.train import imaging_benchmark
-from fedbench.benchmarks.base import Benchmark, Options, Outcome
-from fedbench.benchmarks.imaging.arms import EXTERNAL
-from fedbench.benchmarks.imaging.benchmark import REFERENCE_SERIES, prediction_file
-from fedbench.benchmarks.imaging.detections import write_detections
-from fedbench.benchmarks.methods import NAME_PATTERN, RESERVED_NAMES
-from fedbench.benchmarks.scores import Series
 from fedbench.datasets.picai import Study
+from fedbench.engine.benchmark import Benchmark, Scored
+from fedbench.engine.images.benchmark import prediction_file
+from fedbench.engine.images.detections import write_detections
+from fedbench.engine.methods import NAME_PATTERN, RESERVED_NAMES
+from fedbench.engine.options import Options
+from fedbench.engine.scores import Series
 from fedbench.errors import FedbenchError, listed, unknown_name
-from fedbench.files import check_output, output_folder
-from fedbench.leaderboard.run import Run, run_of
 from fedbench.metrics.intervals import Interval
 from fedbench.metrics.lesion import Extraction, score_case
+from fedbench.outputs import check_output, output_folder
 from fedbench.progress import log, progress_bar
+from fedbench.running.perform import run_of
+from fedbench.running.run import Run
 
 
 def import_maps(
@@ -41,17 +42,19 @@ def import_maps(
     How they were made is not checked, so the run claims no rounds and no bytes.
     """
     found = imaging_benchmark(benchmark)
-    taken = [*RESERVED_NAMES, *(series.method for series in REFERENCE_SERIES)]
+    taken = [*RESERVED_NAMES, *(series.method for series in found.reference_series)]
     if not NAME_PATTERN.fullmatch(name) or name in taken:
         raise FedbenchError(f"--name takes lower-case letters, digits and hyphens, other than {', '.join(taken)}.")
     if align not in (None, "position", "index"):
         raise unknown_name("alignment", str(align), ("position", "index"))
     check_output(Path(out), overwrite)
-    files, studies = find_volumes(Path(maps), "prediction"), found.studies[EXTERNAL]
+    files, studies = find_volumes(Path(maps), "prediction"), found.studies[found.external]
     if absent := [study.case for study in studies if study.case not in files]:
-        raise FedbenchError(f"{maps} must cover all {len(studies)} studies of {EXTERNAL}. It lacks {listed(absent)}.")
+        raise FedbenchError(
+            f"{maps} must cover all {len(studies)} studies of {found.external}. It lacks {listed(absent)}."
+        )
     if others := sorted(files.keys() - {study.case for study in studies}):
-        log.warning("Left out, because they are not studies of %s: %s.", EXTERNAL, listed(others))
+        log.warning("Left out, because they are not studies of %s: %s.", found.external, listed(others))
 
     chosen_class = LesionClass(lesion_class)
 
@@ -72,7 +75,7 @@ def import_maps(
         scores = found.rescore(Path(scratch), name, options)
         details = {"imported": "Detection maps made elsewhere. Their training, budget and cost are not known."}
         run = run_of(
-            found, None, options, Outcome(scores, details=details), found.patients(), found.fingerprint(options)
+            found, None, options, Scored(scores, details=details), found.patients(), found.fingerprint(options)
         )
         manifest = dataclasses.replace(run.manifest, method=name, built_in=False, runtime="imported")
         Run(manifest, scores, predictions=Path(scratch)).write(folder)

@@ -5,21 +5,22 @@ from pathlib import Path
 import pandas as pd
 
 from fedbench import benchmarks
-from fedbench.benchmarks.base import Benchmark
+from fedbench.engine.benchmark import Benchmark
 from fedbench.errors import FedbenchError
-from fedbench.files import output_folder, write_text
+from fedbench.files import write_text
 from fedbench.leaderboard.board import Board
+from fedbench.outputs import output_folder
 from fedbench.report.explanation import explanation
 from fedbench.report.page import Block, Heading, Links, Table, write_page
 from fedbench.report.standings import BRIEF, board_text, rounded, text_tables
 from fedbench.report.tables import render
 
-_TABLES = {"README.md": "markdown", "results.csv": "csv"}
+TABLES = {"README.md": "markdown", "results.csv": "csv"}
 _ROWS_ON_INDEX = 5
 
 
 def standings(benchmark: str, *, boards: str | Path = "leaderboards") -> pd.DataFrame:
-    """A board's standings, computed from its entries. Scores run from 0 to 1."""
+    """A board's standings, computed from its entries. Scores are as they are stored, so an AUC runs from 0 to 1."""
     return read_boards(benchmark, Path(boards))[0].standings()
 
 
@@ -41,14 +42,13 @@ def boards_text(boards: list[Board], format: str, *, by_silo: bool = False) -> s
     if not by_silo and format not in ("csv", "json"):
         return "\n".join(board_text(board, format) for board in boards)
     frames = {board.benchmark.name: board.by_silo() if by_silo else board.standings() for board in boards}
-    return render(
-        rounded(pd.concat(frames, names=["benchmark"]).reset_index("benchmark").reset_index(drop=True)), format
-    )
+    table = pd.concat(frames, names=["benchmark"]).reset_index("benchmark").reset_index(drop=True)
+    return render(rounded(table, min(board.unit for board in boards)), format)
 
 
 def write_tables(benchmark: Benchmark, folder: Path) -> None:
     board = Board.read(benchmark, folder)
-    for name, format in _TABLES.items():
+    for name, format in TABLES.items():
         write_text(folder / name, board_text(board, format))
 
 
@@ -56,7 +56,7 @@ def stale_tables(board: Board, folder: Path) -> list[Path]:
     """The tables in `folder` that differ from what its entries give."""
     return [
         folder / name
-        for name, format in _TABLES.items()
+        for name, format in TABLES.items()
         if not (folder / name).exists() or (folder / name).read_text("utf-8") != board_text(board, format)
     ]
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from fedbench import benchmarks
 from fedbench.benchmarks import own
-from fedbench.benchmarks.methods import NAME_PATTERN
-from fedbench.benchmarks.splits import MIN_PATIENTS
 from fedbench.datasets.own import files, inference, labels, loading, review
 from fedbench.datasets.own.definition import Definition
 from fedbench.datasets.tabular import TabularDataset
+from fedbench.engine.methods import NAME_PATTERN
+from fedbench.engine.tables.splits import MIN_PATIENTS
 from fedbench.errors import FedbenchError
 from fedbench.files import write_text
 from fedbench.plugins import definitions_folder

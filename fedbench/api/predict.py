@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedbench.benchmarks.imaging.ensemble import mean_of
-from fedbench.benchmarks.imaging.fold import EXTRACTION
 from fedbench.datasets.picai import Preprocessing, find_scans, preprocess_study, write_volume
 from fedbench.datasets.picai.studies import SCAN_NAMES
+from fedbench.engine.images.ensemble import mean_of
 from fedbench.errors import FedbenchError, require
-from fedbench.files import check_output, output_folder, write_text
+from fedbench.files import write_text
+from fedbench.outcomes.segmentation import EXTRACTION
+from fedbench.outputs import check_output, output_folder
 from fedbench.progress import log, progress_bar
 from fedbench.report.tables import render
 

@@ -11,7 +11,7 @@ from fedbench.datasets.fetch import check_free_space
 from fedbench.datasets.picai.nnunet_raw import write_nnunet_raw
 from fedbench.datasets.picai.studies import check_folds
 from fedbench.errors import FedbenchError, unknown_name
-from fedbench.files import check_output, output_folder
+from fedbench.outputs import check_output, output_folder
 
 MRI_DATASETS = ("picai", "picai-phantom")
 

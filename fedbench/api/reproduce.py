@@ -6,7 +6,8 @@ from pathlib import Path
 
 from fedbench import benchmarks
 from fedbench.errors import FedbenchError
-from fedbench.files import output_folder, write_text
+from fedbench.files import write_text
+from fedbench.outputs import output_folder
 from fedbench.report.page import Table, write_page
 from fedbench.report.tables import render
 from fedbench.reproductions.base import Reproduction, Request

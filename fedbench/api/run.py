@@ -10,14 +10,19 @@ from typing import Any
 import pandas as pd
 
 from fedbench import benchmarks
-from fedbench.benchmarks.base import Benchmark, Options
-from fedbench.benchmarks.methods import MethodLike, resolve
-from fedbench.files import check_output, output_folder
+from fedbench.core import Budget
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.methods import MethodLike, resolve
+from fedbench.engine.options import FREE_RIDERS, Options
+from fedbench.engine.overruns import overrun_notice
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.entries import Entry
-from fedbench.leaderboard.run import Run, perform
+from fedbench.outputs import check_output, output_folder
 from fedbench.report.notebook import board_html
 from fedbench.report.standings import board_text
+from fedbench.running.perform import perform
+from fedbench.running.run import OPTIONAL_FILES, Run
+from fedbench.runtimes.store import Progress
 from fedbench.scalars import whole
 
 
@@ -42,13 +47,23 @@ class Result:
         """The means, paired intervals and costs that a board would show."""
         return self._board().standings()
 
+    @property
+    def curves(self) -> pd.DataFrame | None:
+        """One row per score and round, as in `curves.parquet`, if the run was asked for them."""
+        return self._run.curves
+
     def save(self, out: str | Path, *, overwrite: bool = False) -> None:
         """Write `scores.parquet`, `manifest.json` and `report.html` into the new folder `out`."""
         from fedbench.report.board_page import write_board_page
+        from fedbench.report.curve_plots import draw_curves
+        from fedbench.report.page import Block, Heading
 
-        with output_folder(Path(out), overwrite) as folder:
+        with output_folder(Path(out), overwrite, OPTIONAL_FILES) as folder:
             self._run.write(folder)
-            write_board_page(folder / "report.html", self._board(), opening=self._warnings(), status=False)
+            board, curves = self._board(), list[Block]()
+            if self.curves is not None:
+                curves = [Heading("By round and by bytes"), draw_curves(folder / "curves.png", board, self.curves)]
+            write_board_page(folder / "report.html", board, self._warnings(), status=False, closing=curves)
 
     def __repr__(self) -> str:
         return "\n".join([board_text(self._board(), status=False), *self._warnings()])
@@ -57,8 +72,9 @@ class Result:
         return board_html(self._board())
 
     def _warnings(self) -> list[str]:
-        lost = self._run.manifest.lost_silos
-        return [f"Under a quorum, this run went on without: {', '.join(lost)}."] if lost else []
+        manifest, lost = self._run.manifest, self._run.manifest.lost_silos
+        shortfall = f"Under a quorum, this run went on without: {', '.join(lost)}." if lost else None
+        return list(filter(None, [shortfall, overrun_notice(manifest.method, manifest.cost, self._benchmark.budget)]))
 
     def _board(self) -> Board:
         run = self._run
@@ -84,29 +100,46 @@ def run(
     patience: float | None = None,
     references: bool = True,
     overwrite: bool = False,
+    curves: bool = False,
+    participation: float | None = None,
+    channel: str | None = None,
+    free_riders: int = FREE_RIDERS,
 ) -> Result:
     """Run a method, given by name, as a .py file or as a Strategy, and save it in `out` if that is given.
 
     `settings` fix the method's fields or change the budget. With the defaults, the run can be submitted.
     `references=False` skips local and centralized training. `runtime` "flower" or "nvflare" runs the method in that
     framework's simulator, where `quorum` and `patience` apply. `ray_address` spreads an in-process run over a cluster.
+
+    `curves` also scores every round. `participation` is the share of silos that each round asks, `channel` what their
+    replies become (`plain`, `int8` or `topk:0.1`), and `free_riders` the most silos that are left out in turn.
     """
     found = benchmarks.get(benchmark)
     numbers = range(found.repeats if repeats is None else whole("repeats", repeats))
-    seed = found.seed if seed is None else seed
+    seed, progress = found.seed if seed is None else seed, Progress()
     options = Options(numbers, seed, jobs, runtime=runtime, ray_address=ray_address, quorum=quorum, patience=patience)
+    options = dataclasses.replace(options, free_riders=free_riders, curves=curves, progress=progress)
     if out is not None:
         check_output(Path(out), overwrite)
-    resolved, budget = resolve(method, settings or {}, found.budget)
+    resolved, budget = resolve(method, settings or {}, with_traffic(found.budget, participation, channel))
     if budget != found.budget:
         found = dataclasses.replace(found, budget=budget)
-    result = Result(perform(found, resolved, options, references=references), found)
-    if out is not None:
-        with tempfile.TemporaryDirectory() as scratch:
-            # Only training that was kept in the cache can be asked for its predictions.
-            if runtime == "local" and resolved.sha256:
-                for scored in (resolved, None) if references else (resolved,):
-                    found.write_predictions(scored, options, Path(scratch))
-            predictions = Path(scratch) if any(Path(scratch).iterdir()) else None
-            Result(dataclasses.replace(result._run, predictions=predictions), found).save(out, overwrite=overwrite)
+    with progress:
+        result = Result(perform(found, resolved, options, references=references), found)
+        if out is not None:
+            with tempfile.TemporaryDirectory() as scratch:
+                # Only training that was kept in the cache can be asked for its predictions.
+                if runtime == "local" and resolved.sha256:
+                    for scored in (resolved, None) if references else (resolved,):
+                        found.write_predictions(scored, options, Path(scratch))
+                predictions = Path(scratch) if any(Path(scratch).iterdir()) else None
+                Result(dataclasses.replace(result._run, predictions=predictions), found).save(out, overwrite=overwrite)
     return result
+
+
+def with_traffic(budget: Budget, participation: float | None, channel: str | None) -> Budget:
+    return dataclasses.replace(
+        budget,
+        participation=budget.participation if participation is None else participation,
+        channel=budget.channel if channel is None else channel,
+    )

@@ -22,10 +22,11 @@ from fedbench.datasets.picai.images import resample
 from fedbench.datasets.picai.preprocessing import for_each
 from fedbench.datasets.picai.studies import MARKSHEET, SCAN_NAMES
 from fedbench.errors import FedbenchError, listed, unknown_name
-from fedbench.files import check_output, output_folder, read_json
+from fedbench.files import read_json
 from fedbench.metrics.lesion import CaseResult, Cohort, Extraction, Matching, find_lesions, read_metrics, score_cases
 from fedbench.metrics.lesion.intervals import check_draws
 from fedbench.metrics.lesion.matching import PICAI_RULES
+from fedbench.outputs import check_output, output_folder
 from fedbench.report.lesion_scores import LesionScores
 
 DATASETS = ("picai", "picai-phantom")

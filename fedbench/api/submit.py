@@ -1,19 +1,28 @@
 """Verifying runs, and filing them on a board."""
 
 import dataclasses
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from fedbench import benchmarks
-from fedbench.api.leaderboard import write_tables
-from fedbench.benchmarks.base import Benchmark, Options
-from fedbench.benchmarks.methods import NAME_PATTERN, RESERVED_NAMES
+from fedbench.api.leaderboard import TABLES, write_tables
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.methods import NAME_PATTERN, RESERVED_NAMES
+from fedbench.engine.options import Options
 from fedbench.errors import FedbenchError
-from fedbench.files import check_output, output_folder
-from fedbench.leaderboard.entries import RECORD, Verification
+from fedbench.files import remove
+from fedbench.leaderboard.board import Board
+from fedbench.leaderboard.entries import RECORD, Entry, Verification, entry_folders
 from fedbench.leaderboard.protocol import Rejected
-from fedbench.leaderboard.run import MANIFEST, REFERENCES, Run, perform
 from fedbench.leaderboard.verification import default_repeats, verify_run
+from fedbench.outputs import check_output, output_folder
 from fedbench.progress import log
+from fedbench.running.perform import perform
+from fedbench.running.run import MANIFEST, OPTIONAL_FILES, REFERENCES, Run
+from fedbench.runtimes.store import Progress
 
 MAX_NAME_LENGTH = 80
 
@@ -46,7 +55,8 @@ def submit(
 ) -> Path:
     """Verify a run, file it as an entry under `boards`, rewrite that board's tables, and return the entry's folder.
 
-    Without `rerun`, nothing is executed, and the entry is marked self-reported.
+    Without `rerun`, nothing is executed, and the entry is marked self-reported. If any step fails, the board stays
+    as it was.
     """
     run = _read(Path(folder))
     manifest, benchmark = run.manifest, benchmarks.get(run.manifest.benchmark)
@@ -62,15 +72,40 @@ def submit(
     own = [series for series in run.scores.values if not series.is_reference]
     if own and not manifest.own_features:
         run = dataclasses.replace(run, scores=run.scores.only(own))
-    _file(run, verify_run(run, benchmark, repeats=None if rerun else 0, jobs=jobs), board / name)
-    if run.predictions is None and _lacks_references(board, benchmark):
-        log.info("This board lacks some of its references, so they are run now.")
-        references = perform(benchmark, None, Options(range(benchmark.repeats), benchmark.seed, jobs))
-        _file(
-            references, verify_run(references, benchmark, repeats=None if rerun else 0, jobs=jobs), board / REFERENCES
-        )
-    write_tables(benchmark, board)
+    # Curves are not verified, so they stay with the run.
+    filings = {name: dataclasses.replace(run, curves=None)}
+    verified = {name: verify_run(run, benchmark, repeats=None if rerun else 0, jobs=jobs)}
+    others = [Entry.read(path) for path in entry_folders(board) if path.name != name]
+    Board.of_checked(benchmark, [*others, Entry(name, run)], board)
+    with Progress() as progress:
+        if run.predictions is None and name != REFERENCES and _lacks_references(board, benchmark):
+            log.info("This board lacks some of its references, so they are run now.")
+            options = Options(range(benchmark.repeats), benchmark.seed, jobs, progress=progress)
+            filings = {REFERENCES: perform(benchmark, None, options)} | filings
+            verified[REFERENCES] = verify_run(filings[REFERENCES], benchmark, repeats=None if rerun else 0, jobs=jobs)
+        with _undone_on_failure(board, list(filings)):
+            for entry, filed in filings.items():
+                _file(filed, verified[entry], board / entry)
+            write_tables(benchmark, board)
     return board / name
+
+
+@contextmanager
+def _undone_on_failure(board: Path, entries: Sequence[str]) -> Iterator[None]:
+    """Puts back these entries and the board's tables."""
+    paths = [board / name for name in (*entries, *TABLES)] if board.exists() else [board]
+    with tempfile.TemporaryDirectory() as scratch:
+        copies = {path: Path(scratch, path.name) for path in paths if path.exists()}
+        for path, copy in copies.items():
+            (shutil.copytree if path.is_dir() else shutil.copy2)(path, copy)
+        try:
+            yield
+        except BaseException:
+            for path in paths:
+                remove(path)
+                if path in copies:
+                    shutil.move(copies[path], path)
+            raise
 
 
 def _lacks_references(board: Path, benchmark: Benchmark) -> bool:
@@ -90,6 +125,6 @@ def _read(folder: Path) -> Run:
 
 
 def _file(run: Run, verification: Verification, entry: Path) -> None:
-    with output_folder(entry, overwrite=True) as scratch:
+    with output_folder(entry, True, OPTIONAL_FILES) as scratch:
         run.write(scratch, compact=True)
         verification.record(scratch)

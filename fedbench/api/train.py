@@ -9,20 +9,22 @@ from typing import Any
 import pandas as pd
 
 from fedbench import benchmarks
-from fedbench.benchmarks.base import Benchmark, Options
-from fedbench.benchmarks.imaging import arms
-from fedbench.benchmarks.imaging.benchmark import ImagingBenchmark
-from fedbench.benchmarks.imaging.ensemble import Ensemble
-from fedbench.benchmarks.methods import MethodLike, resolve
 from fedbench.datasets.picai.studies import FOLDS, check_folds
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.images.benchmark import ImagingBenchmark
+from fedbench.engine.images.ensemble import Ensemble
+from fedbench.engine.methods import MethodLike, resolve
+from fedbench.engine.options import Options
 from fedbench.errors import FedbenchError, unknown_name
-from fedbench.files import check_output, output_folder
-from fedbench.leaderboard.run import perform
 from fedbench.learners.imaging import PAPER_PLAN, SMALL_PLAN, MonaiUNet, NnUNet
+from fedbench.outputs import check_output, output_folder
 from fedbench.progress import log
 from fedbench.report.imaging import ensembles_table
+from fedbench.running.perform import perform
+from fedbench.running.run import MANIFEST, OPTIONAL_FILES, SCORES
 from fedbench.scalars import whole
 
+_UNLISTED = (*OPTIONAL_FILES, MANIFEST, SCORES, "models/*/fold_?/checkpoint_final.pth", "models/*/*.json")
 PLANS = {"paper": PAPER_PLAN, "small": SMALL_PLAN, "planned": None}
 
 
@@ -47,7 +49,7 @@ def train(
     `federated` or `references` on the benchmark's own network and schedule, it is also a run for `submit`.
     """
     standard = imaging_benchmark(benchmark)
-    wanted = arms.named(arm)
+    wanted = standard.design.named(arm)
     folds = sorted({whole("A fold", fold) for fold in (() if folds is None else folds)} or range(FOLDS))
     check_folds(folds)
     resolved, budget = resolve(method, settings or {}, standard.budget)
@@ -65,11 +67,11 @@ def train(
         ensembles = found.train(wanted, resolved, options, root, folds)
     table = ensembles_table(found, ensembles, options)
     if out is not None:
-        with output_folder(Path(out), overwrite) as folder, tempfile.TemporaryDirectory() as predictions:
+        with output_folder(Path(out), overwrite, _UNLISTED) as folder, tempfile.TemporaryDirectory() as predictions:
             for ensemble in ensembles:
                 _save_model(found, ensemble, folder / "models" / ensemble.arm.name)
-            if wanted in ((arms.FEDERATED,), arms.REFERENCES) and found.learner == standard.learner:
-                scored = None if wanted == arms.REFERENCES else resolved
+            if wanted in ((found.design.federated,), found.design.references) and found.learner == standard.learner:
+                scored = None if wanted == found.design.references else resolved
                 found.write_predictions(scored, options, Path(predictions))
                 run = perform(found, scored, options, references=False)
                 dataclasses.replace(run, predictions=Path(predictions)).write(folder)
@@ -103,7 +105,7 @@ def _save_model(benchmark: ImagingBenchmark, ensemble: Ensemble, folder: Path) -
         "benchmark": benchmark.name,
         "data": "synthetic" if benchmark.synthetic else "real",
         "terms": benchmark.studies.card.terms,
-        "centres": ensemble.arm.centres,
+        "centres": ensemble.arm.hospitals,
         "round": ensemble.chosen_round,
         "shape": benchmark.grid.shape,
     }

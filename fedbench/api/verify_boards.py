@@ -9,8 +9,8 @@ from fedbench import benchmarks
 from fedbench.errors import DataUnavailable, FedbenchError, check_jobs
 from fedbench.leaderboard.entries import Verification, entry_folders
 from fedbench.leaderboard.protocol import Rejected
-from fedbench.leaderboard.run import MANIFEST, SCORES, Run
 from fedbench.leaderboard.verification import verify_run
+from fedbench.running.run import MANIFEST, SCORES, Run
 
 Outcome = Literal["passed", "rejected", "not checked"]
 

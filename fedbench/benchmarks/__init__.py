@@ -10,7 +10,7 @@ from fedbench import plugins
 from fedbench.errors import unknown_name
 
 if TYPE_CHECKING:
-    from fedbench.benchmarks.base import Benchmark
+    from fedbench.engine.benchmark import Benchmark
 
 __all__ = ["get", "summaries"]
 
@@ -23,8 +23,8 @@ _BENCHMARKS = {
     "heart-mixed": ("heart", "HEART_MIXED", "The same hospitals, each with the columns that it recorded"),
     "spc-synthetic": ("spc", "SPC_SYNTHETIC", "Synthetic registries, in the shape of Taiwan's and SEER"),
     "spc": ("spc", "SPC", "Your own SEER and Taiwan registry exports"),
-    "picai": ("imaging.definitions", "PICAI", "Real biparametric MRI from 3 centres"),
-    "picai-phantom": ("imaging.definitions", "PICAI_PHANTOM", "Synthetic MRI, small enough for a CPU"),
+    "picai": ("picai", "PICAI", "Real biparametric MRI from 3 centres"),
+    "picai-phantom": ("picai", "PICAI_PHANTOM", "Synthetic MRI, small enough for a CPU"),
 }
 
 

@@ -9,18 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedbench.benchmarks import arms
-from fedbench.benchmarks.base import Options
-from fedbench.benchmarks.experiment import Experiment
-from fedbench.benchmarks.methods import Method
-from fedbench.benchmarks.runner import run_tasks
-from fedbench.benchmarks.scores import CENTRALIZED, LOCAL, Series
-from fedbench.benchmarks.splits import RepeatedSplits, Split
-from fedbench.benchmarks.tabular import Encode, TabularBenchmark
-from fedbench.benchmarks.tuning import Task
+from fedbench.columns import Column
 from fedbench.core import Budget, Federation, Silo, Strategy
 from fedbench.datasets.heart import complete, mixed
-from fedbench.datasets.tabular import Column
+from fedbench.engine import arms
+from fedbench.engine.methods import Method
+from fedbench.engine.options import Options
+from fedbench.engine.scores import CENTRALIZED, LOCAL, Series
+from fedbench.engine.tables.benchmark import TabularBenchmark
+from fedbench.engine.tables.design import Task
+from fedbench.engine.tables.experiment import Experiment
+from fedbench.engine.tables.features import Encode
+from fedbench.engine.tables.splits import RepeatedSplits, Split
 from fedbench.learners.mlp import Mlp
 from fedbench.learners.seeded_logistic import SeededLogistic
 from fedbench.metrics.intervals import Bootstrap, ResampledT
@@ -106,11 +106,10 @@ class FlambyHeart(TabularBenchmark):
         separate = dataclasses.replace(experiment, budget=ALONE_BUDGET)
         together = self.standardized(separate, pooled_training=True, pooled_tests=True)
         local, centralized = tuple(map(arms.local, self.silos)), (arms.centralized(self.silos),)
-        values = {}
-        for series, data, memberships in ((LOCAL, separate, local), (CENTRALIZED, together, centralized)):
-            (result,) = run_tasks(data, [Task((self.alone,), memberships)], self.metrics, options, self.chunk, identity)
-            values[series] = result.values
-        return values
+        return {
+            series: self.side_by_side(data, [Task((self.alone,), memberships)], options, identity)
+            for series, data, memberships in ((LOCAL, separate, local), (CENTRALIZED, together, centralized))
+        }
 
 
 def _standardize(values: np.ndarray, training: np.ndarray) -> np.ndarray:

@@ -1,50 +1,68 @@
 """The protocol for tables that come from outside: a user's own federation, or another package's dataset."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
-from fedbench.benchmarks.indicators import Indicators
-from fedbench.benchmarks.references import Ridge
-from fedbench.benchmarks.splits import RepeatedSplits
-from fedbench.benchmarks.tabular import Encode, TabularBenchmark
-from fedbench.core import Budget
+from fedbench import limits, outcomes
+from fedbench.columns import Column
+from fedbench.core import Budget, Learner
 from fedbench.datasets.own import loading
 from fedbench.datasets.own.definition import Definition
-from fedbench.datasets.tabular import Column, TabularDataset, column_from
+from fedbench.datasets.tabular import TabularDataset
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.tables.benchmark import TabularBenchmark
+from fedbench.engine.tables.features import Encode
+from fedbench.engine.tables.indicators import Indicators
+from fedbench.engine.tables.references import Ridge
+from fedbench.engine.tables.splits import RepeatedSplits
 from fedbench.errors import FedbenchError
-from fedbench.learners.logistic import Logistic
+from fedbench.learners.linear import Linear
 from fedbench.learners.mlp import Mlp
-from fedbench.learners.standardized import StandardizedLogistic
+from fedbench.learners.plain_mlp import PlainMlp
+from fedbench.learners.rescaled import Rescaled
+from fedbench.learners.standardized import linear_learner
 from fedbench.metrics.intervals import ResampledT
+from fedbench.outcomes.base import Outcome
+from fedbench.outcomes.binary import Binary
 from fedbench.strategies.fedavg import FedAvg
 from fedbench.strategies.one_shot import OneShot
 
 TEST_SHARE = 0.2
 # Values of the model's columns in one batch of repeats, which keeps memory near 1 GB.
 _VALUES_PER_CHUNK = 20_000_000
+_BINARY_METRICS = (
+    *("auc", "ap", "brier", "calibration_slope", "calibration_intercept", "prevalence"),
+    *(f"net_benefit_{percent}" for percent in (5, 10, 20, 30, 50)),
+    "log_loss",
+)
 
 
-def _logistic(columns: tuple[Column, ...], encode: Encode) -> Logistic:
-    return Logistic(len(columns))
+def _on_raw_columns(columns: tuple[Column, ...], encode: Encode) -> Linear:
+    return Linear(len(columns))
 
 
 @dataclass(frozen=True)
-class _Standardized:
+class _Linear:
     features: Indicators
+    outcome: Outcome
 
-    def __call__(self, columns: tuple[Column, ...], encode: Encode) -> Logistic:
-        return StandardizedLogistic(len(columns), flags=self.features.flags)
+    def __call__(self, columns: tuple[Column, ...], encode: Encode) -> Learner:
+        return linear_learner(len(columns), self.outcome, flags=self.features.flags)
 
 
 @dataclass(frozen=True)
 class _Network:
-    any_offset: bool
+    outcome: Outcome
+    any_offset: bool = True
 
-    def __call__(self, columns: tuple[Column, ...], encode: Encode) -> Mlp:
-        return Mlp(columns, penalty=5.0, any_offset=self.any_offset)
+    def __call__(self, columns: tuple[Column, ...], encode: Encode) -> Learner:
+        if self.outcome == Binary():
+            return Mlp(columns, penalty=5.0, any_offset=self.any_offset)
+        network = PlainMlp(columns, penalty=5.0, any_offset=True, outcome=self.outcome)
+        return Rescaled(network) if self.outcome.in_units else network
 
 
 def suited_model(dataset: TabularDataset) -> str:
@@ -53,7 +71,10 @@ def suited_model(dataset: TabularDataset) -> str:
 
 def suited_chunk(dataset: TabularDataset) -> int:
     width = max(sum(len(column.levels) + 2 for column in own) for own in dataset.columns.values())
-    return min(max(_VALUES_PER_CHUNK // (width * sum(map(len, dataset.values()))), 1), 100)
+    weights = width * (dataset.outcome.outputs if dataset.outcome else 1)
+    # The rows, and a Hessian from each silo.
+    values = width * sum(map(len, dataset.values())) + len(dataset) * weights**2
+    return min(max(_VALUES_PER_CHUNK // values, 1), 100)
 
 
 @dataclass(frozen=True)
@@ -64,10 +85,12 @@ class Recipe:
     columns: tuple[Column, ...]
     synthetic: bool
     chunk: int
+    outcome: dict[str, Any] | None = None
+    """As `outcomes.described` gives it. None is binary."""
 
-    @staticmethod
-    def from_json(found: Mapping[str, Any]) -> "Recipe":
-        return Recipe(**{**found, "columns": tuple(map(column_from, found["columns"]))})
+
+def _described(outcome: Outcome | None) -> dict[str, Any] | None:
+    return None if outcome is None or outcome == Binary() else outcomes.described(outcome)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,22 +99,47 @@ class OwnBenchmark(TabularBenchmark):
 
     def at_version(self, version: int) -> Self:
         """Version 1 fits the columns as they are, so its results depend on their units and offsets."""
-        if version != 1:
+        if version != 1 or self.recipe.outcome:
             return self
         if self.recipe.model == "mlp":
-            return dataclasses.replace(self, version=1, learner=_Network(any_offset=False))
-        return dataclasses.replace(self, version=1, learner=_logistic, alone=OneShot())
+            return dataclasses.replace(self, version=1, learner=_Network(self.outcome, any_offset=False))
+        return dataclasses.replace(self, version=1, learner=_on_raw_columns, alone=OneShot())
 
 
 def of_definition(definition: Definition) -> OwnBenchmark:
     """Reads no data until it is run."""
-    recipe = Recipe(definition.model, definition.columns, definition.synthetic, definition.chunk)
+    outcome = _described(definition.outcome)
+    recipe = Recipe(definition.model, definition.columns, definition.synthetic, definition.chunk, outcome)
     return of_recipe(definition.name, recipe, partial(_load, definition))
 
 
 def of_dataset(name: str, dataset: TabularDataset) -> OwnBenchmark:
-    recipe = Recipe(suited_model(dataset), dataset.common_columns, dataset.card.synthetic, suited_chunk(dataset))
-    return of_recipe(name, recipe, lambda: dataset)
+    limits.check_sites(len(dataset))
+    parts = (suited_model(dataset), dataset.common_columns, dataset.card.synthetic, suited_chunk(dataset))
+    return of_recipe(name, Recipe(*parts, _described(dataset.outcome)), lambda: dataset, dataset.outcome)
+
+
+def federation(dataset: TabularDataset, *, learner: Callable[[int, Outcome], Learner] | None = None) -> Benchmark:
+    """A benchmark of these tables, for `run`, under the protocol that `new_benchmark` gives.
+
+    `learner` replaces the built-in model. It gets the number of model columns and the outcome, and returns a `Learner`,
+    whose attribute `offers` may add to what methods can need.
+    """
+    if not isinstance(dataset, TabularDataset):
+        raise FedbenchError(f"federation takes a fedbench.TabularDataset, not {type(dataset).__name__}.")
+    found = of_dataset(dataset.card.name, dataset)
+    if learner is None:
+        return found
+    features = Indicators(dataset.common_columns)
+    own = learner(len(features.names), found.outcome)
+    return dataclasses.replace(
+        found,
+        features=features,
+        learner=lambda columns, encode: own,
+        alone=FedAvg(),
+        offers=frozenset({"tabular", *getattr(own, "offers", ())}),
+        resumable=False,
+    )
 
 
 def _load(definition: Definition) -> TabularDataset:
@@ -111,39 +159,43 @@ def require_columns(definition: Definition, dataset: TabularDataset) -> TabularD
     return dataset
 
 
-def of_recipe(name: str, recipe: Recipe, load: Callable[[], TabularDataset]) -> OwnBenchmark:
-    logistic = OwnBenchmark(
+def of_recipe(
+    name: str, recipe: Recipe, load: Callable[[], TabularDataset], outcome: Outcome | None = None
+) -> OwnBenchmark:
+    """`outcome` is needed only for one that fedbench does not have."""
+    outcome = outcome or (outcomes.rebuilt(recipe.outcome) if recipe.outcome else Binary())
+    features, binary = Indicators(recipe.columns), outcome == Binary()
+    limits.check_model_columns(len(features.names), outcome.outputs)
+    linear = OwnBenchmark(
         recipe=recipe,
         name=name,
         version=2,
         title=f"{name} (synthetic)" if recipe.synthetic else name,
+        outcome=outcome,
         load=load,
         splits=RepeatedSplits(TEST_SHARE),
-        features=Indicators(recipe.columns),
-        learner=_Standardized(Indicators(recipe.columns)),
+        features=features,
+        learner=_Linear(features, outcome),
         alone=Ridge(),
         base_rate=True,
         offers=frozenset({"convex", "tabular"}),
-        budget=Budget(rounds=20, steps=5, rate=2.0, server_rate=0.1),
-        metrics=(
-            *("auc", "ap", "brier", "calibration_slope", "calibration_intercept", "prevalence"),
-            *(f"net_benefit_{percent}" for percent in (5, 10, 20, 30, 50)),
-            "log_loss",
-        ),
+        budget=Budget(rounds=20, steps=5, rate=0.5 / outcome.curvature, server_rate=0.1),
+        metrics=_BINARY_METRICS if binary else tuple(outcome.metrics),
         uncertainty=ResampledT(TEST_SHARE),
         repeats=100,
         synthetic=recipe.synthetic,
         chunk=recipe.chunk,
+        resumable=type(outcome).__module__.startswith("fedbench."),
     )
-    if recipe.model == "logistic":
-        return logistic
+    if recipe.model != "mlp":
+        return linear
     return dataclasses.replace(
-        logistic,
+        linear,
         features=None,
-        learner=_Network(any_offset=True),
+        learner=_Network(outcome),
         reference_trials=6,
         alone=FedAvg(),
-        offers=frozenset({"tabular", "embedding"}),
+        offers=frozenset({"tabular", "embedding"} if binary else {"tabular"}),
         budget=Budget(rounds=20, steps=8, rate=0.01, batch_size=512, server_rate=0.03, trials=1),
         repeats=30,
     )

@@ -7,13 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedbench.benchmarks.splits import RepeatedSplits
-from fedbench.benchmarks.tabular import Encode, TabularBenchmark, apply_features
+from fedbench.columns import Column
 from fedbench.core import Budget
 from fedbench.datasets.prostate import cohorts, nineteen, synthetic
 from fedbench.datasets.prostate.release import COLUMNS
-from fedbench.datasets.tabular import Column, TabularDataset
-from fedbench.learners.logistic import Logistic
+from fedbench.datasets.tabular import TabularDataset
+from fedbench.engine.tables.benchmark import TabularBenchmark
+from fedbench.engine.tables.features import Encode, apply_features
+from fedbench.engine.tables.splits import RepeatedSplits
+from fedbench.learners.linear import Linear
 from fedbench.metrics.intervals import ResampledT
 from fedbench.strategies.one_shot import OneShot
 
@@ -62,9 +64,9 @@ def noh(dataset: TabularDataset, silo: str) -> np.ndarray:
     return np.asarray(sum((slope * columns[name] for name, slope in NOH_SLOPES.items()), NOH_INTERCEPT))
 
 
-def _logistic(columns: tuple[Column, ...], encode: Encode) -> Logistic:
+def _logistic(columns: tuple[Column, ...], encode: Encode) -> Linear:
     made_up = synthetic.draw_patients(synthetic.TYPICAL, synthetic.TYPICAL.patients, np.random.RandomState(0))
-    return Logistic(len(columns), public_table=torch.tensor(encode(made_up)))
+    return Linear(len(columns), public_table=torch.tensor(encode(made_up)))
 
 
 PROSTATE = TabularBenchmark(

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from fedbench.benchmarks.splits import RepeatedSplits
-from fedbench.benchmarks.tabular import TabularBenchmark
 from fedbench.core import Budget
 from fedbench.datasets.spc import registries, synthetic
 from fedbench.datasets.tabular import TabularDataset
+from fedbench.engine.tables.benchmark import TabularBenchmark
+from fedbench.engine.tables.splits import RepeatedSplits
 from fedbench.learners.mlp import Mlp
 from fedbench.metrics.intervals import ResampledT
 from fedbench.strategies.fedavg import FedAvg

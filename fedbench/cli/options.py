@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from fedbench.errors import FedbenchError
 
@@ -28,6 +29,21 @@ def add_ray(parser: argparse.ArgumentParser) -> None:
 def add_settings(parser: argparse.ArgumentParser) -> None:
     text = "fix a setting of the method, or change the budget, as in rounds=2"
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=text)
+
+
+def add_traffic(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--curves", action="store_true", help="also score every round, into curves.parquet and a plot")
+    text = "the share of the silos that each round asks (default: 1)"
+    parser.add_argument("--participation", type=float, metavar="SHARE", help=text)
+    text = "what replies become: plain (the default), int8, or their largest values, as in topk:0.1"
+    parser.add_argument("--channel", metavar="NAME", help=text)
+    text = "the most silos that are left out in turn; 0 for none (default: 20)"
+    parser.add_argument("--free-riders", type=int, metavar="N", help=text)
+
+
+def traffic_of(arguments: argparse.Namespace) -> dict[str, Any]:
+    given = {name: getattr(arguments, name) for name in ("curves", "participation", "channel", "free_riders")}
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def add_boards(parser: argparse.ArgumentParser) -> None:

@@ -5,36 +5,23 @@ import hashlib
 import html
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from fedbench.columns import LABEL, Column, as_numbers
 from fedbench.datasets.base import Card
 from fedbench.errors import unknown_name
 
-LABEL = "label"
-
-
-@dataclass(frozen=True)
-class Column:
-    """A feature. Numeric columns hold floats; the others are pandas categoricals of `levels`. Unknown is missing."""
-
-    name: str
-    kind: Literal["numeric", "ordinal", "categorical"] = "numeric"
-    levels: tuple[str, ...] = ()
-    unit: str = ""
-    may_be_unknown: bool = False
-
-
-def column_from(fields: Mapping[str, Any]) -> Column:
-    """A column from its fields in JSON."""
-    return Column(**{**fields, "levels": tuple(fields["levels"])})
+if TYPE_CHECKING:
+    from fedbench.outcomes.base import Outcome
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TabularDataset(Mapping[str, pd.DataFrame]):
-    """Maps each silo's name to a frame with its own columns and a 0/1 `label`. Row order is part of the data."""
+    """Maps each silo's name to a frame with its own columns and the outcome's. Row order is part of the data."""
 
     card: Card
     frames: Mapping[str, pd.DataFrame]
@@ -43,6 +30,8 @@ class TabularDataset(Mapping[str, pd.DataFrame]):
     """Each patient's probability of a positive label, known for generated data only."""
     patient_ids: Mapping[str, np.ndarray] | None = None
     """For each silo, an integer per row that is equal for one patient's rows. Without it, each row is a patient."""
+    outcome: "Outcome | None" = None
+    """What is predicted. None is a `label` of 0 or 1, which spares loading torch to read a table."""
 
     def __getitem__(self, silo: str) -> pd.DataFrame:
         if silo not in self.frames:
@@ -76,27 +65,36 @@ class TabularDataset(Mapping[str, pd.DataFrame]):
         card = dataclasses.replace(self.card, silos={silo: self.card.silos[silo] for silo in silos})
         true_risk = self.true_risk and {silo: self.true_risk[silo] for silo in silos}
         patient_ids = self.patient_ids and {silo: self.patient_ids[silo] for silo in silos}
-        return TabularDataset(card, frames, {silo: self.columns[silo] for silo in silos}, true_risk, patient_ids)
+        columns = {silo: self.columns[silo] for silo in silos}
+        return TabularDataset(card, frames, columns, true_risk, patient_ids, self.outcome)
+
+    @property
+    def outcome_columns(self) -> tuple[Column, ...]:
+        return self.outcome.columns if self.outcome else (Column(LABEL),)
 
     @property
     def all_columns(self) -> tuple[Column, ...]:
         """The columns that any silo has, in an order that does not depend on the silos'."""
         return tuple(dict.fromkeys(column for silo in sorted(self.frames) for column in self.columns[silo]))
 
-    @property
+    @cached_property
     def common_columns(self) -> tuple[Column, ...]:
         """The columns that every silo has."""
-        first = self.columns[min(self.frames)]
-        return tuple(column for column in first if all(column in self.columns[silo] for silo in self.frames))
+        shared = set.intersection(*(set(self.columns[silo]) for silo in self.frames))
+        return tuple(column for column in self.columns[min(self.frames)] if column in shared)
 
     def private_columns(self, silo: str) -> tuple[Column, ...]:
         """The columns of `silo` that some other silo lacks."""
-        common = self.common_columns
+        common = set(self.common_columns)
         return tuple(column for column in self.columns[silo] if column not in common)
 
     def summary(self) -> pd.DataFrame:
         counts = {
-            silo: {"patients": len(frame), "positive": int(frame[LABEL].sum()), "columns": len(self.columns[silo])}
+            silo: {
+                "patients": len(frame),
+                **(self.outcome.summary(frame) if self.outcome else {"positive": int(frame[LABEL].sum())}),
+                "columns": len(self.columns[silo]),
+            }
             for silo, frame in self.frames.items()
         }
         return pd.DataFrame.from_dict(counts, orient="index").rename_axis("silo")
@@ -104,7 +102,7 @@ class TabularDataset(Mapping[str, pd.DataFrame]):
     def digest(self) -> str:
         digest = hashlib.sha256()
         for silo in sorted(self.frames):
-            columns = (*self.columns[silo], Column(LABEL))
+            columns = (*self.columns[silo], *self.outcome_columns)
             digest.update(repr((silo, [(column.name, column.levels) for column in columns])).encode())
             values = as_numbers(self.frames[silo], columns)
             # NaN has many bit patterns, so unknown values are hashed as infinity.
@@ -112,17 +110,3 @@ class TabularDataset(Mapping[str, pd.DataFrame]):
             if self.patient_ids is not None:
                 digest.update(b"patients" + np.asarray(self.patient_ids[silo]).astype("<i8").tobytes())
         return digest.hexdigest()
-
-
-def as_numbers(frame: pd.DataFrame, columns: tuple[Column, ...]) -> np.ndarray:
-    """A (rows, columns) float array: numbers as they are, levels as their position, unknown or absent as NaN."""
-    values = np.full((len(frame), len(columns)), np.nan)
-    for position, column in enumerate(columns):
-        if column.name not in frame:
-            continue
-        if column.kind == "numeric":
-            values[:, position] = frame[column.name].to_numpy(dtype=float, na_value=np.nan)
-        else:
-            codes = pd.Index(column.levels).get_indexer(frame[column.name])
-            values[:, position] = np.where(codes < 0, np.nan, codes)
-    return values

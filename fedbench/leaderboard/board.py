@@ -9,20 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedbench.benchmarks.base import Benchmark
-from fedbench.benchmarks.scores import CENTRALIZED, CENTRALIZED_MIXED, LOCAL, LOCAL_TUNED, Series
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.scores import CENTRALIZED, CENTRALIZED_MIXED, LOCAL, LOCAL_TUNED, Series
 from fedbench.leaderboard.entries import Entry, entry_folders
 from fedbench.leaderboard.protocol import Rejected, require_protocol
 from fedbench.leaderboard.rows import OPEN, STANDARD, Row, rows_of
 from fedbench.metrics.averages import av_h, av_w, mean_of_defined
-from fedbench.metrics.catalog import NEED_BOTH_CLASSES
 from fedbench.metrics.intervals import Interval
 
 FEWEST_OF_A_CLASS = 2
 """With fewer test patients of a class, a silo's AUC is only one patient's place among the others."""
-
-# On a few test patients these are often undefined or huge, which would swamp a mean.
-_BY_MEDIAN = ("calibration_slope", "calibration_intercept")
 
 
 class Board:
@@ -30,13 +26,19 @@ class Board:
         if any(entry.run.manifest.synthetic for entry in entries):
             benchmark = benchmark.marked_synthetic()
         self.benchmark, self.metric = benchmark, benchmark.metrics[0]
+        self.ranking = benchmark.outcome.metric(self.metric)
         self.rows = list(rows_of(entries, benchmark.metrics))
+        self.unit = self.unit_of(self.metric)
         self._fedavg = next((row for row in self.rows if row.name == "fedavg"), None)
         self.rows = sorted(self.rows, key=lambda row: (row.division == OPEN, -self._mean(row), row.name))
 
     @staticmethod
     def read(benchmark: Benchmark, folder: Path) -> "Board":
-        entries = [Entry.read(path) for path in entry_folders(folder)]
+        return Board.of_checked(benchmark, [Entry.read(path) for path in entry_folders(folder)], folder)
+
+    @staticmethod
+    def of_checked(benchmark: Benchmark, entries: Sequence[Entry], folder: Path) -> "Board":
+        """Refuses entries that are off the protocol, or that cannot be paired."""
         for entry in entries:
             require_protocol(entry.run, benchmark)
             ours, theirs = entry.run.manifest.hashes, entries[0].run.manifest.hashes
@@ -66,10 +68,22 @@ class Board:
         thin = {silo: count for silo, count in zip(row.scores.silos, fewest, strict=True) if count < FEWEST_OF_A_CLASS}
         return thin if len(thin) < len(tested) else {}
 
+    def unit_of(self, metric: str) -> float:
+        """The power of ten above its typical value, for a metric in the outcome's units. Otherwise, 1."""
+        if self.benchmark.outcome.metric(metric).scale != "units" or not self.rows:
+            return 1.0
+        typical = min(float(mean_of_defined(row.of(metric).ravel())) for row in self.rows)
+        return 10.0 ** np.ceil(np.log10(typical)) if typical > 0 else 1.0
+
+    def merit(self, values: np.ndarray) -> np.ndarray:
+        """Scores of the ranking metric or their differences, turned so that more is better, and free of any unit."""
+        return self.ranking.sign * values / self.unit
+
     def counted(self, row: Row, series: Series | None = None, metric: str | None = None) -> np.ndarray:
         """The (repeats, silos) scores that enter a mean. By default they are the row's own, in the ranking metric."""
         metric = metric or self.metric
-        thin = [metric in NEED_BOTH_CLASSES and silo in self.thin_silos for silo in row.scores.silos]
+        needs_both = self.benchmark.outcome.metric(metric).needs_both_classes
+        thin = [needs_both and silo in self.thin_silos for silo in row.scores.silos]
         return np.where(thin, np.nan, row.of(metric, series))
 
     def alone(self, row: Row) -> Series:
@@ -82,13 +96,13 @@ class Board:
 
     def per_silo(self, values: np.ndarray, metric: str = "") -> np.ndarray:
         """Each silo's typical value over the repeats."""
-        if metric in _BY_MEDIAN:
+        if metric and self.benchmark.outcome.metric(metric).by_median:
             with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
                 return np.nanmedian(values, axis=0)
         return np.array([self.benchmark.uncertainty.estimate(column) for column in values.T])
 
     def standings(self) -> pd.DataFrame:
-        """One row per method, with every figure of the board. Scores run from 0 to 1."""
+        """One row per method, with every figure of the board. Scores are as they are stored."""
         records = [record for rows in self.divisions.values() for record in self._division(rows)]
         for name, figures in self.benchmark.published.items():
             main = figures[self.metric]
@@ -113,7 +127,7 @@ class Board:
         return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=["method", "silo"])
 
     def _mean(self, row: Row, series: Series | None = None) -> float:
-        mean = self.benchmark.uncertainty.estimate(av_h(self.counted(row, series)))
+        mean = self.benchmark.uncertainty.estimate(av_h(self.merit(self.counted(row, series))))
         # Rounded, so that methods which agree to rounding keep one order on every machine.
         return round(float(np.nan_to_num(mean, nan=-np.inf, neginf=-np.inf)), 7)
 
@@ -121,10 +135,10 @@ class Board:
         return np.array([row.entry.run.manifest.patients[silo] for silo in row.scores.silos])
 
     def _division(self, rows: list[Row]) -> Iterator[dict[str, Any]]:
-        """A row's rank counts the higher means. It is `tied` if it is not clearly below the leader."""
+        """A row's rank counts the better means. It is `tied` if it is not clearly worse than the leader."""
         leader = next((row for row in rows if row.ranked), rows[0])
         means = [self._mean(row) for row in rows if row.ranked]
-        gaps = {row: self.interval(self.counted(row) - self.counted(leader)) for row in rows if row.ranked}
+        gaps = {row: self.interval(self.merit(self.counted(row) - self.counted(leader))) for row in rows if row.ranked}
         ties = [row for row, gap in gaps.items() if not np.isnan(gap.high) and gap.sign >= 0]
         for row in rows:
             own = self._mean(row)
@@ -150,11 +164,11 @@ class Board:
             intervals[f"weighted_{name}"] = uncertainty.interval(av_w(compared[name], self._patients(row)))
         for name, found in intervals.items():
             figures |= {name: found.estimate, f"{name}_low": found.low, f"{name}_high": found.high}
-        gains = self.per_silo(compared["vs_local"])
+        gains = self.per_silo(self.merit(compared["vs_local"]))
         figures |= {
             "local_reference": None if np.isnan(gains).all() else alone.method,
             "free_riding": uncertainty.estimate(av_h(free_riding)),
-            "worst_silo": np.fmin.reduce(self.per_silo(values)),
+            "worst_silo": (np.fmin if self.ranking.sign > 0 else np.fmax).reduce(self.per_silo(values)),
             "better_than_alone": None if row.series == alone or np.isnan(gains).all() else int((gains > 1e-7).sum()),
             "silos": int((~np.isnan(gains)).sum()),
         }

@@ -4,32 +4,27 @@ import dataclasses
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import cloudpickle
 import numpy as np
 import torch
 from joblib.externals.loky import ProcessPoolExecutor
-from torch import Tensor
 
 from fedbench import benchmarks
 from fedbench.batching import one_thread
-from fedbench.benchmarks import arms
-from fedbench.benchmarks.arms import Member, Target
-from fedbench.benchmarks.evaluation import checked, predict
-from fedbench.benchmarks.experiment import Draw, Experiment
-from fedbench.benchmarks.methods import Method, MethodLike, blamed_on_method, resolve
-from fedbench.benchmarks.tabular import TabularBenchmark
-from fedbench.core import Strategy
+from fedbench.core import Budget, Strategy
+from fedbench.engine import arms
+from fedbench.engine.arms import Member, Target
+from fedbench.engine.methods import Method, MethodLike, blamed_on_method, resolve
+from fedbench.engine.tables.benchmark import TabularBenchmark
+from fedbench.engine.tables.experiment import Draw, Experiment
+from fedbench.engine.tables.holding import TableEngine, TableHolding
+from fedbench.engine.trials import ByTarget, Finished, Trial, run_trial
 from fedbench.errors import FedbenchError
-from fedbench.learners.rows import TableRows
-from fedbench.randomness import Random
-from fedbench.runtimes.link import Reply, Request, Setup, parts_of
-from fedbench.runtimes.server import Server
+from fedbench.runtimes import wire
+from fedbench.runtimes.link import Reply, Request, as_reply, parts_of
 from fedbench.runtimes.site import Memory, Site
-from fedbench.runtimes.storage import load_memory, load_reply, save_step
 
 BENCHMARKS = ("prostate-synthetic", "spc-synthetic")
 PATIENTS, ROUNDS = (300, 200), 3
@@ -44,7 +39,7 @@ class CheckFailed(FedbenchError):
 
 def check(method: MethodLike, *, settings: Mapping[str, Any] | None = None) -> list[str]:
     """Raise `CheckFailed` if a method breaks the contract. Otherwise, return what was checked. Call it from pytest."""
-    found, experiment = _small_experiment(method, settings or {})
+    found, experiment, budget = _small_experiment(method, settings or {})
     strategy, silos = found.strategy, list(experiment.tables)
     pristine = _pickled_by_value(strategy)
 
@@ -55,6 +50,11 @@ def check(method: MethodLike, *, settings: Mapping[str, Any] | None = None) -> l
         first = _federate(strategy, experiment, here)
         for candidate in found.strategy.candidates:
             resolve(found, candidate, experiment.budget)
+    with _failing("goes over the budget, so it cannot be submitted"):
+        # A method that takes a fixed number of rounds may need more than the few that the other checks give it.
+        spent = _federate(strategy, dataclasses.replace(experiment, budget=budget), here).cost
+        if faults := spent.overruns(budget):
+            raise FedbenchError(f"{' and '.join(faults).capitalize()}.")
     with _failing(
         "gives another result when run again. Draw only from silo.random or fed.random, "
         "and keep state only in silo.state"
@@ -69,8 +69,8 @@ def check(method: MethodLike, *, settings: Mapping[str, Any] | None = None) -> l
     ):
         _require_close(first, _federate(strategy, experiment, elsewhere), 1e-6)
     with _failing("gives another result when repeats are batched"):
-        together = predict(strategy, [arms.federated(silos)], Draw(experiment, np.arange(3)))
-        _require_close(first, [logits[0] for logits in together.logits], 1e-4)
+        together, *_ = TableEngine(experiment, None).run([_trial(strategy, experiment, 3)])
+        _require_close(first, together, 1e-4)
     speed = (
         "repeats can be batched"
         if together.looped_because is None
@@ -78,18 +78,21 @@ def check(method: MethodLike, *, settings: Mapping[str, Any] | None = None) -> l
     )
     return [
         "replies and predictions are finite, and have the right shapes",
+        "it stays within the budget",
         "it is deterministic",
         "it keeps its state in its silos, and gives the same result with each silo in its own process",
         speed,
     ]
 
 
-def _small_experiment(method: MethodLike, settings: Mapping[str, Any]) -> tuple[Method, Experiment]:
+def _small_experiment(method: MethodLike, settings: Mapping[str, Any]) -> tuple[Method, Experiment, Budget]:
+    """The budget is the one that a run has."""
     reasons = []
     for name in BENCHMARKS:
         benchmark = benchmarks.get(name)
         assert isinstance(benchmark, TabularBenchmark)
         budget = dataclasses.replace(benchmark.budget, rounds=ROUNDS)
+        whole = resolve(method, settings, benchmark.budget)[1]
         method, budget = resolve(method, settings, budget)
         if reason := benchmark.unsuited(method):
             reasons.append(reason)
@@ -99,7 +102,7 @@ def _small_experiment(method: MethodLike, settings: Mapping[str, Any]) -> tuple[
         tables, labels = (
             {silo: part[silo][:size] for silo, size in sizes.items()} for part in (full.tables, full.labels)
         )
-        return method, dataclasses.replace(full, tables=tables, labels=labels, budget=budget)
+        return method, dataclasses.replace(full, tables=tables, labels=labels, budget=budget), whole
     raise FedbenchError(f"This method cannot be checked: {' '.join(reasons)}")
 
 
@@ -112,8 +115,8 @@ def _failing(fault: str) -> Iterator[None]:
         raise CheckFailed(f"The method {fault}.\n  {error}") from error
 
 
-def _require_close(expected: Sequence[np.ndarray], found: Sequence[np.ndarray], tolerance: float) -> None:
-    difference = max(float(np.abs(one - other).max()) for one, other in zip(expected, found, strict=True))
+def _require_close(expected: Finished, found: Finished, tolerance: float) -> None:
+    difference = max(float(np.abs(own[0] - found.scores[target][0]).max()) for target, own in expected.scores.items())
     if not difference <= tolerance:
         raise FedbenchError(f"Predicted logits differ by up to {difference:.3g}.")
 
@@ -141,58 +144,63 @@ def _on_fresh_copy(pristine: bytes, function: Callable[..., Any], *arguments: An
         return function(cloudpickle.loads(pristine), *arguments)
 
 
-def _site(strategy: Strategy, experiment: Experiment, silo: str, saved: Path) -> Site:
-    index, labels = (torch.from_numpy(part[0]) for part in Draw(experiment, np.arange(1)).training(Member((silo,))))
-    rows = TableRows(torch.from_numpy(experiment.tables[silo]), index, labels)
-    memory = load_memory(saved) if saved.exists() else Memory()
-    return Site(silo, rows, strategy, experiment.learner, experiment.budget, _random(experiment), memory)
+def _holding(strategy: Strategy, experiment: Experiment) -> TableHolding:
+    return TableHolding(Draw(experiment, np.arange(1)), torch.tensor(0), strategy.name, None)
 
 
-def _random(experiment: Experiment) -> Random:
-    return Random(torch.tensor(0), (experiment.seed,))
+def _site(strategy: Strategy, experiment: Experiment, silo: str, kept: bytes | None) -> Site:
+    rows, memory = _holding(strategy, experiment).training(Member((silo,))), wire.decode(kept)["memory"] if kept else {}
+    random = TableEngine(experiment, None).conditions.random(torch.tensor(0))
+    return Site(silo, rows, strategy, experiment.learner, experiment.budget, random, Memory(**memory))
 
 
-def _step(strategy: Strategy, experiment: Experiment, silo: str, saved: Path, request: Request) -> None:
-    site = _site(strategy, experiment, silo, saved)
-    save_step(saved, site.handle(request), site.memory)
+def _step(strategy: Strategy, experiment: Experiment, silo: str, kept: bytes | None, request: Request) -> bytes:
+    site = _site(strategy, experiment, silo, kept)
+    return wire.encode({"reply": site.handle(request), "memory": vars(site.memory.saveable())})
 
 
-def _predict(strategy: Strategy, experiment: Experiment, silo: str, saved: Path, setup: Setup, weights: Tensor) -> Any:
-    index = torch.from_numpy(Draw(experiment, np.arange(1)).scored(Target(silo))[0])
-    predictor = _site(strategy, experiment, silo, saved).predictor(setup, weights)
-    return checked(predictor, TableRows(torch.from_numpy(experiment.tables[silo]), index)).detach().double().numpy()
+def _finish(
+    strategy: Strategy, experiment: Experiment, silo: str, kept: bytes | None, request: Request
+) -> tuple[np.ndarray, int]:
+    site = _site(strategy, experiment, silo, kept)
+    return _holding(strategy, experiment).score(Target(silo), site.scored_model(request), True), site.memory.trainings
 
 
-@dataclasses.dataclass
-class _StrictLink:
+class _StrictSilos:
     """Rebuilds a site from its saved memory for every request, and refuses a reply that is not finite."""
 
-    experiment: Experiment
-    dispatch: Dispatch
-    saved: Mapping[str, Path]
-
-    @property
-    def sizes(self) -> Mapping[str, int]:
-        return {silo: Draw(self.experiment, np.arange(1)).split(silo).train.shape[1] for silo in self.saved}
+    def __init__(self, experiment: Experiment, dispatch: Dispatch) -> None:
+        draw = Draw(experiment, np.arange(1))
+        self.sizes, self.trainings = {silo: draw.split(silo).train.shape[1] for silo in experiment.tables}, 0
+        self._experiment, self._dispatch, self._kept = experiment, dispatch, dict[str, bytes]()
 
     def call(self, silos: Sequence[str], request: Request) -> Mapping[str, Reply]:
         replies = {}
         for silo in silos:
-            self.dispatch(silo, _step, self.experiment, silo, self.saved[silo], request)
-            replies[silo] = load_reply(self.saved[silo])
+            self._kept[silo] = self._at(silo, _step, request)
+            replies[silo] = as_reply(wire.decode(self._kept[silo])["reply"])
             if not all(part.isfinite().all() for part in parts_of(replies[silo])):
                 raise FedbenchError(f"{request.step} at silo {silo!r} returned NaN or infinity.")
         return replies
 
+    def score(self, request: Request) -> ByTarget:
+        ended = {Target(silo): self._at(silo, _finish, request) for silo in self.sizes}
+        self.trainings = max(trainings for _, trainings in ended.values())
+        return {target: outputs for target, (outputs, _) in ended.items()}
 
-def _federate(strategy: Strategy, experiment: Experiment, dispatch: Dispatch) -> list[np.ndarray]:
-    """Each silo's logits in repeat 0."""
-    with TemporaryDirectory() as folder, one_thread():
-        saved = {silo: Path(folder, f"{number}.safetensors") for number, silo in enumerate(experiment.tables)}
-        link = _StrictLink(experiment, dispatch, saved)
-        server = Server(strategy, experiment.learner, experiment.budget, link, _random(experiment))
-        weights = server.run()
-        logits = [dispatch(silo, _predict, experiment, silo, saved[silo], server.setup, weights) for silo in saved]
-    if not all(np.isfinite(part).all() for part in logits):
+    def _at(self, silo: str, function: Callable[..., Any], request: Request) -> Any:
+        return self._dispatch(silo, function, self._experiment, silo, self._kept.get(silo), request)
+
+
+def _trial(strategy: Strategy, experiment: Experiment, repeats: int) -> Trial:
+    return Trial(strategy, arms.federated(list(experiment.tables)), np.arange(repeats))
+
+
+def _federate(strategy: Strategy, experiment: Experiment, dispatch: Dispatch) -> Finished:
+    """Repeat 0, with each silo's outputs as its scores."""
+    conditions, silos = TableEngine(experiment, None).conditions, _StrictSilos(experiment, dispatch)
+    with one_thread():
+        finished = run_trial(_trial(strategy, experiment, 1), conditions, torch.tensor(0), silos)
+    if not all(np.isfinite(outputs).all() for outputs in finished.scores.values()):
         raise FedbenchError("Its predictions hold NaN or infinity.")
-    return logits
+    return finished

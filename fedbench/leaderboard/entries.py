@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from fedbench.errors import FedbenchError
+from fedbench import schema
 from fedbench.files import read_json, write_json
-from fedbench.leaderboard.run import MANIFEST, Run
+from fedbench.running.run import MANIFEST, Run
 
 RECORD = "verification.json"
 RECORD_VERSION = 1
@@ -28,6 +28,12 @@ class Verification:
 
 
 @dataclass(frozen=True)
+class _Record:
+    status: Literal["rerun", "rescored", "self-reported"]
+    hashes: dict[str, str | None]
+
+
+@dataclass(frozen=True)
 class Entry:
     name: str
     run: Run
@@ -36,11 +42,10 @@ class Entry:
     @staticmethod
     def read(folder: Path) -> "Entry":
         run = Run.read(folder)
-        record = read_json(folder / RECORD) if (folder / RECORD).exists() else {"format_version": RECORD_VERSION}
-        if not isinstance(record, dict) or record.get("format_version") != RECORD_VERSION:
-            raise FedbenchError(f"{folder / RECORD} is not of format {RECORD_VERSION}. Upgrade fedbench, or delete it.")
-        vouched = record.get("hashes") == run.manifest.hashes and record.get("status") in ("rerun", "rescored")
-        return Entry(folder.name, run, record["status"] if vouched else "self-reported")
+        if not (folder / RECORD).exists():
+            return Entry(folder.name, run)
+        record = schema.read(folder / RECORD, _Record, "a record of verification", RECORD_VERSION)
+        return Entry(folder.name, run, record.status if record.hashes == run.manifest.hashes else "self-reported")
 
 
 def entry_folders(board: Path) -> list[Path]:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from fedbench.benchmarks.base import Benchmark
-from fedbench.benchmarks.scores import OPTIONAL_METRICS, Series
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.options import FREE_RIDERS
+from fedbench.engine.scores import OPTIONAL_METRICS, Series
 from fedbench.errors import FedbenchError
-from fedbench.leaderboard.manifest import budget_differences
-from fedbench.leaderboard.run import REFERENCES, Run
+from fedbench.running.manifest import budget_differences
+from fedbench.running.run import REFERENCES, Run
 
 
 class Rejected(FedbenchError):
@@ -33,12 +34,10 @@ def _departures(run: Run, benchmark: Benchmark) -> Iterator[str]:
         found = manifest.repeats if scores.repeats == benchmark.repeats else scores.repeats
         yield f"it has {found} repeats, not {benchmark.repeats}. Run it without --repeats"
     for key, (found, allowed) in budget_differences(manifest.budget, budget).items():
-        yield f"its budget has {key}={found}, not {allowed}. Run it without that --set"
-    if manifest.rounds > budget.rounds:
-        yield f"it asked a silo {manifest.rounds} times, where the budget allows {budget.rounds}"
-    # As much again is allowed for personalization.
-    if manifest.trainings > 2 * budget.rounds:
-        yield f"a silo trained {manifest.trainings} times, where the budget allows {2 * budget.rounds}"
+        yield f"its budget has {key}={found}, not {allowed}. Run it without that option"
+    yield from manifest.cost.overruns(budget)
+    if manifest.free_riders < min(FREE_RIDERS, len(scores.silos)) and len(scores.silos) > 1:
+        yield f"it left out only {manifest.free_riders} silos in turn. Run it without --free-riders"
     covered = set(benchmark.metrics) - OPTIONAL_METRICS <= set(scores.metrics) <= set(benchmark.metrics)
     if not covered or set(scores.silos) != set(manifest.patients):
         yield "its scores do not cover the benchmark's metrics and silos"

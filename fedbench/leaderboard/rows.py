@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedbench.benchmarks.scores import LOCAL, LOCAL_TUNED, Scores, Series
+from fedbench.engine.scores import LOCAL, LOCAL_TUNED, Scores, Series
 from fedbench.leaderboard.entries import Entry
-from fedbench.leaderboard.manifest import Manifest
+from fedbench.running.manifest import Manifest
 
 STANDARD, OPEN = "standard", "open"
 
@@ -71,5 +71,5 @@ def _same(row: Row, other: Row, metric: str) -> bool:
     return (
         alike
         and row.division == other.division
-        and np.allclose(row.of(metric), other.of(metric), atol=1e-6, equal_nan=True)
+        and np.allclose(row.of(metric), other.of(metric), atol=0, equal_nan=True)
     )

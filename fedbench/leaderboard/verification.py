@@ -6,15 +6,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedbench.benchmarks.base import Benchmark, Options
-from fedbench.benchmarks.methods import Method, load_class, resolve
-from fedbench.benchmarks.scores import OPTIONAL_SERIES, Scores
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.methods import Method, load_class, resolve
+from fedbench.engine.options import Options
+from fedbench.engine.scores import OPTIONAL_SERIES, Scores
 from fedbench.errors import FedbenchError
 from fedbench.leaderboard.entries import Verification
-from fedbench.leaderboard.manifest import Manifest
 from fedbench.leaderboard.protocol import Rejected, require_protocol
-from fedbench.leaderboard.run import REFERENCES, SOURCE, Run, perform
+from fedbench.outcomes.base import Outcome
 from fedbench.progress import log
+from fedbench.running.manifest import Manifest
+from fedbench.running.perform import perform
+from fedbench.running.run import REFERENCES, SOURCE, Run
 
 # Entries are stored in single precision, and other processors round differently.
 TOLERANCE = 1e-6
@@ -40,7 +43,7 @@ def verify_run(run: Run, benchmark: Benchmark, *, repeats: int | None = None, jo
         rescored = benchmark.rescore(run.predictions, manifest.method, options)
         # An entry leaves the references' scores to the board, even if their predictions came with it.
         stated = [series for series in rescored.values if series in run.scores.values]
-        _compare(run.scores, rescored.only(stated), options.repeats)
+        _compare(run.scores, rescored.only(stated), options.repeats, benchmark.outcome)
         return Verification("rescored", benchmark.repeats)
     count = default_repeats(benchmark) if repeats is None else min(repeats, benchmark.repeats)
     if count == 0:
@@ -48,9 +51,9 @@ def verify_run(run: Run, benchmark: Benchmark, *, repeats: int | None = None, jo
     # Unseeded, so that a submitter cannot know which repeats will be looked at.
     picked = sorted(random.SystemRandom().sample(options.repeats, count))
     with_references = manifest.own_features or any(series.is_reference for series in run.scores.values)
-    options = dataclasses.replace(options, repeats=picked)
+    options = dataclasses.replace(options, repeats=picked, free_riders=manifest.free_riders, revision=manifest.revision)
     again = perform(benchmark, _method_of(run, benchmark), options, references=with_references)
-    _compare(run.scores, again.scores, picked)
+    _compare(run.scores, again.scores, picked, benchmark.outcome)
     _compare_claims(manifest, again.manifest)
     return Verification("rerun", count)
 
@@ -71,7 +74,7 @@ def _method_of(run: Run, benchmark: Benchmark) -> Method | None:
     return resolve(load_class(run.source, SOURCE), manifest.settings, benchmark.budget)[0]
 
 
-def _compare(claimed: Scores, found: Scores, repeats: Sequence[int]) -> None:
+def _compare(claimed: Scores, found: Scores, repeats: Sequence[int], outcome: Outcome) -> None:
     found = found.only([series for series in found.values if series in claimed.values or series not in OPTIONAL_SERIES])
     if odd := set(claimed.values) ^ set(found.values):
         raise Rejected(f"These scores are missing, or should not be there: {', '.join(map(' '.join, sorted(odd)))}.")
@@ -79,7 +82,13 @@ def _compare(claimed: Scores, found: Scores, repeats: Sequence[int]) -> None:
     for series in found.values:
         for metric in claimed.metrics:
             stated, true = claimed.of(series, metric)[list(repeats)], found.of(series, metric)
-            wrong = ~np.isclose(stated, true, rtol=TOLERANCE, atol=TOLERANCE, equal_nan=True)
+            wrong = ~np.isclose(
+                stated,
+                true,
+                rtol=TOLERANCE,
+                atol=0 if outcome.metric(metric).scale == "units" else TOLERANCE,
+                equal_nan=True,
+            )
             if wrong.any():
                 row, silo = np.argwhere(wrong)[0]
                 raise Rejected(

@@ -18,7 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedbench.batching import batched
+from fedbench.batching import batched, of_all_repeats
 from fedbench.errors import FedbenchError
 from fedbench.jit import kernel
 from fedbench.learners.rows import TableRows
@@ -123,14 +123,7 @@ def encoding_of(
 
 def _same_in_all_repeats(flags: Tensor) -> np.ndarray:
     """Flags that decide a shape. Batched repeats that disagree on them fail here, and are then run one by one."""
-    seen: list[np.ndarray] = []
-
-    @batched
-    def read(repeats: np.ndarray) -> np.ndarray:
-        seen.extend(np.unique(repeats, axis=0))
-        return repeats
-
-    read(flags)
+    seen = np.unique(of_all_repeats(flags), axis=0)
     if len(seen) > 1:
         raise RuntimeError("a column is known in the training rows of some repeats only")
     return seen[0]

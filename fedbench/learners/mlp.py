@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from fedbench.batching import differentiated
-from fedbench.core import Strategy, Training
+from fedbench.core import Model, Strategy, Training
 from fedbench.errors import FedbenchError
 from fedbench.learners import encoding
 from fedbench.learners import mlp_kernels as kernels
 from fedbench.learners import mlp_network as network
 from fedbench.learners.rows import TableRows
+from fedbench.outcomes.binary import Binary
 from fedbench.randomness import Random
 
 FINAL_RATE = 0.1
@@ -43,7 +44,7 @@ class Mlp:
             return encoding.scatter(rows, earlier[0][2:].reshape(len(self.columns), -1))
 
         def describe() -> Tensor:
-            positives = rows.y.sum(0, keepdim=True)
+            positives = self._positives(rows)
             sums = encoding.survey(self.columns, rows)
             if self.any_offset:
                 # Plain squares go unused, and that of a huge value would be infinite.
@@ -52,12 +53,42 @@ class Mlp:
 
         return rows.keep("survey", describe)
 
-    def model(self, strategy: Strategy, survey: Tensor | None, patients: int) -> "MlpModel":
+    def model(self, strategy: Strategy, survey: Tensor | None, patients: int) -> Model:
         assert survey is not None
+        return MlpModel(self, self._encoding(survey, patients), class_weights(survey[1], patients), patients)
+
+    def _positives(self, rows: TableRows) -> Tensor:
+        return rows.y.sum(0, keepdim=True)
+
+    def _encoding(self, survey: Tensor, patients: int) -> encoding.Encoding:
         columns = len(self.columns)
         sums, scatter = (survey[2:-columns], survey[-columns:]) if self.any_offset else (survey[2:], None)
-        inputs = encoding.encoding_of(self.columns, sums.reshape(columns, -1), survey[0], patients, scatter)
-        return MlpModel(self, inputs, class_weights(survey[1], patients), patients)
+        return encoding.encoding_of(self.columns, sums.reshape(columns, -1), survey[0], patients, scatter)
+
+
+def by_adam(weights: Tensor, gradient: Callable[[Tensor, int], Tensor], training: Training) -> Tensor:
+    """Adam's moments stay at the silo between rounds, and its rate falls along one cosine over all rounds."""
+    if training.noise is not None:
+        raise FedbenchError("The MLP cannot train privately, because its encoding is learned from the patients.")
+    memory = training.memory
+    moments = memory.get("moments", torch.zeros(2, len(weights), dtype=torch.float64))
+    done = int(memory.get("steps", 0))
+    for step in range(training.steps):
+        direction = gradient(weights, step)
+        if training.adjust is not None:
+            direction = training.adjust(weights, direction).double()
+        progress = min((done + training.skipped * training.steps + step) / (training.rounds * training.steps), 1)
+        rate = training.rate * (FINAL_RATE + (1 - FINAL_RATE) * (1 + math.cos(math.pi * progress)) / 2)
+        weights, moments = kernels.adam(weights, direction, moments, rate, done + step + 1)
+    memory["moments"], memory["steps"] = moments, torch.tensor(done + training.steps)
+    return weights
+
+
+def checked(weights: Tensor, like: Tensor) -> Tensor:
+    # The kernels do not check bounds.
+    if weights.shape != like.shape:
+        raise FedbenchError(f"The weights have shape {tuple(weights.shape)}, not {tuple(like.shape)}.")
+    return weights.double()
 
 
 def class_weights(positives: Tensor, patients: int) -> Tensor:
@@ -83,6 +114,8 @@ class Batches(NamedTuple):
 
 class MlpModel:
     """Weighting the classes adds the log of their ratio to every logit. `predict` takes it off again."""
+
+    outcome = Binary()
 
     def __init__(self, learner: Mlp, inputs: encoding.Encoding, weights_of_classes: Tensor, patients: int) -> None:
         self.encoding, self.class_weights = inputs, weights_of_classes
@@ -111,7 +144,7 @@ class MlpModel:
         return self.embed(weights, rows)[1]
 
     def embed(self, weights: Tensor, rows: TableRows) -> tuple[Tensor, Tensor]:
-        weights = self._checked(weights)
+        weights = checked(weights, self._penalties)
         if self._device is None and not differentiated(weights):
             outputs = kernels.forward(*self._tables(rows), weights, rows.index)
             return outputs[:-1].T, outputs[-1] - self.tilt
@@ -124,23 +157,15 @@ class MlpModel:
         return fit + (self._penalties * weights.square()).sum() / 2
 
     def train(self, weights: Tensor, rows: TableRows, training: Training) -> Tensor:
-        """Adam's moments stay at the silo between rounds, and its rate falls along one cosine over all rounds."""
-        if training.noise is not None:
-            raise FedbenchError("The MLP cannot train privately, because its encoding is learned from the patients.")
-        weights, memory, terms = self._checked(weights), training.memory, self._terms(rows, training)
-        moments = memory.get("moments", torch.zeros(2, len(weights), dtype=torch.float64))
-        done = int(memory.get("steps", 0))
-        for step in range(training.steps):
-            gradient = self._penalties * weights
+        terms = self._terms(rows, training)
+
+        def gradient(at: Tensor, step: int) -> Tensor:
+            total = self._penalties * at
             for model, batches in terms:
-                gradient = gradient + model._gradient(weights, rows, batches, step)
-            if training.adjust is not None:
-                gradient = self._checked(training.adjust(weights, gradient))
-            progress = min((done + step) / (training.rounds * training.steps), 1)
-            rate = training.rate * (FINAL_RATE + (1 - FINAL_RATE) * (1 + math.cos(math.pi * progress)) / 2)
-            weights, moments = kernels.adam(weights, gradient, moments, rate, done + step + 1)
-        memory["moments"], memory["steps"] = moments, torch.tensor(done + training.steps)
-        return weights
+                total = total + model._gradient(at, rows, batches, step)
+            return total
+
+        return by_adam(checked(weights, self._penalties), gradient, training)
 
     def _terms(self, rows: TableRows, training: Training) -> list[tuple["MlpModel", Batches]]:
         """Each term of this round's loss, with the model that predicts in it."""
@@ -182,9 +207,3 @@ class MlpModel:
 
     def _tables(self, rows: TableRows) -> tuple[Tensor, ...]:
         return rows.table, self.encoding.plan, self.encoding.centres, self.encoding.basis
-
-    def _checked(self, weights: Tensor) -> Tensor:
-        # The kernels do not check bounds.
-        if weights.shape != self._penalties.shape:
-            raise FedbenchError(f"The weights have shape {tuple(weights.shape)}, not {tuple(self._penalties.shape)}.")
-        return weights.double()

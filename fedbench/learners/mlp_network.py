@@ -1,4 +1,4 @@
-"""The network, in torch: inputs → 12 (ReLU, LayerNorm, dropout) → 6 (sigmoid) → one logit."""
+"""The network, in torch: inputs → 12 (ReLU, LayerNorm, dropout) → 6 (sigmoid) → the outcome's outputs."""
 
 import math
 from typing import NamedTuple
@@ -26,36 +26,39 @@ class Layers(NamedTuple):
     output_bias: Tensor
 
 
-def shapes(inputs: int) -> tuple[tuple[int, ...], ...]:
-    return (inputs, WIDE), (WIDE,), (WIDE,), (WIDE,), (WIDE, NARROW), (NARROW,), (NARROW,), (1,)
+Shape = tuple[int, ...]
 
 
-def layers_of(weights: Tensor, inputs: int) -> Layers:
-    parts = weights.split([math.prod(shape) for shape in shapes(inputs)])
-    return Layers(*(part.reshape(shape) for part, shape in zip(parts, shapes(inputs), strict=True)))
+def shapes(inputs: int, outputs: Shape = ()) -> tuple[Shape, ...]:
+    return (inputs, WIDE), (WIDE,), (WIDE,), (WIDE,), (WIDE, NARROW), (NARROW,), (NARROW, *outputs), outputs or (1,)
 
 
-def filled(inputs: int, **values: float) -> Tensor:
+def layers_of(weights: Tensor, inputs: int, outputs: Shape = ()) -> Layers:
+    parts = weights.split([math.prod(shape) for shape in shapes(inputs, outputs)])
+    return Layers(*(part.reshape(shape) for part, shape in zip(parts, shapes(inputs, outputs), strict=True)))
+
+
+def filled(inputs: int, outputs: Shape = (), /, **values: float) -> Tensor:
     """Flat weights that hold these values in the named layers, and 0 in the others."""
-    sizes = zip(Layers._fields, map(math.prod, shapes(inputs)), strict=True)
+    sizes = zip(Layers._fields, map(math.prod, shapes(inputs, outputs)), strict=True)
     return torch.cat([torch.full((size,), values.get(name, 0.0), dtype=torch.float64) for name, size in sizes])
 
 
-def initial_weights(inputs: int, random: Random) -> Tensor:
+def initial_weights(inputs: int, random: Random, outputs: Shape = ()) -> Tensor:
     """Small uniform weights, with first biases that rise from 0 to `HIGHEST_BIAS`.
 
     LayerNorm ignores the scale of what it gets, so from torch's usual start a penalty on the first layer restrains
     nothing, and small silos overfit. The biases fix that scale: the net starts almost linear, and bends with evidence.
     """
-    reach = filled(inputs, first=0.3 * inputs**-0.5, second=WIDE**-0.5, second_bias=WIDE**-0.5, output=NARROW**-0.5)
-    centre = filled(inputs, gain=1.0)
-    layers_of(centre, inputs).first_bias.copy_(torch.linspace(0, HIGHEST_BIAS, WIDE, dtype=torch.float64))
+    reaches = {"first": 0.3 * inputs**-0.5, "second": WIDE**-0.5, "second_bias": WIDE**-0.5, "output": NARROW**-0.5}
+    reach, centre = filled(inputs, outputs, **reaches), filled(inputs, outputs, gain=1.0)
+    layers_of(centre, inputs, outputs).first_bias.copy_(torch.linspace(0, HIGHEST_BIAS, WIDE, dtype=torch.float64))
     return centre + reach * (2 * random.uniform(len(reach)) - 1)
 
 
-def forward(weights: Tensor, inputs: Tensor, keep: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """(patients,) logits and the (patients, 6) last hidden layer. `keep` has dropout's (patients, 12) factors."""
-    net = layers_of(weights, inputs.shape[1])
+def forward(weights: Tensor, inputs: Tensor, keep: Tensor | None = None, outputs: Shape = ()) -> tuple[Tensor, Tensor]:
+    """The outputs, and the (patients, 6) last hidden layer. `keep` has dropout's (patients, 12) factors."""
+    net = layers_of(weights, inputs.shape[1], outputs)
     wide = functional.layer_norm(torch.relu(inputs @ net.first + net.first_bias), (WIDE,), eps=NORM_EPSILON)
     wide = wide * net.gain + net.shift
     narrow = torch.sigmoid((wide if keep is None else wide * keep) @ net.second + net.second_bias)

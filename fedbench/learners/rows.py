@@ -19,7 +19,7 @@ class TableRows:
     index: Tensor
     """(rows,) positions in `table`."""
     labels: Tensor | None = None
-    """(rows,) 0 or 1, in uint8. Rows to be predicted have none."""
+    """(rows, ...) targets of the outcome; binary ones are in uint8. Rows to be predicted have none."""
     _kept: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:

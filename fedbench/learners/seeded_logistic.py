@@ -5,22 +5,22 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from fedbench.core import Strategy
-from fedbench.learners.logistic import Logistic, LogisticModel
+from fedbench.learners.linear import Linear, LinearModel
 from fedbench.randomness import Random
 
 
 @dataclass(frozen=True, eq=False)
-class SeededLogistic(Logistic):
+class SeededLogistic(Linear):
     """For columns that are already standardized. It neither whitens nor needs a set-up exchange."""
 
     def needs_survey(self, strategy: Strategy) -> int:
         return 0
 
-    def model(self, strategy: Strategy, survey: Tensor | None, patients: int) -> LogisticModel:
+    def model(self, strategy: Strategy, survey: Tensor | None, patients: int) -> LinearModel:
         return _SeededModel(self, patients, None)
 
 
-class _SeededModel(LogisticModel):
+class _SeededModel(LinearModel):
     def initial_weights(self, random: Random) -> Tensor:
         columns = self._learner.columns
         return (2 * random.uniform(columns + 1) - 1) * columns**-0.5

@@ -1,4 +1,4 @@
-"""Logistic regression whose fit depends on no column's unit or offset.
+"""A linear model whose fit depends on no column's unit or offset.
 
 An unknown number takes the training mean, and then every column is centred and scaled by the federation's training
 rows. The penalty is on the slopes of those columns.
@@ -14,19 +14,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedbench.core import Strategy
+from fedbench.core import Learner, Strategy
 from fedbench.learners import logistic_kernels as kernels
-from fedbench.learners.logistic import Logistic, LogisticModel, whitening
+from fedbench.learners.linear import Linear, LinearModel, whitening
+from fedbench.learners.rescaled import Rescaled
 from fedbench.learners.rows import TableRows
+from fedbench.outcomes.base import Outcome
 
 # A spread below this share of a column's magnitude is what rounding left of a constant.
 CONSTANT = 1e-12
-# In standard deviations. No training patient can be so far out, and a mistyped test patient keeps a finite logit.
+# In standard deviations. No training patient can be so far out, and a mistyped test patient keeps a finite output.
 FURTHEST = 1e6
 
 
 @dataclass(frozen=True, eq=False)
-class StandardizedLogistic(Logistic):
+class StandardizedLinear(Linear):
     flags: tuple[tuple[int, int], ...] = ()
     """Pairs of a number's column and the later column that is 1 where the number is unknown."""
 
@@ -37,10 +39,10 @@ class StandardizedLogistic(Logistic):
         """Each column's known values, their sum and the sum of their sizes. Then the moments of the deviations."""
         if not earlier:
             return rows.keep("sums", lambda: kernels.column_sums(rows.table, rows.index, self._flag_of_each))
-        design = self.design(rows, *_centres(earlier[0]))
+        design = self.design(rows, *_centres(earlier[0].reshape(3, -1)))
         return design @ design.mT
 
-    def model(self, strategy: Strategy, survey: Tensor | None, patients: int) -> LogisticModel:
+    def model(self, strategy: Strategy, survey: Tensor | None, patients: int) -> LinearModel:
         assert survey is not None
         sums, moments = survey.split([3 * self.columns, (self.columns + 1) ** 2])
         means, shrink = _centres(sums.reshape(3, -1))
@@ -84,16 +86,24 @@ class StandardizedLogistic(Logistic):
         return from_standard, torch.linalg.inv_ex(from_standard).inverse
 
 
+def linear_learner(
+    columns: int, outcome: Outcome, penalty: float = 1.0, flags: tuple[tuple[int, int], ...] = ()
+) -> Learner:
+    """One whose fit does not depend on the outcome's unit either."""
+    learner = StandardizedLinear(columns, penalty, outcome=outcome, flags=flags)
+    return Rescaled(learner) if outcome.in_units else learner
+
+
 def _centres(sums: Tensor) -> tuple[Tensor, Tensor]:
     """Each column's mean, and 1 over its mean size, which keeps the squares of any finite values finite."""
     known, total, size = sums
     return total / known.clamp(min=1), torch.where(size > 0, known / size, 0.0)
 
 
-class _StandardizedModel(LogisticModel):
+class _StandardizedModel(LinearModel):
     def __init__(
         self,
-        learner: StandardizedLogistic,
+        learner: StandardizedLinear,
         patients: int,
         basis: tuple[Tensor, Tensor] | None,
         means: Tensor,
@@ -113,7 +123,7 @@ class _StandardizedModel(LogisticModel):
         return self._standardizer.traced_design(rows, *self._scale)
 
     def _fit(self, rows: TableRows, mean: Tensor, precision: Tensor) -> Tensor:
-        return kernels.fit_design(self._design(rows), rows.y, mean, precision)
+        return self._objective.fit(self._design(rows), rows.y, mean, precision)
 
     def _own_fit(self, rows: TableRows) -> Tensor:
         return self._penalized_fit(rows)

@@ -39,5 +39,12 @@ def accuracy(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return ((logits > 0) == (labels != 0)).mean(-1)
 
 
+def balanced_accuracy(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The mean of sensitivity and specificity."""
+    right, positive = (logits > 0) == (labels != 0), labels != 0
+    with np.errstate(invalid="ignore"):
+        return ((right & positive).sum(-1) / positive.sum(-1) + (right & ~positive).sum(-1) / (~positive).sum(-1)) / 2
+
+
 def prevalence(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return labels.mean(-1)

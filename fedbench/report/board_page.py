@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedbench.benchmarks.scores import LOCAL
+from fedbench.engine.scores import LOCAL
+from fedbench.errors import listed
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.rows import Row
-from fedbench.metrics.catalog import metric_title, thresholds_in
+from fedbench.outcomes.binary import thresholds_in
 from fedbench.report import board_plots, standings
 from fedbench.report.explanation import explanation
 from fedbench.report.page import Block, Heading, Picture, Table, write_page
@@ -22,17 +23,18 @@ _NOTES = {
     "weighted mean": "The weighted mean weights silos by patients, and so do the differences beside it.",
     "LSO gap": "The LSO gap is federated minus free-riding, on the same test patients.",
     "bytes": "Bytes count every tensor sent either way in one federation.",
-    "calibration": "Calibration takes each silo's median over repeats, and is not × 100.",
-    "log loss": "Log loss is not × 100.",
+    "calibration": "Calibration takes each silo's median over repeats.",
     "avoided": "Avoided is the share of all patients whose risk is below the threshold.",
     "missed": "Missed is the share of positive patients whose risk is below the threshold.",
 }
 
 
-def write_board_page(path: Path, board: Board, opening: Sequence[Block] = (), *, status: bool = True) -> None:
+def write_board_page(
+    path: Path, board: Board, opening: Sequence[Block] = (), *, status: bool = True, closing: Sequence[Block] = ()
+) -> None:
     ranking = [column for column in standings.RANKING if status or column != "status"]
     views = [(columns, "") for columns in (ranking, standings.WEIGHTED, standings.SPREAD)]
-    views.append((standings.other_metrics(board), "Means over silos, × 100."))
+    views.append((standings.other_metrics(board), f"Means over silos.{_scales(board)}"))
     tables = [(standings.text_tables(board, columns), lead) for columns, lead in views]
     blocks: list[Block] = [*opening, explanation(board)]
     with tempfile.TemporaryDirectory() as scratch:
@@ -43,9 +45,18 @@ def write_board_page(path: Path, board: Board, opening: Sequence[Block] = (), *,
             blocks.append(Heading(title if len(tables[0][0]) > 1 else "Standings"))
             blocks += [_captioned(view[title], lead) for view, lead in tables if len(view[title].columns) > 1]
             blocks += _pictures(Path(scratch, division), board, [row for row in rows if row.name not in _TRIVIAL])
+        blocks += closing
         if board.rows:
             blocks += [Heading("Every silo"), _silo_table(board)]
         write_page(path, board.benchmark.title, blocks, synthetic=board.benchmark.synthetic)
+
+
+def _scales(board: Board) -> str:
+    metrics = [board.benchmark.outcome.metric(name) for name in board.benchmark.metrics[1:]]
+    plain = [metric.title for metric in metrics if metric.scale != "percent"]
+    if len(plain) == len(metrics):
+        return ""
+    return f" All are × 100, except {listed(plain)}." if plain else " All are × 100."
 
 
 def _captioned(table: pd.DataFrame, lead: str) -> Table:
@@ -63,11 +74,18 @@ def _pictures(folder: Path, board: Board, rows: Sequence[Row]) -> Iterator[Pictu
     if rows and thresholds_in(board.benchmark.metrics, "net_benefit") and "prevalence" in board.benchmark.metrics:
         board_plots.draw_decision_curves(folder / "decisions.png", board, rows)
         yield Picture(folder / "decisions.png", "Net benefit of acting on every patient at or above a risk threshold.")
+    if (
+        rows
+        and (profile := board.benchmark.outcome.profile)
+        and {*profile.metrics.values()} <= {*board.benchmark.metrics}
+    ):
+        board_plots.draw_profile(folder / "profile.png", board, rows, profile)
+        yield Picture(folder / "profile.png", "Means over silos and repeats, for the best methods and the references.")
 
 
 def _silo_table(board: Board) -> Table:
     figures = board.by_silo()
     table = figures[["method", "silo"]].copy()
     for metric in board.benchmark.metrics:
-        table[metric_title(metric)] = [standings.metric_text(metric, value) for value in figures[metric]]
+        table[board.benchmark.outcome.metric(metric).title] = standings.metric_texts(board, metric, figures[metric])
     return Table(table, "A blank cell is undefined in every repeat.")

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from fedbench.datasets.tabular import LABEL, Column, TabularDataset
+from fedbench.columns import LABEL, Column
+from fedbench.datasets.tabular import TabularDataset
 from fedbench.report.figures import COLOURS, figure
 
 # A numeric column with no more distinct values than this, such as PI-RADS, is drawn as shares.

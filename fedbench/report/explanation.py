@@ -4,32 +4,39 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedbench.benchmarks.scores import LOCAL_TUNED
+from fedbench.channels import PLAIN
+from fedbench.engine.scores import LOCAL_TUNED
 from fedbench.errors import listed
 from fedbench.leaderboard.board import FEWEST_OF_A_CLASS, Board
-from fedbench.metrics.catalog import metric_title
+from fedbench.metrics.metric import Metric
 
 
 def explanation(board: Board) -> str:
-    sentences = [*_method(board), *_left_out(board), *_older_entries(board)] if board.rows else []
+    sentences = [*_method(board), *_conditions(board), *_left_out(board), *_older_entries(board)] if board.rows else []
     if board.benchmark.published:
         sentences.append("Rows marked published are a paper's figures × 100, and were not rerun.")
     return " ".join(sentences)
+
+
+def scaled(metric: Metric) -> str:
+    return " × 100" if metric.scale == "percent" else ""
 
 
 def _method(board: Board) -> Iterator[str]:
     first, uncertainty = board.rows[0], board.benchmark.uncertainty
     source = "synthetic" if board.benchmark.synthetic else "real"
     yield (
-        f"Mean {metric_title(board.metric)} × 100 over silos, measured on {source} data in "
+        f"Mean {board.ranking.title}{scaled(board.ranking)} over silos, measured on {source} data in "
         f"{first.scores.repeats:,} repeats. Rows are in the order of their means."
     )
+    if board.ranking.sign < 0:
+        yield "Lower is better, so a difference below 0 is a gain."
     if first.scores.repeats < uncertainty.fewest_repeats:
         yield f"Differences are paired. No interval is shown, as one needs {uncertainty.fewest_repeats} repeats."
     else:
         yield (
-            f"Differences are paired, with 95% {uncertainty.description}. A row is a tie if it is not clearly below "
-            "the leader."
+            f"Differences are paired, with 95% {uncertainty.description}. A row is a tie if it is not clearly worse "
+            "than the leader."
         )
     if any(row.series == LOCAL_TUNED for row in board.rows):
         yield (
@@ -38,20 +45,33 @@ def _method(board: Board) -> Iterator[str]:
         )
 
 
+def _conditions(board: Board) -> Iterator[str]:
+    budget, silos = board.benchmark.budget, len(board.rows[0].scores.silos)
+    if budget.participation < 1:
+        yield f"In each round, {100 * budget.participation:g}% of the silos took part."
+    if budget.channel != PLAIN:
+        yield f"Replies went through the channel {budget.channel}."
+    if 0 < (riders := min((row.method.free_riders for row in board.rows if row.method), default=0)) < silos:
+        yield (
+            f"Only {riders} of the {silos} silos were left out in turn, so the free-riding mean is theirs alone. The "
+            "LSO gap compares like with like."
+        )
+
+
 def _left_out(board: Board) -> Iterator[str]:
-    row, title = board.rows[0], metric_title(board.metric)
+    row, title = board.rows[0], board.ranking.title
     if board.thin_silos:
         silos = listed([f"{silo} ({count:.1f})" for silo, count in board.thin_silos.items()])
         yield (
             f"A silo whose test rows hold fewer than {FEWEST_OF_A_CLASS} patients of either class, on average, is "
             f"left out of the means of AUC, AP and calibration. That leaves out {silos}."
         )
-    for silo, count in zip(row.scores.silos, np.isnan(row.of(board.metric)).sum(0), strict=True):
-        if count and silo not in board.thin_silos:
-            yield (
-                f"{title} is undefined at {silo} in {count} of {row.scores.repeats} repeats, because "
-                f"{row.scores.reasons.get(board.metric)}. Means leave those out."
-            )
+    counts = zip(row.scores.silos, np.isnan(row.of(board.metric)).sum(0), strict=True)
+    if places := [f"at {silo} in {count}" for silo, count in counts if count and silo not in board.thin_silos]:
+        yield (
+            f"{title} is undefined {listed(places)} of {row.scores.repeats} repeats, because "
+            f"{row.scores.reasons.get(board.metric)}. Means leave those out."
+        )
 
 
 def _older_entries(board: Board) -> Iterator[str]:

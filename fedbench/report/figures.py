@@ -49,6 +49,7 @@ def heat_map(
     limits: Sequence[float],
     *,
     diverging: bool = False,
+    decimals: int = 1,
 ) -> None:
     """A matrix with each value written in its cell. `limits` are the values at the ends of the colour scale."""
     image = plot.imshow(values, "RdBu" if diverging else "YlGnBu", vmin=limits[0], vmax=limits[1], aspect="auto")
@@ -56,7 +57,7 @@ def heat_map(
     for (row, column), value in np.ndenumerate(values):
         if not np.isnan(value):
             colour = "white" if brightness[row, column] < 0.5 else "black"
-            text = f"{round(value, 1) + 0.0:.1f}"
+            text = f"{round(value, decimals) + 0.0:.{decimals}f}"
             plot.text(column, row, text, ha="center", va="center", fontsize=8, color=colour, in_layout=False)
     plot.set_xticks(range(len(columns)), columns)
     plot.set_yticks(range(len(rows)), rows)

@@ -8,13 +8,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from fedbench.benchmarks.base import Options
-from fedbench.benchmarks.imaging.arms import EXTERNAL
-from fedbench.benchmarks.imaging.benchmark import ImagingBenchmark
-from fedbench.benchmarks.imaging.detections import Detections
-from fedbench.benchmarks.imaging.ensemble import Ensemble
 from fedbench.datasets.picai import CHANNELS, read_volume
 from fedbench.datasets.picai.images import resample
+from fedbench.engine.images.benchmark import ImagingBenchmark
+from fedbench.engine.images.detections import Detections
+from fedbench.engine.images.ensemble import Ensemble
+from fedbench.engine.options import Options
 from fedbench.metrics.intervals import Interval
 from fedbench.metrics.lesion import find_lesions
 from fedbench.metrics.lesion.matching import Outcome
@@ -37,11 +36,11 @@ def ensembles_table(benchmark: ImagingBenchmark, ensembles: Sequence[Ensemble], 
         row = {"arm": ensemble.arm.name, "folds trained": ended}
         if ensemble.done:
             row["chosen round"] = str(ensemble.chosen_round)
-            row["validation score"] = fixed(ensemble.curve[ensemble.chosen_round - 1], 3)
-        if ensemble.done and EXTERNAL not in ensemble.arm.centres:
-            cohort = Detections(ensemble.detections()).score(benchmark.studies[EXTERNAL])
-            draws = benchmark.resampled(cohort, EXTERNAL, options)[:, benchmark.metrics.index("score")]
-            row[f"score at {EXTERNAL}"] = interval_text(benchmark.uncertainty.interval(draws))
+            row["validation score"] = fixed(ensemble.history.curve[ensemble.chosen_round - 1], 3)
+        if ensemble.done and benchmark.external not in ensemble.arm.hospitals:
+            cohort = Detections(ensemble.detections()).score(benchmark.studies[benchmark.external])
+            draws = benchmark.resampled(cohort, benchmark.external, options)[:, benchmark.metrics.index("score")]
+            row[f"score at {benchmark.external}"] = interval_text(benchmark.uncertainty.interval(draws))
         rows.append(row)
     return pd.DataFrame(rows).fillna("").assign(data="synthetic" if benchmark.synthetic else "real")
 
@@ -50,11 +49,11 @@ def plot_rounds(path: Path, ensembles: Sequence[Ensemble], *, synthetic: bool) -
     with figure(path, "Validation score by round", (2.4 * len(ensembles), 3.2), synthetic=synthetic) as canvas:
         plots = canvas.subplots(1, len(ensembles), sharey=True, squeeze=False)[0]
         for plot, ensemble, colour in zip(plots, ensembles, COLOURS, strict=False):
-            rounds, chosen = np.arange(1, len(ensemble.curve) + 1), ensemble.chosen_round
-            for scores in np.concatenate(ensemble.validation.swapaxes(1, 2)):
+            rounds, chosen = np.arange(1, len(ensemble.history.curve) + 1), ensemble.chosen_round
+            for scores in np.concatenate(ensemble.history.validation.swapaxes(1, 2)):
                 plot.plot(rounds, scores, color=colour, alpha=0.2, linewidth=0.8)
-            plot.plot(rounds, ensemble.curve, color=colour, linewidth=2)
-            plot.plot(chosen, ensemble.curve[chosen - 1], "o", color=colour, markersize=8)
+            plot.plot(rounds, ensemble.history.curve, color=colour, linewidth=2)
+            plot.plot(chosen, ensemble.history.curve[chosen - 1], "o", color=colour, markersize=8)
             plot.set(title=ensemble.arm.name, xlabel="round", ylim=(0, 1.03))
             plot.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         plots[0].set_ylabel("PI-CAI score")
@@ -63,7 +62,7 @@ def plot_rounds(path: Path, ensembles: Sequence[Ensemble], *, synthetic: bool) -
 
 def overlays(folder: Path, benchmark: ImagingBenchmark, detections: Detections) -> list[Picture]:
     """The most confident hits and false positives at the external centre, and some misses."""
-    studies = {study.case: study for study in benchmark.studies[EXTERNAL]}
+    studies = {study.case: study for study in benchmark.studies[benchmark.external]}
     cohort = detections.score(list(studies.values()))
 
     def view(case: str) -> CaseView:
@@ -74,7 +73,7 @@ def overlays(folder: Path, benchmark: ImagingBenchmark, detections: Detections) 
 
     paths = {outcome: folder / f"{outcome.replace(' ', '-')}.png" for outcome in TITLES}
     return [
-        Picture(path, f"{TITLES[outcome]} of the federated ensemble at {EXTERNAL}.")
+        Picture(path, f"{TITLES[outcome]} of the federated ensemble at {benchmark.external}.")
         for outcome, path in paths.items()
         if plot_overlays(path, cast(Outcome, outcome), cohort, view, synthetic=benchmark.synthetic)
     ]

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedbench.benchmarks.base import Benchmark, Outcome
-from fedbench.benchmarks.timing import PARTS
+from fedbench.engine.benchmark import Benchmark, Scored
+from fedbench.engine.timing import PARTS
 from fedbench.files import write_text
 from fedbench.metrics.averages import mean_of_defined
 from fedbench.report.figures import figure
@@ -30,21 +30,21 @@ _METHOD = (
 @dataclass(frozen=True, repr=False)
 class Comparison:
     benchmark: Benchmark
-    outcomes: Mapping[str, Sequence[Outcome]]
-    """Each runtime's outcome of each method. `local` is what the others are held to."""
+    results: Mapping[str, Sequence[Scored]]
+    """Each runtime's scores of each method. `local` is what the others are held to."""
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """A row for each method and runtime. `difference` is the largest over all scores, from those in process."""
         metric, rows = self.benchmark.metrics[0], []
-        for position, local in enumerate(self.outcomes["local"]):
+        for position, local in enumerate(self.results["local"]):
             federated = next(iter(local.scores.values))
-            for runtime, outcomes in self.outcomes.items():
-                outcome = outcomes[position]
-                timing = outcome.details["timing"]
-                score = mean_of_defined(outcome.scores.of(federated, metric).ravel())
+            for runtime, results in self.results.items():
+                result = results[position]
+                timing = result.details["timing"]
+                score = mean_of_defined(result.scores.of(federated, metric).ravel())
                 row = {"method": federated.method, "runtime": runtime, metric: float(score)}
-                row["difference"] = largest_difference(outcome, local)
+                row["difference"] = largest_difference(result, local)
                 rows.append(row | timing["per_round"] | {"seconds": timing["seconds"]})
         return pd.DataFrame(rows).assign(data="synthetic" if self.benchmark.synthetic else "real")
 
@@ -93,10 +93,10 @@ class Comparison:
         )
 
 
-def largest_difference(outcome: Outcome, reference: Outcome) -> float:
+def largest_difference(result: Scored, reference: Scored) -> float:
     """A score that is undefined in only one of the two differs without bound."""
     ours, theirs = (
-        np.stack([one.scores.values[key] for key in reference.scores.values]) for one in (outcome, reference)
+        np.stack([one.scores.values[key] for key in reference.scores.values]) for one in (result, reference)
     )
     differing = ~((ours == theirs) | (np.isnan(ours) & np.isnan(theirs)))
     return float(np.nan_to_num(np.abs(ours[differing] - theirs[differing]), nan=np.inf, posinf=np.inf).max(initial=0))

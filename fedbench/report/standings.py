@@ -2,14 +2,14 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.rows import OPEN, STANDARD
-from fedbench.metrics.catalog import metric_title
 from fedbench.metrics.intervals import Interval
 from fedbench.report.explanation import explanation
 from fedbench.report.numbers import fixed, with_interval
@@ -26,42 +26,58 @@ RANKING = (
 )
 WEIGHTED = ("method", "weighted mean", "weighted vs local", "weighted vs mixed", "weighted vs leader")
 SPREAD = ("method", "worst silo", "better than alone", "LSO gap", "rounds", "bytes", "tuning bytes")
-_AS_THEY_ARE = ("calibration_slope", "calibration_intercept")
 
 
-def metric_text(metric: str, value: float, decimals: int = 2) -> str:
-    if metric == "log_loss":
-        return fixed(value, decimals + 2)
-    return fixed(value if metric in _AS_THEY_ARE else 100 * value, decimals)
+def decimals_of(board: Board, name: str) -> int:
+    """Enough for about four significant digits."""
+    metric = board.benchmark.outcome.metric(name)
+    return 2 if metric.scale == "percent" or metric.by_median else max(4 - round(math.log10(board.unit_of(name))), 0)
+
+
+def metric_texts(board: Board, name: str, values: Iterable[float]) -> list[str]:
+    factor, decimals = board.benchmark.outcome.metric(name).factor, decimals_of(board, name)
+    return [fixed(factor * value, decimals) for value in values]
 
 
 def text_tables(board: Board, columns: Sequence[str]) -> dict[str, pd.DataFrame]:
     """Each division's table, by its title, without the columns that are empty in it."""
     tables = {}
     for division, part in board.standings().groupby("division", sort=False):
-        frame = pd.DataFrame([_cells(record, board) for record in part.to_dict("records")])
+        frame = pd.DataFrame([_cells(record, board) for record in part.to_dict("records")], part.index)
+        for name in (name for name in board.benchmark.metrics[1:] if name in part):
+            title = board.benchmark.outcome.metric(name).title
+            # Papers print two digits.
+            published = [fixed(100 * value, 0) for value in part[name]]
+            frame[title] = np.where(part["status"] == "published", published, metric_texts(board, name, part[name]))
         frame = frame[[column for column in columns if column in frame]]
-        tables[DIVISION_TITLES[str(division)]] = frame.loc[:, (frame != "").any()]
+        tables[DIVISION_TITLES[str(division)]] = frame.loc[:, (frame != "").any()].reset_index(drop=True)
     return tables
 
 
 def other_metrics(board: Board) -> list[str]:
-    return ["method", *(metric_title(metric) for metric in board.benchmark.metrics[1:] if metric != "prevalence")]
+    names = (name for name in board.benchmark.metrics[1:] if name != "prevalence")
+    return ["method", *(board.benchmark.outcome.metric(name).title for name in names)]
 
 
 def _cells(record: dict[str, Any], board: Board) -> dict[str, str]:
     known = {key: value for key, value in record.items() if pd.notna(value)}
+    factor, decimals = board.ranking.factor, decimals_of(board, board.metric)
+
+    def score(value: float) -> str:
+        return fixed(factor * value, decimals)
 
     def interval(name: str) -> Interval:
         return Interval(*(known.get(name + part, math.nan) for part in ("", "_low", "_high")))
 
     def difference(name: str) -> str:
         found = interval(name)
-        return "same" if max(map(abs, vars(found).values())) < 1e-7 else with_interval(found, 100)
+        return (
+            "same"
+            if max(map(abs, vars(found).values())) < 1e-7 * board.unit
+            else with_interval(found, factor, decimals)
+        )
 
     mean, published = interval("mean"), known["status"] == "published"
-    # Papers print two digits.
-    decimals = 0 if published else 2
     bounds = f" [{100 * mean.low:.0f}, {100 * mean.high:.0f}]" if published and "mean_low" in known else ""
     # With one silo, figures across silos would only repeat the mean.
     across = known if board.several_silos else {}
@@ -69,8 +85,8 @@ def _cells(record: dict[str, Any], board: Board) -> dict[str, str]:
         "rank": str(known.get("rank", "")),
         "tie": "tie" if known.get("tied") else "",
         "method": known["method"],
-        "mean": fixed(100 * mean.estimate, decimals) + bounds,
-        "free-riding": fixed(100 * known.get("free_riding", math.nan)),
+        "mean": fixed(100 * mean.estimate, 0) + bounds if published else score(mean.estimate),
+        "free-riding": score(known.get("free_riding", math.nan)),
         "vs local": difference("vs_local"),
         "vs centralized": difference("vs_centralized"),
         "vs mixed": difference("vs_mixed"),
@@ -78,8 +94,8 @@ def _cells(record: dict[str, Any], board: Board) -> dict[str, str]:
         "vs fedavg": difference("vs_fedavg"),
         "vs leader": difference("vs_leader"),
         "LSO gap": difference("lso_gap"),
-        "weighted mean": fixed(100 * across.get("weighted_mean", math.nan)),
-        "worst silo": fixed(100 * across.get("worst_silo", math.nan)),
+        "weighted mean": score(across.get("weighted_mean", math.nan)),
+        "worst silo": score(across.get("worst_silo", math.nan)),
         "better than alone": f"{known['better_than_alone']} of {known['silos']}"
         if "better_than_alone" in across
         else "",
@@ -89,22 +105,18 @@ def _cells(record: dict[str, Any], board: Board) -> dict[str, str]:
         },
         "ε, δ": f"{known['epsilon']:g}, {known['delta']:g}" if "epsilon" in known else "",
         "status": known["status"],
-        **{
-            metric_title(name): metric_text(name, known.get(name, math.nan), decimals)
-            for name in board.benchmark.metrics[1:]
-        },
     }
 
 
 def board_text(board: Board, format: str = "table", *, status: bool = True) -> str:
-    """The whole board. `csv` and `json` hold every figure as a number from 0 to 1; the others are for reading."""
+    """The whole board. `csv` and `json` hold every figure as it is stored; the others are for reading."""
     if format in ("csv", "json"):
-        return render(rounded(board.standings()), format)
+        return render(rounded(board.standings(), board.unit), format)
     title = board.benchmark.title
     if format == "latex":
         label = "synthetic data" if board.benchmark.synthetic else "real data"
         tables = text_tables(board, RANKING)
-        mean = {"mean": f"{metric_title(board.metric)} ({label})"}
+        mean = {"mean": f"{board.ranking.title} ({label})"}
         return "\n".join(f"% {name}\n{render(table.rename(columns=mean), format)}" for name, table in tables.items())
     markdown = format == "markdown"
     views = (
@@ -124,7 +136,8 @@ def board_text(board: Board, format: str = "table", *, status: bool = True) -> s
     return "\n".join(parts)
 
 
-def rounded(frame: pd.DataFrame) -> pd.DataFrame:
-    """To six decimals, so that a committed table is the same on every machine."""
+def rounded(frame: pd.DataFrame, unit: float = 1.0) -> pd.DataFrame:
+    """To six decimals, or more in a small `unit`, so that a committed table is the same on every machine."""
+    decimals = 6 - 2 * min(round(math.log10(unit)), 0)
     scores = [name for name in frame.select_dtypes("float").columns if name not in ("epsilon", "delta")]
-    return frame.assign(**{name: frame[name].round(6) + 0.0 for name in scores})
+    return frame.assign(**{name: frame[name].round(decimals) + 0.0 for name in scores})

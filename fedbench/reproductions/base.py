@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedbench.benchmarks.base import Benchmark, Options
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.options import Options
 from fedbench.report.notebook import fragment
 from fedbench.report.page import Block, Heading
 from fedbench.report.tables import render

@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from fedbench.benchmarks import arms
-from fedbench.benchmarks.base import Options
-from fedbench.benchmarks.evaluation import evaluate
-from fedbench.benchmarks.experiment import Draw, Experiment
 from fedbench.benchmarks.heart import ALONE_BUDGET, FlambyHeart, FlambySplit
-from fedbench.benchmarks.runner import run_tasks
-from fedbench.benchmarks.tuning import Task
 from fedbench.core import Budget, Federation, Strategy
 from fedbench.datasets.heart.complete import flamby_split
+from fedbench.engine import arms
+from fedbench.engine.options import Options
+from fedbench.engine.tables.chunks import run_tasks
+from fedbench.engine.tables.design import Task
+from fedbench.engine.tables.evaluation import evaluate
+from fedbench.engine.tables.experiment import Draw, Experiment
 from fedbench.errors import FedbenchError
 from fedbench.report.figures import COLOURS, figure
 from fedbench.report.numbers import fixed

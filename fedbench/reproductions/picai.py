@@ -7,14 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedbench.benchmarks.base import Options
-from fedbench.benchmarks.imaging import arms
-from fedbench.benchmarks.imaging.arms import EXTERNAL
-from fedbench.benchmarks.imaging.baselines import untrained_cohort
-from fedbench.benchmarks.imaging.benchmark import ImagingBenchmark
-from fedbench.benchmarks.imaging.definitions import PUBLISHED, PUBLISHED_ROUNDS
-from fedbench.benchmarks.imaging.detections import Detections
-from fedbench.benchmarks.imaging.ensemble import Ensemble
+from fedbench.benchmarks.picai import PUBLISHED, PUBLISHED_ROUNDS
+from fedbench.engine.images.baselines import untrained_cohort
+from fedbench.engine.images.benchmark import ImagingBenchmark
+from fedbench.engine.images.detections import Detections
+from fedbench.engine.images.ensemble import Ensemble
+from fedbench.engine.options import Options
 from fedbench.errors import FedbenchError
 from fedbench.metrics.averages import lso_gap
 from fedbench.metrics.intervals import Interval
@@ -37,22 +35,23 @@ Figures = Mapping[str, Mapping[str, Interval]]
 
 
 def reproduce(request: Request, folder: Path) -> Reproduction:
-    benchmark = request.benchmark
+    # The paper has no Dice.
+    benchmark = request.benchmark.with_metrics(["score", "auroc", "ap"])
     assert isinstance(benchmark, ImagingBenchmark)
     if request.figure is not None:
         raise FedbenchError(f"{benchmark.name} has one table to reproduce. Leave out --figure.")
     options = request.options(benchmark.repeats)
     with benchmark.workspace(None, options) as root:
-        ensembles = benchmark.train([*arms.REFERENCES, arms.FEDERATED], None, options, root)
+        ensembles = benchmark.train([*benchmark.design.references, benchmark.design.federated], None, options, root)
         files = {ensemble.arm.name: ensemble.detections() for ensemble in ensembles}
         files["threshold"] = benchmark.threshold_detections(root)
-        leaving = [benchmark.ensemble(arm, None, options.seed, root) for arm in arms.LEAVE_CENTRE_OUT]
-    cohorts = {name: Detections(path).score(benchmark.studies[EXTERNAL]) for name, path in files.items()}
-    cohorts["untrained network"] = untrained_cohort(ensembles[-1].jobs[0])
+        leaving = [benchmark.ensemble(arm, None, options.seed, root) for arm in benchmark.design.leave_centre_out]
+    cohorts = {name: Detections(path).score(benchmark.studies[benchmark.external]) for name, path in files.items()}
+    cohorts["untrained network"] = untrained_cohort(ensembles[-1].jobs[0], benchmark.external)
     figures = {
         name: dict(zip(benchmark.metrics, map(benchmark.uncertainty.interval, draws.T), strict=True))
         for name, cohort in cohorts.items()
-        for draws in [benchmark.resampled(cohort, EXTERNAL, options)]
+        for draws in [benchmark.resampled(cohort, benchmark.external, options)]
     }
     published = {} if benchmark.synthetic else {ours: PUBLISHED[theirs] for ours, theirs in COUNTERPARTS.items()}
     records = [
@@ -128,9 +127,11 @@ def _leave_centre_out(benchmark: ImagingBenchmark, ensembles: Sequence[Ensemble]
     held_out, score = {own.arm: own.held_out() for own in ensembles}, benchmark.metrics.index("score")
     joined, left = (
         np.stack([benchmark.resampled(held_out[arm], centre, options)[:, score] for centre, arm in chosen.items()], 1)
-        for chosen in (dict.fromkeys(arms.WITHOUT, arms.ALL_CENTRES), arms.WITHOUT)
+        for chosen in (dict.fromkeys(benchmark.design.without, benchmark.design.all_centres), benchmark.design.without)
     )
-    parts = {centre: slice(column, column + 1) for column, centre in enumerate(arms.WITHOUT)} | {"mean": slice(None)}
+    parts = {centre: slice(column, column + 1) for column, centre in enumerate(benchmark.design.without)} | {
+        "mean": slice(None)
+    }
     rows = []
     for name, part in parts.items():
         gap = benchmark.uncertainty.interval(lso_gap(joined[:, part], left[:, part]))

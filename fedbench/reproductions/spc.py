@@ -6,11 +6,11 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from fedbench.benchmarks import arms
-from fedbench.benchmarks.base import Options
-from fedbench.benchmarks.runner import run_tasks
-from fedbench.benchmarks.tabular import TabularBenchmark
-from fedbench.benchmarks.tuning import Task
+from fedbench.engine import arms
+from fedbench.engine.options import Options
+from fedbench.engine.tables.benchmark import TabularBenchmark
+from fedbench.engine.tables.chunks import run_tasks
+from fedbench.engine.tables.design import Task
 from fedbench.errors import FedbenchError
 from fedbench.metrics.intervals import Uncertainty
 from fedbench.report.figures import COLOURS, figure

@@ -14,12 +14,14 @@ from fedbench.errors import FedbenchError
 from fedbench.files import read_json, write_json
 from fedbench.progress import log
 from fedbench.runtimes import wire
-from fedbench.runtimes.link import Reply
+from fedbench.runtimes.link import Reply, as_reply
+from fedbench.runtimes.store import Record, Store
 from fedbench.runtimes.transport import Transport, Undelivered
 
 MAX_CRASHES = 5
 _RETRY_SECONDS = 1.0
 _FAREWELL_SECONDS = 30.0
+_RECORD = "record.json"
 
 Call = Mapping[str, Any]
 """One federation's request to one silo."""
@@ -74,10 +76,7 @@ class Hub:
         steps = ", ".join(sorted({call["step"] for each in calls.values() for call in each}))
         answers = self._exchange(steps, requests, lambda silo, answer: _check(calls[silo], answer["replies"]))
         self._after |= {silo: f"{len(self.timings) - 1}-{answer['to']}" for silo, answer in answers.items()}
-        return {
-            silo: [tuple(reply) if isinstance(reply, list) else reply for reply in answer["replies"]]
-            for silo, answer in answers.items()
-        }
+        return {silo: list(map(as_reply, answer["replies"])) for silo, answer in answers.items()}
 
     def dismiss(self) -> None:
         """Tell the silos that they may stop. The results are in, so one that does not answer is no fault."""
@@ -90,12 +89,12 @@ class Hub:
 
     def _exchange(self, steps: str, requests: Mapping[str, Mapping], check: Check) -> dict[str, dict[str, Any]]:
         number = len(self.timings)
-        folder = self.folder / str(number)
+        store = Store(self.folder / str(number))
         messages = {silo: wire.encode(request) for silo, request in requests.items()}
         digests = {silo: wire.digest(message) for silo, message in messages.items()}
-        if not (folder / "record.json").exists():
-            self._conduct(steps, messages, digests, check, folder)
-        record = read_json(folder / "record.json")
+        while (kept := _kept_exchange(store)) is None:
+            self._conduct(steps, messages, digests, check, store)
+        record, answers = kept
         if record["requests"] != digests:
             raise FedbenchError(
                 f"Exchange {number} differs from the one kept in {self.folder}, so the run cannot carry on. Either "
@@ -104,10 +103,10 @@ class Hub:
         self.lost |= dict.fromkeys(record["lost"], number)
         self.timings.append(Timing(**record["timing"]))
         self._idle_since = time.perf_counter()
-        return {silo: wire.decode(folder / f"{silo}.safetensors") for silo in requests if silo not in self.lost}
+        return answers
 
     def _conduct(
-        self, steps: str, messages: Mapping[str, bytes], digests: Mapping[str, str], check: Check, folder: Path
+        self, steps: str, messages: Mapping[str, bytes], digests: Mapping[str, str], check: Check, store: Store
     ) -> None:
         started = time.perf_counter()
         computing: dict[str, float] = {}
@@ -128,7 +127,7 @@ class Hub:
                 raise FedbenchError(f"Silo {silo!r} sent a reply that is not laid out as fedbench's are.") from error
             except FedbenchError as error:
                 raise FedbenchError(f"Silo {silo!r}: {error}") from error
-            wire.keep(folder / f"{silo}.safetensors", data)
+            store.put(silo, data)
             computing[silo], away[silo] = min(seconds, arrived), arrived
             sizes.append(len(data))
             return True
@@ -139,7 +138,7 @@ class Hub:
         worked, travelled = (fmean(part.values()) if part else 0.0 for part in (computing, away))
         waited = time.perf_counter() - self._idle_since - travelled
         timing = Timing(steps, round(worked, 5), round(travelled - worked, 5), round(waited, 5), sum(sizes))
-        write_json(folder / "record.json", {"requests": digests, "lost": sorted(missing), "timing": vars(timing)})
+        write_json(store.folder / _RECORD, {"requests": digests, "lost": sorted(missing), "timing": vars(timing)})
 
     def _deliver(
         self, messages: Mapping[str, bytes], accept: Callable[[str, bytes], bool], patience: float
@@ -179,6 +178,17 @@ class Hub:
         if left < self._quorum:
             raise FedbenchError(f"{text} That leaves {left}, below the quorum of {self._quorum}.")
         log.warning("%s Going on with %d of %d silos, as the quorum allows.", text, left, len(self._silos))
+
+
+def _kept_exchange(store: Store) -> tuple[Record, dict[str, Record]] | None:
+    """Its record and each silo's answer, if all are there and whole."""
+    try:
+        record = read_json(store.folder / _RECORD)
+    except (FileNotFoundError, FedbenchError):
+        return None
+    asked = [silo for silo in record["requests"] if silo not in record["lost"]]
+    answers = {silo: answer for silo in asked if (answer := store.get(silo)) is not None}
+    return (record, answers) if len(answers) == len(asked) else None
 
 
 def _check(calls: Sequence[Call], replies: Sequence[Any]) -> None:

@@ -7,70 +7,57 @@ held, and the silos work again only from the first reply that is missing.
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from functools import partial
 
 import torch
-from safetensors import SafetensorError
 
 from fedbench.errors import FedbenchError
-from fedbench.runtimes.link import Reply, Request
+from fedbench.runtimes.link import Replies, Reply, Request, as_reply
+from fedbench.runtimes.local import LocalLink
 from fedbench.runtimes.site import Memory, Site
-from fedbench.runtimes.storage import StoredReplies, load_memory, save_step
+from fedbench.runtimes.store import Record, Store
 
 
-class JournalLink:
-    """Runs `sites` in this process. Only the site at work has its reply and its memory in RAM."""
+class JournalLink(LocalLink):
+    """Only the site at work has its reply and its memory in RAM. One record holds both, so neither is saved alone."""
 
-    def __init__(self, sites: Iterable[Site], folder: Path) -> None:
-        self._sites = {site.name: site for site in sites}
-        self._folder = folder
-        self._latest: dict[str, Path] = {}
-
-    @property
-    def sizes(self) -> Mapping[str, int]:
-        return {name: len(site.rows) for name, site in self._sites.items()}
+    def __init__(self, sites: Iterable[Site], store: Store) -> None:
+        super().__init__(sites)
+        self._store = store
+        self._latest: dict[str, str] = {}
 
     def call(self, silos: Sequence[str], request: Request) -> Mapping[str, Reply]:
-        digest, paths = _digest(request), {}
+        digest, names = _digest(request), {}
         for silo in silos:
             stem = f"{request.number:05}-{hashlib.sha256(silo.encode()).hexdigest()[:12]}"
-            path = paths[silo] = self._folder / f"{stem}-{digest}.safetensors"
-            if not path.exists():
-                if any(self._folder.glob(f"{stem}-*")):
-                    raise FedbenchError(
-                        f"The run cannot resume: request {request.number} to {silo} differs from the stored one. "
-                        f"A method may draw random numbers only from fed.random. Delete {self._folder.parent} "
-                        "to start again."
-                    )
-                with self.site(silo) as site:
-                    reply = site.handle(request)
-                    with saving(path):
-                        save_step(path, reply, site.memory)
-                    del reply
-            self._latest[silo] = path
-        return StoredReplies(paths)
+            names[silo] = f"{stem}-{digest}"
+            if set(self._store.names(f"{stem}-*")) - {names[silo]}:
+                raise FedbenchError(
+                    f"The run cannot resume: request {request.number} to {silo} differs from the stored one. "
+                    f"A method may draw random numbers only from fed.random. Delete {self._store.folder.parent} "
+                    "to start again."
+                )
+            self._store.once(names[silo], partial(self._work, silo, request))
+            self._latest[silo] = names[silo]
+        return Replies(names, lambda silo: as_reply(self._record(names[silo])["reply"]))
 
     @contextmanager
     def site(self, silo: str) -> Iterator[Site]:
-        """The site, with the memory that its last request left."""
-        site = self._sites[silo]
-        site.memory = load_memory(self._latest[silo]) if silo in self._latest else Memory()
+        site = self.sites[silo]
+        site.memory = Memory(**self._record(self._latest[silo])["memory"]) if silo in self._latest else Memory()
         try:
             yield site
         finally:
             site.memory = Memory()
 
+    def _work(self, silo: str, request: Request) -> Record:
+        with self.site(silo) as site:
+            return {"reply": site.handle(request), "memory": vars(site.memory.saveable())}
 
-@contextmanager
-def saving(path: Path) -> Iterator[None]:
-    """Explain a failed atomic write of a run's state."""
-    try:
-        yield
-    except (OSError, SafetensorError) as error:
-        raise FedbenchError(
-            f"{path} could not be written: {error}. All that was saved before is intact. "
-            "Make room on that disk, and run the command again to go on."
-        ) from error
+    def _record(self, name: str) -> Record:
+        if (record := self._store.get(name)) is None:
+            raise FedbenchError(f"{self._store.folder} was changed during the run. Run the command again to go on.")
+        return record
 
 
 def _digest(request: Request) -> str:

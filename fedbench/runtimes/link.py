@@ -1,18 +1,24 @@
 """What passes between the server and the silos. A runtime is an implementation of `Link`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
+from fedbench.channels.base import Reply
 from fedbench.core import Learner, Model, Strategy
-
-Reply = Tensor | tuple[Tensor, ...]
 
 SURVEY = "<survey>"
 """The step that asks for `Learner.survey`. No method of a strategy can have this name."""
+VALIDATE = "<validate>"
+"""The step in which a silo scores a global model on the way."""
+PREVIEW = "<preview>"
+"""The step in which a silo scores what it would have if the federation ended now. Its memory stays as it is."""
+FINISH = "<finish>"
+"""The step in which a silo personalizes the final model and scores it."""
+SCORING = (VALIDATE, PREVIEW, FINISH)
 
 
 @dataclass(eq=False)
@@ -34,9 +40,11 @@ class Request:
     number: int
     """Counts a federation's requests from 0, so that one sent twice can be recognized."""
     step: str
-    """The name of a method of the strategy, or `SURVEY`."""
+    """The name of a method of the strategy, `SURVEY`, or one of `SCORING`."""
     tensors: tuple[Tensor, ...]
     setup: Setup
+    round: int | None = None
+    """How many rounds have ended, where a silo cannot count them itself."""
 
 
 class Link(Protocol):
@@ -56,6 +64,29 @@ def surveyed(learner: Learner, strategy: Strategy, summed: Callable[..., Tensor]
     if len(sums) > 1:
         return torch.cat([part.flatten() for part in sums])
     return sums[0] if sums else None
+
+
+class Replies(Mapping[str, Reply]):
+    """Replies that are loaded each time they are read, so that the server holds one at a time."""
+
+    def __init__(self, silos: Collection[str], load: Callable[[str], Reply]) -> None:
+        self._silos, self._load = dict.fromkeys(silos), load
+
+    def __getitem__(self, silo: str) -> Reply:
+        if silo not in self._silos:
+            raise KeyError(silo)
+        return self._load(silo)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._silos)
+
+    def __len__(self) -> int:
+        return len(self._silos)
+
+
+def as_reply(decoded: Tensor | Sequence[Tensor]) -> Reply:
+    """JSON has no tuples."""
+    return decoded if isinstance(decoded, Tensor) else tuple(decoded)
 
 
 def parts_of(reply: Reply) -> tuple[Tensor, ...]:

@@ -1,6 +1,7 @@
 """The in-process runtime."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from fedbench.runtimes.link import Reply, Request
 from fedbench.runtimes.site import Site
@@ -16,3 +17,8 @@ class LocalLink:
 
     def call(self, silos: Sequence[str], request: Request) -> Mapping[str, Reply]:
         return {silo: self.sites[silo].handle(request) for silo in silos}
+
+    @contextmanager
+    def site(self, silo: str) -> Iterator[Site]:
+        """The site, with the memory that its last request left."""
+        yield self.sites[silo]

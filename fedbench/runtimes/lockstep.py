@@ -5,17 +5,10 @@ A message costs seconds on a network, and a benchmark has thousands of federatio
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
-from torch import Tensor
-
-from fedbench.core import Budget, Learner, Strategy
-from fedbench.errors import FedbenchError
-from fedbench.randomness import Random
-from fedbench.runtimes import wire
 from fedbench.runtimes.hub import Call, Hub
-from fedbench.runtimes.link import Reply, Request, Setup
-from fedbench.runtimes.server import Server, odd_shapes
+from fedbench.runtimes.link import Reply
 
 Result = TypeVar("Result")
 Ask = Callable[[Sequence[str], Call], Mapping[str, Reply]]
@@ -87,71 +80,3 @@ class _Turn(Generic[Result]):
         if self._replies is None:
             raise _Cancelled
         return self._replies
-
-
-class Deserted(FedbenchError):
-    """Every silo that a federation asked has been lost."""
-
-
-class Finished(NamedTuple):
-    scores: Mapping[str, Tensor]
-    rounds: int
-    bytes: int
-    trainings: int
-
-
-class RemoteLink:
-    """Implements `Link` for one federation among those in lockstep.
-
-    `finite` refuses replies with NaN or infinity. It is off in tuning, where a candidate may diverge and just lose.
-    """
-
-    def __init__(self, ask: Ask, federation: Mapping[str, Any], sizes: Mapping[str, int], finite: bool = True) -> None:
-        self.sizes = sizes
-        self._ask, self._federation, self._finite = ask, federation, finite
-        self._last: tuple[Sequence[str], Mapping[str, Reply]] = ((), {})
-
-    def call(self, silos: Sequence[str], request: Request) -> Mapping[str, Reply]:
-        self._last = (silos, self._send(silos, request, self._finite))
-        if silos and not self._last[1]:
-            raise Deserted(f"The method cannot go on without {', '.join(map(repr, silos))}, even with a quorum.")
-        return self._last[1]
-
-    def run(
-        self,
-        strategy: Strategy,
-        learner: Learner,
-        budget: Budget,
-        random: Random,
-        scored: Sequence[str],
-        each_round: Callable[[Tensor, Setup], None] | None = None,
-    ) -> Finished:
-        """Federate, and then have each silo in `scored` score the result."""
-        server = Server(strategy, learner, budget, self, random)
-        try:
-            for weights in server.checkpoints():
-                if each_round:
-                    each_round(weights, server.setup)
-        except FedbenchError:
-            raise
-        except Exception as error:
-            asked, replies = self._last
-            if gone := [repr(silo) for silo in asked if silo not in replies]:
-                raise FedbenchError(f"{strategy.name} cannot go on without silo {', '.join(gone)}.") from error
-            if odd := odd_shapes(replies):
-                raise FedbenchError(odd) from error
-            raise
-        # Members that are not scored are told too, so that they can drop their memory of this federation.
-        answers = self.score(sorted({*self.sizes, *scored}), wire.FINISH, (weights,), server.setup)
-        scores = {silo: answers[silo][0] for silo in scored if silo in answers}
-        trainings = max((int(answer[1]) for answer in answers.values()), default=0)
-        return Finished(scores, server.rounds_used, server.bytes_sent, trainings)
-
-    def score(self, silos: Sequence[str], step: str, tensors: tuple[Tensor, ...], setup: Setup) -> Mapping[str, Any]:
-        """Scores may be NaN, where they are undefined."""
-        return self._send(silos, Request(-1, step, tensors, setup), finite=False)
-
-    def _send(self, silos: Sequence[str], request: Request, finite: bool) -> Mapping[str, Reply]:
-        call = {"federation": self._federation, "number": request.number, "step": request.step, "finite": finite}
-        setup = request.setup
-        return self._ask(silos, call | {"tensors": request.tensors, "patients": setup.patients, "survey": setup.survey})

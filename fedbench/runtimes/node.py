@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,11 +15,12 @@ from fedbench.errors import FedbenchError
 from fedbench.progress import log
 from fedbench.runtimes import wire
 from fedbench.runtimes.ledger import Ledger
-from fedbench.runtimes.link import Reply, Request, Setup
+from fedbench.runtimes.link import FINISH, SCORING, Reply, Request, Setup
 from fedbench.runtimes.site import Memory, Site
+from fedbench.runtimes.store import Store
 
-SAVED = "[0-9]*.safetensors"
-"""The files that hold a node's replies and memory."""
+SAVED = "[0-9]*"
+"""The records that hold a node's replies and memory."""
 
 
 class Hospital(Protocol):
@@ -38,7 +40,7 @@ class Hospital(Protocol):
     def site(self, federation: Mapping[str, Any]) -> Site: ...
 
     def score(self, federation: Mapping[str, Any], site: Site, request: Request) -> Tensor:
-        """A model's scores on this silo's held-out patients, in the step `FINISH` or `VALIDATE`."""
+        """A model's scores on this silo's held-out patients, in one of the `SCORING` steps."""
 
 
 class Node:
@@ -50,7 +52,7 @@ class Node:
     def __init__(self, hospital: Hospital, folder: Path) -> None:
         self.dismissed = False
         """Whether the server has said that the study is over."""
-        self._hospital, self._folder = hospital, folder
+        self._hospital, self._store = hospital, Store(folder)
         self._sites: dict[str, Site] = {}
         self._setups: dict[str, Setup] = {}
 
@@ -74,12 +76,12 @@ class Node:
             self.dismissed = True
             self._prune(before=request["number"], but=None)
             return {}
-        path = self._folder / f"{request['number']}-{digest}.safetensors"
-        if not path.exists():
-            ledger = self._hospital.ledger
-            wire.keep(path, ledger.once(digest, lambda: self._work(request)) if ledger else self._work(request))
-            self._prune(before=request["number"], but=request["after"])
-        return {"replies": wire.decode(path)["replies"]}
+        ledger, work = self._hospital.ledger, partial(self._work, request)
+        record = self._store.once(
+            f"{request['number']}-{digest}", partial(ledger.once, digest, work) if ledger else work
+        )
+        self._prune(before=request["number"], but=request["after"])
+        return {"replies": record["replies"]}
 
     def _work(self, request: Mapping[str, Any]) -> bytes:
         """The replies, with the memory that they leave."""
@@ -94,11 +96,10 @@ class Node:
     def _recall(self, after: str | None) -> dict[str, Memory]:
         if after is None:
             return {}
-        for path in self._folder.glob(SAVED):
-            if path.stem == after:
-                return {key: Memory(**kept) for key, kept in wire.decode(path)["memories"].items()}
+        if after in self._store.names(SAVED) and (record := self._store.get(after)):
+            return {key: Memory(**kept) for key, kept in record["memories"].items()}
         raise FedbenchError(
-            f"Its saved state is missing from {self._folder}. Restore that folder, or start the run afresh by "
+            f"Its saved state is missing from {self._store.folder}. Restore that folder, or start the run afresh by "
             "deleting the server's state folder."
         )
 
@@ -112,13 +113,13 @@ class Node:
             self._setups[key] = Setup(call["patients"], call["survey"])
         site = self._sites[key]
         site.memory = memories.setdefault(key, Memory())
-        request = Request(call["number"], call["step"], tuple(call["tensors"]), self._setups[key])
-        if request.step not in (wire.FINISH, wire.VALIDATE):
+        request = Request(call["number"], call["step"], tuple(call["tensors"]), self._setups[key], call.get("round"))
+        if request.step not in SCORING:
             return site.handle(request)
         scores = self._hospital.score(federation, site, request)
-        return scores if request.step == wire.VALIDATE else (scores, torch.tensor(memories.pop(key).trainings))
+        return (scores, torch.tensor(memories.pop(key).trainings)) if request.step == FINISH else scores
 
     def _prune(self, before: int, but: str | None) -> None:
-        for path in self._folder.glob(SAVED):
-            if int(path.stem.partition("-")[0]) < before and path.stem != but:
-                path.unlink(missing_ok=True)
+        for name in self._store.names(SAVED):
+            if int(name.partition("-")[0]) < before and name != but:
+                self._store.drop(name)

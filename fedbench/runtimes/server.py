@@ -6,25 +6,37 @@ from typing import Any
 
 from torch import Tensor
 
+from fedbench.channels import channel_of
 from fedbench.core import Budget, Learner, Strategy
 from fedbench.errors import FedbenchError, unknown_name
 from fedbench.randomness import Random
-from fedbench.runtimes.link import SURVEY, Link, Reply, Request, Setup, bytes_in, parts_of, surveyed
+from fedbench.runtimes.link import SURVEY, Link, Replies, Reply, Request, Setup, bytes_in, parts_of, surveyed
+from fedbench.runtimes.site import require_an_end
+
+REVISION = 2
+"""Of how a federation runs. Stored work keeps its own. In 1, `shuffled` was always shared, and a round was counted only
+at the silos that it asked."""
 
 
 class Server:
     """Implements `Federation` over a link, and counts the rounds and the bytes of tensors that cross it."""
 
-    def __init__(self, strategy: Strategy, learner: Learner, budget: Budget, link: Link, random: Random) -> None:
+    def __init__(
+        self, strategy: Strategy, learner: Learner, budget: Budget, link: Link, random: Random, revision: int = REVISION
+    ) -> None:
         self.budget = budget
         self.random = random.about("server")
         # Sorted, so that sums do not depend on the order in which silos were listed or answered.
-        self.sizes: Mapping[str, int] = dict(sorted(link.sizes.items()))
-        self.setup = Setup(sum(self.sizes.values()))
-        self.bytes_sent = 0
-        self._strategy, self._learner, self._link = strategy, learner, link
+        self._members = dict(sorted(link.sizes.items()))
+        self.patients = sum(self._members.values())
+        self.setup = Setup(self.patients)
+        self.bytes_up = self.bytes_down = 0
+        self._strategy, self._learner, self._link, self._revision = strategy, learner, link, revision
+        self._channel = channel_of(budget.channel)
         self._asked: Counter[str] = Counter()
-        self._requests = 0
+        self._requests = self._round = 0
+        self._rounds_with_requests: set[int] = set()
+        self.sizes = self._participants()
 
     @property
     def rounds(self) -> int:
@@ -32,8 +44,12 @@ class Server:
 
     @property
     def rounds_used(self) -> int:
-        """How often the busiest silo was asked."""
-        return max(self._asked.values(), default=0)
+        """The rounds in which some silo was asked, or how often the busiest was, if that is more."""
+        return max([*self._asked.values(), len(self._rounds_with_requests) if self._revision > 1 else 0])
+
+    def bytes_to_hand_out(self, weights: Tensor) -> int:
+        """A federation ends by sending every member the model."""
+        return len(self._members) * bytes_in(weights)
 
     @property
     def initial_weights(self) -> Tensor:
@@ -48,35 +64,42 @@ class Server:
             )
         if not all(isinstance(tensor, Tensor) for tensor in tensors):
             raise FedbenchError(f"fed.ask(self.{name}, ...) can send only tensors. Wrap numbers in torch.tensor.")
-        asked = list(self.sizes) if silos is None else sorted(set(silos))
-        for silo in asked:
-            if silo not in self.sizes:
-                raise unknown_name("member", silo, self.sizes)
-        self._asked.update(asked)
-        return self._call(asked, name, tensors)
+        asked = list(self.sizes) if silos is None else [self._present(silo) for silo in sorted(set(silos))]
+        if asked:
+            self._asked.update(asked)
+            self._rounds_with_requests.add(self._round)
+            require_an_end(self._asked[asked[0]], self.budget, f"asked silo {asked[0]!r}")
+        sent, channel = self._call(asked, name, tensors), self._channel
+        if channel is None:
+            return sent
+        # The method may go on to change its tensors in place.
+        request = [tensor.clone() for tensor in tensors]
+        return Replies(sent, lambda silo: channel.receive(sent[silo], request))
 
-    def shuffled(self, *purpose: str | int) -> list[str]:
-        return sorted(self.sizes, key=lambda silo: self.random.about("order", *purpose, silo).stream)
+    def shuffled(self, *purpose: str | int, shared: bool = False) -> list[str]:
+        repeat = 0 if shared or self._revision == 1 else int(self.random.repeat)
+        return self._in_order(self.sizes, "order", *purpose, *(("repeat", repeat) if repeat else ()))
 
     def mean(self, replies: Mapping[str, Any]) -> Any:
         silos = sorted(replies)
-        patients = sum(self.sizes[silo] for silo in silos)
-        return _weighted_sum(replies, {silo: self.sizes[silo] / patients for silo in silos})
+        patients = sum(self._members[silo] for silo in silos)
+        return _weighted_sum(replies, {silo: self._members[silo] / patients for silo in silos})
 
     def checkpoints(self) -> Iterator[Tensor]:
         """Run the set-up exchange and the strategy, and yield each global model."""
-        members = list(self.sizes)
         if (survey := surveyed(self._learner, self._strategy, self._survey)) is not None:
             self.setup = Setup(self.setup.patients, survey)
-            self.bytes_sent += len(members) * bytes_in(survey)
-        rounds, weights = self._strategy.federate(self), None
+            self.bytes_down += self.bytes_to_hand_out(survey)
+        rounds = self._strategy.federate(self)
         for weights in rounds if isinstance(rounds, Iterator) else ():
             if not isinstance(weights, Tensor):
                 raise FedbenchError(f"federate of {self._strategy.name} must yield a tensor, not {type(weights)}.")
+            self._round += 1
+            require_an_end(self._round, self.budget, "yielded a model")
             yield weights
-        if weights is None:
+            self.sizes = self._participants()
+        if not self._round:
             raise FedbenchError(f"federate of {self._strategy.name} yielded nothing. It must yield the weights.")
-        self.bytes_sent += len(members) * bytes_in(weights)
 
     def run(self) -> Tensor:
         """The last global model."""
@@ -84,17 +107,40 @@ class Server:
             last = weights
         return last
 
+    def _participants(self) -> Mapping[str, int]:
+        """Each silo has a draw of its own, so federations that share members mostly sample the same ones."""
+        if self.budget.participation == 1:
+            return self._members
+        count = max(round(self.budget.participation * len(self._members)), 1)
+        order = self._in_order(self._members, "participation", int(self.random.repeat), self._round)
+        return {silo: self._members[silo] for silo in sorted(order[:count])}
+
+    def _in_order(self, silos: Mapping[str, int], *purpose: str | int) -> list[str]:
+        return sorted(silos, key=lambda silo: self.random.about(*purpose, silo).stream)
+
+    def _present(self, silo: str) -> str:
+        if silo not in self._members:
+            raise unknown_name("member", silo, self._members)
+        if silo not in self.sizes:
+            raise FedbenchError(
+                f"Silo {silo!r} takes no part in round {self._round + 1}. With participation below 1, choose from "
+                "fed.sizes or fed.shuffled anew in each round."
+            )
+        return silo
+
     def _survey(self, *earlier: Tensor) -> Tensor:
-        surveys = self._call(list(self.sizes), SURVEY, earlier)
+        surveys = self._call(list(self._members), SURVEY, earlier)
         # Under a quorum, some members may not have answered.
         answered = sorted(surveys)
-        self.setup = Setup(sum(self.sizes[silo] for silo in answered))
+        self.setup = Setup(sum(self._members[silo] for silo in answered))
         return _weighted_sum(surveys, dict.fromkeys(answered, 1))
 
     def _call(self, silos: Sequence[str], step: str, tensors: tuple[Tensor, ...]) -> Mapping[str, Reply]:
-        replies = self._link.call(silos, Request(self._requests, step, tensors, self.setup))
+        round = self._round if self.budget.participation < 1 else None
+        replies = self._link.call(silos, Request(self._requests, step, tensors, self.setup, round))
         self._requests += 1
-        self.bytes_sent += len(silos) * bytes_in(tensors) + sum(bytes_in(replies[silo]) for silo in replies)
+        self.bytes_down += len(silos) * bytes_in(tensors)
+        self.bytes_up += sum(bytes_in(replies[silo]) for silo in replies)
         return replies
 
 

@@ -1,11 +1,13 @@
 """A hospital's half of a federation, which is the same on every runtime."""
 
+import copy
 import math
 from dataclasses import dataclass, field, replace
 from typing import cast
 
 from torch import Tensor
 
+from fedbench.channels import channel_of
 from fedbench.core import (
     Adjust,
     Budget,
@@ -23,7 +25,7 @@ from fedbench.core import (
 from fedbench.errors import FedbenchError
 from fedbench.randomness import Random
 from fedbench.runtimes import shapes
-from fedbench.runtimes.link import SURVEY, Reply, Request, Setup, surveyed
+from fedbench.runtimes.link import FINISH, SURVEY, VALIDATE, Reply, Request, Setup, surveyed
 from fedbench.runtimes.privacy import noise_for
 
 
@@ -35,6 +37,14 @@ class Memory:
     model: dict[str, Tensor] = field(default_factory=dict)
     rounds: int = 0
     trainings: int = 0
+
+    def copy(self) -> "Memory":
+        return replace(self, state=_copies(self.state), model=_copies(self.model))
+
+    def saveable(self) -> "Memory":
+        if strays := [key for key, value in self.state.items() if not isinstance(value, Tensor)]:
+            raise FedbenchError(f"silo.state may hold only tensors, so that it can be saved. Not tensors: {strays}.")
+        return self
 
 
 @dataclass
@@ -52,7 +62,12 @@ class Site:
     def handle(self, request: Request) -> Reply:
         if request.step == SURVEY:
             return self.learner.survey(self.rows, *request.tensors)
-        silo = SiteSilo(self, request.setup, private=privacy_of(self.strategy))
+        reply = self._step(request)
+        channel = channel_of(self.budget.channel)
+        return channel.send(reply, request.tensors, self.memory.model, request.step) if channel else reply
+
+    def _step(self, request: Request) -> Reply:
+        silo = SiteSilo(self, request.setup, privacy_of(self.strategy), request.round)
         # Copies give a step what it would get over a network: it can change neither the server's tensors nor replies.
         reply = getattr(self.strategy, request.step)(silo, *map(_copy, request.tensors))
         self.memory.rounds += 1
@@ -67,7 +82,7 @@ class Site:
 
     def predictor(self, setup: Setup, weights: Tensor) -> Predictor:
         """This member's own model, after personalization. It stays here, so it needs no noise."""
-        silo = SiteSilo(self, setup, private=None)
+        silo = SiteSilo(self, setup, None, self.budget.rounds if self.budget.participation < 1 else None)
         personal = self.strategy.personalize(silo, _copy(weights))
         if isinstance(personal, Tensor):
             return global_predictor(self.strategy, silo.model, personal)
@@ -75,10 +90,37 @@ class Site:
             return personal
         raise FedbenchError(f"personalize must return weights or a function of rows, not {type(personal).__name__}.")
 
+    def scored_model(self, request: Request, member: bool = True) -> Predictor:
+        """What this silo scores in one of the `SCORING` steps. One that is no `member` gets the global model."""
+        setup, (weights,) = request.setup, request.tensors
+        if not member or request.step == VALIDATE:
+            return global_predictor(self.strategy, setup.model(self.learner, self.strategy), weights)
+        if request.step == FINISH:
+            return self.predictor(setup, weights)
+        so_far = replace(self.budget, rounds=request.round or self.budget.rounds)
+        return replace(self, budget=so_far, memory=self.memory.copy()).predictor(setup, weights)
+
+    def count_training(self) -> None:
+        self.memory.trainings += 1
+        require_an_end(self.memory.trainings, self.budget, f"trained at silo {self.name!r}")
+
     def noised(self, private: GradientStrategy, weights: Tensor, training: Training) -> Training:
         """A simulation's DP-SGD: the noise follows from the seed, and this one federation spends all of epsilon."""
         noise = noise_for(private, sample_rate(self.budget, len(self.rows)), self.budget.rounds * training.steps)
         return replace(training, noise=noise)
+
+
+def require_an_end(count: int, budget: Budget, did: str) -> None:
+    """Going over the budget keeps a method off the boards. Going this far over it is taken for an endless loop."""
+    if count > 1000 + 50 * budget.rounds:
+        raise FedbenchError(
+            f"The method has {did} {count:,} times, where the budget has {budget.rounds} rounds, so it was stopped. "
+            "Loop over range(fed.rounds), or allow more with --set rounds=N."
+        )
+
+
+def _copies(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {key: _copy(value) if isinstance(value, Tensor) else copy.deepcopy(value) for key, value in tensors.items()}
 
 
 def _copy(tensor: Tensor) -> Tensor:
@@ -100,12 +142,13 @@ def steps_of(budget: Budget, size: int) -> int:
 class SiteSilo:
     """Implements `Silo` for one request."""
 
-    def __init__(self, site: Site, setup: Setup, private: GradientStrategy | None) -> None:
+    def __init__(self, site: Site, setup: Setup, private: GradientStrategy | None, round: int | None = None) -> None:
         self.name, self.size, self.budget, self.state = site.name, len(site.rows), site.budget, site.memory.state
         self.model = setup.model(site.learner, site.strategy)
         self.random = site.random.about("silo", site.name, site.memory.rounds)
         self.steps = steps_of(self.budget, self.size)
         self._site, self._private = site, private
+        self._skipped = max((round or 0) - site.memory.rounds, 0)
 
     @property
     def rows(self) -> Rows:
@@ -120,17 +163,18 @@ class SiteSilo:
             steps=self.steps,
             batch_size=self.budget.batch_size,
             rate=self.budget.rate * (site.strategy.pace if isinstance(site.strategy, GradientStrategy) else 1.0),
-            round=memory.rounds,
+            round=memory.rounds + self._skipped,
             rounds=self.budget.rounds,
             random=self.random.about("training", memory.trainings),
             memory=memory.model,
             adjust=None if adjust is None else shapes.checked_adjust(adjust),
+            skipped=self._skipped,
         )
         if self._private:
             if memory.trainings >= (rounds := self.budget.rounds):
                 raise FedbenchError(f"With epsilon set, a silo may train {rounds} times: once for each round.")
             training = site.noised(self._private, weights, training)
-        memory.trainings += 1
+        site.count_training()
         return self.model.train(weights, site.rows, training)
 
     def loss(self, weights: Tensor) -> Tensor:
@@ -180,5 +224,5 @@ class SiteAlone:
             teacher=teacher,
         )
         self._memory.rounds += 1
-        site.memory.trainings += 1
+        site.count_training()
         return self.model.train(weights, rows, training)

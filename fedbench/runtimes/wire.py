@@ -15,12 +15,12 @@ from fedbench.errors import FedbenchError
 from fedbench.files import atomic_file
 
 FORMAT_VERSION = 1
-FINISH = "<finish>"
-"""The step in which a silo personalizes the final model and scores it."""
-VALIDATE = "<validate>"
-"""The step in which a silo scores a global model on the way."""
-
 _OUTLINE, _TENSOR = "outline", "<tensor>"
+
+
+class Damaged(FedbenchError):
+    def __init__(self, source: bytes | Path) -> None:
+        super().__init__(f"{_called(source)} is damaged, or was not written by fedbench.")
 
 
 def encode(message: Mapping[str, Any]) -> bytes:
@@ -48,7 +48,7 @@ def decode(source: bytes | Path) -> dict[str, Any]:
             object_hook=lambda found: tensors[found[_TENSOR]] if _TENSOR in found else found,
         )
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise FedbenchError(f"{_called(source)} is damaged, or was not written by fedbench.") from error
+        raise Damaged(source) from error
     if not isinstance(message, dict) or message.pop("format", None) != FORMAT_VERSION:
         raise FedbenchError(f"{_called(source)} is not of format {FORMAT_VERSION}. Use one version of fedbench.")
     return message

@@ -21,6 +21,6 @@ class Cyclic(FedAvg):
     def federate(self, fed: Federation) -> Iterator[Tensor]:
         weights = fed.initial_weights
         for round in range(fed.rounds):
-            for silo in fed.shuffled(round) if self.shuffle else fed.sizes:
+            for silo in fed.shuffled(round, shared=True) if self.shuffle else fed.sizes:
                 weights = fed.ask(self.local, weights, silos=[silo])[silo]
             yield weights

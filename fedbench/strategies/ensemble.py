@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
 
 from fedbench.core import Federation, Model, Rows, Silo, Strategy
 
@@ -30,7 +29,5 @@ class Ensemble(Strategy):
         yield torch.cat([(sizes / sizes.sum())[:, None], weights], dim=1)
 
     def predict(self, model: Model, weights: Tensor, rows: Rows) -> Tensor:
-        logits = torch.stack([model.predict(member[1:], rows) for member in weights])
-        log_shares = weights[:, :1].log()
-        # The logit of the mean probability, in a form that stays finite when every member is certain.
-        return (log_shares + logsigmoid(logits)).logsumexp(0) - (log_shares + logsigmoid(-logits)).logsumexp(0)
+        outputs = torch.stack([model.predict(member[1:], rows) for member in weights])
+        return model.outcome.blend(outputs, weights[:, 0].reshape(-1, *[1] * (outputs.ndim - 1)))

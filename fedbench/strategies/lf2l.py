@@ -13,6 +13,7 @@ from torch.nn.functional import logsigmoid
 
 from fedbench.core import EmbeddingModel, Predictor, Rows, Silo, Teacher
 from fedbench.errors import FedbenchError
+from fedbench.outcomes.binary import cross_entropy
 from fedbench.strategies.fedavg import FedAvg
 from fedbench.strategies.lf2l_prune import Embedding, fit_prune, prune_logits
 
@@ -63,7 +64,7 @@ class Lf2lLiteral(FedAvg):
 
     def personalize(self, silo: Silo, weights: Tensor) -> Predictor:
         design, labels = Embedding(cast(EmbeddingModel, silo.model), weights).design(silo.rows), silo.rows.y
-        prune_loss = _cross_entropy(labels, prune_logits(design, fit_prune(design, labels))).mean()
+        prune_loss = cross_entropy(prune_logits(design, fit_prune(design, labels)), labels).mean()
         own = silo.alone()
         main, beta = own.initial_weights, torch.ones_like(prune_loss)
         for _ in range(silo.budget.rounds):
@@ -101,11 +102,11 @@ class Lf2lDistill(FedAvg):
         design = Embedding(federated, weights).design(rows)
         taught = prune_logits(design, fit_prune(design, rows.y))
         risks, pupil = torch.sigmoid(taught), cast(EmbeddingModel, own.model).seeing(federated.columns)
-        entropy = _cross_entropy(risks, taught).sum()
+        entropy = cross_entropy(taught, risks).sum()
         main, beta = own.initial_weights, torch.tensor(min(1.0, self.highest_beta), dtype=taught.dtype)
         for _ in range(silo.budget.rounds):
             main = own.train(main, teacher=Teacher(taught, beta, federated.columns))
-            divergence = _cross_entropy(risks, pupil.predict(main, rows)).sum() - entropy
+            divergence = cross_entropy(pupil.predict(main, rows), risks).sum() - entropy
             beta = 1 / (divergence.clamp(min=0) / self.trust + 1 / self.highest_beta)
         silo.state["beta"] = beta
         return lambda patients: own.model.predict(main, patients)
@@ -115,10 +116,6 @@ def blend(main: Tensor, prune: Tensor, beta: Tensor) -> Tensor:
     """The logit of the blended probability, in a form that stays finite when both nets are certain."""
     for_it = torch.logaddexp(logsigmoid(main), beta.log() + logsigmoid(prune))
     return for_it - torch.logaddexp(logsigmoid(-main), beta.log() + logsigmoid(-prune))
-
-
-def _cross_entropy(targets: Tensor, logits: Tensor) -> Tensor:
-    return (1 - targets) * logits - logsigmoid(logits)
 
 
 def _hold_out(silo: Silo) -> tuple[Tensor, Tensor]:

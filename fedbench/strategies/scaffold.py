@@ -29,9 +29,19 @@ class Scaffold(GradientStrategy):
         silo.state["control"] = total / silo.steps
         return trained, silo.state["control"]
 
+    def sampled(self, silo: Silo, weights: Tensor, global_control: Tensor) -> tuple[Tensor, Tensor]:
+        """With the change in the silo's control. The server's is the mean over all silos, asked or not."""
+        before = silo.state.get("control", 0.0)
+        trained, control = self.local(silo, weights, global_control)
+        return trained, control - before
+
     def federate(self, fed: Federation) -> Iterator[Tensor]:
         weights = fed.initial_weights
         control = torch.zeros_like(weights)
         for _ in range(fed.rounds):
-            weights, control = fed.mean(fed.ask(self.local, weights, control))
+            if fed.budget.participation == 1:
+                weights, control = fed.mean(fed.ask(self.local, weights, control))
+            else:
+                weights, change = fed.mean(fed.ask(self.sampled, weights, control))
+                control = control + change * sum(fed.sizes.values()) / fed.patients
             yield weights

@@ -37,8 +37,9 @@ class Shrinkage(Glore):
 
     def personalize(self, silo: Silo, weights: Tensor) -> Tensor:
         pooled, hessian = weights[0], weights[1:]
-        # The part of the Hessian that belongs to the mean logit. The rest is that of the slopes on centred columns.
-        level = torch.outer(hessian[0], hessian[0]) / hessian[0, 0]
+        # The part of the Hessian that belongs to the mean outputs. The rest is that of the slopes on centred columns.
+        intercepts = hessian[silo.model.head]
+        level = intercepts.mT @ torch.linalg.solve_ex(intercepts[:, silo.model.head], intercepts).result
         precision = self.strength * (hessian - level) + self.intercept_strength * level
         return torch.cat([silo.solve(pooled, precision)[None], hessian])
 

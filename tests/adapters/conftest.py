@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 from fedbench import benchmarks
+from fedbench.columns import Column
 from fedbench.datasets.base import Card, SiloCard
-from fedbench.datasets.tabular import Column, TabularDataset
+from fedbench.datasets.tabular import TabularDataset
 
 NAMES = ("<script>alert(1)</script>", "=1+1", "../x", "a_b%", "A_B%", "..", "default", "Zürich Süd", "a\n---\nb", "007")
 

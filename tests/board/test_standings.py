@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import fedbench
-from fedbench.benchmarks.scores import LOCAL, LOCAL_TUNED, Scores, Series
+from fedbench.engine.scores import LOCAL, LOCAL_TUNED, Scores, Series
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.entries import Entry
-from fedbench.leaderboard.run import Run
 from fedbench.report.standings import board_text
+from fedbench.running.run import Run
 
 PATIENTS = {"large": 1000, "small": 100, "lopsided": 50}
 REPEATS = 12

@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 
 import fedbench
 from fedbench import Budget, FedbenchError, Strategy
-from fedbench.benchmarks.methods import resolve
-from fedbench.leaderboard.run import Run
+from fedbench.engine.methods import resolve
 from fedbench.leaderboard.verification import verify_run
 from fedbench.randomness import Random
+from fedbench.running.run import Run
 from fedbench.strategies import Cyclic, FedAvg, FedAvgFineTune, FedProx
 from tests.synthetic import small_benchmark
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import fedbench
-from fedbench.benchmarks.arms import Member
-from fedbench.benchmarks.experiment import Draw
+from fedbench.engine.arms import Member
+from fedbench.engine.tables.experiment import Draw
 from fedbench.learners.rows import TableRows
 from fedbench.randomness import Random
 from fedbench.runtimes.link import Setup, surveyed

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from fedbench.benchmarks import helpers, runner
-from fedbench.benchmarks.base import Options
-from fedbench.benchmarks.imaging.definitions import PICAI_PHANTOM as PHANTOM
-from fedbench.benchmarks.imaging.folders import training_keys
-from fedbench.benchmarks.methods import resolve
+from fedbench.benchmarks.picai import PICAI_PHANTOM as PHANTOM
+from fedbench.engine import helpers
+from fedbench.engine.images.folders import training_keys
+from fedbench.engine.methods import resolve
+from fedbench.engine.options import Options
+from fedbench.runtimes.store import Store
 from tests.synthetic import small_benchmark
 
 METHOD = """
@@ -71,14 +72,14 @@ def scores(method="method.py", **options):
 
 
 def interrupt(monkeypatch):
-    save = runner._save
+    save = Store.put
 
-    def save_and_stop(path, parts):
-        save(path, parts)
+    def save_and_stop(*arguments):
+        save(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(runner, "_save", save_and_stop)
+        patch.setattr(Store, "put", save_and_stop)
         scores()
 
 

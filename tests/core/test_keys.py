@@ -12,16 +12,16 @@ import numpy as np
 import pytest
 
 from fedbench import Budget, FedbenchError, benchmarks, keys, strategies
-from fedbench.benchmarks import arms as memberships
-from fedbench.benchmarks import runner
-from fedbench.benchmarks.base import Options
-from fedbench.benchmarks.imaging import arms
-from fedbench.benchmarks.imaging.definitions import PICAI, PICAI_PHANTOM
-from fedbench.benchmarks.imaging.folders import threshold_key
-from fedbench.benchmarks.methods import resolve
-from fedbench.benchmarks.tuning import Task
-from fedbench.leaderboard.manifest import Manifest, budget_differences
+from fedbench.benchmarks.picai import DESIGN, PICAI, PICAI_PHANTOM
+from fedbench.engine import arms as memberships
+from fedbench.engine.images.folders import threshold_key
+from fedbench.engine.methods import resolve
+from fedbench.engine.options import Options
+from fedbench.engine.tables import chunks
+from fedbench.engine.tables.design import Task
 from fedbench.learners.imaging import MonaiUNet, NnUNet, Recipe
+from fedbench.running.manifest import Manifest, budget_differences
+from fedbench.runtimes.store import Store
 from fedbench.runtimes.wire import digest_of_facts
 
 ENTRIES = sorted((Path(__file__).parents[2] / "leaderboards").glob("**/manifest.json"))
@@ -59,7 +59,7 @@ class Mine(FedProx):
 """
 
 
-def training_key(method="fedavg", settings=None, on=PICAI_PHANTOM, arm=arms.FEDERATED, root=Path("absent"), **parts):
+def training_key(method="fedavg", settings=None, on=PICAI_PHANTOM, arm=DESIGN.federated, root=Path("absent"), **parts):
     method, budget = resolve(method, settings or {}, on.budget)
     data = SimpleNamespace(digest=lambda: "data")
     benchmark = dataclasses.replace(on, **{"load": lambda: data, "budget": budget, **parts})
@@ -94,7 +94,7 @@ def test_built_in_methods_keep_their_keys_when_their_files_are_edited(name, monk
 
 def test_networks_budgets_and_arms_keep_their_keys():
     assert training_key(on=PICAI) == "95f0e204ae51d225"
-    assert training_key(on=PICAI, arm=arms.LOCALS[0]) == "514e7bb8dfb0ae0d"
+    assert training_key(on=PICAI, arm=DESIGN.locals[0]) == "514e7bb8dfb0ae0d"
     assert training_key(learner=MonaiUNet()) == "e180629b44ee3af3"
     assert training_key(learner=NnUNet()) == "07c1ff11c766a99d"
     assert training_key(learner=NnUNet(recipe=Recipe(workers=3))) == "07c1ff11c766a99d"
@@ -125,12 +125,12 @@ def test_a_deployment_that_stored_a_whole_number_keeps_its_term():
 
 def test_table_chunks_keep_their_key_and_other_metrics_never_meet_them(monkeypatch):
     folders = []
-    monkeypatch.setattr(runner, "__version__", "0.1.0")
-    monkeypatch.setattr(runner, "_save", lambda path, parts: folders.append(path.parent.name))
+    monkeypatch.setattr(chunks, "__version__", "0.1.0")
+    monkeypatch.setattr(Store, "put", lambda store, name, record: folders.append(store.folder.name))
     experiment = benchmarks.get("prostate-synthetic").experiment(7)
     task = Task((strategies.OneShot(),), (memberships.joining("nl", ["nl", "gb"], 50),))
     for metrics in (["auc"], ["auc", "log_loss"]):
-        runner.run_tasks(experiment, [task], metrics, Options(range(2), 7), 1, ("toy", 1, "data", None))
+        chunks.run_tasks(experiment, [task], metrics, Options(range(2), 7), 1, ("toy", 1, "data", None))
     assert folders[0] == "a3acaef7a158b60aa3570bd4" != folders[-1]
 
 

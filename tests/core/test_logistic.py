@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from fedbench import FedbenchError
 from fedbench.core import Noise, Training
 from fedbench.learners.descent import minibatches, private_mean
-from fedbench.learners.logistic import Logistic
+from fedbench.learners.linear import Linear
 from fedbench.learners.rows import TableRows
 from fedbench.randomness import Random
 from fedbench.strategies import FedAvg, OneShot
@@ -45,7 +45,7 @@ def training(**changes):
 def test_exact_fit_equals_sklearn(seed, size, columns):
     x, y = made_up(seed, size, columns)
     expected = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(x, y)
-    model, rows = Logistic(columns).model(OneShot(), None, size), rows_of(x, y)
+    model, rows = Linear(columns).model(OneShot(), None, size), rows_of(x, y)
     found = model.predict(model.solve(rows, None, None), rows)
     np.testing.assert_allclose(found, expected.decision_function(x), atol=1e-6)
 
@@ -53,18 +53,18 @@ def test_exact_fit_equals_sklearn(seed, size, columns):
 @given(st.integers(0, 1000), st.integers(4, 12))
 def test_tiny_separable_samples_reach_a_zero_gradient(seed, size):
     rows = rows_of(*made_up(seed, size, 8))
-    weights = Logistic(8).model(OneShot(), None, size).solve(rows, None, None)
+    weights = Linear(8).model(OneShot(), None, size).solve(rows, None, None)
     assert torch.func.grad(objective)(weights, rows).abs().max() < 1e-4
 
 
 def test_one_class_gives_the_smoothed_prevalence():
-    weights = Logistic(2).model(OneShot(), None, 9).solve(rows_of(made_up(0, 9, 2)[0], [0] * 9), None, None)
+    weights = Linear(2).model(OneShot(), None, 9).solve(rows_of(made_up(0, 9, 2)[0], [0] * 9), None, None)
     assert weights.tolist() == pytest.approx([np.log(0.5 / 9.5), 0, 0])
 
 
 @given(st.integers(0, 1000), st.integers(1, 7))
 def test_whitening_keeps_the_objective_and_its_derivatives(seed, columns):
-    rows, learner = rows_of(*made_up(seed, 500, columns)), Logistic(columns)
+    rows, learner = rows_of(*made_up(seed, 500, columns)), Linear(columns)
     model = learner.model(FedAvg(), learner.survey(rows), len(rows))
     weights = torch.tensor(np.random.default_rng(seed).normal(size=columns + 1))
 
@@ -95,7 +95,7 @@ def test_training_equals_torch_sgd(batch_size, adjust):
         )
         (loss + weights[1:].square().sum() / 80).backward()
         optimizer.step()
-    found = Logistic(3).model(OneShot(), None, 40).train(torch.zeros(4, dtype=torch.float64), rows, plan)
+    found = Linear(3).model(OneShot(), None, 40).train(torch.zeros(4, dtype=torch.float64), rows, plan)
     torch.testing.assert_close(found, weights.detach())
 
 
@@ -117,7 +117,7 @@ def test_private_steps_equal_opacus_without_noise():
             network(rows.x.clone().requires_grad_())[:, 0], rows.y
         ).backward()
         optimizer.step()
-    model = Logistic(3, penalty=0).model(OneShot(), None, 50)
+    model = Linear(3, penalty=0).model(OneShot(), None, 50)
     found = model.train(torch.zeros(4, dtype=torch.float64), rows, training(noise=Noise(1, 0.7, 0)))
     torch.testing.assert_close(found, torch.cat([layer.bias, layer.weight[0]]).detach(), rtol=1e-5, atol=1e-6)
 
@@ -132,7 +132,7 @@ def test_private_noise_and_sampling_have_the_stated_size():
 
 def test_weights_of_the_wrong_shape_never_reach_a_kernel():
     with pytest.raises(FedbenchError, match=r"shape \(2,\), not \(4,\)"):
-        Logistic(3).model(OneShot(), None, 9).train(torch.zeros(2), rows_of(*made_up(0, 9, 3)), training())
+        Linear(3).model(OneShot(), None, 9).train(torch.zeros(2), rows_of(*made_up(0, 9, 3)), training())
 
 
 def test_draws_are_keyed_and_the_same_when_batched():

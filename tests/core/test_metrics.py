@@ -8,13 +8,13 @@ from sklearn.linear_model import LogisticRegression
 
 from fedbench import FedbenchError
 from fedbench.metrics import averages
-from fedbench.metrics.catalog import metric
 from fedbench.metrics.clinical import net_benefit_of_all
 from fedbench.metrics.intervals import Bootstrap, Interval, ResampledT
+from fedbench.outcomes import Binary
 
 
 def value(name, logits, labels):
-    return metric(name).compute(np.array([logits], float), np.array([labels], np.uint8))[0]
+    return Binary().metric(name).compute(np.array([logits], float), np.array([labels], np.uint8))[0]
 
 
 def patients(seed, size=300, scale=1.0):
@@ -67,7 +67,7 @@ def test_threshold_metrics_follow_the_confusion_matrix():
 @pytest.mark.parametrize("name", ["auc", "ap", "calibration_slope", "calibration_intercept", "missed_10"])
 def test_one_class_is_undefined_with_a_reason(name):
     assert np.isnan(value(name, [0.1, 0.2, 0.3], [0, 0, 0]))
-    assert metric(name).undefined_when
+    assert Binary().metric(name).undefined_when
 
 
 def test_separated_classes_have_no_calibration_slope():
@@ -76,7 +76,7 @@ def test_separated_classes_have_no_calibration_slope():
 
 def test_unknown_metric():
     with pytest.raises(FedbenchError, match="Unknown metric 'net_benefit_100'"):
-        metric("net_benefit_100")
+        Binary().metric("net_benefit_100")
 
 
 def test_averages_leave_out_what_is_undefined():

@@ -15,11 +15,11 @@ from sklearn.preprocessing import StandardScaler
 
 import fedbench
 from fedbench import benchmarks
-from fedbench.benchmarks.base import Options
-from fedbench.benchmarks.experiment import Draw
-from fedbench.benchmarks.references import Mixed, Ridge
-from fedbench.benchmarks.scores import CENTRALIZED_MIXED, LOCAL, LOCAL_TUNED
-from fedbench.datasets.tabular import Column
+from fedbench.columns import Column
+from fedbench.engine.options import Options
+from fedbench.engine.scores import CENTRALIZED_MIXED, LOCAL, LOCAL_TUNED
+from fedbench.engine.tables.experiment import Draw
+from fedbench.engine.tables.references import Mixed, Ridge
 from tests.synthetic import small_benchmark
 
 

@@ -1,25 +1,31 @@
 import dataclasses
+import itertools
 import logging
+import re
 import signal
 import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from fedbench import FedbenchError, benchmarks, run, strategies
-from fedbench.benchmarks import arms
-from fedbench.benchmarks.base import Options
-from fedbench.benchmarks.evaluation import predict
-from fedbench.benchmarks.experiment import Draw
-from fedbench.benchmarks.methods import resolve
-from fedbench.benchmarks.scores import Series
-from fedbench.benchmarks.splits import RepeatedSplits
-from fedbench.benchmarks.tuning import Task
 from fedbench.datasets.fetch import cache_folder
+from fedbench.engine import arms
+from fedbench.engine.methods import resolve
+from fedbench.engine.options import Options
+from fedbench.engine.scores import Series
+from fedbench.engine.tables.design import Task
+from fedbench.engine.tables.experiment import Draw
+from fedbench.engine.tables.holding import TableEngine, predictions
+from fedbench.engine.tables.splits import RepeatedSplits
+from fedbench.runtimes.site import Site
 from fedbench.strategies import FedAvg
 from tests.synthetic import SILOS, small_benchmark
 
@@ -58,7 +64,7 @@ class Pinned:
 
     labels: dict
 
-    def draw(self, silo, labels, seed, repeats):
+    def draw(self, silo, labels, seed, repeats, patients):
         return RepeatedSplits(0.2).draw(silo, self.labels[silo], seed, repeats)
 
 
@@ -69,15 +75,12 @@ def test_flipping_test_labels_changes_no_model_and_no_choice(name):
     flipped = {silo: labels.copy() for silo, labels in honest.labels.items()}
     for silo, labels in flipped.items():
         labels[Draw(honest, repeat).split(silo).test[0]] ^= 1
-    draws = [
-        Draw(honest, repeat),
-        Draw(dataclasses.replace(honest, labels=flipped, splits=Pinned(honest.labels)), repeat),
-    ]
+    both = honest, dataclasses.replace(honest, labels=flipped, splits=Pinned(honest.labels))
     candidates = resolve(name, {}, benchmark.budget)[0].candidates(6)
     memberships = (arms.federated(SILOS), arms.centralized(SILOS), arms.free_riding("gb", SILOS), arms.local("nl", 50))
-    before, after = (predict(candidates[0], memberships, draw).logits for draw in draws)
+    before, after = (predictions(candidates[0], memberships, one, repeat) for one in both)
     assert all(np.array_equal(one, other) for one, other in zip(before, after, strict=True))
-    before, after = (Task(candidates, memberships).evaluate(draw, ["auc"]) for draw in draws)
+    before, after = (Task(candidates, memberships).evaluate(TableEngine(one, ["auc"]), repeat) for one in both)
     np.testing.assert_allclose(before.values, 1 - after.values, atol=1e-12)
 
 
@@ -129,7 +132,30 @@ def test_one_class_and_tiny_silos_give_reasoned_nulls(method, tmp_path):
     assert aucs.loc["nl", "value"].isna().all()
     assert set(aucs.loc["nl", "reason"]) == {"the scored patients are all of one class"}
     assert aucs.loc[["gb", "us2"], "value"].between(0, 1).all()
-    assert "auc is undefined at nl in 5 of 5 repeats" in " ".join(repr(result).split())
+    assert re.search(r"[Ll]eft out[^.]* nl", " ".join(repr(result).split()))
+
+
+@settings(max_examples=8)
+@given(st.integers(0, 3000))
+def test_a_run_stopped_in_any_step_resumes_to_the_same_scores(stop_at):
+    benchmark, steps, handle = small_benchmark(rounds=2, trials=2), itertools.count(), Site.handle
+
+    def stopping(site, request):
+        if next(steps) == stop_at:
+            raise KeyboardInterrupt
+        return handle(site, request)
+
+    def scores():
+        return run(dataclasses.replace(benchmark, chunk=2), "scaffold", repeats=6, curves=True)
+
+    with patch.object(Site, "handle", autospec=True, side_effect=handle) as counted:
+        expected = scores()
+    stop_at %= counted.call_count
+    with patch.object(Site, "handle", stopping), pytest.raises(KeyboardInterrupt):
+        scores()
+    resumed = scores()
+    pd.testing.assert_frame_equal(resumed.scores, expected.scores, check_exact=True)
+    pd.testing.assert_frame_equal(resumed.curves, expected.curves, check_exact=True)
 
 
 def test_predicting_nan_is_an_error_and_no_undefined_score():
@@ -154,7 +180,7 @@ def test_a_stopped_run_leaves_no_output_and_resumes(ending, tmp_path, command, m
         # A shell's background job ignores SIGINT, and its children would inherit that.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as child:
-        while child.poll() is None and not list(cache_folder().glob("progress-*/*/100.npz")):
+        while child.poll() is None and not list(cache_folder().glob("progress-*/*/100.safetensors")):
             time.sleep(0.005)
         child.send_signal(ending)
         errors = child.communicate()[1]

@@ -6,7 +6,7 @@ from sklearn.model_selection import train_test_split
 
 import fedbench
 from fedbench import benchmarks
-from fedbench.benchmarks.splits import RepeatedSplits, split_numbers, subdivide
+from fedbench.engine.tables.splits import RepeatedSplits, split_numbers, subdivide
 
 
 def assert_same_as_sklearn(labels, seed, repeats):

@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 from fedbench import datasets
+from fedbench.columns import as_numbers
 from fedbench.datasets.heart import source
 from fedbench.datasets.heart.complete import flamby_split
-from fedbench.datasets.tabular import as_numbers
 from fedbench.errors import DataUnavailable
 
 

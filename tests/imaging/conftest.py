@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 
 from fedbench.batching import one_thread
-from fedbench.benchmarks.imaging import definitions
+from fedbench.benchmarks import picai as definitions
 from fedbench.datasets.picai import phantom
 
 

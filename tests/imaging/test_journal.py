@@ -12,11 +12,12 @@ from fedbench import strategies
 from fedbench.core import Budget
 from fedbench.errors import FedbenchError
 from fedbench.randomness import Random
-from fedbench.runtimes import storage
+from fedbench.runtimes import journal
 from fedbench.runtimes.journal import JournalLink
 from fedbench.runtimes.local import LocalLink
 from fedbench.runtimes.server import Server
 from fedbench.runtimes.site import Site
+from fedbench.runtimes.store import Store
 
 RANDOM, BUDGET = Random(torch.tensor(0), (1,)), Budget(rounds=3, steps=1, rate=0.1)
 
@@ -49,7 +50,8 @@ class Toy:
 
 def run(strategy, learner, folder=None, names=("a", "../b"), random=RANDOM):
     sites = [Site(name, range(size), strategy, learner, BUDGET, RANDOM) for size, name in enumerate(names, 1)]
-    return Server(strategy, learner, BUDGET, JournalLink(sites, folder) if folder else LocalLink(sites), random).run()
+    link = JournalLink(sites, Store(folder)) if folder else LocalLink(sites)
+    return Server(strategy, learner, BUDGET, link, random).run()
 
 
 @given(st.sampled_from(["fedavg", "scaffold", "fedadam", "cyclic"]), st.integers(0, 5))
@@ -69,17 +71,17 @@ def test_replies_to_other_requests_are_never_served(tmp_path):
 
 
 def test_the_server_holds_no_more_replies_for_more_silos(tmp_path, monkeypatch):
-    alive, load = weakref.WeakSet(), storage.load_reply
+    alive, load = weakref.WeakSet(), journal.as_reply
 
     def most_at_once(silos):
         counts = []
 
-        def counted(path):
-            alive.add(reply := load(path))
+        def counted(stored):
+            alive.add(reply := load(stored))
             counts.append(len(alive))
             return reply
 
-        monkeypatch.setattr(storage, "load_reply", counted)
+        monkeypatch.setattr(journal, "as_reply", counted)
         run(strategies.FedAvg(), Toy(), tmp_path / str(silos), names=list(map(str, range(silos))))
         return max(counts)
 

@@ -11,22 +11,23 @@ import torch
 import fedbench
 from fedbench.api.score_lesions import score_lesions
 from fedbench.api.train import _learner, train
-from fedbench.benchmarks.base import Options
-from fedbench.benchmarks.imaging import arms, definitions
-from fedbench.benchmarks.imaging.baselines import untrained_cohort
-from fedbench.benchmarks.imaging.detections import Detections, write_detections
-from fedbench.benchmarks.imaging.fold import validate
-from fedbench.benchmarks.methods import resolve
-from fedbench.benchmarks.scores import Series
+from fedbench.benchmarks import picai as definitions
+from fedbench.benchmarks.picai import DESIGN
 from fedbench.datasets.picai import write_volume
+from fedbench.engine.images.baselines import untrained_cohort
+from fedbench.engine.images.detections import Detections, write_detections
+from fedbench.engine.images.holding import validate
+from fedbench.engine.methods import resolve
+from fedbench.engine.options import Options
+from fedbench.engine.scores import Series
 from fedbench.errors import FedbenchError
-from fedbench.leaderboard.run import Run
 from fedbench.learners.imaging import Cases
 from fedbench.metrics.intervals import Interval
 from fedbench.reproductions.picai import _leave_centre_out, judge
+from fedbench.running.run import Run
 
 
-def ensemble_of(benchmark, arm=arms.FEDERATED):
+def ensemble_of(benchmark, arm=DESIGN.federated):
     with benchmark.workspace(None, Options(range(1), benchmark.seed)) as root:
         return benchmark.ensemble(arm, None, benchmark.seed, root)
 
@@ -55,7 +56,7 @@ def test_the_federated_ensemble_learns(quick, saved, tmp_path):
 
 def test_no_fold_trains_on_a_patient_that_scores_it(quick):
     patient = {study.case: study.patient for study in quick.studies.studies}
-    for arm in (arms.FEDERATED, *arms.REFERENCES):
+    for arm in (DESIGN.federated, *DESIGN.references):
         for job in ensemble_of(quick, arm).jobs:
             trained = {patient[case] for site in job.sites() for case in site.rows.names}
             scored = (*quick.studies.select(fold=job.fold), *quick.studies["PCNN"])
@@ -154,22 +155,23 @@ def test_folds_trained_apart_make_a_reproduction(tiny, as_phantom, command, tmp_
     comparison = pd.read_csv(tmp_path / "out/comparison.csv")
     assert len(comparison) == 6 * 3
     assert comparison["published"].isna().all()
-    for arm in (arms.FEDERATED, *arms.REFERENCES):
+    for arm in (DESIGN.federated, *DESIGN.references):
         ensemble = ensemble_of(tiny, arm)
-        assert ensemble.curve[ensemble.chosen_round - 1] == max(np.nanmean(ensemble.validation, axis=(0, 2)))
+        history = ensemble.history
+        assert history.curve[history.chosen_round - 1] == max(np.nanmean(history.validation, axis=(0, 2)))
         kept = {path.name for path in ensemble.folder.glob("*/**/*.safetensors")}
-        assert kept == {f"round-{round:03}.safetensors" for round in (ensemble.chosen_round, 3)}
+        assert kept == {f"round-{round:03}.safetensors" for round in (history.chosen_round, 3)}
 
 
 def test_leaving_a_centre_out_pairs_the_same_held_out_studies(tiny):
     once = dataclasses.replace(tiny, budget=dataclasses.replace(tiny.budget, rounds=1))
     assert list(train(once, arm="leave-centre-out")["folds trained"]) == ["0 1 2 3 4"] * 4
-    ensembles = {arm: ensemble_of(once, arm) for arm in arms.LEAVE_CENTRE_OUT}
+    ensembles = {arm: ensemble_of(once, arm) for arm in DESIGN.leave_centre_out}
     table = _leave_centre_out(once, list(ensembles.values()), Options(range(20), 0)).frame.set_index("centre")
-    for centre, without in arms.WITHOUT.items():
-        assert centre not in without.centres
+    for centre, without in DESIGN.without.items():
+        assert centre not in without.hospitals
         cases = [study.case for study in once.studies[centre]]
-        joined, left = (ensembles[arm].held_out().subset(cases).score for arm in (arms.ALL_CENTRES, without))
+        joined, left = (ensembles[arm].held_out().subset(cases).score for arm in (DESIGN.all_centres, without))
         assert float(table.loc[centre, "LSO gap"].split()[0]) == pytest.approx(joined - left, abs=6e-4)
 
 
@@ -178,7 +180,7 @@ def test_other_networks_train_and_come_back_from_their_checkpoints(tiny, network
     once = dataclasses.replace(tiny.budget, rounds=1)
     benchmark = dataclasses.replace(tiny, budget=once, learner=_learner(tiny.learner, network, None))
     method, _ = resolve("fedavg-finetune", {}, once)
-    job = benchmark.train([arms.FEDERATED], method, Options(range(1), 0), tmp_path, [0])[0].jobs[0]
+    job = benchmark.train([DESIGN.federated], method, Options(range(1), 0), tmp_path, [0])[0].jobs[0]
     assert (job.cost.rounds, job.cost.trainings) == (1, 2)
     model, weights = job.load(1)
     external = tiny.studies.select("PCNN", fold=0)
@@ -189,7 +191,10 @@ def test_other_networks_train_and_come_back_from_their_checkpoints(tiny, network
 def test_only_federations_restart_their_schedule_and_changes_are_never_served_from_the_cache(tiny):
     recipe = dataclasses.replace(tiny.learner.recipe, schedule="restart")
     paper = dataclasses.replace(tiny, learner=dataclasses.replace(tiny.learner, recipe=recipe))
-    schedules = [ensemble_of(paper, arm).jobs[0].learner.recipe.schedule for arm in (arms.FEDERATED, *arms.REFERENCES)]
+    schedules = [
+        ensemble_of(paper, arm).jobs[0].conditions.learner.recipe.schedule
+        for arm in (DESIGN.federated, *DESIGN.references)
+    ]
     assert schedules == ["restart", "continuous", "continuous", "continuous"]
     faster = dataclasses.replace(tiny, budget=dataclasses.replace(tiny.budget, rate=1.0))
     reseeded = dataclasses.replace(tiny, seed=1)
@@ -215,7 +220,7 @@ def test_picai_rescores_maps_without_images(mirror, tmp_path):
 
 
 def test_the_definitions_import_no_extra():
-    code = "import sys, fedbench.benchmarks.imaging.definitions\n"
+    code = "import sys, fedbench.benchmarks.picai\n"
     code += "print({'nnunetv2', 'monai', 'SimpleITK'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 

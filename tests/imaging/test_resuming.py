@@ -9,9 +9,9 @@ import psutil
 import pytest
 import torch
 
-from fedbench.benchmarks.imaging import arms
-from fedbench.benchmarks.imaging.fold import train_fold
-from fedbench.benchmarks.methods import resolve
+from fedbench.benchmarks.picai import DESIGN
+from fedbench.engine.images.jobs import train_fold
+from fedbench.engine.methods import resolve
 from fedbench.errors import FedbenchError
 from fedbench.files import sha256_of
 from fedbench.runtimes import journal
@@ -24,7 +24,7 @@ import joblib
 
 def work(folder):
     from fedbench.batching import one_thread
-    from fedbench.benchmarks.imaging.fold import train_fold
+    from fedbench.engine.images.jobs import train_fold
     from fedbench.learners.imaging.model import SegmentationModel
 
     steps, loss_on = [], SegmentationModel._loss_on
@@ -48,7 +48,7 @@ joblib.externals.loky.get_reusable_executor(1).submit(work, pathlib.Path(sys.arg
 def job_in(tiny):
     benchmark = dataclasses.replace(tiny, budget=dataclasses.replace(tiny.budget, steps=2))
     method, _ = resolve("scaffold", {}, benchmark.budget)
-    return lambda root: benchmark.ensemble(arms.FEDERATED, method, 0, root).jobs[0]
+    return lambda root: benchmark.ensemble(DESIGN.federated, method, 0, root).jobs[0]
 
 
 @pytest.fixture(scope="module")
@@ -59,8 +59,10 @@ def undisturbed(job_in, tmp_path_factory):
 
 def test_killed_mid_round_it_resumes_to_the_same_weights_and_leaves_no_worker(job_in, undisturbed, tmp_path):
     job = job_in(tmp_path)
-    learner = dataclasses.replace(job.learner, recipe=dataclasses.replace(job.learner.recipe, workers=1))
-    (tmp_path / "job").write_bytes(pickle.dumps(dataclasses.replace(job, learner=learner)))
+    learner = job.conditions.learner
+    learner = dataclasses.replace(learner, recipe=dataclasses.replace(learner.recipe, workers=1))
+    conditions = dataclasses.replace(job.conditions, learner=learner)
+    (tmp_path / "job").write_bytes(pickle.dumps(dataclasses.replace(job, conditions=conditions)))
     with subprocess.Popen([sys.executable, "-c", CHILD, tmp_path]) as child:
         try:
             while not (tmp_path / "stalled").exists():
@@ -107,5 +109,5 @@ def test_a_full_disk_loses_no_checkpoint(job_in, undisturbed, tmp_path, monkeypa
 def test_training_stays_where_the_first_release_keeps_it(tiny, tmp_path):
     """A change to these names would orphan users' checkpoints. It needs a migration, not a new expected value."""
     scaffold = resolve("scaffold", {}, tiny.budget)[0]
-    folders = [tiny.ensemble(arm, scaffold, 1234, tmp_path).folder.name for arm in (arms.FEDERATED, *arms.LOCALS)]
+    folders = [tiny.ensemble(arm, scaffold, 1234, tmp_path).folder.name for arm in (DESIGN.federated, *DESIGN.locals)]
     assert folders == ["federated-bcd44a51bc538cf5", "local-rumc-fb3f9245b9c08d28", "local-zgt-fb3f9245b9c08d28"]

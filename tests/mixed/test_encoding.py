@@ -7,16 +7,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from fedbench.benchmarks import arms
-from fedbench.benchmarks.base import Options
-from fedbench.benchmarks.evaluation import predict
-from fedbench.benchmarks.experiment import Draw
-from fedbench.benchmarks.methods import Method
 from fedbench.benchmarks.spc import spc_synthetic
-from fedbench.datasets.tabular import Column
+from fedbench.columns import Column
+from fedbench.engine import arms
+from fedbench.engine.methods import Method
+from fedbench.engine.options import Options
+from fedbench.engine.tables.experiment import Draw
+from fedbench.engine.tables.holding import predictions
 from fedbench.errors import FedbenchError
 from fedbench.learners.mlp import Mlp
 from fedbench.strategies.fedavg import FedAvg
+from tests.synthetic import finished
 
 NAN = np.nan
 COLUMNS = (
@@ -82,7 +83,8 @@ def test_repeats_that_disagree_on_the_columns_run_one_by_one(small):
     patient = np.setdiff1d(tested[0], tested[1])[0]
     table[np.arange(len(table)) != patient, 0] = NAN
     experiment = dataclasses.replace(experiment, tables={**experiment.tables, "taiwan": table})
-    together = predict(FedAvg(), [arms.local("taiwan")], Draw(experiment, repeats))
-    assert "some repeats only" in together.looped_because
-    alone = predict(FedAvg(), [arms.local("taiwan")], Draw(experiment, repeats[1:2]))
-    np.testing.assert_array_equal(together.logits[0][1], alone.logits[0][0])
+    assert "some repeats only" in finished(FedAvg(), arms.local("taiwan"), experiment, repeats).looped_because
+    together, alone = (
+        predictions(FedAvg(), [arms.local("taiwan")], experiment, own) for own in (repeats, repeats[1:2])
+    )
+    np.testing.assert_array_equal(together[0][1], alone[0][0])

@@ -6,19 +6,20 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
 
-from fedbench.benchmarks import arms
-from fedbench.benchmarks.base import Options
-from fedbench.benchmarks.evaluation import predict
-from fedbench.benchmarks.experiment import Draw
 from fedbench.benchmarks.heart import HEART, HEART_MIXED, AdamAlone, FlambySplit
-from fedbench.benchmarks.methods import Method
-from fedbench.benchmarks.scores import CENTRALIZED, LOCAL
-from fedbench.benchmarks.tabular import BASE_RATE
 from fedbench.core import Budget
 from fedbench.datasets.heart.complete import flamby_split
+from fedbench.engine import arms
+from fedbench.engine.methods import Method
+from fedbench.engine.options import Options
+from fedbench.engine.scores import CENTRALIZED, LOCAL
+from fedbench.engine.tables.benchmark import BASE_RATE
+from fedbench.engine.tables.experiment import Draw
+from fedbench.engine.tables.holding import predictions
 from fedbench.randomness import Random
 from fedbench.reproductions.heart import PUBLISHED, judge
 from fedbench.strategies import FedAvg, Lf2l, Lf2lDistill
+from tests.synthetic import finished
 
 pytestmark = pytest.mark.usefixtures("mirror")
 
@@ -63,7 +64,7 @@ def test_adam_alone_is_torchs_adam(experiment):
         torch.nn.functional.binary_cross_entropy_with_logits(weights[0] + x @ weights[1:], y.double()).backward()
         optimizer.step()
     expected = weights[0] + torch.tensor(experiment.tables["hungary"][draw.split("hungary").test[0]]) @ weights[1:]
-    found = predict(AdamAlone(), [arms.local("hungary")], draw).logits[0][0]
+    found = predictions(AdamAlone(), [arms.local("hungary")], experiment, draw.repeats)[0][0]
     np.testing.assert_allclose(found, expected.detach(), atol=1e-3)
 
 
@@ -72,7 +73,7 @@ def test_default_fedavg_nears_the_pooled_fit(experiment):
         np.concatenate(part) for part in zip(*(training_rows(experiment, silo) for silo in HEART.silos), strict=True)
     )
     everyone = arms.Arm(arms.federated(HEART.silos).members, tuple(arms.Target(silo, True) for silo in HEART.silos))
-    logits = predict(FedAvg(), [everyone], Draw(experiment, np.arange(1))).logits
+    logits = predictions(FedAvg(), [everyone], experiment, np.arange(1))
     trained = [
         part[0, flamby_split(silo, experiment.labels[silo])[0]] for silo, part in zip(HEART.silos, logits, strict=True)
     ]
@@ -112,6 +113,7 @@ def test_a_figure_outside_its_tolerance_fails():
 @pytest.mark.parametrize("form", [Lf2l(), Lf2lDistill()], ids=lambda form: form.name)
 def test_a_full_length_run_on_heart_mixed_does_not_depend_on_batching(form):
     experiment, arm = HEART_MIXED.experiment(HEART_MIXED.seed), arms.federated(HEART_MIXED.silos)
-    together, alone = (predict(form, [arm], Draw(experiment, repeats)) for repeats in (np.arange(9), np.array([4])))
+    together, alone = (finished(form, arm, experiment, repeats) for repeats in (range(9), [4]))
     assert together.looped_because is None
-    np.testing.assert_allclose(np.hstack(together.logits)[4], np.hstack(alone.logits)[0], rtol=0, atol=1e-10)
+    for target in arm.targets:
+        np.testing.assert_allclose(together.scores[target][4], alone.scores[target][0], rtol=0, atol=1e-10)

@@ -8,9 +8,9 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from torch import nn
 
-from fedbench.benchmarks import arms
-from fedbench.benchmarks.evaluation import evaluate, predict
-from fedbench.benchmarks.experiment import Draw
+from fedbench.engine import arms
+from fedbench.engine.tables.experiment import Draw
+from fedbench.engine.tables.holding import predictions
 from fedbench.learners.mlp_network import layers_of
 from fedbench.randomness import Random
 from fedbench.runtimes.local import LocalLink
@@ -19,6 +19,7 @@ from fedbench.runtimes.site import Site, SiteSilo
 from fedbench.strategies.fedavg import FedAvg
 from fedbench.strategies.lf2l import Lf2l, Lf2lDistill, Lf2lLiteral, blend
 from fedbench.strategies.lf2l_prune import PENALTY, Embedding, fit_prune
+from tests.synthetic import finished, scores_of
 
 FORMS = pytest.mark.parametrize("form", [Lf2l(), Lf2lLiteral(), Lf2lDistill()], ids=lambda form: form.name)
 
@@ -36,9 +37,9 @@ def at_taiwan(strategy, experiment, rows_of):
 
 
 def test_the_literal_form_is_local_training(small):
-    draw = Draw(small.experiment(0), np.arange(2))
-    literal = predict(Lf2lLiteral(), [arms.federated(small.silos)], draw).logits
-    local = predict(small.alone, [arms.local(silo) for silo in small.silos], draw).logits
+    experiment, repeats = small.experiment(0), np.arange(2)
+    literal = predictions(Lf2lLiteral(), [arms.federated(small.silos)], experiment, repeats)
+    local = predictions(small.alone, [arms.local(silo) for silo in small.silos], experiment, repeats)
     np.testing.assert_array_equal(np.hstack(literal), np.hstack(local))
 
 
@@ -118,8 +119,8 @@ def test_distillation_moves_the_main_net_toward_the_federation(small, rows_of):
 
 @FORMS
 def test_fusion_sends_nothing_and_keeps_to_the_budget(small, form):
-    draw, arm = Draw(small.experiment(0), np.arange(1)), arms.federated(small.silos)
-    fused, plain = predict(form, [arm], draw).cost, predict(FedAvg(), [arm], draw).cost
+    experiment, arm = small.experiment(0), arms.federated(small.silos)
+    fused, plain = (finished(one, arm, experiment, [0]).cost for one in (form, FedAvg()))
     assert (fused.bytes, fused.rounds, fused.trainings) == (plain.bytes, plain.rounds, 2 * small.budget.rounds)
 
 
@@ -132,7 +133,7 @@ def test_test_rows_teach_nothing(small, form):
         others = Draw(experiment, np.arange(1)).split(silo).test[0, 1:]
         table[others] = np.where(np.arange(table.shape[1]) % 2, np.nan, 0)
     before, after = (
-        predict(form, [arm], Draw(one, np.arange(1))).logits
+        predictions(form, [arm], one, np.arange(1))
         for one in (experiment, dataclasses.replace(experiment, tables=tables))
     )
     for one, other in zip(before, after, strict=True):
@@ -144,6 +145,6 @@ def test_test_rows_teach_nothing(small, form):
 def test_a_one_class_silo_gets_that_class_and_no_auc(small, form, label):
     experiment = small.experiment(0)
     labels = {**experiment.labels, "taiwan": np.full_like(experiment.labels["taiwan"], label)}
-    draw = Draw(dataclasses.replace(experiment, labels=labels), np.arange(2))
-    taiwan, seer = evaluate(form, [arms.federated(small.silos)], draw, ["auc", "accuracy"]).values.mean(0)
+    experiment = dataclasses.replace(experiment, labels=labels)
+    taiwan, seer = scores_of(form, arms.federated(small.silos), experiment, [0, 1], ["auc", "accuracy"]).mean(0)
     assert np.isnan(taiwan[0]) and taiwan[1] == 1 and seer[0] > 0.55

@@ -6,27 +6,28 @@ import torch
 from scipy.special import expit
 
 from fedbench import strategies
-from fedbench.benchmarks import arms
-from fedbench.benchmarks.base import Options
-from fedbench.benchmarks.evaluation import evaluate, predict
-from fedbench.benchmarks.experiment import Draw
-from fedbench.benchmarks.methods import Method
 from fedbench.benchmarks.spc import spc_synthetic
 from fedbench.core import GradientStrategy, Training
+from fedbench.engine import arms
+from fedbench.engine.methods import Method
+from fedbench.engine.options import Options
+from fedbench.engine.tables.experiment import Draw
+from fedbench.engine.tables.holding import predictions
 from fedbench.errors import FedbenchError
 from fedbench.learners import mlp_network
 from fedbench.learners.mlp import class_weights
 from fedbench.randomness import Random
 from fedbench.strategies import FedAvg, FedProx, Lf2lDistill
+from tests.synthetic import finished, scores_of
 
 GRADIENT_METHODS = [name for name in strategies.summaries() if issubclass(strategies.built_in(name), GradientStrategy)]
 RANDOM = Random(torch.tensor(0), (0,))
 
 
 def federated_logits(strategy, experiment, repeats):
-    predictions = predict(strategy, [arms.federated(list(experiment.tables))], Draw(experiment, np.array(repeats)))
-    assert predictions.looped_because is None
-    return np.hstack(predictions.logits)
+    ended = finished(strategy, arms.federated(list(experiment.tables)), experiment, repeats)
+    assert ended.looped_because is None
+    return np.hstack(list(ended.scores.values()))
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +98,7 @@ def test_class_weights_are_one_over_the_effective_number():
 def test_risks_are_calibrated_despite_the_class_weights():
     experiment = spc_synthetic(size=0.3).experiment(0)
     metrics = ["calibration_intercept", "calibration_slope"]
-    scores = evaluate(FedAvg(), [arms.local("seer")], Draw(experiment, np.arange(2)), metrics).values
+    scores = scores_of(FedAvg(), arms.local("seer"), experiment, [0, 1], metrics)
     # Without the correction, the intercept would be near -2.3.
     np.testing.assert_allclose(scores.mean((0, 1)), [0, 1], atol=0.2)
 
@@ -127,7 +128,7 @@ def test_equal_patients_tie_exactly(seer, rows_of):
 def test_a_free_rider_that_lacks_columns_gets_sensible_risks(small):
     experiment = dataclasses.replace(small.experiment(0), budget=spc_synthetic().budget)
     draw = Draw(experiment, np.arange(1))
-    risks = expit(predict(FedAvg(), [arms.free_riding("taiwan", small.silos)], draw).logits[0][0])
+    risks = expit(predictions(FedAvg(), [arms.free_riding("taiwan", small.silos)], experiment, draw.repeats)[0][0])
     true = small.dataset.true_risk["taiwan"][draw.split("taiwan").test[0]]
     assert np.corrcoef(risks, true)[0, 1] > 0.5
     assert 0.5 < risks.mean() / true.mean() < 2

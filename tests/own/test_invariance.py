@@ -19,8 +19,9 @@ from sklearn.preprocessing import StandardScaler
 import fedbench
 from fedbench import benchmarks
 from fedbench.benchmarks import own
+from fedbench.columns import Column
 from fedbench.datasets.base import Card
-from fedbench.datasets.tabular import Column, TabularDataset
+from fedbench.datasets.tabular import TabularDataset
 
 METHODS = ("fedavg", "glore", "shrinkage")
 
@@ -144,8 +145,8 @@ def test_an_unpreconditioned_methods_weights_are_the_coefficients_of_its_rows():
 @settings(max_examples=15)
 @given(st.lists(st.integers(1, 6), min_size=12, max_size=40).filter(lambda rows: max(rows) > 1), st.integers(0, 99))
 def test_a_patients_rows_stay_on_one_side_of_every_split(rows, seed):
-    from fedbench.benchmarks.experiment import Draw, Experiment
-    from fedbench.benchmarks.splits import RepeatedSplits
+    from fedbench.engine.tables.experiment import Draw, Experiment
+    from fedbench.engine.tables.splits import RepeatedSplits
 
     random = np.random.default_rng(seed)
     ids = random.permutation(np.repeat(np.arange(len(rows)), rows))

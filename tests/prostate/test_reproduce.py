@@ -8,8 +8,8 @@ from sklearn.model_selection import train_test_split
 
 import fedbench
 from fedbench import benchmarks
-from fedbench.benchmarks.base import Options
 from fedbench.benchmarks.prostate import noh
+from fedbench.engine.options import Options
 from fedbench.reproductions.base import judge
 from fedbench.reproductions.prostate import figure4, figure5
 

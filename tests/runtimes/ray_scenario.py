@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psutil
 
-from fedbench.benchmarks.base import Options
-from fedbench.benchmarks.workers import map_calls
+from fedbench.engine.options import Options
+from fedbench.engine.workers import map_calls
 from fedbench.errors import FedbenchError
 from tests.runtimes.support import assert_same, method_of, small, wait_for
 

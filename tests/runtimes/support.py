@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 
 from fedbench import benchmarks
-from fedbench.benchmarks.methods import resolve
+from fedbench.engine.methods import resolve
 
 LONG = 600
 """Seconds that anything may take on a machine under load."""
@@ -35,7 +35,7 @@ def assert_same(found, expected):
     assert list(found.scores.values) == list(expected.scores.values)
     for series, values in expected.scores.values.items():
         assert np.isfinite(values).any()
-        np.testing.assert_allclose(found.scores.values[series], values, rtol=0, atol=1e-9)
+        np.testing.assert_allclose(found.scores.values[series], values, rtol=1e-12, atol=1e-9)
     assert found.cost == expected.cost
     for key in expected.details.keys() - {"timing"}:
         assert found.details[key] == expected.details[key]

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from fedbench.api.deploy import deploy
-from fedbench.benchmarks.base import Options
-from fedbench.leaderboard.run import Run
+from fedbench.engine.options import Options
+from fedbench.running.run import Run
 from fedbench.runtimes.processes import free_port
 from tests.runtimes.support import Command, method_of, small
 

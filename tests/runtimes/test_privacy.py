@@ -16,10 +16,10 @@ from sklearn.metrics import roc_auc_score
 
 import fedbench
 from fedbench.api.deploy import _result
-from fedbench.benchmarks.base import Options
-from fedbench.benchmarks.remote import private, risk_counts, serving, table_files
-from fedbench.benchmarks.remote.simulation import write_sites
-from fedbench.benchmarks.remote.study import Study
+from fedbench.deployment import private, risk_counts, serving, table_files
+from fedbench.deployment.simulation import write_sites
+from fedbench.deployment.study import Study
+from fedbench.engine.options import Options
 from fedbench.errors import FedbenchError
 from fedbench.runtimes import node, wire
 from fedbench.runtimes.ledger import LEDGER

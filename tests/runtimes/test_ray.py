@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from fedbench.benchmarks.base import Options
-from fedbench.benchmarks.workers import map_calls
+from fedbench.engine.options import Options
+from fedbench.engine.workers import map_calls
 from fedbench.errors import FedbenchError
 from fedbench.runtimes.processes import free_port, isolation, last_lines, running
 from tests.runtimes.support import LONG

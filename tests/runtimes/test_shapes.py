@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from fedbench import benchmarks
+from fedbench.columns import Column
 from fedbench.core import Budget, Teacher
-from fedbench.datasets.tabular import Column
 from fedbench.errors import FedbenchError
-from fedbench.learners.logistic import Logistic
+from fedbench.learners.linear import Linear
 from fedbench.learners.mlp import Mlp
 from fedbench.learners.rows import TableRows
 from fedbench.randomness import Random
@@ -18,7 +18,7 @@ from fedbench.runtimes.site import Site, SiteSilo
 from fedbench.strategies.fedavg import FedAvg
 
 ROWS, RANDOM = 40, Random(torch.tensor(0), (1,))
-LEARNERS = {"logistic": Logistic(3), "mlp": Mlp(tuple(map(Column, "abc")), penalty=1.0)}
+LEARNERS = {"logistic": Linear(3), "mlp": Mlp(tuple(map(Column, "abc")), penalty=1.0)}
 MISSHAPEN = {
     "a scalar": lambda right: right.sum(),
     "a float": lambda right: 0.5,
@@ -60,8 +60,8 @@ def test_so_it_must_with_epsilon():
 
 def test_so_it_must_for_a_segmentation_network():
     pytest.importorskip("nnunetv2")
-    from fedbench.benchmarks.imaging.fold import training_rows
     from fedbench.datasets.picai import phantom
+    from fedbench.engine.images.jobs import training_rows
 
     benchmark = dataclasses.replace(benchmarks.get("picai-phantom"), load=lambda: phantom.load(30, 32))
     silo, weights = silo_of(benchmark.learner, training_rows(benchmark.prepared, ["RUMC"], 0))

@@ -13,12 +13,13 @@ import pytest
 from fedbench import benchmarks
 from fedbench.api.compare_runtimes import compare_runtimes
 from fedbench.batching import one_thread
-from fedbench.benchmarks.base import Options
-from fedbench.benchmarks.remote.simulation import simulate
-from fedbench.benchmarks.timing import PARTS
-from fedbench.leaderboard.run import Run
+from fedbench.deployment.simulation import simulate
+from fedbench.engine.options import Options
+from fedbench.engine.timing import PARTS
 from fedbench.report.runtimes import Comparison
+from fedbench.running.run import Run
 from fedbench.runtimes.processes import last_lines, running
+from tests.outcomes.support import benchmark_of
 from tests.runtimes.support import LONG, assert_same, method_of, small
 
 pytest.importorskip("flwr")
@@ -45,6 +46,17 @@ def test_both_give_the_in_process_result_and_the_report_says_so(tmp_path):
     values = {series: part + 1e-8 for series, part in local[0].scores.values.items()}
     moved = dataclasses.replace(local[0], scores=dataclasses.replace(local[0].scores, values=values))
     assert not Comparison(benchmark, {"local": local[:1], "flower": [moved]}).agree
+
+
+@pytest.mark.parametrize(
+    ("kind", "runtime"), [("classes", "flower"), ("number", "flower"), ("labels", "nvflare"), ("survival", "nvflare")]
+)
+def test_other_outcomes_give_the_in_process_result(kind, runtime):
+    """A simulator is slow to start, so each gets half. `test_study.py` has the messages of every outcome."""
+    benchmark = benchmark_of(kind, (80, 60), rounds=2, trials=1)
+    method = method_of(benchmark, "shrinkage")
+    (found,) = simulate(benchmark, [method], Options(range(2), 7, runtime=runtime))
+    assert_same(found, benchmark.run_method(method, Options(range(2), 7)))
 
 
 def test_run_takes_lf2l_to_flower(tmp_path, command):

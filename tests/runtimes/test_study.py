@@ -10,6 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -17,16 +18,17 @@ from hypothesis import strategies as st
 from fedbench import strategies
 from fedbench.api.deploy import _result
 from fedbench.benchmarks import own
-from fedbench.benchmarks.base import Options
-from fedbench.benchmarks.remote import serving
-from fedbench.benchmarks.remote.simulation import write_sites
-from fedbench.benchmarks.remote.study import Study
-from fedbench.benchmarks.scores import Series
+from fedbench.deployment import serving
+from fedbench.deployment.simulation import write_sites
+from fedbench.deployment.study import Study
+from fedbench.engine.options import Options
+from fedbench.engine.scores import Series
 from fedbench.errors import FedbenchError
-from fedbench.leaderboard.run import Run
+from fedbench.running.run import Run
 from fedbench.runtimes import wire
 from fedbench.runtimes.transport import Undelivered
 from fedbench.strategies.fedavg import FedAvg
+from tests.outcomes.support import OUTCOMES, benchmark_of
 from tests.runtimes.support import assert_same, method_of, small
 
 REPEATS = range(2)
@@ -88,7 +90,7 @@ def lay_out(folder, benchmark, method, **options):
 
 def carry_out(folder, method, fault=lambda silo, number: None, transport=None):
     serving.serve(folder / "server", transport or Handover(folder / "sites", fault))
-    return serving.read_outcome(folder / "server" / "state", method.name)[0]
+    return serving.read_scored(folder / "server" / "state", method.name)[0]
 
 
 def check_against_in_process(folder, benchmark, method, **options):
@@ -115,6 +117,23 @@ def test_a_users_own_tables_need_no_definition_at_the_sites(tmp_path, name):
     benchmark = own.of_dataset("ours", small(name, silos=2).dataset)
     benchmark = dataclasses.replace(benchmark, budget=dataclasses.replace(benchmark.budget, rounds=1, steps=2))
     check_against_in_process(tmp_path, benchmark, method_of(benchmark, "fedavg", pace=1.0))
+
+
+@pytest.mark.parametrize("kind", OUTCOMES)
+@pytest.mark.parametrize(("method", "network"), [("shrinkage", False), ("scaffold", False), ("fedavg", True)])
+def test_every_outcome_gives_its_in_process_result(tmp_path, kind, method, network):
+    benchmark = benchmark_of(kind, network=network, rounds=2, steps=2, trials=2)
+    check_against_in_process(tmp_path, benchmark, method_of(benchmark, method))
+
+
+@pytest.mark.parametrize("channel", ["plain", "topk:0.3", "int8"])
+def test_sampling_channels_and_curves_survive_restarts_of_the_nodes(tmp_path, channel):
+    benchmark = small(silos=4, trials=2, participation=0.5, channel=channel)
+    method, options = method_of(benchmark, "ditto"), {"curves": True, "free_riders": 2}
+    lay_out(tmp_path, benchmark, method, **options)
+    found = carry_out(tmp_path, method, lambda silo, number: "node restarted")
+    assert_same(found, expected := benchmark.run_method(method, Options(REPEATS, 7, **options)))
+    pd.testing.assert_frame_equal(found.curves, expected.curves, atol=1e-9)
 
 
 def test_a_patients_rows_stay_together_at_a_site(tmp_path):

@@ -1,21 +1,27 @@
 """All that the tests of stored work take from fedbench's internals. When those move, this follows; the samples stay."""
 
 import dataclasses
-from functools import partial
+from functools import partial, partialmethod
 
 import pandas as pd
 
 import fedbench
 from fedbench.api.deploy import _result
+from fedbench.benchmarks import picai as definitions
 from fedbench.benchmarks import prostate
-from fedbench.benchmarks.imaging import definitions
-from fedbench.benchmarks.remote import serving
-from fedbench.benchmarks.remote.study import Study
+from fedbench.deployment import serving
+from fedbench.deployment.study import Study
 from fedbench.learners.imaging.plans import Plan
+from fedbench.runtimes.server import Server
 
 
 def change_prostate_synthetic(monkeypatch, **changes):
     monkeypatch.setattr(prostate, "PROSTATE_SYNTHETIC", dataclasses.replace(prostate.PROSTATE_SYNTHETIC, **changes))
+
+
+def share_the_orders_of_silos(monkeypatch):
+    """The first release gave `fed.shuffled` one order in all repeats, a fault that has been corrected."""
+    monkeypatch.setattr(Server, "shuffled", partialmethod(Server.shuffled, shared=True))
 
 
 def shrink_picai_phantom(monkeypatch):

@@ -5,6 +5,7 @@ import runpy
 
 import pytest
 
+from tests.stored import internals
 from tests.stored.support import read_json
 
 
@@ -19,6 +20,7 @@ def leaves(value, path=""):
 
 def test_a_script_prints_what_it_printed(v1, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    internals.share_the_orders_of_silos(monkeypatch)
     runpy.run_path(str(v1 / "programs" / "script.py"))
     found, expected = leaves(json.loads(capsys.readouterr().out)), leaves(read_json(v1 / "printed" / "script.json"))
     assert {key: found.get(key, "missing") for key in expected} == pytest.approx(expected, abs=1e-6)

@@ -1,1 +1,1 @@
-"""Benchmarks across processes: what a server and each hospital are given, and what each does with it."""
+"""The Flower apps and NVFlare jobs that the first release wrote import these names."""

@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--address", metavar="HOST:PORT", help=text)
     parser.add_argument("--insecure", action="store_true", help="no TLS and no keys; on loopback only")
     options.add_settings(parser)
+    options.add_traffic(parser)
     parser.add_argument("--repeats", type=int, metavar="N", help="how many repeats (default: 10; 1 with epsilon)")
     parser.add_argument("--seed", type=int, metavar="N", help="the seed of the splits (default: the protocol's)")
     runtime_options.add_durability(parser)
@@ -33,6 +34,7 @@ def main(arguments: argparse.Namespace) -> None:
         arguments.out or Path("deployment"),
         settings=options.settings_of(arguments),
         **{name: getattr(arguments, name) for name in passed},
+        **options.traffic_of(arguments),
     )
     server = shlex.quote(str(folders.pop("server")))
     flower = arguments.runtime == "flower"

@@ -10,6 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("benchmark")
     parser.add_argument("--method", required=True, metavar="NAME_OR_FILE.py", help="see `fedbench list`")
     options.add_settings(parser)
+    options.add_traffic(parser)
     options.add_repeats(parser)
     options.add_output(parser, "runs/BENCHMARK-METHOD")
     parser.add_argument("--no-references", action="store_true", help="skip local and centralized training")
@@ -37,5 +38,6 @@ def main(arguments: argparse.Namespace) -> None:
         patience=arguments.patience,
         references=not arguments.no_references,
         overwrite=arguments.overwrite,
+        **options.traffic_of(arguments),
     )
     print(f"{result}\nReport: {out / 'report.html'}")

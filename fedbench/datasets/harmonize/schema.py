@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, Self
 
+from fedbench.columns import Column
 from fedbench.datasets.harmonize.cells import Reader, key_of
 from fedbench.datasets.harmonize.ledger import Ledger
-from fedbench.datasets.tabular import Column
 
 Step = Callable[[Ledger], None]
 Several = Literal["refuse", "highest", "first"]

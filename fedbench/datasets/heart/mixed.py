@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
+from fedbench.columns import LABEL
 from fedbench.datasets.base import Card, SiloCard
 from fedbench.datasets.harmonize.steps import Derive
 from fedbench.datasets.heart import source
-from fedbench.datasets.tabular import LABEL, TabularDataset
+from fedbench.datasets.tabular import TabularDataset
 
 MOST_MISSING = 0.5
 _ALWAYS_KNOWN = ("age", "sex", "cp")

@@ -3,13 +3,16 @@
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tomli_w
 
+from fedbench.columns import LABEL, Column
 from fedbench.datasets.harmonize.cells import tidy
-from fedbench.datasets.tabular import LABEL, Column
 from fedbench.errors import FedbenchError, unknown_name
+
+if TYPE_CHECKING:
+    from fedbench.outcomes.base import Outcome
 
 FORMAT_VERSION = 1
 MODELS = ("logistic", "mlp")
@@ -33,6 +36,8 @@ class Definition:
     """The column that names each row's site. None if `data` is a folder, whose files' names do."""
     patient: str | None = None
     """The column of patient IDs, if a patient may have several rows."""
+    outcome: "Outcome | None" = None
+    """None is binary."""
     model: str = "logistic"
     synthetic: bool = False
     chunk: int = 100

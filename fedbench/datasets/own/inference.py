@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import pandas as pd
 
+from fedbench.columns import Column
 from fedbench.datasets.harmonize import Table
 from fedbench.datasets.harmonize.cells import text_of, tidy
 from fedbench.datasets.harmonize.report import quoted
 from fedbench.datasets.own import files, review
 from fedbench.datasets.own.definition import MAX_LEVELS, check_column_count
 from fedbench.datasets.own.identifiers import is_identifier, names_patients
-from fedbench.datasets.tabular import Column
 from fedbench.errors import FedbenchError, unknown_name
 from fedbench.progress import log
 

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from fedbench.columns import LABEL, Column
 from fedbench.datasets.base import Card, SiloCard
 from fedbench.datasets.harmonize import Table
 from fedbench.datasets.harmonize.cells import tidy
 from fedbench.datasets.harmonize.report import quoted
 from fedbench.datasets.own import files, review
 from fedbench.datasets.own.definition import Definition
-from fedbench.datasets.tabular import LABEL, Column, TabularDataset
+from fedbench.datasets.tabular import TabularDataset
 from fedbench.errors import FedbenchError
 from fedbench.progress import log
 

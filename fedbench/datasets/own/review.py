@@ -7,8 +7,9 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from fedbench.columns import LABEL
 from fedbench.datasets.harmonize.report import quoted
-from fedbench.datasets.tabular import LABEL, TabularDataset
+from fedbench.datasets.tabular import TabularDataset
 from fedbench.errors import listed
 
 _FEWEST_VALUES = 5

@@ -7,9 +7,10 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from fedbench.columns import LABEL, Column
 from fedbench.datasets.base import Card
 from fedbench.datasets.fetch import Remote, fetch
-from fedbench.datasets.tabular import LABEL, Column, TabularDataset
+from fedbench.datasets.tabular import TabularDataset
 from fedbench.errors import FedbenchError
 from fedbench.files import atomic_file
 

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, ndtr
 
+from fedbench.columns import LABEL
 from fedbench.datasets.base import Card, SiloCard
 from fedbench.datasets.prostate.release import COLUMNS
-from fedbench.datasets.tabular import LABEL, TabularDataset
+from fedbench.datasets.tabular import TabularDataset
 from fedbench.errors import FedbenchError
 from fedbench.scalars import number, whole
 

@@ -1,6 +1,6 @@
 """The columns that both registries are harmonized to, and that the generator produces."""
 
-from fedbench.datasets.tabular import Column
+from fedbench.columns import Column
 
 NO_YES = ("no", "yes")
 HABIT = ("never", "former", "current")

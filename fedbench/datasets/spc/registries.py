@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from fedbench.columns import LABEL
 from fedbench.datasets.base import Card, SiloCard
 from fedbench.datasets.fetch import cache_folder
 from fedbench.datasets.harmonize import SUFFIXES, Report
@@ -11,7 +12,7 @@ from fedbench.datasets.harmonize.mapping import MappingSource
 from fedbench.datasets.spc.columns import COLUMNS
 from fedbench.datasets.spc.seer import FIRST_YEAR, read_seer
 from fedbench.datasets.spc.taiwan import read_taiwan
-from fedbench.datasets.tabular import LABEL, TabularDataset
+from fedbench.datasets.tabular import TabularDataset
 from fedbench.errors import DataUnavailable, FedbenchError
 from fedbench.progress import log
 

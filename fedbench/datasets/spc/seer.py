@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from fedbench.columns import LABEL
 from fedbench.datasets.harmonize.cells import (
     Changed,
     Codes,
@@ -29,7 +30,6 @@ from fedbench.datasets.spc import codes
 from fedbench.datasets.spc.codes import feature
 from fedbench.datasets.spc.columns import COLUMNS, INCOME_EDGES, PLACES
 from fedbench.datasets.spc.patients import forget_false_ids, patient_id
-from fedbench.datasets.tabular import LABEL
 from fedbench.errors import FedbenchError
 
 FIRST_YEAR = 2010

@@ -5,11 +5,12 @@ import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import expit
 
+from fedbench.columns import LABEL, Column
 from fedbench.datasets.base import Card, SiloCard
 from fedbench.datasets.spc.columns import COLUMNS, COMMON
 from fedbench.datasets.spc.population import draw_patients
 from fedbench.datasets.spc.risk import log_odds
-from fedbench.datasets.tabular import LABEL, Column, TabularDataset
+from fedbench.datasets.tabular import TabularDataset
 from fedbench.errors import FedbenchError
 
 # Patients and positives. For Taiwan the paper gives no count, only about 5%.

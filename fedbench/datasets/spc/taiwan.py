@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fedbench.columns import LABEL
 from fedbench.datasets.harmonize.cells import (
     Changed,
     Codes,
@@ -28,7 +29,6 @@ from fedbench.datasets.spc.codes import feature
 from fedbench.datasets.spc.columns import BMI_EDGES, BY_NAME, COLUMNS, SIZE_EDGES
 from fedbench.datasets.spc.patients import forget_false_ids, patient_id
 from fedbench.datasets.spc.treatments import TREATMENTS, with_flags_as_words
-from fedbench.datasets.tabular import LABEL
 from fedbench.errors import FedbenchError
 
 _PRESENT = each("no", "000") | each("yes", "010", "020", "030", "040")

@@ -14,6 +14,7 @@ from fedbench.learners.imaging.batches import Batch, batches, seeded
 from fedbench.learners.imaging.cases import Cases
 from fedbench.learners.imaging.plans import Plan
 from fedbench.learners.imaging.recipe import Hardware, Recipe
+from fedbench.outcomes.segmentation import Segmentation
 from fedbench.randomness import Random
 
 LOSS_BATCHES = 50
@@ -41,6 +42,8 @@ class Parts(Protocol):
 
 class SegmentationModel:
     """The weights are the network's parameters, each once, heads included. Its norms keep no running statistics."""
+
+    outcome = Segmentation()
 
     def __init__(self, parts: Parts, recipe: Recipe) -> None:
         self.parts, self.recipe, self.hardware = parts, recipe, Hardware.find(recipe, parts.plan)

@@ -10,12 +10,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from fedbench.benchmarks import arms
-from fedbench.benchmarks.arms import Arm, Target
-from fedbench.benchmarks.base import Options
-from fedbench.benchmarks.runner import run_tasks
-from fedbench.benchmarks.tabular import TabularBenchmark
-from fedbench.benchmarks.tuning import Task
+from fedbench.engine import arms
+from fedbench.engine.arms import Arm, Target
+from fedbench.engine.options import Options
+from fedbench.engine.tables.benchmark import TabularBenchmark
+from fedbench.engine.tables.chunks import run_tasks
+from fedbench.engine.tables.design import Task
 from fedbench.metrics.averages import av_diag, av_h, av_off_diagonal, av_w, lso_gap, mean_of_defined
 from fedbench.report.figures import figure, heat_map
 from fedbench.report.numbers import fixed, with_interval

@@ -7,12 +7,12 @@ from typing import cast
 import pandas as pd
 from matplotlib.axes import Axes
 
-from fedbench.benchmarks import arms
-from fedbench.benchmarks.base import Options
-from fedbench.benchmarks.runner import run_tasks
-from fedbench.benchmarks.splits import RepeatedSplits
-from fedbench.benchmarks.tabular import TabularBenchmark
-from fedbench.benchmarks.tuning import Task
+from fedbench.engine import arms
+from fedbench.engine.options import Options
+from fedbench.engine.tables.benchmark import TabularBenchmark
+from fedbench.engine.tables.chunks import run_tasks
+from fedbench.engine.tables.design import Task
+from fedbench.engine.tables.splits import RepeatedSplits
 from fedbench.errors import FedbenchError
 from fedbench.metrics.averages import mean_of_defined
 from fedbench.report.figures import COLOURS, figure

@@ -1,0 +1,1 @@
+"""A study across processes: in a simulator, or at hospitals."""

@@ -1,0 +1,202 @@
+"""Imaging benchmarks across processes: the clients train five folds, and the external centre tests the ensemble.
+
+Images, masks and detection maps stay at their centre.
+"""
+
+import dataclasses
+import functools
+import itertools
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedbench import schema as stored
+from fedbench.datasets import picai
+from fedbench.datasets.base import Card, SiloCard
+from fedbench.datasets.picai.studies import FOLDS
+from fedbench.deployment.study import STATE, Study
+from fedbench.engine import arms
+from fedbench.engine.arms import Member, Target
+from fedbench.engine.benchmark import Scored
+from fedbench.engine.images.benchmark import ImagingBenchmark
+from fedbench.engine.images.design import History, conditions_of, record_of, trial_of
+from fedbench.engine.images.ensemble import detect_at, mean_of
+from fedbench.engine.images.holding import ScanHolding
+from fedbench.engine.methods import blamed_on_method
+from fedbench.engine.remote import RemoteEngine, RemoteSilos, call_of
+from fedbench.engine.scores import FEDERATED, Scores, Series
+from fedbench.engine.trials import Checkpoint, Cost, Round, Trial, scored_round
+from fedbench.errors import FedbenchError
+from fedbench.files import write_json
+from fedbench.metrics.lesion import Cohort, read_metrics, write_metrics
+from fedbench.progress import log
+from fedbench.randomness import Random
+from fedbench.runtimes.hub import Hub
+from fedbench.runtimes.link import FINISH, VALIDATE, Request, Setup, parts_of
+from fedbench.runtimes.site import Site, global_predictor
+from fedbench.runtimes.store import Store
+
+PATIENCE = 6 * 3600.0
+CASES, FORMAT_VERSION = "cases.json", 1
+
+
+def silos(benchmark: ImagingBenchmark) -> Sequence[str]:
+    return benchmark.design.centres
+
+
+def schema(benchmark: ImagingBenchmark, silos: Sequence[str]) -> Mapping[str, Any]:
+    if tuple(silos) != (centres := benchmark.design.centres):
+        raise FedbenchError(f"{benchmark.name} has the silos {', '.join(centres)}, and no others. Leave out --silos.")
+    return {"shape": list(benchmark.grid.shape), "spacing": list(benchmark.grid.spacing)}
+
+
+def write_data(benchmark: ImagingBenchmark, silo: str, folder: Path) -> None:
+    """Files are linked where the disk allows it, and otherwise copied."""
+
+    def bring(path: Path, kind: str) -> str:
+        target = folder / kind / path.name
+        target.parent.mkdir(exist_ok=True)
+        target.unlink(missing_ok=True)
+        try:
+            os.link(path, target)
+        except OSError:
+            shutil.copy2(path, target)
+        return f"{kind}/{path.name}"
+
+    cases = [
+        vars(one) | {"mask": bring(one.mask, "masks"), "scans": [bring(scan, "images") for scan in one.scans]}
+        for one in benchmark.prepared.studies[silo]
+    ]
+    data = "synthetic" if benchmark.synthetic else "real"
+    notes = {"format_version": FORMAT_VERSION, "data": data, "origin": benchmark.studies.origin}
+    write_json(folder / CASES, notes | {"cases": cases})
+
+
+@dataclasses.dataclass(frozen=True)
+class _Cases:
+    origin: str
+    cases: list[dict[str, Any]]
+
+
+def _read_cases(folder: Path, silo: str, benchmark: ImagingBenchmark) -> picai.Studies:
+    found = stored.read(folder / CASES, _Cases, "a list of cases", FORMAT_VERSION)
+    cases = stored.parse(found.cases, list[picai.Study], folder / CASES, folder)
+    if {one.silo for one in cases} != {silo} or not all(one.fold in range(FOLDS) for one in cases):
+        raise FedbenchError(f"Every case in {folder / CASES} needs silo {silo!r} and a fold from 0 to {FOLDS - 1}.")
+    card = Card(benchmark.name, benchmark.title, "", "", "", {silo: SiloCard(silo)}, synthetic=benchmark.synthetic)
+    return picai.Studies(card, (), found.origin).only(cases)
+
+
+def open_hospital(study: Study, silo: str, folder: Path) -> "Centre":
+    return Centre(study, silo, folder)
+
+
+class Centre:
+    """Implements `Hospital`. A federation is a method's position and a fold, or no fold for the ensemble."""
+
+    ledger = None
+
+    def __init__(self, study: Study, silo: str, folder: Path) -> None:
+        benchmark = cast(ImagingBenchmark, study.benchmark)
+        own = _read_cases(folder, silo, benchmark)
+        self._benchmark = dataclasses.replace(benchmark, load=lambda: own)
+        self._study, self._name, self._state = study, silo, folder / STATE
+        self._prepared = self._benchmark.prepared
+        external = silo == benchmark.external
+        self.facts = {
+            "silo": silo,
+            "terms": study.terms,
+            "hashes": self._benchmark.fingerprint(study.options) if external else {"data": own.digest()},
+            "patients": len({one.patient for one in own.studies}),
+            "training": [len(own.select(fold=fold, part="train")) for fold in range(FOLDS)],
+        }
+
+    def working(self) -> AbstractContextManager[None]:
+        return blamed_on_method()
+
+    def site(self, federation: Mapping[str, Any]) -> Site:
+        fold, benchmark = federation["fold"], self._benchmark
+        rows = None if fold is None else ScanHolding(self._prepared, fold).training(Member((self._name,)))
+        strategy = self._study.methods[federation["method"]].strategy
+        random = Random(torch.tensor(fold or 0), (self._study.options.seed,))
+        return Site(self._name, rows, strategy, benchmark.learner, benchmark.budget, random)
+
+    def score(self, federation: Mapping[str, Any], site: Site, request: Request) -> Tensor:
+        if (fold := federation["fold"]) is None:
+            return self._test(site, federation["patients"], request.tensors)
+        holding, final = ScanHolding(self._prepared, fold), request.step == FINISH
+        score = holding.score(Target(self._name), site.scored_model(request), final).item()
+        if not final:
+            return torch.tensor(score, dtype=torch.float64)
+        # The score of this centre's own models is pooled over the folds so far, from results that stay here.
+        paths = [self._state / f"{site.strategy.name}-held-out-{number}.json" for number in range(fold + 1)]
+        write_metrics(paths[-1], Cohort(holding.held_out), {"synthetic": self._benchmark.synthetic})
+        pooled = Cohort({name: case for path in paths for name, case in read_metrics(path).cases.items()})
+        return torch.tensor(pooled.subset(sorted(pooled.cases)).score, dtype=torch.float64)
+
+    def _test(self, site: Site, patients: Sequence[int], tensors: Sequence[Tensor]) -> Tensor:
+        """`tensors` are the folds' weights, and then their surveys if there are any."""
+        setups = itertools.starmap(Setup, itertools.zip_longest(patients, tensors[FOLDS:]))
+        models = [setup.model(site.learner, site.strategy) for setup in setups]
+        folds = [global_predictor(site.strategy, *pair) for pair in zip(models, tensors[:FOLDS], strict=True)]
+        path = self._state / f"{site.strategy.name}-detections.parquet"
+        detect_at(self._name, path, self._prepared, mean_of(folds, self._prepared.settings.spacing))
+        return torch.from_numpy(self._benchmark.at_external(path, self._study.options))
+
+
+def conduct(study: Study, position: int, hub: Hub) -> Scored:
+    """Folds run one after another, so that one network's weights are in flight at a time."""
+    method, benchmark = study.methods[position], cast(ImagingBenchmark, study.benchmark)
+    clients, external, store = benchmark.design.clients, benchmark.external, Store(hub.folder / "checkpoints")
+
+    def checkpoints(trial: Trial, silos: RemoteSilos) -> Checkpoint:
+        def keep(round: Round, weights: Tensor, setup: Setup) -> Round:
+            scored = scored_round(round, VALIDATE, weights, setup, silos)
+            kept = {"weights": weights, "patients": setup.patients, "survey": setup.survey}
+            store.put(f"{trial.repeats[0]}-{round.number}", kept)
+            log.info("%s: fold %d, round %d done.", method.name, trial.repeats[0], round.number)
+            return scored
+
+        return keep
+
+    conditions = conditions_of(benchmark.learner, benchmark.budget, study.options.seed)
+    engine = RemoteEngine(conditions, hub, _Agreement(position, hub), checkpoints)
+    trials = [trial_of(method.strategy, arms.federated(clients), fold) for fold in range(FOLDS)]
+    folds = [finished for trial in trials for finished in engine.run([trial])]
+    if len(folds) < FOLDS:
+        raise FedbenchError(f"The method cannot go on without {', '.join(map(repr, clients))}, even with a quorum.")
+    history = History([[record_of(round, clients) for round in fold.rounds] for fold in folds])
+    kept = [store.get(f"{fold}-{history.chosen_round}") or {} for fold in range(FOLDS)]
+    ensemble = {"method": position, "fold": None, "patients": [one["patients"] for one in kept]}
+    tensors = tuple(one[key] for key in ("weights", "survey") for one in kept if one[key] is not None)
+    if not (tested := hub.call({external: [call_of(ensemble, Request(-1, FINISH, tensors, Setup(0)))]})):
+        raise FedbenchError(f"Nothing can be scored without silo {external!r}, even with a quorum.")
+    values = {Series(method.name, FEDERATED): parts_of(tested[external][0])[0].numpy()[:, None]}
+    return Scored(
+        Scores((external,), benchmark.metrics, values, benchmark.undefined_when),
+        functools.reduce(Cost.maximum, (fold.cost for fold in folds)),
+        history.details({target.hospital: score.item() for target, score in folds[-1].scores.items()}),
+        history.curves(method.name, benchmark.outcome.criterion) if study.options.curves else None,
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class _Agreement:
+    position: int
+    hub: Hub
+
+    def described(self, trial: Trial) -> Mapping[str, Any]:
+        return {"method": self.position, "fold": int(trial.repeats[0])}
+
+    def training_size(self, silo: str, trial: Trial) -> int:
+        return self.hub.facts[silo]["training"][trial.repeats[0]]
+
+    def scores_in(self, sent: Tensor, silo: str, trial: Trial) -> np.ndarray:
+        return np.array([float(sent)])

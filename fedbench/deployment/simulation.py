@@ -1,0 +1,91 @@
+"""A study on one machine, in Flower's simulation or NVFlare's simulator."""
+
+import importlib.util
+import sys
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+from filelock import FileLock
+
+from fedbench.datasets.fetch import cache_folder
+from fedbench.deployment import apps
+from fedbench.deployment.serving import await_end, claimed, read_scored
+from fedbench.deployment.study import STATE, Study
+from fedbench.engine.benchmark import Benchmark, Scored
+from fedbench.engine.methods import Method
+from fedbench.engine.options import Options
+from fedbench.engine.tables.benchmark import TabularBenchmark
+from fedbench.errors import require
+from fedbench.progress import log
+from fedbench.runtimes import places
+from fedbench.runtimes.nvflare.job import simulator_command, write_job
+from fedbench.runtimes.processes import running
+from fedbench.runtimes.store import Progress
+from fedbench.runtimes.wire import digest_of_facts
+
+FORMAT_VERSION = 1
+_MODULES = {"flower": ("flwr", "ray"), "nvflare": ("nvflare",)}
+
+
+def require_runtime(runtime: str) -> None:
+    """Imports nothing that is installed, because these are slow to import and start threads."""
+    for module in _MODULES.get(runtime, ()):
+        if importlib.util.find_spec(module) is None:
+            require(module, runtime)
+
+
+def write_sites(study: Study, folder: Path) -> dict[str, Path]:
+    """A folder for each silo, with the study and that silo's data alone."""
+    sites = {silo: folder / silo for silo in study.silos}
+    for silo, site in sites.items():
+        study.write(site)
+        study.track.write_data(study.benchmark, silo, site)
+    return sites
+
+
+def write_nvflare_job(study: Study, folder: Path) -> None:
+    name = f"fedbench-{study.benchmark.name}"
+    study.write(write_job(folder, name, study.silos, study.options.quorum, apps.NVFLARE))
+
+
+def simulate(benchmark: Benchmark, methods: Sequence[Method], options: Options) -> list[Scored]:
+    """Each method's scores, from one start of the simulator. An interrupted run carries on when it is run again."""
+    require_runtime(options.runtime)
+    study = Study.plan(benchmark, methods, options)
+    data = benchmark.fingerprint(options)["data"]
+    identity: list[object] = [study.terms, data, options.runtime, options.chunk, options.quorum]
+    # The first release had none of these, and its interrupted simulations are still found.
+    if (extras := [options.curves, min(options.free_riders, len(study.silos))]) != [False, len(study.silos)]:
+        identity.append(extras)
+    name = digest_of_facts({"identity": identity}) if options.resume else uuid.uuid4().hex
+    folder = cache_folder().resolve() / f"simulations-v{FORMAT_VERSION}" / name
+    state = folder / "server" / STATE
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    # An equal run waits here for its turn.
+    with FileLock(folder.parent.with_name(f"simulation-{name[:2]}.lock")), Progress() as progress:
+        progress.store(folder)
+        with claimed(state):
+            _simulate(study, folder)
+            return [read_scored(state, method.name)[0] for method in methods]
+
+
+def _simulate(study: Study, folder: Path) -> None:
+    benchmark, options = study.benchmark, study.options
+    server, output = folder / "server", folder / f"{options.runtime}.log"
+    state = server / STATE
+    write_sites(study, folder / "sites")
+    variables = {places.SITES: folder / "sites", "FEDBENCH_DATA": cache_folder().resolve()}
+    variables[places.SIMULATION] = folder
+    if options.runtime == "flower":
+        study.write(server)
+        gpu = int(not isinstance(benchmark, TabularBenchmark))
+        command: list[object] = [sys.executable, "-m", f"{__package__}.flower_simulation", len(study.silos), gpu]
+        variables[places.SERVER] = server
+    else:
+        write_nvflare_job(study, folder / "job")
+        command = simulator_command(folder / "job", folder / "workspace", study.silos)
+        variables[places.SERVER] = state
+    log.info("Starting %s with %d silos.", options.runtime, len(study.silos))
+    with running(command, output, variables, isolated=True) as process:
+        await_end(state, lambda: process.poll() is None, output)

@@ -1,0 +1,109 @@
+"""A hospital in a table study. It splits, trains on and scores its own table."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from fedbench.batching import one_thread
+from fedbench.columns import Column
+from fedbench.datasets.base import Card
+from fedbench.datasets.tabular import TabularDataset
+from fedbench.deployment.study import Study
+from fedbench.deployment.table_files import PATIENT, columns_of
+from fedbench.engine.arms import Member, Target
+from fedbench.engine.methods import blamed_on_method
+from fedbench.engine.tables.benchmark import TabularBenchmark
+from fedbench.engine.tables.experiment import Draw
+from fedbench.engine.tables.holding import TableHolding
+from fedbench.randomness import Random
+from fedbench.runtimes.ledger import Ledger
+from fedbench.runtimes.link import FINISH, Request
+from fedbench.runtimes.site import Site
+
+FEDERATIONS_AT_ONCE = 1000
+
+
+def with_only(study: Study, silo: str, frame: pd.DataFrame, columns: tuple[Column, ...]) -> TabularBenchmark:
+    """The benchmark as a machine with only this table sees it."""
+    benchmark, card = cast(TabularBenchmark, study.benchmark), Card(study.benchmark.name, "", "", "", "", {})
+    patient_ids = {silo: frame[PATIENT].to_numpy()} if PATIENT in frame else None
+    rows = frame.drop(columns=PATIENT, errors="ignore")
+    dataset = TabularDataset(card, {silo: rows}, {silo: columns}, None, patient_ids, benchmark.outcome)
+    return dataclasses.replace(benchmark, load=lambda: dataset)
+
+
+def all_columns(study: Study) -> tuple[Column, ...]:
+    """Every silo's, in the order in which a machine with all the tables lays them out."""
+    return tuple(dict.fromkeys(column for silo in sorted(study.silos) for column in columns_of(study, silo)))
+
+
+@dataclasses.dataclass(frozen=True)
+class TableFederation:
+    """A trial, as it is sent."""
+
+    method: int
+    candidate: int
+    repeat: int
+    tuning: bool = False
+    without: str | None = None
+    """The free-rider, which is the only silo scored."""
+
+
+class TableHospital:
+    """Implements `Hospital`."""
+
+    ledger: Ledger | None = None
+
+    def __init__(self, study: Study, silo: str, frame: pd.DataFrame) -> None:
+        self._study, self._name = study, silo
+        benchmark = with_only(study, silo, frame, all_columns(study))
+        self._experiments = [benchmark.experiment(study.options.seed, method) for method in study.methods]
+        self._candidates = [method.candidates(benchmark.budget.trials) for method in study.methods]
+        self._holding = functools.lru_cache(maxsize=FEDERATIONS_AT_ONCE)(self._new_holding)
+        own = with_only(study, silo, frame, columns_of(study, silo))
+        final, tuning = (self._holding(0, study.options.repeats[0], one).draw.split(silo) for one in (False, True))
+        self.facts: dict[str, Any] = {
+            "silo": silo,
+            "terms": study.terms,
+            "hashes": own.fingerprint(study.options),
+            "patients": len(frame),
+            "training": final.train.size,
+            "tuning": tuning.train.size,
+        }
+        # Where patients have several rows, some lie on neither side.
+        if tuning.train.size + tuning.test.size != final.train.size:
+            self.facts["held out"] = tuning.test.size
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        with one_thread(), blamed_on_method():
+            yield
+
+    def site(self, federation: Mapping[str, Any]) -> Site:
+        which = TableFederation(**federation)
+        holding, experiment = self._holding(which.method, which.repeat, which.tuning), self._experiments[which.method]
+        shared = (self._candidates[which.method][which.candidate], experiment.learner, experiment.budget)
+        random = Random(holding.repeat, (experiment.seed,))
+        return Site(self._name, holding.training(Member((self._name,))), *shared, random)
+
+    def score(self, federation: Mapping[str, Any], site: Site, request: Request) -> Tensor:
+        which = TableFederation(**federation)
+        if which.without not in (None, self._name):
+            return torch.empty(0)
+        holding, predict = (
+            self._holding(which.method, which.repeat, which.tuning),
+            site.scored_model(request, not which.without),
+        )
+        return torch.from_numpy(holding.score(Target(self._name), predict, request.step == FINISH)[0])
+
+    def _new_holding(self, method: int, repeat: int, tuning: bool) -> TableHolding:
+        draw, benchmark = Draw(self._experiments[method], np.array([repeat]), validation=tuning), self._study.benchmark
+        metrics = [benchmark.outcome.criterion] if tuning else benchmark.metrics
+        return TableHolding(draw, torch.tensor(repeat), self._study.methods[method].name, metrics)

@@ -1,0 +1,90 @@
+"""Table benchmarks across processes. The server conducts them, and holds no rows."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+from torch import Tensor
+
+from fedbench.deployment import private, risk_counts, table_files
+from fedbench.deployment.study import Study
+from fedbench.deployment.table_hospital import FEDERATIONS_AT_ONCE, TableFederation, TableHospital, all_columns
+from fedbench.engine.benchmark import Scored
+from fedbench.engine.remote import RemoteEngine
+from fedbench.engine.tables.benchmark import TabularBenchmark
+from fedbench.engine.tables.method_run import run_method
+from fedbench.engine.trials import Conditions, Finished, Trial
+from fedbench.errors import FedbenchError
+from fedbench.progress import log
+from fedbench.runtimes.hub import Hub
+
+PATIENCE = 900.0
+
+
+def silos(benchmark: TabularBenchmark) -> Sequence[str]:
+    return benchmark.silos
+
+
+def schema(benchmark: TabularBenchmark, silos: Sequence[str]) -> Mapping[str, Any]:
+    """A hospital that is not in the dataset is asked for the columns that all of the dataset's have."""
+    dataset = benchmark.dataset
+    return {silo: list(map(vars, dataset.columns.get(silo, dataset.common_columns))) for silo in silos}
+
+
+def write_data(benchmark: TabularBenchmark, silo: str, folder: Path) -> None:
+    if silo in (dataset := benchmark.dataset):
+        ids = {table_files.PATIENT: dataset.patient_ids[silo]} if dataset.patient_ids else {}
+        table_files.write_table(folder, dataset[silo].assign(**ids), benchmark.synthetic)
+
+
+def open_hospital(study: Study, silo: str, folder: Path) -> TableHospital:
+    frame = table_files.read_table(folder, study, silo)
+    return private.PrivateHospital(study, silo, frame, folder) if study.secret else TableHospital(study, silo, frame)
+
+
+def conduct(study: Study, position: int, hub: Hub) -> Scored:
+    method, options = study.methods[position], study.options
+    at_once = max(min(options.free_riders, len(study.silos)) + 1, len(method.candidates(study.benchmark.budget.trials)))
+    engine = _Engine(study, position, hub)
+    scored = run_method(engine, study.benchmark, study.silos, method, options, FEDERATIONS_AT_ONCE // at_once)
+    privacy = {private.PRIVACY: private.statement(study, hub.facts)} if study.secret else {}
+    return dataclasses.replace(scored, details={**scored.details, **privacy})
+
+
+class _Engine:
+    """Implements `SplitEngine`, and the `Agreement` that its remote engine needs."""
+
+    def __init__(self, study: Study, position: int, hub: Hub) -> None:
+        benchmark, options = cast(TabularBenchmark, study.benchmark), study.options
+        learner = benchmark.learner_for(all_columns(study), study.methods[position])
+        self.conditions = Conditions(learner, benchmark.budget, options.seed, options.revision)
+        self.outcome, self.metrics = benchmark.outcome, benchmark.metrics
+        self._study, self._position, self._hub = study, position, hub
+
+    def run(self, trials: Sequence[Trial]) -> Iterator[Finished]:
+        repeats = np.concatenate([trial.repeats for trial in trials]) + 1
+        doing = "tuning in repeats" if trials[0].tuning else "repeats"
+        total = len(self._study.options.repeats)
+        log.info("%s: %s %d to %d of %d.", trials[0].strategy.name, doing, repeats.min(), repeats.max(), total)
+        return RemoteEngine(self.conditions, self._hub, self).run(trials)
+
+    def held_out(self, hospital: str) -> int:
+        facts = self._hub.facts[hospital]
+        return facts.get("held out", facts["training"] - facts["tuning"])
+
+    def described(self, trial: Trial) -> Mapping[str, Any]:
+        without = None if len(trial.arm.members) == len(self._study.silos) else trial.arm.targets[0].hospital
+        return vars(TableFederation(self._position, trial.candidate, int(trial.repeats[0]), trial.tuning, without))
+
+    def training_size(self, silo: str, trial: Trial) -> int:
+        return self._hub.facts[silo]["tuning" if trial.tuning else "training"]
+
+    def scores_in(self, sent: Tensor, silo: str, trial: Trial) -> np.ndarray:
+        facts, secret = self._hub.facts[silo], self._study.secret
+        if sent.shape != (risk_counts.SHAPE if secret else (1 if trial.tuning else len(self.metrics),)):
+            raise FedbenchError(f"Silo {silo!r} sent scores of shape {tuple(sent.shape)}, and was refused.")
+        if secret:
+            return risk_counts.estimate(sent.numpy(), facts["patients"] - facts["training"], self.metrics)
+        return sent.numpy()

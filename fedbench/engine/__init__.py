@@ -1,0 +1,1 @@
+"""Runs trials, from sites to scores, for every outcome, model and runtime."""

@@ -1,0 +1,243 @@
+"""Finding a method by name or in a file, and applying settings to it and to the budget."""
+
+import dataclasses
+import hashlib
+import inspect
+import re
+import sys
+import traceback
+import types
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from fedbench import keys, plugins, strategies
+from fedbench.core import Budget, Strategy, privacy_of
+from fedbench.engine import helpers
+from fedbench.engine.settings import convert, field_types
+from fedbench.errors import FedbenchError, raise_if_interrupted, unknown_name
+from fedbench.passed import passed_to
+from fedbench.scalars import plain
+from fedbench.strategies.marks import MARKS
+
+MAX_SOURCE_BYTES = 1_000_000
+NAME_PATTERN = re.compile(r"[a-z0-9]+([.-][a-z0-9]+)*")
+RESERVED_NAMES = ("local", "centralized", "references")
+_PACKAGE = Path(__file__).parents[1]
+
+
+class MethodError(FedbenchError):
+    """A method's own code raised an exception."""
+
+
+@dataclass(frozen=True)
+class Method:
+    """A strategy, with where it came from and the settings that the user fixed."""
+
+    strategy: Strategy
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    source: bytes | None = None
+    """The file that it was loaded from. Built-in methods and Python objects have none."""
+    as_given: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+    """Settings as they were passed, where that was another type of number. Version 0.1 stored work under these."""
+
+    @property
+    def name(self) -> str:
+        return self.strategy.name
+
+    @property
+    def built_in(self) -> bool:
+        """Whether its name finds it, in fedbench or in a plugin."""
+        return self.name in strategies.summaries() and type(self.strategy) is strategies.built_in(self.name)
+
+    @property
+    def ships_with_fedbench(self) -> bool:
+        return strategies.is_shipped(self.name) and self.built_in
+
+    @property
+    def brings_features(self) -> bool:
+        return type(self.strategy).features is not Strategy.features
+
+    @property
+    def sha256(self) -> str | None:
+        """Of the file that defines it, if there is one."""
+        source = Path(inspect.getfile(type(self.strategy))).read_bytes() if self.built_in else self.source
+        return None if source is None else hashlib.sha256(source).hexdigest()
+
+    @cached_property
+    def code_key(self) -> str | None:
+        """Changes with its file, and with any helper module that it imports. Without helpers, it is `sha256`."""
+        if self.sha256 is None or self.ships_with_fedbench:
+            return self.sha256
+        kind = type(self.strategy)
+        found = _helpers_of(kind, self.source)
+        hashes = sorted((name, helper.sha256) for name, helper in found.items() if name != kind.__module__)
+        return keys.digest(self.sha256, hashes) if hashes else self.sha256
+
+    @property
+    def terms(self) -> tuple[str, str | None, dict[str, Any]]:
+        """What a deployment's parties must agree on. Editing one of fedbench's own files leaves it as it is."""
+        code = MARKS.get(self.name) if self.ships_with_fedbench else self.code_key
+        return self.name, code, {key: plain(self.as_given.get(key, value)) for key, value in self.settings.items()}
+
+    def candidates(self, trials: int) -> tuple[Strategy, ...]:
+        """The strategies to choose among. What the user fixed stays fixed."""
+        # A choice made on training rows would spend privacy that the accountant does not know of.
+        if trials == 1 or privacy_of(self.strategy):
+            return (self.strategy,)
+        free = [{**_without_numpy(candidate), **self.settings} for candidate in self.strategy.candidates[:trials]]
+        distinct = [settings for position, settings in enumerate(free) if settings not in free[:position]]
+        with blamed_on_method():
+            return tuple(dataclasses.replace(self.strategy, **settings) for settings in distinct) or (self.strategy,)
+
+
+MethodLike = str | Path | Strategy | type[Strategy] | Method
+
+
+def resolve(method: MethodLike, settings: Mapping[str, Any], budget: Budget) -> tuple[Method, Budget]:
+    """The method and the budget, with each setting converted to its field's type and applied to the one that has it."""
+    found = method if isinstance(method, Method) else _find(method)
+    own, shared = field_types(found.strategy), field_types(budget)
+    for key in settings:
+        if key not in own and key not in shared:
+            raise unknown_name(f"setting of {found.name}", key, [*own, *shared])
+    strict = found.ships_with_fedbench
+    # Text that a user's own constructor took is meant as text.
+    given = {key: value for key, value in found.settings.items() if strict or not isinstance(value, str)} | {**settings}
+    fixed = {key: convert(key, value, own[key], strict=strict) for key, value in given.items() if key in own}
+    changes = {key: convert(key, value, shared[key], strict=True) for key, value in given.items() if key not in own}
+    converted = {key for key, value in (fixed | changes).items() if repr(value) != repr(given[key])}
+    updates = {key: value for key, value in fixed.items() if key in settings or key in converted}
+    with blamed_on_method():
+        strategy = dataclasses.replace(found.strategy, **updates) if updates else found.strategy
+    as_given = {key: value for key, value in found.as_given.items() if key not in settings}
+    as_given |= {key: given[key] for key in converted if not isinstance(given[key], str)}
+    resolved = Method(strategy, {**found.settings, **fixed}, found.source, as_given)
+    # Taken here, so that it is the key of the code that was loaded, whatever is edited later.
+    vars(resolved)["code_key"] = found.code_key
+    return resolved, dataclasses.replace(budget, **changes)
+
+
+def _find(method: str | Path | Strategy | type[Strategy]) -> Method:
+    source = None
+    if isinstance(method, Path) or (isinstance(method, str) and method.lower().endswith(".py")):
+        source = _read_source(Path(method))
+        method = load_class(source, str(method))
+    elif isinstance(method, str):
+        _refresh_plugin(method)
+        method = strategies.built_in(method)
+    elif isinstance(name := getattr(method, "name", None), str):
+        _refresh_plugin(name)
+    with blamed_on_method():
+        strategy = method() if isinstance(method, type) else method
+    if not isinstance(strategy, Strategy):
+        raise FedbenchError(f"A method is a name, a .py file or a Strategy, not {strategy!r}.")
+    found = Method(strategy, {} if isinstance(method, type) else _fixed_in(strategy), source)
+    if not NAME_PATTERN.fullmatch(found.name) or found.name in RESERVED_NAMES:
+        raise FedbenchError(
+            f"{found.name!r} cannot name a method. Set `name` in the class to lower-case letters, digits and hyphens, "
+            f"other than {', '.join(RESERVED_NAMES)}."
+        )
+    return found
+
+
+def _fixed_in(strategy: Strategy) -> dict[str, Any]:
+    """The fields that were passed, and any that a constructor of the user's own moved from their defaults."""
+    defaults, passed = keys.defaults(strategy), passed_to(strategy)
+    values = {field.name: getattr(strategy, field.name) for field in dataclasses.fields(strategy) if field.init}
+    return {
+        name: value
+        for name, value in values.items()
+        if name in passed or name not in defaults or repr(value) != repr(defaults[name])
+    }
+
+
+def _without_numpy(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: plain(value) if isinstance(value, np.generic) else value for key, value in settings.items()}
+
+
+def _helpers_of(kind: type[Strategy], source: bytes | None) -> dict[str, helpers.Helper]:
+    """The modules of a class and its parents count even if they are installed, as a plugin's are."""
+    homes = [name for parent in kind.__mro__ for name in helpers.with_parents(parent.__module__)]
+    packages = {*homes, *plugins.packages_of("strategies", kind.name)}
+    return helpers.find([*helpers.imports_in(source or b""), *homes], packages)
+
+
+def _refresh_plugin(name: str) -> None:
+    if name in strategies.summaries() and not strategies.is_shipped(name):
+        kind = strategies.built_in(name)
+        with blamed_on_method():
+            helpers.refresh(_helpers_of(kind, None))
+
+
+def _read_source(path: Path) -> bytes:
+    if not path.is_file():
+        raise FedbenchError(f"There is no file {path}. `fedbench new-method {path}` writes one to start from.")
+    if path.stat().st_size > MAX_SOURCE_BYTES:
+        raise FedbenchError(f"{path} is larger than the {MAX_SOURCE_BYTES:,} bytes that a method may have.")
+    return path.read_bytes()
+
+
+def load_class(source: bytes, filename: str) -> type[Strategy]:
+    """Execute a method's file, and return the one strategy in it that no other there extends."""
+    with blamed_on_method():
+        helpers.refresh(helpers.find(helpers.imports_in(source)))
+    kind = _execute(source, filename)
+    # Some helpers are known only now: the file may extend sys.path, or subclass a plugin's method.
+    with blamed_on_method():
+        reloaded = helpers.refresh(_helpers_of(kind, source))
+    return _execute(source, filename) if reloaded else kind
+
+
+def _execute(source: bytes, filename: str) -> type[Strategy]:
+    module = types.ModuleType(f"fedbench_method_{hashlib.sha256(source).hexdigest()[:16]}")
+    module.__file__ = filename
+    sys.modules[module.__name__] = module
+    # Workers cannot import this module, so they are sent its code.
+    cloudpickle.register_pickle_by_value(module)
+    with blamed_on_method():
+        exec(compile(source, filename, "exec"), vars(module))
+    defined = {
+        value
+        for value in vars(module).values()
+        if isinstance(value, type) and issubclass(value, Strategy) and value.__module__ == module.__name__
+    }
+    leaves = [value for value in defined if not any(value in other.__mro__[1:] for other in defined)]
+    if len(leaves) != 1:
+        names = ", ".join(sorted(leaf.__name__ for leaf in leaves)) or "none"
+        raise FedbenchError(f"{filename} must define one subclass of fedbench.Strategy. It has: {names}.")
+    return leaves[0]
+
+
+@contextmanager
+def blamed_on_method() -> Iterator[None]:
+    """Report an exception that passed through a user's code with that file and line, in place of a traceback."""
+    try:
+        yield
+    except MethodError:
+        raise
+    except SyntaxError as error:
+        raise MethodError(f"{error.filename}, line {error.lineno}: SyntaxError: {error.msg}") from error
+    except (Exception, SystemExit) as error:
+        raise_if_interrupted(error)
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
+        text = str(error) if isinstance(error, FedbenchError) else f"{type(error).__name__}: {error}"
+        if isinstance(error, SystemExit):
+            text = f"it tried to end the process, with sys.exit({error.code!r}). A method must return."
+        if frames:
+            frame = frames[-1]
+            raise MethodError(f"{frame.filename}, line {frame.lineno}, in {frame.name}: {text}") from error
+        if isinstance(error, FedbenchError | OSError):
+            raise
+        raise MethodError(f"The method could not be run: {text}") from error
+
+
+def _is_users(filename: str) -> bool:
+    roots = (_PACKAGE, Path(sys.prefix), Path(sys.base_prefix))
+    return not filename.startswith(("<string>", "<frozen")) and not any(map(Path(filename).is_relative_to, roots))

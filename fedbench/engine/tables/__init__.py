@@ -1,0 +1,1 @@
+"""Tables: their holding, and the design of repeated splits."""

@@ -1,0 +1,142 @@
+"""Cuts repeats into chunks, spreads them over workers, and keeps finished ones so that a killed run resumes."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+
+import numpy as np
+import torch
+
+from fedbench import keys
+from fedbench.datasets.fetch import cache_folder
+from fedbench.engine import spill
+from fedbench.engine.curves import Points
+from fedbench.engine.options import Options
+from fedbench.engine.tables.design import Evaluation, SplitEngine, Task
+from fedbench.engine.tables.experiment import Experiment
+from fedbench.engine.tables.holding import TableEngine
+from fedbench.engine.trials import Cost
+from fedbench.engine.workers import map_calls
+from fedbench.errors import FedbenchError
+from fedbench.progress import log, progress_bar
+from fedbench.runtimes.store import Progress, Record, Store
+from fedbench.version import __version__
+
+PROGRESS_VERSION = 1
+
+
+def run_tasks(
+    experiment: Experiment,
+    tasks: Sequence[Task],
+    metrics: Sequence[str],
+    options: Options,
+    chunk: int,
+    identity: object = None,
+) -> list[Evaluation]:
+    """Each task's evaluation over all repeats, in this process or on its workers."""
+    if options.runtime != "local":
+        raise FedbenchError(f"This runs only in process, not on {options.runtime}.")
+    total = in_chunks(TableEngine(experiment, metrics, options.revision), tasks, options, chunk, identity)
+    return total.by_task()
+
+
+def in_chunks(
+    engine: SplitEngine,
+    tasks: Sequence[Task],
+    options: Options,
+    chunk: int,
+    identity: object = None,
+    watch: Callable[[Cost], None] | None = None,
+) -> "Total":
+    """`chunk` is the default for `options.chunk`, and `watch` hears each chunk's cost.
+
+    A run can resume if `identity` is given: it must tell this run's data, splits and code from any other's.
+    """
+    repeats, size = np.asarray(options.repeats), options.chunk or chunk
+    total = Total(tasks, len(repeats), len(engine.metrics or ()))
+    with nullcontext(options.progress) if options.progress else Progress() as progress:
+        store = None
+        if identity is not None and options.resume:
+            budget, seed = engine.conditions.budget, engine.conditions.seed
+            key = keys.digest(identity, __version__, tasks, engine.metrics, budget, seed, repeats.tobytes(), size)
+            store = progress.store(cache_folder() / f"progress-v{PROGRESS_VERSION}" / key[:24])
+        with progress_bar(tasks[0].candidates[0].name, len(repeats), "repeat") as bar:
+            for start, parts in _chunks(engine, tasks, repeats, size, options, store):
+                total.add(start, parts)
+                bar.update(len(parts[0].values))
+                if watch:
+                    watch(parts[0].cost)
+    return total
+
+
+def _chunks(
+    engine: SplitEngine, tasks: Sequence[Task], repeats: np.ndarray, size: int, options: Options, store: Store | None
+) -> Iterator[tuple[int, list[Evaluation]]]:
+    starts, due = range(0, len(repeats), size), []
+    for start in starts:
+        if record := store and store.get(str(start)):
+            yield start, list(map(_from_record, record["tasks"]))
+        else:
+            due.append(start)
+    if len(due) < len(starts):
+        log.info("Resuming: %d of %d chunks of repeats were already done.", len(starts) - len(due), len(starts))
+    calls = [(engine, tasks, repeats[start : start + size]) for start in due]
+    # Chunks are kept by this process, because a cluster's workers do not share its disk.
+    for start, parts in zip(due, map_calls(_run_chunk, calls, options), strict=True):
+        if store:
+            store.put(str(start), {"tasks": list(map(_as_record, parts))})
+        yield start, parts
+
+
+def _run_chunk(engine: SplitEngine, tasks: Sequence[Task], repeats: np.ndarray) -> list[Evaluation]:
+    return [task.evaluate(engine, repeats) for task in tasks]
+
+
+class Total:
+    """All chunks so far."""
+
+    def __init__(self, tasks: Sequence[Task], repeats: int, metrics: int) -> None:
+        self.values = spill.undefined(repeats, sum(task.targets for task in tasks), metrics)
+        """The tasks' targets lie side by side."""
+        self._tasks, self._points = tasks, [list[Points]() for _ in tasks]
+        parts = np.split(self.values, np.cumsum([task.targets for task in tasks])[:-1], axis=1)
+        self._sums = [Evaluation(part, Cost(), None, np.zeros(repeats, np.int16)) for part in parts]
+
+    def add(self, start: int, parts: Sequence[Evaluation]) -> None:
+        for position, (total, part) in enumerate(zip(self._sums, parts, strict=True)):
+            rows = slice(start, start + len(part.values))
+            for metric in range(part.values.shape[2]):
+                total.values[rows, :, metric] = part.values[:, :, metric]
+                spill.release(self.values)
+            if total.choices is not None and part.choices is not None:
+                total.choices[rows] = part.choices
+            if part.points:
+                self._points[position].append(part.points)
+            if part.looped_because and not total.looped_because:
+                name = self._tasks[position].candidates[0].name
+                log.info(
+                    "%s cannot be batched, so repeats run one by one, to the same result (%s).",
+                    name,
+                    part.looped_because,
+                )
+            self._sums[position] = dataclasses.replace(
+                total, cost=total.cost.maximum(part.cost), looped_because=total.looped_because or part.looped_because
+            )
+
+    def by_task(self) -> list[Evaluation]:
+        pairs = zip(self._sums, self._points, strict=True)
+        return [dataclasses.replace(total, points=Points.joined(own) if own else None) for total, own in pairs]
+
+
+def _as_record(part: Evaluation) -> Record:
+    arrays = {"values": part.values, "choices": part.choices}
+    if part.points:
+        arrays |= {"places": part.points.places, "by_round": part.points.values}
+    tensors = {name: torch.from_numpy(array) for name, array in arrays.items() if array is not None}
+    return tensors | {"cost": vars(part.cost), "looped_because": part.looped_because}
+
+
+def _from_record(record: Record) -> Evaluation:
+    arrays = {name: value.numpy().copy() for name, value in record.items() if isinstance(value, torch.Tensor)}
+    points = Points(arrays["places"], arrays["by_round"]) if "places" in arrays else None
+    return Evaluation(arrays["values"], Cost(**record["cost"]), record["looped_because"], arrays.get("choices"), points)

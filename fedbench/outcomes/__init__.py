@@ -1,0 +1,38 @@
+"""What is predicted, a file each. Listing the outcomes imports none of them."""
+
+import dataclasses
+import importlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from fedbench import schema
+from fedbench.errors import unknown_name
+
+if TYPE_CHECKING:
+    from fedbench.outcomes.base import Outcome
+    from fedbench.outcomes.binary import Binary
+    from fedbench.outcomes.classes import Classes
+    from fedbench.outcomes.labels import Labels
+    from fedbench.outcomes.number import Number
+    from fedbench.outcomes.segmentation import Segmentation
+    from fedbench.outcomes.survival import Survival
+
+__all__ = ["Binary", "Classes", "Labels", "Number", "Segmentation", "Survival"]
+
+
+def described(outcome: "Outcome") -> dict[str, Any]:
+    """In JSON, for `rebuilt`."""
+    return {"kind": outcome.name, **dataclasses.asdict(outcome)}
+
+
+def rebuilt(description: Mapping[str, Any]) -> "Outcome":
+    kind = str(description.get("kind"))
+    if kind.title() not in __all__:
+        raise unknown_name("built-in outcome", kind, map(str.lower, __all__))
+    return schema.parse(description, __getattr__(kind.title()), "The outcome")
+
+
+def __getattr__(title: str) -> Any:
+    if title not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {title!r}")
+    return getattr(importlib.import_module(f"{__name__}.{title.lower()}"), title)

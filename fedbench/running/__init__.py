@@ -1,0 +1,1 @@
+"""Performing a run, and its folder."""

@@ -1,0 +1,91 @@
+"""`manifest.json`: what was run, on what, and the hashes that tie a folder together."""
+
+import dataclasses
+import importlib.metadata
+import platform
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import msgspec
+
+from fedbench import keys, schema
+from fedbench.core import Budget
+from fedbench.engine.benchmark import SHORTFALL
+from fedbench.engine.trials import Cost
+from fedbench.files import write_json
+from fedbench.limits import MAX_SITES
+from fedbench.version import __version__
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    """A new field needs a default, which is its value in the manifests that lack it."""
+
+    format_version: int = FORMAT_VERSION
+    benchmark: str
+    benchmark_version: int
+    synthetic: bool
+    method: str
+    built_in: bool
+    own_features: bool
+    settings: dict[str, Any]
+    """Those that the user fixed. The others are tuned, or the method's defaults."""
+    epsilon: float | int | None
+    delta: float | int | None
+    budget: dict[str, Any]
+    seed: int
+    repeats: int
+    runtime: str
+    free_riders: int = MAX_SITES
+    """The most silos that were left out in turn."""
+    revision: int = 1
+    patients: dict[str, Annotated[int, msgspec.Meta(ge=0)]]
+    hashes: dict[str, str | None]
+    """sha256 of `data`, `splits`, `method` (its source file) and `scores` (the Parquet file)."""
+    rounds: int
+    bytes: int
+    trainings: int
+    tuning_bytes: int
+    details: dict[str, Any]
+    packages: dict[str, str]
+
+    @property
+    def label(self) -> str:
+        """The method's name with the settings that were fixed, such as `fedavg-epsilon-3`."""
+        values = (f"{value:g}" if isinstance(value, float) else value for value in self.settings.values())
+        words = " ".join([self.method, *(f"{key} {value}" for key, value in zip(self.settings, values, strict=True))])
+        return "-".join(re.findall(r"[a-z0-9]+(?:\.[0-9]+)?", words.lower()))
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.rounds, self.bytes, self.trainings, self.tuning_bytes)
+
+    @property
+    def lost_silos(self) -> list[str]:
+        """Those that a quorum let the run go on without. Such a run is not the benchmark's protocol."""
+        return list(self.details.get(SHORTFALL) or ())
+
+    def write(self, path: Path) -> None:
+        write_json(path, dataclasses.asdict(self))
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        manifest = schema.read(path, cls, "a run's manifest", FORMAT_VERSION)
+        schema.parse(manifest.details.get(SHORTFALL, {}), dict[str, int], f"{SHORTFALL} in {path}")
+        return manifest
+
+
+def budget_differences(stored: Mapping[str, Any], budget: Budget) -> dict[str, tuple[Any, Any]]:
+    """Each field in which they differ, with the stored value and the budget's. An absent field has its default."""
+    found = keys.defaults(budget) | dict(stored)
+    return {key: (found.get(key), value) for key, value in vars(budget).items() if found.get(key) != value}
+
+
+def package_versions() -> dict[str, str]:
+    libraries = {name: importlib.metadata.version(name) for name in ("numpy", "pandas", "torch", "numba")}
+    return {"fedbench": __version__, "python": platform.python_version(), **libraries}

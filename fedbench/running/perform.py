@@ -1,0 +1,72 @@
+"""Performing a run: a method and the references on a benchmark, on any runtime."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from fedbench.core import privacy_of
+from fedbench.engine.benchmark import Benchmark, Scored
+from fedbench.engine.methods import Method
+from fedbench.engine.options import Options
+from fedbench.engine.timing import timed_in_process
+from fedbench.errors import FedbenchError
+from fedbench.running.manifest import Manifest, package_versions
+from fedbench.running.run import REFERENCES, Run
+
+
+def perform(benchmark: Benchmark, method: Method | None, options: Options, *, references: bool = True) -> Run:
+    """Run a method, the references, or both. References pool rows, so they run in process whatever the runtime."""
+    if method and (reason := benchmark.unsuited(method)):
+        raise FedbenchError(reason)
+    local = dataclasses.replace(options, runtime="local", quorum=None, patience=None)
+    if method is None:
+        scored, options = Scored(benchmark.for_references().run_references(None, local)), local
+    elif options.runtime == "local":
+        scored = timed_in_process(benchmark, method, options)
+    else:
+        from fedbench.deployment.simulation import simulate
+
+        (scored,) = simulate(benchmark, [method], options)
+    if method and references:
+        values = {**scored.scores.values, **benchmark.for_references().run_references(method, local).values}
+        scored = dataclasses.replace(scored, scores=dataclasses.replace(scored.scores, values=values))
+    return run_of(benchmark.labelled(), method, options, scored, benchmark.patients(), benchmark.fingerprint(options))
+
+
+def run_of(
+    benchmark: Benchmark,
+    method: Method | None,
+    options: Options,
+    scored: Scored,
+    patients: Mapping[str, int],
+    hashes: Mapping[str, str],
+) -> Run:
+    """Scores with their manifest. This opens no data, which a deployment's server does not have."""
+    private = privacy_of(method.strategy) if method else None
+    manifest = Manifest(
+        benchmark=benchmark.name,
+        benchmark_version=benchmark.version,
+        synthetic=benchmark.synthetic,
+        method=method.name if method else REFERENCES,
+        built_in=method.built_in if method else True,
+        own_features=bool(method and method.brings_features),
+        settings={key: _plain(value) for key, value in method.settings.items()} if method else {},
+        epsilon=private.epsilon if private else None,
+        delta=private.delta if private else None,
+        budget=dataclasses.asdict(benchmark.budget),
+        seed=options.seed,
+        repeats=len(options.repeats),
+        runtime=options.runtime,
+        free_riders=options.free_riders,
+        revision=options.revision,
+        patients=dict(patients),
+        hashes={**hashes, "method": method.sha256 if method else None},
+        **vars(scored.cost),
+        details=dict(scored.details),
+        packages=package_versions(),
+    )
+    return Run(manifest, scored.scores, method.source if method else None, curves=scored.curves)
+
+
+def _plain(setting: Any) -> Any:
+    return setting if setting is None or isinstance(setting, bool | int | float | str) else repr(setting)
