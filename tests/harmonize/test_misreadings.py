@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedbench.datasets.harmonize import harmonize, read_table
+from fedbench.datasets.harmonize.mapping import read_mapping
 from fedbench.errors import FedbenchError
 
 
@@ -179,3 +180,8 @@ def test_columns_named_by_position_keep_their_units_and_may_be_lesions(text_file
     path = text_file("Age,PSA,Volume (mm3),Volume (mm3),PI-RADS,PI-RADS,ISUP", "60,5,30000,40000,3,5,2")
     columns = {"volume": "column 4", "pirads": ["column 5", "column 6"]}
     assert harmonize(path, mapping={"columns": columns}).frame.to_numpy().tolist() == [[60, 5, 40, 5, 1]]
+
+
+def test_the_advice_on_bad_toml_names_no_field_of_one_schema(text_file):
+    with pytest.raises(FedbenchError, match=r'not TOML.*\[columns\].* field = "My header", with straight quotes'):
+        read_mapping(text_file("[columns]", "stage = “Stadium”", name="a.toml"))

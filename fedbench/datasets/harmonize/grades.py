@@ -134,7 +134,7 @@ class WorstLesion:
     def _lesions(self, text: str, notation: Notation) -> list[str]:
         items = re.split(r" ?(?:[;,|&]| and ) ?", text)
         for item in items:
-            if (over := _OVER_FIVE.fullmatch(item)) and self._differ(over[1], "5", notation):
+            if (over := _OVER_FIVE.fullmatch(item)) and self._five_matters(over[1], notation):
                 raise Ambiguous(
                     "may be two lesions, or one score out of 5. Write two lesions with a semicolon between, and one "
                     "score alone"
@@ -142,8 +142,12 @@ class WorstLesion:
         lesions = [lesion for item in items for lesion in re.split(r" ?/ ?", item)]
         return lesions if len(lesions) > 1 else re.split(r"(?:(?<=[\d)])|(?<=\bna)) (?=\d|na\b)", text)
 
-    def _differ(self, one: str, other: str, notation: Notation) -> bool:
-        return one not in MISSING and _plain(self.read(one, notation)) != _plain(self.read(other, notation))
+    def _five_matters(self, score: str, notation: Notation) -> bool:
+        """Whether a second lesion of 5 would change the result. On a scale of 10, a bare 5 has no clear meaning."""
+        if score in MISSING:
+            return False
+        first = _plain(self.read(score, notation))
+        return self.scale != 5 or first != _plain(self.read("5", notation))
 
 
 def _plain(score: Value | Changed) -> Value:

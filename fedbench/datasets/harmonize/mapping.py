@@ -33,8 +33,8 @@ def read_mapping(given: MappingSource, **options: str | None) -> FileMapping:
             given = tomllib.loads(Path(given).read_text(encoding="utf-8-sig"))
         except ValueError as error:
             raise FedbenchError(
-                f'{given} is not TOML in UTF-8: {error}. A mapping file has lines like psa = "My header" '
-                "below a line [columns]."
+                f"{given} is not TOML in UTF-8: {error}. A mapping file has a line [columns], and below it lines of "
+                'the form field = "My header", with straight quotes.'
             ) from error
     given = dict(given or {})
     known = [item.name for item in fields(FileMapping)]

@@ -41,11 +41,14 @@ def summary_places(columns: Mapping[int, Cells], suspects: Sequence[Suspect]) ->
     for suspect in suspects:
         by_word[suspect.column, suspect.word].append(suspect.place)
     found: list[int] = []
-    for (position, _), places in by_word.items():
+    # The commonest word first: if it is a category, its patients are among those that later totals add up.
+    for (position, _), places in sorted(by_word.items(), key=lambda item: -len(item[1])):
         out_of_place = len(places) == 1 and position in columns and _holds_no_categories(columns[position], ordinary)
         others = [column for other, column in columns.items() if other != position]
         if out_of_place or np.mean(_summarize(others, ordinary, places[:_MOST_ROWS_CHECKED])) > 0.5:
             found += places
+        else:
+            ordinary[places] = True
     return sorted(found)
 
 
