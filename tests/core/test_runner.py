@@ -1,7 +1,6 @@
 import dataclasses
 import itertools
 import logging
-import re
 import signal
 import subprocess
 import sys
@@ -132,7 +131,7 @@ def test_one_class_and_tiny_silos_give_reasoned_nulls(method, tmp_path):
     assert aucs.loc["nl", "value"].isna().all()
     assert set(aucs.loc["nl", "reason"]) == {"the scored patients are all of one class"}
     assert aucs.loc[["gb", "us2"], "value"].between(0, 1).all()
-    assert re.search(r"[Ll]eft out[^.]* nl", " ".join(repr(result).split()))
+    assert "That leaves out nl (0.0)" in " ".join(repr(result).split())
 
 
 @settings(max_examples=8)

@@ -59,6 +59,20 @@ def test_a_first_column_of_resections_keeps_every_patient(table, define):
     assert (pd.concat(dict(dataset)).resection.tolist(), warnings) == (table.resection.tolist(), "")
 
 
+def test_a_true_total_below_total_resections_is_dropped(table, define):
+    table.insert(0, "resection", draw().choice(["total", "subtotal", "partial"], COUNT))
+    sums = table[["age", "chol", "y"]].agg(["sum"]).round(1).assign(resection="Total")
+    dataset, warnings = define(pd.concat([table, sums]))
+    assert pd.concat(dict(dataset)).resection.tolist() == table.resection.tolist()
+    assert warnings.startswith("all.csv: dropped 1 of the rows (a total or an average, not a patient): 302")
+
+
+def test_categories_that_differ_only_in_punctuation_are_named(table, define):
+    _, warnings = define(table.assign(smoker=["never", "ex-smoker", "ex smoker."] * 100))
+    assert warnings.startswith("'smoker' has 'ex smoker.', 'ex-smoker' as different categories.")
+    assert define(table.assign(group=["A+", "A-", "A", "T1.5", "T15"] * 60))[1] == ""
+
+
 WORDS = ("alive", "dead")
 
 
@@ -79,10 +93,11 @@ def test_a_label_coded_differently_is_refused_until_it_is_explained(table, defin
     assert pd.concat(dict(dataset)).label.tolist() == table.y.tolist()
 
 
-def test_a_label_coded_two_ways_within_a_site_is_refused(table, define):
+@pytest.mark.parametrize("odd", ["1", "dead."])
+def test_a_label_coded_two_ways_within_a_site_is_refused(table, define, odd):
     coded = recoded(table, a=WORDS, b=WORDS, c=WORDS)
-    coded.loc[60, "y"] = "1"
-    with pytest.raises(fedbench.FedbenchError, match="'1' may not be negative"):
+    coded.loc[60, "y"] = odd
+    with pytest.raises(fedbench.FedbenchError, match=f"'{odd}' may not be negative"):
         define(coded, positive=["dead"])
 
 
@@ -116,6 +131,11 @@ def test_the_labels_mapping_is_printed_by_site(table, command):
         ("Hospital no.", draw().choice(10**7, COUNT, replace=False)),
         ("x", draw().permutation(COUNT * 3)[:COUNT]),
         ("lfd", np.tile(np.arange(COUNT // 3), 3)),
+        ("lfd", [0, *range(COUNT - 1)]),
+        ("Fall", 1000 + np.arange(COUNT) // 2),
+        ("X", np.tile(np.arange(COUNT // 2), 2)),
+        ("No.", draw().choice(10**6, COUNT, replace=False)),
+        ("encounterid", draw().choice(10**6, COUNT, replace=False)),
         ("ticket", np.cumsum(draw().integers(1, 10**4, COUNT))),
     ],
 )
@@ -134,6 +154,9 @@ def test_measurements_are_features_whatever_their_names(table, define):
         "age_at_index": np.sort(random.integers(20, 90, COUNT)),
         "Body mass index": random.normal(26, 4, COUNT).round(1),
         "Charlson index": random.integers(0, 12, COUNT),
+        "Index": random.integers(0, 12, COUNT),
+        "NO": random.integers(5, 100, COUNT),
+        "day": random.integers(1, 150, COUNT),
         "ward_id": random.integers(1, 5, COUNT),
         "platelets": random.choice(np.arange(150_000, 400_000), COUNT, replace=False),
         "exported": 20251130,
@@ -160,7 +183,7 @@ def test_repeated_rows_are_warned_of_unless_chance_explains_them(table, define):
     assert define(table.drop(columns="chol"))[1] == ""
 
 
-@pytest.mark.parametrize(("name", "form"), [("patient_id", "{}"), ("Kennung", "P{:04}")])
+@pytest.mark.parametrize(("name", "form"), [("patient_id", "{}"), ("Kennung", "P{:04}"), ("Fall", "{}")])
 def test_repeated_ids_under_ignore_are_warned_of(table, define, name, form):
     table[name] = [form.format(row // 2) for row in range(COUNT)]
     assert f"pass --patient '{name}'" in define(table, ignore=[name])[1]
@@ -245,7 +268,10 @@ def test_a_number_beyond_floats_is_refused(table, define):
 def test_a_row_of_units_does_not_hide_columns_or_break_a_definition(table, define):
     table = table.rename(columns={"chol": "chol (mg/dl)"})
     units = pd.DataFrame({"site": [""], "age": "years", "chol (mg/dl)": "mg/dl", "y": "0/1"})
-    dataset, _ = define(pd.concat([units, table.astype(str)]))
+    with_units = pd.concat([units, table.astype(str)])
+    assert names(define(with_units, ignore=["age"])[0]) == ["chol (mg/dl)"]
+    assert names(define(with_units, columns=["Age"])[0]) == ["age (years)"]
+    dataset, _ = define(with_units)
     assert names(dataset) == ["age (years)", "chol (mg/dl)"]
     definition = Path("benchmarks/mine.toml")
     definition.write_text(definition.read_text().replace("(mg/dl)", "(mg/dl) (mg/dl)"))

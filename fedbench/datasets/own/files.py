@@ -104,6 +104,11 @@ def spellings(words: Iterable[str]) -> dict[str, str]:
     return first
 
 
+def unpunctuated(word: str) -> str:
+    """One key for `dead` and `dead.`, or `ex smoker` and `ex-smoker`, and not for `A+` and `A-`, or `1.5` and `15`."""
+    return re.sub(r"(?<=[^\W\d])[-_. ]+(?=[^\W\d])", "", tidy(word)).rstrip(" .,;:*")
+
+
 def words_in(parts: Iterable[pd.Series]) -> list[str]:
     """The values that text cells hold, each in its first spelling."""
     first = spellings(word for part in parts for word in part.dropna().unique())

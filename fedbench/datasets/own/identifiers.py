@@ -12,14 +12,17 @@ from fedbench.datasets.own.definition import MAX_LEVELS
 _PERSON = r"(?:patient|pat|pt|participant|person|subject|subj|record|case|study|sample|row)"
 _ID_NAME = re.compile(
     rf"(?:.* )?(?:id|pid|uid|uuid|mrn|eid|identifier)|id .*|{_PERSON}(?: ?(?:id|no|nr|num|number|code|key))?"
-    r"|index|idx|no|nr|unnamed \d+|column \d+|level 0|index level 0|"
+    r"|(?:encounter|admission|hadm|visit|stay|episode)id|idx|unnamed \d+|column \d+|level 0|index level 0|"
 )
+_COUNTER_NAMES = ("index", "no", "nr")
+"""These may also be a score, or nitric oxide."""
 _HINTING_NAME = re.compile(r".*\b(?:index|no|nr|num|number|code|key|serial|accession)")
 _MOST_CODES = 10
 """A column such as `ward_id` with no more values than this is a category."""
 _FEWEST_ROWS = 20
 _EXPECTED_TIES = 8
 """Where chance would give a measurement this many ties, it has none in one table of 3,000."""
+_EXPECTED_GAPS = 8
 
 
 def is_identifier(name: str, by_site: Sequence[pd.Series]) -> bool:
@@ -37,7 +40,7 @@ def is_identifier(name: str, by_site: Sequence[pd.Series]) -> bool:
     if _are_dates(values):
         return False
     hinted = all_differ and bool(_HINTING_NAME.fullmatch(_words_of(name)))
-    return hinted or _are_serial([values]) or _are_serial(parts)
+    return hinted or any(_are_serial(each) or _fill_their_range(each) for each in ([values], parts))
 
 
 def names_patients(name: str, by_site: Sequence[pd.Series]) -> bool:
@@ -47,11 +50,15 @@ def names_patients(name: str, by_site: Sequence[pd.Series]) -> bool:
     are_codes = values.str.fullmatch(r"[^\W\d]+[-_ ]?\d{3,}").all() and values.str.len().nunique() == 1
     hinted = _HINTING_NAME.fullmatch(_words_of(name)) and not values.str.contains(r"[.,]").any()
     many = len(values) > max(MAX_LEVELS, sum(map(len, parts)) / 5)
+    if values.str.fullmatch(r"[0-9]{1,15}").all() and _fill_their_range([part.astype(float) for part in parts]):
+        return True
     return _is_named_as_id(name, parts) or bool((are_codes or hinted) and many)
 
 
 def _is_named_as_id(name: str, parts: Sequence[pd.Series]) -> bool:
     many = pd.concat(parts).nunique() > min(_MOST_CODES, max(2, max(map(len, parts)) / 2))
+    if _words_of(name) in _COUNTER_NAMES:
+        return many and sum(part.nunique() for part in parts) >= 0.9 * sum(map(len, parts))
     return many and bool(_ID_NAME.fullmatch(_words_of(name)))
 
 
@@ -73,3 +80,10 @@ def _are_serial(parts: Sequence[pd.Series]) -> bool:
     in_order = all(part.is_monotonic_increasing or part.is_monotonic_decreasing for part in parts)
     ties = sum(len(part) * (len(part) - 1) / 2 / (np.ptp(part.to_numpy()) + 1) for part in parts)
     return (in_order and sum(len(part) - 1 for part in parts) >= _FEWEST_ROWS) or ties >= _EXPECTED_TIES
+
+
+def _fill_their_range(parts: Sequence[pd.Series]) -> bool:
+    """Whether whole numbers skip far fewer values than even uniform draws would. Such a count may well recur."""
+    spans = [(part, np.ptp(part.to_numpy()) + 1) for part in parts if part.nunique() >= _FEWEST_ROWS]
+    by_chance = sum((span - 2) * np.exp(-len(part) / span) for part, span in spans)
+    return by_chance >= _EXPECTED_GAPS and sum(span - part.nunique() for part, span in spans) <= by_chance / 10

@@ -8,6 +8,7 @@ import pandas as pd
 from fedbench.columns import Column
 from fedbench.datasets.harmonize import Table
 from fedbench.datasets.harmonize.cells import text_of, tidy
+from fedbench.datasets.harmonize.layout import without_unit
 from fedbench.datasets.harmonize.report import quoted
 from fedbench.datasets.own import files, review
 from fedbench.datasets.own.definition import MAX_LEVELS, check_column_count
@@ -25,9 +26,7 @@ def feature_names(
 ) -> list[str]:
     """The columns in `only`, or else all that are neither `taken` by the label, site and patient nor in `ignore`."""
     headers = _headers(tables)
-    for name in (*only, *ignore):
-        if tidy(name) not in headers:
-            raise unknown_name("column", name, headers.values())
+    only, ignore = ([_full_name(name, headers) for name in names] for names in (only, ignore))
     for table in () if only else tables:
         for position, column in table.columns.items():
             if not table.headers[position] and any(map(text_of, column.distinct)):
@@ -36,6 +35,16 @@ def feature_names(
     names = [headers[key] for key in dict.fromkeys(map(tidy, only or list(headers))) if key not in left_out]
     check_column_count(len(names))
     return names
+
+
+def _full_name(name: str, headers: Mapping[str, str]) -> str:
+    """The name may lack what a row of units has added."""
+    if tidy(name) in headers:
+        return name
+    longer = [header for header in headers.values() if tidy(without_unit(header)) == tidy(name)]
+    if len(longer) != 1:
+        raise unknown_name("column", name, headers.values())
+    return longer[0]
 
 
 def _headers(tables: Collection[Table]) -> dict[str, str]:

@@ -54,6 +54,7 @@ def _doubtful(by_site: Mapping[str, set[str]], yes: set[str]) -> set[str]:
     everywhere = set().union(*by_site.values())
     beside_positives = set().union(*(keys for keys in by_site.values() if keys & yes))
     doubtful = everywhere - beside_positives
+    doubtful |= {key for key in everywhere if files.unpunctuated(key) in map(files.unpunctuated, yes)}
     if not yes & _NO:
         # Where a number is positive, 1 is one more code, as in 1 = alive and 2 = dead.
         doubtful |= everywhere & (_YES - {"1"} if any(map(_is_code, yes)) else _YES)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from fedbench.columns import LABEL
 from fedbench.datasets.harmonize.report import quoted
+from fedbench.datasets.own.files import unpunctuated
 from fedbench.datasets.tabular import TabularDataset
 from fedbench.errors import listed
 
@@ -49,10 +50,21 @@ def doubtful_columns(frames: Frames) -> Iterator[str]:
         numeric = pd.api.types.is_float_dtype(pooled[name])
         if numeric:
             yield from _far_values(pooled[name].dropna())
+        else:
+            yield from _respelled(str(name), pooled[name].dropna())
         if len(by_site) > 1:
             measured = numeric and pooled[name].nunique() > _FEWEST_VALUES
             yield from (_other_units if measured else _other_codes)(str(name), by_site)
     yield from _twins(pooled.select_dtypes(float))
+
+
+def _respelled(name: str, values: pd.Series) -> Iterator[str]:
+    alike: dict[str, list[str]] = defaultdict(list)
+    for level in sorted(values.unique()):
+        alike[unpunctuated(level)].append(level)
+    for levels in alike.values():
+        if len(levels) > 1:
+            yield f"{name!r} has {quoted(levels)} as different categories. If they are one, spell it one way."
 
 
 def _other_units(name: str, by_site: Mapping[str, pd.Series]) -> Iterator[str]:
