@@ -90,7 +90,8 @@ def write_splits(folder: Path, benchmark: TabularBenchmark, repeats: Sequence[in
 
 def _write_table(folder: Path, configuration: Configuration, frame: pd.DataFrame, benchmark: TabularBenchmark) -> None:
     # Levels are stored as text, because `datasets` has no type for pandas' categories.
-    plain = frame.drop(columns="split").astype(dict.fromkeys(frame.select_dtypes("category"), "str"))
+    # In pandas 2, "str" would turn an unknown level into the text "nan".
+    plain = frame.drop(columns="split").astype(dict.fromkeys(frame.select_dtypes("category"), "string"))
     table = pa.Table.from_pandas(plain, preserve_index=False).replace_schema_metadata(_metadata(benchmark))
     for split in SPLITS:
         pq.write_table(table.filter((frame["split"] == split).to_numpy()), folder / configuration.file(split))

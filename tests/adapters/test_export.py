@@ -49,11 +49,18 @@ def test_awkward_names_stay_text(odd, load_dataset, tmp_path):
     assert "<script>" not in (out / "README.md").read_text()
     for silo, name in names.items():
         found = pd.concat(part.to_pandas() for part in load_dataset(out, name).values()).set_index("row").sort_index()
-        expected = odd.dataset[silo].astype({"stage": "str"})
+        expected = odd.dataset[silo].astype({"stage": "string"})
         assert set(found.pop("silo")) == {silo}
-        pd.testing.assert_frame_equal(found.reset_index(drop=True), expected)
+        pd.testing.assert_frame_equal(found.reset_index(drop=True).astype({"stage": "string"}), expected)
     pooled = load_dataset(out)["train"].to_pandas()
     assert (pooled["marker"].notna() == (pooled["silo"] == odd.silos[0])).all()
+
+
+def test_an_unknown_level_is_exported_as_null(odd, tmp_path):
+    export(odd, tmp_path / "out")
+    stages = pq.read_table(list((tmp_path / "out/data").glob("pooled-*.parquet")))["stage"]
+    assert set(stages.to_pylist()) == {"I", "II", "<b>", None}
+    assert stages.null_count == sum(odd.dataset[silo]["stage"].isna().sum() for silo in odd.silos)
 
 
 def test_flower_datasets_partitions_by_silo(odd, load_dataset, tmp_path):
