@@ -37,10 +37,10 @@ def test_the_true_risk_depends_only_on_recorded_columns(full):
 
 def test_columns_depend_on_each_other(full):
     taiwan = full["taiwan"]
-    assert (taiwan.surgery == "yes").groupby(taiwan.stage).mean().is_monotonic_decreasing
+    assert (taiwan.surgery == "yes").groupby(taiwan.stage, observed=True).mean().is_monotonic_decreasing
     assert ((taiwan.margin == "no surgery") == (taiwan.surgery == "no")).all()
     assert (taiwan.stage[taiwan.effusion == "yes"].dropna() == "IV").all()
-    assert taiwan.nodes.isna().groupby(taiwan.surgery).mean().diff().iloc[-1] < -0.5
+    assert taiwan.nodes.isna().groupby(taiwan.surgery, observed=True).mean().diff().iloc[-1] < -0.5
 
 
 def test_the_seed_decides_the_data():

@@ -41,7 +41,8 @@ class Ledger:
             return
         self.findings.append(Finding(action, reason, self.frame.index.to_numpy()[mask], column, found))
         if action in ("dropped", "merged"):
-            self.frame = self.frame[~mask]
+            # Without the copy, pandas 2 warns whenever a later step sets a column.
+            self.frame = self.frame[~mask].copy()
 
     def refuse(self, where: Any, cause: str) -> None:
         """Stop at the first row that the mask `where` selects, if there is one."""
