@@ -114,8 +114,8 @@ def _row(path: Path, line: int, cells: list[str], places: dict[str, int], width:
         raise FedbenchError(f"{path}, row {line}: there are more cells than headers.")
     row = {name: cells[place] if place < len(cells) else "" for name, place in places.items()}
     for name in row.keys() & {"patient", "study"}:
-        # pandas writes 10000.0 for the whole numbers of a column that once had a gap.
-        row[name] = re.sub(r"^(\d+)\.0+$", r"\1", row[name])
+        # pandas writes 10000.0 for the whole numbers of a column that once had a gap. 10.000 may be ten thousand.
+        row[name] = re.sub(r"^(\d+)\.00?$", r"\1", row[name])
     if "centre" in row:
         row["centre"] = unicodedata.normalize("NFC", row["centre"])
     return row

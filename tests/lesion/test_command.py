@@ -198,6 +198,11 @@ def test_a_marksheet_that_went_through_pandas_and_macos(tmp_path):
     assert table.patients == {"7_70": "7", "7_71": "7", "7.05_72": "7.05"}
 
 
+def test_a_thousands_point_does_not_join_two_patients(tmp_path):
+    (tmp_path / "t.csv").write_text("case;patient\na;10\nb;10.000\nc;10.00\n")
+    assert read_case_table(tmp_path / "t.csv").patients == {"a": "10", "b": "10.000", "c": "10"}
+
+
 @pytest.mark.parametrize("unknown", ["N/A", "nan", "-"])
 def test_unknown_patients_are_not_one_person(tmp_path, unknown):
     (tmp_path / "t.csv").write_text(f"case,patient\na,{unknown}\nb,7\nc,{unknown}\n")
