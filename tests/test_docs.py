@@ -42,7 +42,9 @@ def test_the_readme_links_every_page():
     assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/methods.md", "docs/datasets.md", "docs/api.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/methods.md", "docs/datasets.md", "docs/api.md", "docs/outcomes.md"]
+)
 def test_python_blocks_run(page, mirror, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("page.py").write_text("\n".join(blocks(ROOT / page, "python")), "utf-8")
