@@ -1,4 +1,4 @@
-"""Lets compiled kernels run under `torch.func.vmap`, which is how the runner batches repeats."""
+"""Lets compiled kernels run under `torch.func.vmap`, which is how the engine batches repeats."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -72,6 +72,12 @@ def of_all_repeats(tensor: torch.Tensor) -> np.ndarray:
 def in_every_repeat(flag: torch.Tensor) -> bool:
     """Lets batched repeats leave a loop together. Going on for longer must not change a repeat's result."""
     return bool((functorch.get_unwrapped(flag) if functorch.is_batchedtensor(flag) else flag).all())
+
+
+def with_ties_kept(outputs: torch.Tensor) -> torch.Tensor:
+    """Rounded to 36 bits. torch's last bits depend on a row's place in a tensor, which would rank equal patients."""
+    spread = outputs.detach() * (2.0**17 + 1)
+    return outputs + ((spread - (spread - outputs.detach())) - outputs.detach()).nan_to_num(0.0)
 
 
 def differentiated(weights: torch.Tensor) -> bool:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -43,7 +43,7 @@ def verify_run(run: Run, benchmark: Benchmark, *, repeats: int | None = None, jo
         rescored = benchmark.rescore(run.predictions, manifest.method, options)
         # An entry leaves the references' scores to the board, even if their predictions came with it.
         stated = [series for series in rescored.values if series in run.scores.values]
-        _compare(run.scores, rescored.only(stated), options.repeats, benchmark.outcome)
+        _compare(run.scores, rescored.only(stated), options.repeats, benchmark.outcome, {})
         return Verification("rescored", benchmark.repeats)
     count = default_repeats(benchmark) if repeats is None else min(repeats, benchmark.repeats)
     if count == 0:
@@ -53,9 +53,17 @@ def verify_run(run: Run, benchmark: Benchmark, *, repeats: int | None = None, jo
     with_references = manifest.own_features or any(series.is_reference for series in run.scores.values)
     options = dataclasses.replace(options, repeats=picked, free_riders=manifest.free_riders, revision=manifest.revision)
     again = perform(benchmark, _method_of(run, benchmark), options, references=with_references)
-    _compare(run.scores, again.scores, picked, benchmark.outcome)
+    _compare(run.scores, again.scores, picked, benchmark.outcome, _slack(manifest, again.manifest))
     _compare_claims(manifest, again.manifest)
     return Verification("rerun", count)
+
+
+def _slack(claimed: Manifest, found: Manifest) -> dict[str, float]:
+    """By metric, where a score cannot be expected to agree to `TOLERANCE`."""
+    # In release 0.1.0, the processor's rounding decided how the ensemble ranked equal patients.
+    if claimed.revision == 1 and claimed.built_in and claimed.method == "ensemble":
+        return {"auc": 0.003, "ap": 0.003}
+    return {}
 
 
 def _method_of(run: Run, benchmark: Benchmark) -> Method | None:
@@ -74,7 +82,9 @@ def _method_of(run: Run, benchmark: Benchmark) -> Method | None:
     return resolve(load_class(run.source, SOURCE), manifest.settings, benchmark.budget)[0]
 
 
-def _compare(claimed: Scores, found: Scores, repeats: Sequence[int], outcome: Outcome) -> None:
+def _compare(
+    claimed: Scores, found: Scores, repeats: Sequence[int], outcome: Outcome, slack: Mapping[str, float]
+) -> None:
     found = found.only([series for series in found.values if series in claimed.values or series not in OPTIONAL_SERIES])
     if odd := set(claimed.values) ^ set(found.values):
         raise Rejected(f"These scores are missing, or should not be there: {', '.join(map(' '.join, sorted(odd)))}.")
@@ -82,13 +92,8 @@ def _compare(claimed: Scores, found: Scores, repeats: Sequence[int], outcome: Ou
     for series in found.values:
         for metric in claimed.metrics:
             stated, true = claimed.of(series, metric)[list(repeats)], found.of(series, metric)
-            wrong = ~np.isclose(
-                stated,
-                true,
-                rtol=TOLERANCE,
-                atol=0 if outcome.metric(metric).scale == "units" else TOLERANCE,
-                equal_nan=True,
-            )
+            room = slack.get(metric, 0 if outcome.metric(metric).scale == "units" else TOLERANCE)
+            wrong = ~np.isclose(stated, true, rtol=TOLERANCE, atol=room, equal_nan=True)
             if wrong.any():
                 row, silo = np.argwhere(wrong)[0]
                 raise Rejected(

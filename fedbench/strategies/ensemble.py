@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from fedbench.batching import with_ties_kept
 from fedbench.core import Federation, Model, Rows, Silo, Strategy
 
 
@@ -30,4 +31,4 @@ class Ensemble(Strategy):
 
     def predict(self, model: Model, weights: Tensor, rows: Rows) -> Tensor:
         outputs = torch.stack([model.predict(member[1:], rows) for member in weights])
-        return model.outcome.blend(outputs, weights[:, 0].reshape(-1, *[1] * (outputs.ndim - 1)))
+        return with_ties_kept(model.outcome.blend(outputs, weights[:, 0].reshape(-1, *[1] * (outputs.ndim - 1))))

@@ -11,8 +11,9 @@ from sklearn.linear_model import LogisticRegression
 
 from fedbench import FedbenchError, run
 from fedbench import strategies as s
+from fedbench.engine import arms
 from fedbench.runtimes.privacy import noise_for
-from tests.synthetic import SILOS, OneRepeat, small_benchmark
+from tests.synthetic import SILOS, OneRepeat, finished, small_benchmark
 
 
 def exact(x, y):
@@ -201,9 +202,17 @@ def test_shrinkage_balances_the_silos_gradient_against_the_prior():
     assert_close(logits, x @ (pooled + step), 1e-5)
 
 
+def test_an_ensemble_gives_equal_patients_equal_outputs():
+    found = OneRepeat(s.Ensemble())
+    for position in range(20):
+        copies = found.rows["nl"].take(torch.full((67,), position))
+        assert len(s.Ensemble().predict(found.model, found.weights, copies).unique()) == 1
+
+
 def test_bytes_count_the_set_up_each_round_and_the_final_model():
-    assert OneRepeat(s.FedAvg(), rounds=7).server.bytes_sent == 3 * 8 * (2 * 81 + 7 * 2 * 9 + 9)
-    assert OneRepeat(s.OneShot()).server.bytes_sent == 3 * 8 * (9 + 9)
+    experiment, arm = small_benchmark(rounds=7).experiment(0), arms.federated(SILOS)
+    assert finished(s.FedAvg(), arm, experiment, [0]).cost.bytes == 3 * 8 * (2 * 81 + 7 * 2 * 9 + 9)
+    assert finished(s.OneShot(), arm, experiment, [0]).cost.bytes == 3 * 8 * (9 + 9)
 
 
 def test_private_noise_meets_epsilon_by_the_exact_gaussian_formula():
