@@ -148,10 +148,11 @@ def _load(definition: Definition) -> TabularDataset:
 
 def require_columns(definition: Definition, dataset: TabularDataset) -> TabularDataset:
     """Refuses sites that lack what the definition's model needs."""
-    lacking = [(site, one.name) for site in dataset for one in definition.columns if one not in dataset.columns[site]]
+    present = {site: set(columns) for site, columns in dataset.columns.items()}
+    lacking = [(site, one.name) for site in dataset for one in definition.columns if one not in present[site]]
     if lacking and definition.model == "logistic":
         raise FedbenchError(
-            f"Site {lacking[0][0]!r} has no {lacking[0][1]!r}, and the logistic model needs the same columns "
+            f"Site {lacking[0][0]!r} has no {lacking[0][1]!r}, and the linear model needs the same columns "
             "everywhere. Leave the column out, or take the model mlp."
         )
     if not dataset.common_columns:

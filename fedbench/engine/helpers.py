@@ -8,9 +8,10 @@ import sys
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from importlib.abc import Loader
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from fedbench.progress import log
 
@@ -98,7 +99,8 @@ def refresh(helpers: Mapping[str, Helper]) -> bool:
                 Path(cached).unlink()
         if name in sys.modules:
             log.info("Reloading %s: it, or a module that it imports, was edited.", name)
-            importlib.reload(sys.modules[name])
+            # Not `importlib.reload`, which fails once the module's folder has left sys.path.
+            cast(Loader, helpers[name].spec.loader).exec_module(sys.modules[name])
     _seen.update({name: _seen.get(name, {}) | _hashes_below(name, helpers) for name in helpers})
     return bool(stale)
 

@@ -17,8 +17,8 @@ from fedbench.engine import arms
 from fedbench.engine.options import Options
 from fedbench.engine.tables.chunks import run_tasks
 from fedbench.engine.tables.design import Task
-from fedbench.engine.tables.evaluation import evaluate
-from fedbench.engine.tables.experiment import Draw, Experiment
+from fedbench.engine.tables.experiment import Experiment
+from fedbench.engine.tables.holding import TableEngine
 from fedbench.errors import FedbenchError
 from fedbench.report.figures import COLOURS, figure
 from fedbench.report.numbers import fixed
@@ -122,7 +122,8 @@ def _batched(method: Strategy, arm: arms.Arm, experiment: Experiment, options: O
 def _one_by_one(method: Strategy, arm: arms.Arm, experiment: Experiment, options: Options) -> np.ndarray:
     """Repeats under one seed share their order of hospitals, so here each repeat gets a seed of its own."""
     seeded = (dataclasses.replace(experiment, seed=options.seed + repeat) for repeat in options.repeats)
-    return np.concatenate([evaluate(method, [arm], Draw(one, np.arange(1)), ["accuracy"]).values for one in seeded])
+    task = Task((method,), (arm,))
+    return np.concatenate([task.evaluate(TableEngine(one, ["accuracy"]), np.arange(1)).values for one in seeded])
 
 
 def reproduce(request: Request, folder: Path) -> Reproduction:

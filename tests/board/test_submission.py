@@ -76,7 +76,7 @@ def test_four_commands_give_a_ranked_verified_entry(command, tmp_path, monkeypat
         (lambda run: edit_manifest(run, hashes={"data": "0" * 64}), "other data"),
         (lambda run: edit_manifest(run, bytes=1), "gives bytes as 1"),
         (lambda run: edit_manifest(run, epsilon=1, delta=1e-5), "gives epsilon as 1"),
-        (lambda run: edit_manifest(run, rounds="few"), "wrong kind of value for: rounds"),
+        (lambda run: edit_manifest(run, rounds="few"), "Expected `int`, got `str` - at `$.rounds`"),
         (lambda run: edit_manifest(run, format_version=99), "upgrade"),
     ],
 )
@@ -114,7 +114,7 @@ def test_runs_off_the_budget_cannot_be_submitted(tmp_path):
     greedy = fedbench.new_method(tmp_path / "greedy.py")
     greedy.write_text(greedy.read_text().replace("range(fed.rounds)", "range(9)"))
     fedbench.run("prostate-synthetic", greedy, out=tmp_path / "greedy")
-    with pytest.raises(fedbench.Rejected, match="asked a silo 9 times"):
+    with pytest.raises(fedbench.Rejected, match="took 9 rounds"):
         fedbench.submit(tmp_path / "greedy", boards=tmp_path)
 
 

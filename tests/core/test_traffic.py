@@ -41,11 +41,11 @@ def values(frame):
 )
 def test_a_curves_point_at_round_3_is_a_run_of_3_rounds(method, options):
     whole, short = run(method, curves=True, **options), run(method, settings={"rounds": 3}, **options)
-    third = whole.curves.query("round == 3")
+    third = whole.curves[whole.curves["round"] == 3]
     pd.testing.assert_series_equal(values(third), values(short.scores), rtol=1e-9)
     joined = third.query("arm == 'federated'")
     assert (joined["bytes_up"] + joined["bytes_down"]).max() == short.manifest["bytes"]
-    pd.testing.assert_series_equal(values(whole.curves.query("round == 5")), values(whole.scores), rtol=1e-9)
+    pd.testing.assert_series_equal(values(whole.curves[whole.curves["round"] == 5]), values(whole.scores), rtol=1e-9)
 
 
 def test_curves_steer_no_choice_and_are_saved(tmp_path):

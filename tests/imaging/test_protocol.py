@@ -16,7 +16,7 @@ from fedbench.benchmarks.picai import DESIGN
 from fedbench.datasets.picai import write_volume
 from fedbench.engine.images.baselines import untrained_cohort
 from fedbench.engine.images.detections import Detections, write_detections
-from fedbench.engine.images.holding import validate
+from fedbench.engine.images.holding import ScanHolding, validate
 from fedbench.engine.methods import resolve
 from fedbench.engine.options import Options
 from fedbench.engine.scores import Series
@@ -50,7 +50,7 @@ def score_of(folder, method="fedavg"):
 
 def test_the_federated_ensemble_learns(quick, saved, tmp_path):
     threshold = Detections(quick.threshold_detections(tmp_path)).score(quick.studies["PCNN"])
-    untrained = untrained_cohort(ensemble_of(quick).jobs[0])
+    untrained = untrained_cohort(ensemble_of(quick).jobs[0], quick.external)
     assert score_of(saved) > max(0.6, threshold.score + 0.15, untrained.score + 0.15)
 
 
@@ -58,7 +58,8 @@ def test_no_fold_trains_on_a_patient_that_scores_it(quick):
     patient = {study.case: study.patient for study in quick.studies.studies}
     for arm in (DESIGN.federated, *DESIGN.references):
         for job in ensemble_of(quick, arm).jobs:
-            trained = {patient[case] for site in job.sites() for case in site.rows.names}
+            holding = ScanHolding(job.prepared, job.fold)
+            trained = {patient[case] for member in arm.members for case in holding.training(member).names}
             scored = (*quick.studies.select(fold=job.fold), *quick.studies["PCNN"])
             assert trained and trained.isdisjoint(study.patient for study in scored)
 

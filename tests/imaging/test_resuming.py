@@ -14,7 +14,7 @@ from fedbench.engine.images.jobs import train_fold
 from fedbench.engine.methods import resolve
 from fedbench.errors import FedbenchError
 from fedbench.files import sha256_of
-from fedbench.runtimes import journal
+from fedbench.runtimes.store import Store
 
 # Trains a pickled job in a pool's worker, which has an augmentation worker of its own. It stalls in the second silo's
 # second round, to await its end.
@@ -85,18 +85,18 @@ def test_killed_mid_round_it_resumes_to_the_same_weights_and_leaves_no_worker(jo
 
 
 def test_a_full_disk_loses_no_checkpoint(job_in, undisturbed, tmp_path, monkeypatch):
-    job, save, limits = job_in(tmp_path), journal.save_step, resource.getrlimit(resource.RLIMIT_FSIZE)
+    job, save, limits = job_in(tmp_path), Store.put, resource.getrlimit(resource.RLIMIT_FSIZE)
 
-    def cut_short_in_round_two(path, reply, memory):
+    def cut_short_in_round_two(store, name, record):
         try:
-            if memory.rounds == 2:
+            if record["memory"]["rounds"] == 2:
                 resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
-            save(path, reply, memory)
+            save(store, name, record)
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
     with monkeypatch.context() as patch, pytest.raises(FedbenchError, match="Make room"):
-        patch.setattr(journal, "save_step", cut_short_in_round_two)
+        patch.setattr(Store, "put", cut_short_in_round_two)
         train_fold(job)
     first_round = sha256_of(job.checkpoint(1))
     assert len(list((job.folder / "journal").iterdir())) == 2

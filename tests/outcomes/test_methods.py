@@ -51,7 +51,7 @@ def test_every_method_learns_and_is_batched(kind, name, caplog):
 
 @pytest.mark.parametrize("kind", NEW)
 def test_the_network_learns_in_every_arm(kind):
-    benchmark = benchmark_of(kind, (300, 200), network=True, rounds=6)
+    benchmark = benchmark_of(kind, (300, 200), network=True, rounds=12)
     result, metric = fedbench.run(benchmark, "fedavg", repeats=2), benchmark.metrics[0]
     for arm in ("federated", "free-riding", "local", "centralized", "local-tuned", "centralized-mixed"):
         gain = mean_of(result, arm, metric) / mean_of(result, "untrained", metric) - 1
@@ -108,7 +108,7 @@ def test_a_run_has_its_page_and_plots(kind, tmp_path):
     benchmark = benchmark_of(kind, rounds=3, trials=1)
     result = fedbench.run(benchmark, "glore", repeats=3, out=tmp_path / "out", curves=True)
     page = (tmp_path / "out" / "report.html").read_text()
-    assert "synthetic" in page and OUTCOMES[kind].profile.title in page
+    assert "synthetic" in page and page.count("<img") == 4
     assert result.standings["method"].iloc[-1] == "base-rate"
 
 

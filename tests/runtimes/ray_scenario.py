@@ -61,6 +61,15 @@ def main(folder):
     on_ray = Options(range(6), 7, chunk=2, ray_address=ADDRESS)
     assert_same(benchmark.run_method(method, on_ray), benchmark.run_method(method, Options(range(6), 7)))
     found = {"killed": len(killed), "still connected": ray.is_initialized()}
+    (folder / "found.json").write_text(json.dumps(found))
+    # Ray can abort when a process that had a task retried connects again.
+    subprocess.run([sys.executable, *sys.orig_argv[1:], "connected"], check=True)
+
+
+def while_connected(folder):
+    import ray
+
+    found, on_ray = json.loads((folder / "found.json").read_text()), Options(range(6), 7, ray_address=ADDRESS)
 
     def refuse():
         raise FedbenchError("Mend it.")
@@ -75,4 +84,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    (while_connected if sys.argv[2:] else main)(Path(sys.argv[1]))

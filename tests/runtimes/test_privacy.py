@@ -23,7 +23,7 @@ from fedbench.engine.options import Options
 from fedbench.errors import FedbenchError
 from fedbench.runtimes import node, wire
 from fedbench.runtimes.ledger import LEDGER
-from fedbench.runtimes.link import SURVEY
+from fedbench.runtimes.link import FINISH, SURVEY, VALIDATE
 from fedbench.runtimes.secret_site import SECRET, SecretSite
 from fedbench.strategies.fedavg import FedAvg
 from fedbench.strategies.scaffold import Scaffold
@@ -109,7 +109,7 @@ def test_the_secret_draws_have_the_right_distributions():
 
 def test_the_counts_carry_the_stated_noise(tmp_path):
     site = deploy(tmp_path, repeats=12)
-    counts = torch.stack([ask(site, wire.FINISH, repeat=repeat)[0] for repeat in range(12)])
+    counts = torch.stack([ask(site, FINISH, repeat=repeat)[0] for repeat in range(12)])
     # Zero weights put every patient at a risk of one half, which leaves the other bands empty.
     noise = counts[:, :, [0, 1, 2, 3, 4, 6, 7]].ravel() / private.Plan.of(Study.read(site), 400).count_deviation
     assert 0.65 < noise.std() < 1.4
@@ -166,7 +166,7 @@ def test_labels_have_no_say_in_the_split(tmp_path):
     assert torch.equal(*positions)
 
 
-@pytest.mark.parametrize("step", ["local", wire.FINISH])
+@pytest.mark.parametrize("step", ["local", FINISH])
 def test_a_restarted_site_repeats_its_answer_and_gives_no_second(tmp_path, step):
     site = deploy(tmp_path)
     first = ask(site, step)
@@ -181,7 +181,7 @@ def test_a_restarted_site_repeats_its_answer_and_gives_no_second(tmp_path, step)
     [
         ({"step": SURVEY}, "no survey"),
         ({"survey": torch.eye(9)}, "no survey"),
-        ({"step": wire.VALIDATE}, "only a federation's last model"),
+        ({"step": VALIDATE}, "only a federation's last model"),
         ({"repeat": 2}, "does not cover"),
         ({"method": -1}, "does not cover"),
         ({"candidate": -1}, "does not cover"),
@@ -207,7 +207,7 @@ def test_an_error_is_paid_for_or_kept_at_the_site(tmp_path):
     site = deploy(tmp_path / "study", tmp_path / "telling.py")
     assert "ValueError" in ask(site)
     assert "second answer" in ask(site)
-    assert ask(site, wire.FINISH)[0].shape == risk_counts.SHAPE
+    assert ask(site, FINISH)[0].shape == risk_counts.SHAPE
     assert not (site / private.EXACT_SCORES).exists()
 
 

@@ -61,10 +61,9 @@ def test_so_it_must_with_epsilon():
 def test_so_it_must_for_a_segmentation_network():
     pytest.importorskip("nnunetv2")
     from fedbench.datasets.picai import phantom
-    from fedbench.engine.images.jobs import training_rows
 
     benchmark = dataclasses.replace(benchmarks.get("picai-phantom"), load=lambda: phantom.load(30, 32))
-    silo, weights = silo_of(benchmark.learner, training_rows(benchmark.prepared, ["RUMC"], 0))
+    silo, weights = silo_of(benchmark.learner, benchmark.rows("RUMC", 0))
     with pytest.raises(FedbenchError, match=r"adjust must return .* not float"):
         silo.train(weights, lambda current, gradient: 0.0)
 

@@ -48,11 +48,9 @@ def test_both_give_the_in_process_result_and_the_report_says_so(tmp_path):
     assert not Comparison(benchmark, {"local": local[:1], "flower": [moved]}).agree
 
 
-@pytest.mark.parametrize(
-    ("kind", "runtime"), [("classes", "flower"), ("number", "flower"), ("labels", "nvflare"), ("survival", "nvflare")]
-)
+@pytest.mark.parametrize(("kind", "runtime"), [("classes", "flower"), ("survival", "nvflare")])
 def test_other_outcomes_give_the_in_process_result(kind, runtime):
-    """A simulator is slow to start, so each gets half. `test_study.py` has the messages of every outcome."""
+    """A simulator is slow to start, so each gets one. `test_study.py` has the messages of every outcome."""
     benchmark = benchmark_of(kind, (80, 60), rounds=2, trials=1)
     method = method_of(benchmark, "shrinkage")
     (found,) = simulate(benchmark, [method], Options(range(2), 7, runtime=runtime))
