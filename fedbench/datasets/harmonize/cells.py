@@ -97,7 +97,7 @@ def decimal_marks(cells: Iterable[Cell]) -> set[str]:
     """The marks that some cell uses in a way that can only be decimal."""
     marks = set()
     for cell in cells:
-        if isinstance(cell, str) and ("." in cell or "," in cell):
+        if isinstance(cell, str) and (("." in cell and "." not in marks) or ("," in cell and "," not in marks)):
             text = cell.strip()
             if _PLAIN.fullmatch(text) and not _EITHER_WAY.fullmatch(text):
                 marks.add("." if "." in text else ",")

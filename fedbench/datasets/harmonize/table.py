@@ -4,18 +4,19 @@ import csv
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, MutableSequence, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableSequence, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fedbench.datasets.harmonize import cells, summaries
 from fedbench.datasets.harmonize.cells import Cell, Cells, Labelled, Notation, text_of, tidy
-from fedbench.datasets.harmonize.layout import Layout, find_layout
+from fedbench.datasets.harmonize.layout import Layout, find_layout, with_one_unit
 from fedbench.datasets.harmonize.report import Action, Finding, quoted
 from fedbench.datasets.harmonize.sources import Row, check_shape, grids_of
 from fedbench.errors import FedbenchError
@@ -23,6 +24,8 @@ from fedbench.progress import progress_bar
 
 CHUNK_ROWS = 512
 _DASHES = frozenset(("", "-", "--", "---", "–", "—"))
+_WHOLE = re.compile(r"-?[0-9]{1,30}|NA|")
+_WITH_POINT = re.compile(r"-?[0-9]{1,30}(?:\.[0-9]+)?|NA|")
 _REMARK = re.compile(r"[*#`].*|.*[^\W\d]{2}\W* \W*\w.*", re.DOTALL)
 
 
@@ -44,12 +47,27 @@ class Table:
         """The decimal mark is the one stated, or else the only one that the column, or failing that the file, uses."""
         if self.decimal:
             return Notation(self.decimal, stated=True)
-        marks = self._marks[position] or set().union(*self._marks.values()) or set("." * (self.separator == ","))
+        marks = self._marks[position] or self._all_marks or set("." * (self.separator == ","))
         return Notation(min(marks) if len(marks) == 1 else None)
 
     @cached_property
     def _marks(self) -> dict[int, set[str]]:
         return {position: cells.decimal_marks(column.distinct) for position, column in self.columns.items()}
+
+    @cached_property
+    def _all_marks(self) -> set[str]:
+        return set().union(*self._marks.values())
+
+    def headers_like(self, name: str) -> list[str]:
+        """Those that differ from `name` only in letter case, spaces or a repeated unit."""
+        return self._headers_by_key.get(tidy(with_one_unit(name)), [])
+
+    @cached_property
+    def _headers_by_key(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for header in self.headers:
+            found[tidy(with_one_unit(header))].append(header)
+        return found
 
     def frame(self, text: Collection[str] = ()) -> pd.DataFrame:
         """The table indexed by row number, with unknown cells missing.
@@ -71,13 +89,28 @@ class Table:
     def column(self, position: int, as_text: bool = False) -> pd.Series:
         """One column of `frame`."""
         column = self.columns[position]
-        words = [cell.label if isinstance(cell, Labelled) else text_of(cell) for cell in column.distinct]
+        values = None if as_text else self._simple_numbers(position)
+        if values is None:
+            values = self._interpreted(position, as_text)
+        return pd.Series(values[column.codes], pd.Index(self.rows, name="row"), name=self.headers[position])
+
+    def _simple_numbers(self, position: int) -> np.ndarray | None:
+        """Most columns need none of the rules for marks and groups, which take ten times as long."""
+        distinct: list[Any] = self.columns[position].distinct
+        simple = _WITH_POINT if self.notation(position).decimal == "." else _WHOLE
+        if set(map(type, distinct)) != {str} or not all(map(simple.fullmatch, distinct)):
+            return None
+        return np.array([np.nan if cell in ("", "NA") else float(cell) for cell in distinct])
+
+    def _interpreted(self, position: int, as_text: bool) -> np.ndarray:
+        """The value of each distinct cell."""
+        words = [
+            cell.label if isinstance(cell, Labelled) else text_of(cell) for cell in self.columns[position].distinct
+        ]
         if not as_text:
             words = ["" if tidy(word) in cells.MISSING else word for word in words]
         values = None if as_text else self._numbers(position, words)
-        if values is None:
-            values = np.array([word or np.nan for word in words], dtype=object)
-        return pd.Series(values[column.codes], pd.Index(self.rows, name="row"), name=self.headers[position])
+        return np.array([word or np.nan for word in words], dtype=object) if values is None else values
 
     def _numbers(self, position: int, words: list[str]) -> np.ndarray | None:
         column, notation = self.columns[position], self.notation(position)
@@ -88,9 +121,9 @@ class Table:
                     numbers[code] = cells.parse_number(tidy(word), Notation(".") if type(cell) is float else notation)
             except cells.Unreadable as error:
                 faults[code] = error
-        faulty = np.isin(column.codes, list(faults))
-        if not faulty.any():
+        if not faults:
             return numbers
+        faulty = np.isin(column.codes, list(faults))
         unsure = np.isin(column.codes, [code for code in faults if isinstance(faults[code], cells.Ambiguous)])
         if (faulty & ~unsure).sum() >= (np.isfinite(numbers[column.codes]) | unsure).sum():
             return None
@@ -102,13 +135,23 @@ class Table:
 
 
 def read_table(
-    path: str | Path, *, sheet: str | None = None, encoding: str | None = None, decimal: str | None = None
+    path: str | Path,
+    *,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    check_headers: Callable[[Sequence[str]], None] | None = None,
 ) -> Table:
-    """Read any table from CSV, TSV (either perhaps gzipped), a workbook, Parquet or SPSS. See `Table.frame`."""
+    """Read any table from CSV, TSV (either perhaps gzipped), a workbook, Parquet or SPSS. See `Table.frame`.
+
+    `check_headers` may refuse the table before its rows are read.
+    """
     path = Path(path)
     layout = find_layout(path, grids_of(path, sheet, encoding), None)
     if not layout.grid.named and not any(re.search(r"[^\W\d]", header) for header in layout.headers):
         raise FedbenchError(f"{path} has no header: its first full row holds only numbers. Add a row of column names.")
+    if check_headers:
+        check_headers(layout.headers)
     return collect(path, layout, None, decimal)
 
 
