@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
 
 import fedbench
+from fedbench import benchmarks
 
 ONE_TABLE = {"label": "outcome", "site": "hospital", "positive": ["died"], "synthetic": True}
 
@@ -22,10 +23,11 @@ def as_folder(patients, change=lambda name, frame: frame):
     return "sites"
 
 
-def test_local_scores_equal_sklearn(patients):
+def test_local_scores_of_version_1_equal_sklearn(patients):
     patients.to_csv("all.csv", index=False)
     fedbench.new_benchmark("mine", "all.csv", **ONE_TABLE)
-    scores = fedbench.run("mine", "glore", repeats=1).scores.query("arm == 'local' and metric == 'auc'")
+    released = benchmarks.get("mine").at_version(1)
+    scores = fedbench.run(released, "glore", repeats=1).scores.query("arm == 'local' and metric == 'auc'")
     number = np.random.RandomState(1234).randint(0, 10_000_000)
     for site, found in zip(scores["silo"], scores["value"], strict=True):
         rows = patients[patients["Hospital"] == site]
@@ -107,7 +109,7 @@ def test_unknown_values_are_kept(patients):
         (lambda frame: frame, {"site": None}, "with --site"),
         (lambda frame: frame.assign(patient_id=frame.index), {}, "may identify patients"),
         (lambda frame: frame.assign(Note="note " + frame.index.astype(str)), {}, "leave it out with --ignore"),
-        (lambda frame: frame.assign(Hospital="one"), {}, "from 2 to 100 sites"),
+        (lambda frame: frame.assign(Hospital="one"), {}, "at least 2 sites"),
         (lambda frame: frame.head(123), {}, "at least 5 patients"),
         (lambda frame: frame.assign(Outcome="died"), {}, "same class"),
     ],
@@ -140,7 +142,7 @@ def test_a_definition_moves_with_its_data_and_is_checked(patients, tmp_path, mon
     monkeypatch.setenv("FEDBENCH_BENCHMARKS", str(moved.parent))
     assert len(fedbench.load("mine")) == 4
     moved.write_text(moved.read_text().replace('"numeric"', '"number"'))
-    with pytest.raises(fedbench.FedbenchError, match="'Age' must be numeric, or ordinal"):
+    with pytest.raises(fedbench.FedbenchError, match=r"column 'Age' .*Invalid enum value 'number'"):
         fedbench.load("mine")
 
 

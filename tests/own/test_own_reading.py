@@ -281,7 +281,7 @@ def test_a_row_of_units_does_not_hide_columns_or_break_a_definition(table, defin
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("may_be_unknown = false", 'may_be_unknown = "false"', "without quotes"),
+        ("may_be_unknown = false", 'may_be_unknown = "false"', "column 'age' .*Expected `bool`, got `str`"),
         ('"0",', '"0", "1",', "both positive and negative"),
         ('site = "site"', 'site = "site"\npatient = "AGE"', "'age' cannot be a feature"),
     ],

@@ -7,18 +7,30 @@ from pathlib import Path
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", help="what the other commands will call it")
     parser.add_argument("data", type=Path, metavar="FOLDER_OR_FILE")
-    parser.add_argument("--label", required=True, metavar="COLUMN", help="the outcome")
+    parser.add_argument(
+        "--label", action="append", default=[], metavar="COLUMN", help="the outcome; repeat it for --outcome labels"
+    )
+    parser.add_argument(
+        "--outcome",
+        choices=["binary", "classes", "labels", "number", "survival"],
+        help="what --label holds (default: binary)",
+    )
+    parser.add_argument("--time", metavar="COLUMN", help="for survival: the time to the event or to censoring")
+    parser.add_argument("--event", metavar="COLUMN", help="for survival: whether the event happened")
     parser.add_argument("--site", metavar="COLUMN", help="for one table: the column that names each row's site")
     parser.add_argument("--patient", metavar="COLUMN", help="patient IDs: a patient's rows are never split up")
     several = {
-        "--positive": ("VALUE", "a value of the label that is positive, unless it is 0/1 or yes/no"),
+        "--positive": ("VALUE", "a value of the label or event that is positive, unless it is 0/1 or yes/no"),
         "--negative": ("VALUE", "a value of the label that is negative, where sites code it differently"),
+        "--class": ("VALUE", "each class in order, where sites seem to code them differently"),
         "--column": ("COLUMN", "a feature (default: all other columns)"),
         "--ignore": ("COLUMN", "a column that is no feature"),
     }
     for flag, (value, text) in several.items():
         parser.add_argument(flag, action="append", default=[], metavar=value, help=f"{text}; may be repeated")
-    parser.add_argument("--model", choices=["logistic", "mlp"], help="default: mlp only if sites differ in columns")
+    parser.add_argument(
+        "--model", choices=["linear", "logistic", "mlp"], help="default: mlp only if sites differ in columns"
+    )
     parser.add_argument("--synthetic", action="store_true", help="label all results as coming from generated data")
     parser.add_argument("--sheet", metavar="NAME", help="the sheet to read in each workbook")
     parser.add_argument("--encoding", metavar="NAME", help="for text that is not UTF-8, such as cp1252")
@@ -29,10 +41,10 @@ def main(arguments: argparse.Namespace) -> None:
     from fedbench.api.new_benchmark import new_benchmark
     from fedbench.datasets.own.definition import read_definition
 
-    given = {key: value for key, value in vars(arguments).items() if key not in ("main", "column")}
-    path = new_benchmark(**given, columns=arguments.column)
+    given = {key: value for key, value in vars(arguments).items() if key not in ("main", "column", "class")}
+    path = new_benchmark(**given, columns=arguments.column, classes=vars(arguments)["class"])
     definition = read_definition(path)
-    print(f"Wrote {path}, with the {definition.model} model on these columns. Check their kinds there.")
+    print(f"Wrote {path}, with the {definition.model_title} model on these columns. Check their kinds there.")
     for column in definition.columns:
         print(f"  {column.name}: {column.kind}", *([f"({', '.join(column.levels)})"] if column.levels else []))
     print(f"Next: fedbench run {definition.name} --method fedavg")

@@ -1,43 +1,44 @@
 """The TOML file that says how to read a user's tables."""
 
 import tomllib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+import msgspec
 import tomli_w
 
+from fedbench import schema
 from fedbench.columns import LABEL, Column
 from fedbench.datasets.harmonize.cells import tidy
+from fedbench.datasets.own.target import KINDS, Coding, Target
 from fedbench.errors import FedbenchError, unknown_name
 
 if TYPE_CHECKING:
     from fedbench.outcomes.base import Outcome
 
-FORMAT_VERSION = 1
-MODELS = ("logistic", "mlp")
-MAX_COLUMNS, MAX_LEVELS = 200, 50
+MODELS = {"linear": "logistic", "logistic": "logistic", "mlp": "mlp"}
+"""Each name that a user may give, with the one that stored runs have."""
+MAX_LEVELS = 50
 
 
-def check_column_count(count: int) -> None:
-    if not 0 < count <= MAX_COLUMNS:
-        raise FedbenchError(f"A benchmark needs from 1 to {MAX_COLUMNS} columns, not {count}.")
+def stored_model(name: str) -> str:
+    if name not in MODELS:
+        raise unknown_name("model", name, MODELS)
+    return MODELS[name]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Definition:
     name: str
     data: Path
-    label: str
-    positive: tuple[str, ...]
-    negative: tuple[str, ...]
+    target: Target
     columns: tuple[Column, ...]
     site: str | None = None
     """The column that names each row's site. None if `data` is a folder, whose files' names do."""
     patient: str | None = None
     """The column of patient IDs, if a patient may have several rows."""
-    outcome: "Outcome | None" = None
-    """None is binary."""
     model: str = "logistic"
     synthetic: bool = False
     chunk: int = 100
@@ -46,33 +47,143 @@ class Definition:
     decimal: str | None = None
 
     def __post_init__(self) -> None:
-        if self.model not in MODELS:
-            raise unknown_name("model", self.model, MODELS)
-        check_column_count(len(self.columns))
-        taken = [tidy(name) for name in (self.label, self.site, self.patient) if name is not None]
-        if len(set(taken)) < len(taken):
-            raise FedbenchError("The label, the site and the patient must each have a column of their own.")
-        if both := set(map(tidy, self.positive)) & set(map(tidy, self.negative)):
-            raise FedbenchError(f"{min(both)!r} is listed as both positive and negative.")
+        object.__setattr__(self, "model", stored_model(self.model))
+        if not self.columns:
+            raise FedbenchError("A benchmark needs at least one column besides the outcome, the site and the patient.")
+        taken = check_roles(*self.target.headers, self.site, self.patient)
         for column in self.columns:
             if column.name == LABEL or tidy(column.name) in taken:
                 raise FedbenchError(
-                    f"{column.name!r} cannot be a feature: the name is taken by the label, the site or the patient."
+                    f"{column.name!r} cannot be a feature: the name is kept for the outcome, the site or the patient. "
+                    "Rename the column, or leave it out with --ignore."
                 )
+            if column.kind == "numeric" and column.levels:
+                raise FedbenchError(f"{column.name!r} has levels, and so must be ordinal or categorical.")
             if column.kind != "numeric" and not 0 < len(set(column.levels)) == len(column.levels) <= MAX_LEVELS:
                 raise FedbenchError(f"{column.name!r} needs from 1 to {MAX_LEVELS} levels, each listed once.")
 
+    @property
+    def outcome(self) -> "Outcome | None":
+        """None is binary."""
+        return self.target.outcome
+
+    @property
+    def model_title(self) -> str:
+        return "linear" if self.model == "logistic" and self.target.kind != "binary" else self.model
+
     def text(self) -> str:
-        plain = {key: value for key, value in vars(self).items() if key != "name" and value is not None}
+        # Format 1 is all that the first release reads, so it refuses any other outcome and still takes this one.
+        version = 1 if self.target.kind == "binary" else 2
+        optional = {key: getattr(self, key) for key in _Settings.__struct_fields__ if key not in ("data", "columns")}
+        settings = {key: value for key, value in optional.items() if value is not None} | {"model": self.model_title}
         columns = {
             column.name: {"kind": column.kind, "may_be_unknown": column.may_be_unknown}
             | ({"levels": column.levels} if column.levels else {})
             for column in self.columns
         }
-        return tomli_w.dumps({"format_version": FORMAT_VERSION, **plain, "data": str(self.data), "columns": columns})
+        return tomli_w.dumps(
+            {"format_version": version, "data": str(self.data), **_entries(self.target), **settings, "columns": columns}
+        )
 
 
-_TYPES = {"positive": list, "negative": list, "columns": dict, "synthetic": bool, "chunk": int, "format_version": int}
+def check_roles(*names: str | None) -> set[str]:
+    """The tidy names of the columns that are no features."""
+    taken = [tidy(name) for name in names if name is not None]
+    if len(set(taken)) < len(taken):
+        raise FedbenchError("Each part of the outcome, the site and the patient must have a column of their own.")
+    return set(taken)
+
+
+def _entries(target: Target) -> dict[str, Any]:
+    codings, first = {name: vars(coding) for name, coding in target.codings.items()}, target.headers[0]
+    if target.kind == "binary":
+        return {"label": first, **codings[first]}
+    if target.kind == "labels":
+        return {"outcome": "labels", "labels": codings}
+    if target.kind == "survival":
+        return {"outcome": "survival", "time": first, "event": target.headers[1], **codings[target.headers[1]]}
+    return {"outcome": target.kind, "label": first} | ({"classes": target.classes} if target.classes else {})
+
+
+_Words = list[str | int | float | bool]
+
+
+def _texts(words: _Words) -> tuple[str, ...]:
+    return tuple(map(str, words))
+
+
+class _Column(msgspec.Struct, forbid_unknown_fields=True):
+    kind: Literal["numeric", "ordinal", "categorical"]
+    levels: _Words = msgspec.field(default_factory=list)
+    may_be_unknown: bool = False
+
+
+class _Coding(msgspec.Struct, forbid_unknown_fields=True):
+    positive: _Words
+    negative: _Words
+
+
+def _coding(stored: "_Coding | _Binary | _Survival") -> Coding:
+    return Coding(_texts(stored.positive), _texts(stored.negative))
+
+
+class _Settings(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+    data: str
+    columns: dict[str, Any]
+    site: str | None = None
+    patient: str | None = None
+    model: str = "logistic"
+    synthetic: bool = False
+    chunk: Annotated[int, msgspec.Meta(ge=1)] = 100
+    sheet: str | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+
+
+class _Binary(_Settings):
+    label: str
+    positive: _Words
+    negative: _Words
+
+    def target(self) -> Target:
+        return Target("binary", (self.label,), {self.label: _coding(self)})
+
+
+class _Classes(_Settings):
+    label: str
+    classes: _Words
+
+    def target(self) -> Target:
+        return Target("classes", (self.label,), classes=_texts(self.classes))
+
+
+class _Labels(_Settings):
+    labels: dict[str, _Coding]
+
+    def target(self) -> Target:
+        return Target("labels", tuple(self.labels), {name: _coding(stored) for name, stored in self.labels.items()})
+
+
+class _Number(_Settings):
+    label: str
+
+    def target(self) -> Target:
+        return Target("number", (self.label,))
+
+
+class _Survival(_Settings):
+    time: str
+    event: str
+    positive: _Words
+    negative: _Words
+
+    def target(self) -> Target:
+        return Target("survival", (self.time, self.event), {self.event: _coding(self)})
+
+
+_STORED: Mapping[str, type[_Binary | _Classes | _Labels | _Number | _Survival]] = dict(
+    zip(KINDS, (_Binary, _Classes, _Labels, _Number, _Survival), strict=True)
+)
 
 
 def read_definition(path: Path) -> Definition:
@@ -83,22 +194,21 @@ def parse_definition(text: str, path: Path) -> Definition:
     """`path` gives the name, and the folder that `data` is relative to."""
     try:
         found = tomllib.loads(text)
-        if found.pop("format_version", None) != FORMAT_VERSION:
-            raise ValueError(f"it needs format_version = {FORMAT_VERSION}")
-        if wrong := [key for key, value in found.items() if not isinstance(value, _TYPES.get(key, str))]:
-            raise ValueError(f"{', '.join(wrong)} is no setting, or has the wrong kind of value")
-        found["columns"] = tuple(_column(name, **declared) for name, declared in found["columns"].items())
-        found |= {key: tuple(map(str, found[key])) for key in ("positive", "negative")}
-        found["data"] = path.parent / Path(found["data"]).expanduser()
-        return Definition(name=path.stem, **found)
-    except (ValueError, TypeError, KeyError, FedbenchError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise FedbenchError(f"{path} does not define a benchmark: {cause}") from error
+        version, kind = found.pop("format_version", None), str(found.pop("outcome", "binary"))
+        if version not in (1, 2):
+            raise FedbenchError("It needs format_version = 1 or 2. If a later fedbench wrote it, upgrade.")
+        if kind not in _STORED:
+            raise unknown_name("outcome", kind, _STORED)
+        stored = schema.parse(found, _STORED[kind], "It")
+        settings = {key: getattr(stored, key) for key in _Settings.__struct_fields__}
+        settings["columns"] = tuple(_column(name, declared) for name, declared in stored.columns.items())
+        settings["data"] = path.parent / Path(stored.data).expanduser()
+        return Definition(name=path.stem, target=stored.target(), **settings)
+    except (tomllib.TOMLDecodeError, FedbenchError) as error:
+        raise FedbenchError(f"{path} does not define a benchmark. {error}") from error
 
 
-def _column(name: str, kind: Any, levels: Any = (), may_be_unknown: Any = False) -> Column:
-    if not isinstance(levels, list | tuple) or not isinstance(may_be_unknown, bool):
-        raise ValueError(f"for {name!r}, levels must be a list, and may_be_unknown true or false without quotes")
-    if kind not in ("numeric", "ordinal", "categorical") or (kind == "numeric" and levels):
-        raise ValueError(f"{name!r} must be numeric, or ordinal or categorical with levels")
-    return Column(name, kind, tuple(map(str, levels)), may_be_unknown=may_be_unknown)
+def _column(name: str, declared: Any) -> Column:
+    """Each is parsed alone, because msgspec's messages leave out a table's keys."""
+    stored = schema.parse(declared, _Column, f"Its column {name!r}")
+    return Column(name, stored.kind, _texts(stored.levels), may_be_unknown=stored.may_be_unknown)

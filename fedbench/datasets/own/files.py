@@ -1,28 +1,35 @@
 """Finding a user's tables, and their columns whatever the letter case."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from fedbench import limits
 from fedbench.datasets.harmonize import SUFFIXES, Table, read_table
 from fedbench.datasets.harmonize.cells import MISSING, tidy
-from fedbench.datasets.harmonize.layout import with_one_unit, without_unit
+from fedbench.datasets.harmonize.layout import without_unit
 from fedbench.errors import DataUnavailable, FedbenchError, unknown_name
 from fedbench.progress import log
 
-MAX_SITES = 100
+BySite = Mapping[str, np.ndarray]
+"""A column at each site that has it: floats, or text with NaN for an empty cell."""
 
 
 class SiteRows(NamedTuple):
     table: Table
     rows: pd.Index
     """The numbers of the table's rows that are this site's."""
+    places: np.ndarray
+    """Their positions in the table."""
 
 
-def read_tables(data: Path, site: str | None, **reading: str | None) -> dict[str, Table]:
+def read_tables(data: Path, site: str | None, **reading: Any) -> dict[str, Table]:
     """A folder's tables by their files' names, or the one table under an empty name."""
     if not data.exists():
         raise DataUnavailable(f"There is no file or folder {data}.")
@@ -44,27 +51,39 @@ def read_tables(data: Path, site: str | None, **reading: str | None) -> dict[str
 
 
 def check_site_count(count: int, data: Path | str) -> None:
-    if not 2 <= count <= MAX_SITES:
-        raise FedbenchError(f"A federation needs from 2 to {MAX_SITES} sites, and {data} has {count}.")
+    if count < 2:
+        raise FedbenchError(f"A federation needs at least 2 sites, and {data} has {count}.")
+    limits.check_sites(count)
 
 
 def header_of(table: Table, name: str) -> str | None:
     """The table's spelling of a column's name."""
-    wanted = tidy(with_one_unit(name))
-    matches = [header for header in table.headers if tidy(with_one_unit(header)) == wanted]
+    matches = table.headers_like(name)
     if len(matches) > 1:
         raise FedbenchError(f"{table.source} has two columns named {name!r}. Rename or delete one.")
     return matches[0] if matches else None
 
 
-def required_header(table: Table, name: str) -> str:
+def role_header(table: Table, name: str) -> str | None:
     """As `header_of`, but the name may lack what a row of units has added, such as `(0/1)`."""
     if (header := header_of(table, name)) is not None:
         return header
     longer = [header for header in table.headers if header and tidy(without_unit(header)) == tidy(name)]
-    if len(longer) != 1:
+    return longer[0] if len(longer) == 1 else None
+
+
+def required_header(table: Table, name: str) -> str:
+    if (header := role_header(table, name)) is None:
         raise unknown_name(f"column of {table.source}", name, filter(None, table.headers))
-    return longer[0]
+    return header
+
+
+def require_outcome(tables: Mapping[str, Table], headers: Sequence[str], kind: str) -> None:
+    """Every table must have the outcome's columns. Of several labels, each need only be in some table."""
+    for name in headers:
+        if kind != "labels" or not any(role_header(table, name) for table in tables.values()):
+            for table in tables.values():
+                required_header(table, name)
 
 
 def cells_of(table: Table, header: str, numbers: bool = False) -> pd.Series:
@@ -72,28 +91,61 @@ def cells_of(table: Table, header: str, numbers: bool = False) -> pd.Series:
     return table.column(table.headers.index(header), as_text=not numbers)
 
 
-def site_rows(tables: Mapping[str, Table], site: str | None, label: str) -> dict[str, SiteRows]:
-    """Each site's rows, under the first spelling of its name. Rows without a site are in none."""
+def site_rows(tables: Mapping[str, Table], site: str | None, headers: Sequence[str], kind: str) -> dict[str, SiteRows]:
+    """Each site's rows, under the first spelling of its name. Rows without a site are in none.
+
+    `headers` and `kind` are the outcome's.
+    """
+    require_outcome(tables, headers, kind)
     if site is None:
-        return {name: SiteRows(table, pd.Index(table.rows, name="row")) for name, table in tables.items()}
+        return {name: _rows_at(table, np.arange(len(table.rows))) for name, table in tables.items()}
     (table,) = tables.values()
-    cells = cells_of(table, required_header(table, site)).dropna()
-    # Rows without a label are dropped later, and must decide neither a site's spelling nor its place.
-    unlabelled = known(cells_of(table, required_header(table, label))).isna()
-    first = spellings(cells[unlabelled[cells.index].sort_values(kind="stable").index].unique())
+    cells = cells_of(table, required_header(table, site))
+    # Rows without an outcome are dropped later, and must decide neither a site's spelling nor its place.
+    gaps = np.array([known(cells_of(table, required_header(table, name))).isna() for name in headers])
+    unlabelled = gaps.all(0) if kind == "labels" else gaps.any(0)
+    first = spellings(cells.iloc[np.argsort(unlabelled, kind="stable")].dropna().unique())
     check_site_count(len(first), table.source)
-    names = cells.map({word: first[tidy(word)] for word in cells.unique()})
-    return {name: SiteRows(table, names.index[names == name]) for name in first.values()}
+    names = cells.map({word: first[tidy(word)] for word in cells.dropna().unique()})
+    places = names.groupby(names.to_numpy()).indices
+    return {name: _rows_at(table, np.asarray(places[name])) for name in first.values()}
 
 
-def column_by_site(
-    sites: Mapping[str, SiteRows], name: str, numbers: bool = False, required: bool = False
-) -> dict[str, pd.Series]:
-    """A column's cells at each site that has it."""
-    find = required_header if required else header_of
-    tables = dict.fromkeys(table for table, _ in sites.values())
-    whole = {table: cells_of(table, header, numbers) for table in tables if (header := find(table, name))}
-    return {site: whole[table].loc[rows] for site, (table, rows) in sites.items() if table in whole}
+def _rows_at(table: Table, places: np.ndarray) -> SiteRows:
+    return SiteRows(table, pd.Index(table.rows[places], name="row"), places)
+
+
+def values_by_site(
+    sites: Mapping[str, SiteRows],
+    name: str,
+    read: Callable[[Table, str], pd.Series] = cells_of,
+    find: Callable[[Table, str], str | None] = header_of,
+) -> dict[str, np.ndarray]:
+    """As arrays, since a Series for each of many sites and columns takes longer than reading the file."""
+    tables = dict.fromkeys(site.table for site in sites.values())
+    whole = {table: read(table, header).to_numpy() for table in tables if (header := find(table, name))}
+    return {site: whole[table][places] for site, (table, _, places) in sites.items() if table in whole}
+
+
+def is_numeric(values: np.ndarray) -> bool:
+    return values.dtype.kind == "f"
+
+
+def without_gaps(values: np.ndarray) -> np.ndarray:
+    return values[~pd.isna(values)]
+
+
+def distinct_words(parts: Iterable[np.ndarray]) -> list[str]:
+    return [word for word in dict.fromkeys(chain.from_iterable(parts)) if isinstance(word, str)]
+
+
+def counted(cells: Iterable[object], key: Callable[[str], str]) -> Counter[str]:
+    """How many text cells have each key."""
+    counts = Counter[str]()
+    for word, count in Counter(cells).items():
+        if isinstance(word, str):
+            counts[key(word)] += count
+    return counts
 
 
 def spellings(words: Iterable[str]) -> dict[str, str]:
@@ -109,9 +161,9 @@ def unpunctuated(word: str) -> str:
     return re.sub(r"(?<=[^\W\d])[-_. ]+(?=[^\W\d])", "", tidy(word)).rstrip(" .,;:*")
 
 
-def words_in(parts: Iterable[pd.Series]) -> list[str]:
+def words_in(parts: Iterable[np.ndarray]) -> list[str]:
     """The values that text cells hold, each in its first spelling."""
-    first = spellings(word for part in parts for word in part.dropna().unique())
+    first = spellings(distinct_words(parts))
     # Beside a plus, a dash is a test's result, and not a gap.
     gaps = MISSING - {"-", "–"} if any(re.fullmatch(r"\++", key) for key in first) else MISSING
     return [word for key, word in first.items() if key not in gaps]

@@ -8,6 +8,7 @@ import pandas as pd
 
 from fedbench.datasets.harmonize.cells import tidy
 from fedbench.datasets.own.definition import MAX_LEVELS
+from fedbench.datasets.own.files import is_numeric, without_gaps
 
 _PERSON = r"(?:patient|pat|pt|participant|person|subject|subj|record|case|study|sample|row)"
 _ID_NAME = re.compile(
@@ -25,28 +26,28 @@ _EXPECTED_TIES = 8
 _EXPECTED_GAPS = 8
 
 
-def is_identifier(name: str, by_site: Sequence[pd.Series]) -> bool:
+def is_identifier(name: str, by_site: Sequence[np.ndarray]) -> bool:
     """`by_site` holds the column at each site, in the order of the file: floats if it holds numbers, or else text."""
-    parts = [part.dropna() for part in by_site]
-    values = pd.concat(parts)
-    numeric = all(map(pd.api.types.is_float_dtype, parts))
-    if values.empty or (numeric and (values % 1 != 0).any()):
+    parts = list(map(without_gaps, by_site))
+    values = np.concatenate(parts)
+    numeric = all(map(is_numeric, parts))
+    if not len(values) or (numeric and (values % 1 != 0).any()):
         return False
     if _is_named_as_id(name, parts):
         return True
-    all_differ = len(values) >= _FEWEST_ROWS and values.nunique() >= 0.98 * len(values)
+    all_differ = len(values) >= _FEWEST_ROWS and _distinct(values) >= 0.98 * len(values)
     if not numeric:
-        return all_differ and values.nunique() <= MAX_LEVELS
-    if _are_dates(values):
+        return all_differ and _distinct(values) <= MAX_LEVELS
+    if are_dates(values):
         return False
     hinted = all_differ and bool(_HINTING_NAME.fullmatch(_words_of(name)))
     return hinted or any(_are_serial(each) or _fill_their_range(each) for each in ([values], parts))
 
 
-def names_patients(name: str, by_site: Sequence[pd.Series]) -> bool:
+def names_patients(name: str, by_site: Sequence[np.ndarray]) -> bool:
     """Whether a column of text holds IDs, which may recur: by its name, or as codes such as `P017` of equal length."""
-    parts = [part.dropna() for part in by_site]
-    values = pd.concat(parts).drop_duplicates()
+    parts = list(map(without_gaps, by_site))
+    values = pd.Series(np.concatenate(parts), dtype=object).drop_duplicates()
     are_codes = values.str.fullmatch(r"[^\W\d]+[-_ ]?\d{3,}").all() and values.str.len().nunique() == 1
     hinted = _HINTING_NAME.fullmatch(_words_of(name)) and not values.str.contains(r"[.,]").any()
     many = len(values) > max(MAX_LEVELS, sum(map(len, parts)) / 5)
@@ -55,35 +56,40 @@ def names_patients(name: str, by_site: Sequence[pd.Series]) -> bool:
     return _is_named_as_id(name, parts) or bool((are_codes or hinted) and many)
 
 
-def _is_named_as_id(name: str, parts: Sequence[pd.Series]) -> bool:
-    many = pd.concat(parts).nunique() > min(_MOST_CODES, max(2, max(map(len, parts)) / 2))
+def _is_named_as_id(name: str, parts: Sequence[np.ndarray]) -> bool:
+    many = _distinct(np.concatenate(parts)) > min(_MOST_CODES, max(2, max(map(len, parts)) / 2))
     if _words_of(name) in _COUNTER_NAMES:
-        return many and sum(part.nunique() for part in parts) >= 0.9 * sum(map(len, parts))
+        return many and sum(_distinct(part) for part in parts) >= 0.9 * sum(map(len, parts))
     return many and bool(_ID_NAME.fullmatch(_words_of(name)))
+
+
+def _distinct(values: np.ndarray) -> int:
+    return len(set(values.tolist()))
 
 
 def _words_of(name: str) -> str:
     return re.sub(r"[\W_]+", " ", tidy(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).strip()
 
 
-def _are_dates(values: pd.Series) -> bool:
+def are_dates(values: np.ndarray) -> bool:
     """Whether all are written as YYYYMMDD."""
     month, day = values // 100 % 100, values % 100
-    return bool((values.between(19000101, 21001231) & month.between(1, 12) & day.between(1, 31)).all())
+    in_range = (values >= 19000101) & (values <= 21001231)
+    return bool((in_range & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)).all())
 
 
-def _are_serial(parts: Sequence[pd.Series]) -> bool:
+def _are_serial(parts: Sequence[np.ndarray]) -> bool:
     """Whether whole numbers never recur, and either only rise or fall, or lie too close for that to be chance."""
     parts = [part for part in parts if len(part)]
-    if not all(part.is_unique for part in parts):
+    if not all(_distinct(part) == len(part) for part in parts):
         return False
-    in_order = all(part.is_monotonic_increasing or part.is_monotonic_decreasing for part in parts)
-    ties = sum(len(part) * (len(part) - 1) / 2 / (np.ptp(part.to_numpy()) + 1) for part in parts)
+    in_order = all(abs(np.sign(np.diff(part)).sum()) == len(part) - 1 for part in parts)
+    ties = sum(len(part) * (len(part) - 1) / 2 / (np.ptp(part) + 1) for part in parts)
     return (in_order and sum(len(part) - 1 for part in parts) >= _FEWEST_ROWS) or ties >= _EXPECTED_TIES
 
 
-def _fill_their_range(parts: Sequence[pd.Series]) -> bool:
+def _fill_their_range(parts: Sequence[np.ndarray]) -> bool:
     """Whether whole numbers skip far fewer values than even uniform draws would. Such a count may well recur."""
-    spans = [(part, np.ptp(part.to_numpy()) + 1) for part in parts if part.nunique() >= _FEWEST_ROWS]
+    spans = [(part, np.ptp(part) + 1) for part in parts if _distinct(part) >= _FEWEST_ROWS]
     by_chance = sum((span - 2) * np.exp(-len(part) / span) for part, span in spans)
-    return by_chance >= _EXPECTED_GAPS and sum(span - part.nunique() for part, span in spans) <= by_chance / 10
+    return by_chance >= _EXPECTED_GAPS and sum(span - _distinct(part) for part, span in spans) <= by_chance / 10

@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 
+import numpy as np
 import pandas as pd
 
+from fedbench import limits
 from fedbench.columns import Column
 from fedbench.datasets.harmonize import Table
 from fedbench.datasets.harmonize.cells import text_of, tidy
 from fedbench.datasets.harmonize.layout import without_unit
 from fedbench.datasets.harmonize.report import quoted
 from fedbench.datasets.own import files, review
-from fedbench.datasets.own.definition import MAX_LEVELS, check_column_count
+from fedbench.datasets.own.definition import MAX_LEVELS
 from fedbench.datasets.own.identifiers import is_identifier, names_patients
 from fedbench.errors import FedbenchError, unknown_name
 from fedbench.progress import log
@@ -24,7 +27,7 @@ _MOST_DOSES = 10
 def feature_names(
     tables: Collection[Table], taken: Collection[str], only: Sequence[str], ignore: Sequence[str]
 ) -> list[str]:
-    """The columns in `only`, or else all that are neither `taken` by the label, site and patient nor in `ignore`."""
+    """The columns in `only`, or else all that are neither `taken` by the outcome, site and patient nor in `ignore`."""
     headers = _headers(tables)
     only, ignore = ([_full_name(name, headers) for name in names] for names in (only, ignore))
     for table in () if only else tables:
@@ -32,9 +35,14 @@ def feature_names(
             if not table.headers[position] and any(map(text_of, column.distinct)):
                 log.warning("%s: column %d has no header, and was left out.", table.source, position + 1)
     left_out = set(map(tidy, (*taken, *ignore)))
-    names = [headers[key] for key in dict.fromkeys(map(tidy, only or list(headers))) if key not in left_out]
-    check_column_count(len(names))
-    return names
+    if used := [name for name in only if tidy(name) in map(tidy, taken)]:
+        log.warning("Not features, since they hold the outcome, the site or the patient: %s.", quoted(used))
+    return [headers[key] for key in dict.fromkeys(map(tidy, only or list(headers))) if key not in left_out]
+
+
+def check_width(left_out: int, headers: Sequence[str]) -> None:
+    """Refuses a header that is too wide even if each feature is one model column."""
+    limits.check_model_columns(sum(map(bool, headers)) - left_out)
 
 
 def _full_name(name: str, headers: Mapping[str, str]) -> str:
@@ -53,18 +61,19 @@ def _headers(tables: Collection[Table]) -> dict[str, str]:
 
 def infer_columns(sites: Mapping[str, files.SiteRows], names: Sequence[str], chosen: bool) -> tuple[Column, ...]:
     """Doubtful columns are refused, or only warned of if the user has `chosen` each of `names`."""
-    typed = {name: _recorded(files.column_by_site(sites, name, numbers=True)) for name in names}
+    read = partial(files.cells_of, numbers=True)
+    typed = {name: _recorded(files.values_by_site(sites, name, read)) for name in names}
     for doubt in _doubts({name: list(parts.values()) for name, parts in typed.items() if parts}):
         if not chosen:
             raise FedbenchError(f"{doubt} To keep such a column as it is, name each feature with --column.")
         log.warning("%s", doubt)
-    return tuple(_column(name, typed[name].values(), files.column_by_site(sites, name).values()) for name in names)
+    return tuple(_column(name, typed[name].values(), sites) for name in names)
 
 
-def _doubts(columns: Mapping[str, Sequence[pd.Series]]) -> Iterator[str]:
+def _doubts(columns: Mapping[str, Sequence[np.ndarray]]) -> Iterator[str]:
     identifiers = []
     for name, parts in columns.items():
-        words = files.words_in(part for part in parts if not pd.api.types.is_float_dtype(part))
+        words = files.words_in(part for part in parts if not files.is_numeric(part))
         measured = [word for word in words if _NUMBER_WITH_UNIT.fullmatch(tidy(word))]
         if len(measured) > max(_MOST_DOSES, len(words) / 2):
             example = next((word for word in measured if re.search(r"[^\d.,+-]", word)), measured[0])
@@ -81,20 +90,20 @@ def _doubts(columns: Mapping[str, Sequence[pd.Series]]) -> Iterator[str]:
         )
 
 
-def _recorded(by_site: Mapping[str, pd.Series]) -> dict[str, pd.Series]:
-    return {site: cells for site, cells in by_site.items() if cells.notna().any()}
+def _recorded(by_site: files.BySite) -> files.BySite:
+    return {site: cells for site, cells in by_site.items() if not pd.isna(cells).all()}
 
 
-def _column(name: str, typed: Collection[pd.Series], text: Collection[pd.Series]) -> Column:
+def _column(name: str, typed: Collection[np.ndarray], sites: Mapping[str, files.SiteRows]) -> Column:
     if not typed:
         raise FedbenchError(f"{name!r} is empty at every site. Leave it out with --ignore.")
-    gaps = any(part.isna().any() for part in typed)
-    numeric = [pd.api.types.is_float_dtype(part) for part in typed]
+    gaps = any(pd.isna(part).any() for part in typed)
+    numeric = [files.is_numeric(part) for part in typed]
     if all(numeric):
         return Column(name, may_be_unknown=gaps)
     if any(numeric):
         raise FedbenchError(f"{name!r} holds numbers in some files and words in others. Code it alike, or --ignore it.")
-    levels = sorted(files.words_in(text), key=tidy)
+    levels = sorted(files.words_in(files.values_by_site(sites, name).values()), key=tidy)
     if len(levels) > MAX_LEVELS:
         raise FedbenchError(
             f"{name!r} is text with {len(levels):,} values, and a category may have {MAX_LEVELS}. If it is a name, a "
@@ -105,9 +114,10 @@ def _column(name: str, typed: Collection[pd.Series], text: Collection[pd.Series]
 
 def warn_of_repeated_ids(sites: Mapping[str, files.SiteRows], used: Collection[str]) -> None:
     """Looks among the columns that are left out for one that shows several rows to be one patient's."""
-    for key, name in _headers([site.table for site in sites.values()]).items():
-        if key not in map(tidy, used):
-            ids = {site: files.id_keys(cells) for site, cells in files.column_by_site(sites, name).items()}
+    taken = set(map(tidy, used))
+    for key, name in _headers(dict.fromkeys(site.table for site in sites.values())).items():
+        if key not in taken:
+            ids = files.values_by_site(sites, name, lambda table, header: files.id_keys(files.cells_of(table, header)))
             if names_patients(name, list(ids.values())):
                 for warning in review.repeated_ids(name, ids):
                     log.warning("%s", warning)
