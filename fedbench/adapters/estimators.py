@@ -1,14 +1,14 @@
-"""scikit-learn: a splitter that leaves out each silo, and any classifier as a local and centralized reference."""
+"""scikit-learn: a splitter that leaves out each silo, and any estimator as a local and centralized reference."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import logit
-from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import BaseCrossValidator
 
+from fedbench.adapters import fitting
 from fedbench.adapters.frames import data_kind, table_benchmark
 from fedbench.adapters.inputs import filled, model_inputs
 from fedbench.engine import arms
@@ -19,10 +19,6 @@ from fedbench.engine.tables.experiment import Draw
 from fedbench.engine.tables.holding import score
 from fedbench.errors import FedbenchError
 from fedbench.progress import progress_bar
-
-# Trees predict risks of exactly 0 and 1, whose logits are infinite.
-_LEAST_RISK = 1e-15
-_WITHOUT_RISKS = ("auc", "ap", "accuracy", "prevalence")
 
 
 class LeaveSiloOut(BaseCrossValidator):
@@ -57,11 +53,11 @@ def score_classifier(
 ) -> pd.DataFrame:
     """Train clones of `classifier` in the `local` and `centralized` arms, and return a frame like `Result.scores`.
 
-    The splits are those of `fedbench.run`, so scores pair with a method's by repeat and silo.
+    The splits are those of `fedbench.run`, so scores pair with a method's by repeat and silo. For an outcome that is
+    a number, `classifier` is a regressor.
     """
-    if not (isinstance(classifier, BaseEstimator) and is_classifier(classifier)):
-        raise FedbenchError(f"{classifier!r} is not a scikit-learn classifier. Pass one such as LogisticRegression().")
     found = table_benchmark(benchmark)
+    fitting.check_suited(classifier, found.outcome)
     options = Options(range(found.repeats if repeats is None else repeats), found.seed if seed is None else seed)
     name, silos, metrics = type(classifier).__name__, found.silos, found.metrics
     memberships = [*map(arms.local, silos), arms.centralized(silos)]
@@ -77,17 +73,18 @@ def score_classifier(
                 (training,), (labels,) = draw.training(arm.members[0])
                 starts = dict(zip(group, np.cumsum([0, *(patients[silo] for silo in group)]), strict=False))
                 tests = [starts[target.hospital] + draw.scored(target)[0] for target in arm.targets]
-                logits += _fit_and_predict(
-                    _seeded(classifier, repeat), filled(table, training), training, labels, tests
+                rows, seeded = filled(table, training), _seeded(classifier, repeat)
+                outputs = fitting.outputs_of(
+                    seeded, found.outcome, rows.iloc[training], labels, rows.iloc[np.concatenate(tests)]
                 )
+                logits += [part[None] for part in np.split(outputs, np.cumsum(list(map(len, tests)))[:-1])]
             for column, (own, target) in enumerate(zip(logits, targets, strict=True)):
                 values[repeat, column] = score(own, draw.truth(target), found.outcome, metrics)[0]
             bar.update()
     reasons = found.undefined_when
-    if not hasattr(classifier, "predict_proba"):
-        for position, needs_risks in enumerate(metrics):
-            if needs_risks not in _WITHOUT_RISKS:
-                values[:, :, position], reasons[needs_risks] = np.nan, "the classifier has no predict_proba"
+    for position, metric in enumerate(metrics):
+        if not fitting.can_score(classifier, found.outcome, metric):
+            values[:, :, position], reasons[metric] = np.nan, "the classifier has no predict_proba"
     by_arm = {Series(name, "local"): values[:, : len(silos)], Series(name, "centralized"): values[:, len(silos) :]}
     return Scores(silos, metrics, by_arm, reasons).frame().assign(data=data_kind(found))
 
@@ -97,24 +94,3 @@ def _seeded(classifier: BaseEstimator, repeat: int) -> BaseEstimator:
     settings = classifier.get_params()
     unset = [key for key, value in settings.items() if key.endswith("random_state") and value is None]
     return clone(classifier).set_params(**dict.fromkeys(unset, repeat))
-
-
-def _fit_and_predict(
-    classifier: Any, inputs: pd.DataFrame, training: np.ndarray, labels: np.ndarray, tests: Sequence[np.ndarray]
-) -> list[np.ndarray]:
-    """(1, rows) logits for each of `tests`."""
-    tested, positives = inputs.iloc[np.concatenate(tests)], int(labels.sum())
-    if positives in (0, len(labels)):
-        # Many classifiers refuse one class. This is the answer of fedbench's own logistic regression.
-        logits = np.full(len(tested), logit((positives + 0.5) / (len(labels) + 1)))
-    else:
-        classifier.fit(inputs.iloc[training], labels.astype(int))
-        if hasattr(classifier, "predict_proba"):
-            logits = logit(classifier.predict_proba(tested)[:, 1].astype(float).clip(_LEAST_RISK, 1 - _LEAST_RISK))
-        elif hasattr(classifier, "decision_function"):
-            logits = classifier.decision_function(tested).astype(float)
-        else:
-            logits = classifier.predict(tested) - 0.5
-    if not np.isfinite(logits).all():
-        raise FedbenchError(f"{type(classifier).__name__} predicted NaN or infinity. Try scaling its inputs.")
-    return [part[None] for part in np.split(logits, np.cumsum([len(rows) for rows in tests])[:-1])]

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 
 from fedbench import benchmarks
-from fedbench.columns import LABEL
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.options import MAX_REPEATS
 from fedbench.engine.tables.benchmark import TabularBenchmark
@@ -39,13 +38,13 @@ def is_training(benchmark: TabularBenchmark, silo: str, repeat: int) -> np.ndarr
 
 
 def to_frame(benchmark: str | Benchmark, repeat: int = 0) -> pd.DataFrame:
-    """All patients, with `silo, row, split`, then every column, then `label`.
+    """All patients, with `silo, row, split`, then every column, then the outcome's.
 
     `row` is the position within the silo, and `split` is `train` or `test` in this repeat. A column that a silo lacks
     is missing there. `attrs["data"]` is `real` or `synthetic`.
     """
     found = table_benchmark(benchmark)
-    columns = found.dataset.all_columns
+    columns = (*found.dataset.all_columns, *found.dataset.outcome_columns)
     if taken := [column.name for column in columns if column.name in KEYS]:
         raise FedbenchError(f"{found.name} has a column {taken[0]!r}, and that name is needed here. Rename it.")
     parts = [
@@ -54,6 +53,6 @@ def to_frame(benchmark: str | Benchmark, repeat: int = 0) -> pd.DataFrame:
         )
         for silo, frame in found.dataset.items()
     ]
-    table = pd.concat(parts, ignore_index=True)[[*KEYS, *(column.name for column in columns), LABEL]]
+    table = pd.concat(parts, ignore_index=True).reindex(columns=[*KEYS, *(column.name for column in columns)])
     table.attrs["data"] = data_kind(found)
     return table

@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fedbench.adapters.frames import KEYS, data_kind, draw_splits, to_frame
-from fedbench.columns import LABEL
 from fedbench.engine.tables.benchmark import TabularBenchmark
 
 FORMAT = 1
@@ -62,7 +61,7 @@ def write_tables(folder: Path, benchmark: TabularBenchmark) -> None:
     _write_table(folder, EVERYONE, everyone, benchmark)
     by_silo = everyone.groupby("silo", sort=False)
     for silo, configuration in configurations(benchmark.silos).items():
-        own = [*KEYS, *(column.name for column in dataset.columns[silo]), LABEL]
+        own = [*KEYS, *(column.name for column in (*dataset.columns[silo], *dataset.outcome_columns))]
         _write_table(folder, configuration, by_silo.get_group(silo)[own], benchmark)
 
 

@@ -6,13 +6,15 @@ from torch import Tensor
 
 from fedbench.adapters.frames import data_kind, is_training, table_benchmark
 from fedbench.adapters.inputs import filled, model_inputs
-from fedbench.columns import LABEL
+from fedbench.columns import as_numbers
 from fedbench.engine.benchmark import Benchmark
 from fedbench.errors import FedbenchError
 
 
 class SiloDataset(torch.utils.data.Dataset):
-    """Items are `(x, y)` in float32, of shapes (len(columns),) and (1,), in the order of the silo's rows.
+    """Items are `(x, y)` in float32, of shapes (len(columns),) and (len(targets),), in the order of the silo's rows.
+
+    As in FLamby, a class is instead one integer, its position, and survival is (event, time). An unknown label is NaN.
 
     `center` is a silo's name or number. `pooled` takes every silo instead. `normalize` standardizes by the training
     rows of that silo, or of the pool. `repeat` chooses among the benchmark's splits. Where silos differ in their
@@ -45,12 +47,16 @@ class SiloDataset(torch.utils.data.Dataset):
         if normalize:
             known = inputs[training]
             inputs = (inputs - known.mean()) / known.std().where(known.max() > known.min(), 1.0)
-        labels = np.concatenate([dataset[silo][LABEL] for silo in self.silos])
+        targets = found.outcome.columns[:: -1 if found.outcome.name == "survival" else 1]
+        values = np.concatenate([as_numbers(dataset[silo], targets) for silo in self.silos])
         taken = training if train else ~training
         self.columns = tuple(inputs.columns)
+        self.targets = tuple(column.name for column in targets)
         self.synthetic = data_kind(found) == "synthetic"
         self.x = torch.tensor(inputs.to_numpy()[taken], dtype=torch.float32)
-        self.y = torch.tensor(labels[taken, None], dtype=torch.float32)
+        self.y = torch.tensor(values[taken], dtype=torch.float32)
+        if found.outcome.name == "classes":
+            self.y = self.y[:, 0].long()
 
     def __len__(self) -> int:
         return len(self.y)

@@ -10,13 +10,14 @@ from fedbench.datasets.base import Card, Dataset
 from fedbench.datasets.tabular import TabularDataset
 from fedbench.errors import DataUnavailable, FedbenchError, unknown_name
 from fedbench.progress import log
+from fedbench.report.summary_figures import rounded
 from fedbench.report.tables import render
 
 _WIDTH = 110
 
 
 def info(name: str, *, silo: str | None = None, plot: str | Path | None = None, overwrite: bool = False) -> str:
-    """Describe a dataset, one of its silos, or a method. `plot` names a file for each silo's features and labels."""
+    """Describe a dataset, one of its silos, or a method. `plot` names a file for each silo's features and outcome."""
     if name in strategies.summaries() and silo is None and plot is None:
         return _method_text(name)
     if name not in datasets.names():
@@ -59,7 +60,7 @@ def _card_text(card: Card, dataset: Dataset | None) -> str:
     lines = [f"{card.name}: {card.title}", _wrapped(card.summary), ""]
     lines += [_wrapped(card.source, "Source: "), _wrapped(card.terms, "Terms:  "), ""]
     if dataset is not None:
-        lines.append(render(dataset.summary().loc[list(card.silos)].reset_index()))
+        lines.append(render(rounded(dataset.summary().loc[list(card.silos)]).reset_index()))
     for name, silo in card.silos.items():
         if silo.facts or silo.notes:
             facts = "; ".join(f"{key}: {value}" for key, value in silo.facts.items())

@@ -1,6 +1,7 @@
 """The one table in a site's folder, and bringing a hospital's own file into it."""
 
 import math
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -10,15 +11,17 @@ import pyarrow.parquet as pq
 from fedbench import schema
 from fedbench.columns import Column
 from fedbench.datasets.harmonize import Harmonized, harmonize
-from fedbench.datasets.harmonize.cells import Codes, Number, yes_or_no
+from fedbench.datasets.harmonize.cells import Codes, Notation, Number, Reader, Unreadable, parse_number, yes_or_no
 from fedbench.datasets.harmonize.engine import apply_schema
+from fedbench.datasets.harmonize.ledger import Ledger
 from fedbench.datasets.harmonize.mapping import MappingSource, read_mapping
 from fedbench.datasets.harmonize.schema import Field, Schema, Step
-from fedbench.datasets.harmonize.steps import Require
+from fedbench.datasets.harmonize.steps import Exclude, Require
 from fedbench.datasets.prostate.release import COLUMNS as PROSTATE_COLUMNS
 from fedbench.deployment.study import Study
 from fedbench.errors import FedbenchError
 from fedbench.files import atomic_file
+from fedbench.outcomes.base import Outcome
 from fedbench.outcomes.binary import Binary
 
 TABLE = "table.parquet"
@@ -26,6 +29,8 @@ FORMAT_VERSION = b"1"
 PATIENT = "<patient>"
 """The column of a site's table that holds `TabularDataset.patient_ids`, if there are any."""
 _ANY_NUMBER = Number(-math.inf, math.inf)
+_FLAG = Codes(yes_or_no())
+_EVENT = Codes(yes_or_no() | {"0:living": 0.0, "1:deceased": 1.0})
 
 
 def columns_of(study: Study, silo: str) -> tuple[Column, ...]:
@@ -64,15 +69,41 @@ def harmonize_for(path: Path, study: Study, silo: str, mapping: MappingSource = 
         return harmonize(path, "prostate", mapping=mapping)
     flags = [column.name for column in outcome.flags]
     everything = (*columns, *outcome.columns)
-    fields = [
-        Field.of(column, Codes(yes_or_no()) if column.name in flags else _reader(column)) for column in everything
-    ]
+    fields = [Field.of(column, _reader(column)) for column in columns]
+    fields += [Field.of(column, _outcome_reader(column, outcome)) for column in outcome.columns]
     names = tuple(column.name for column in everything)
     known = tuple(column.name for column in everything if not column.may_be_unknown)
     plan: tuple[Field | Step, ...] = (*fields, Require(known))
+    optional = tuple(column.name for column in outcome.columns if column.may_be_unknown)
+    needs: tuple[tuple[str, ...], ...] = tuple((name,) for name in names if name not in optional)
+    if len(optional) == len(outcome.columns):
+        needs += (optional,)
+        unlabelled = Exclude("no label is known", lambda frame: frame[list(optional)].isna().all(axis=1))
+        plan += (partial(_note_absent, optional), unlabelled)
     whole_numbers = tuple(name for name in flags if name in known)
-    reading = Schema("study", plan, tuple((name,) for name in names), names, whole_numbers=whole_numbers)
+    reading = Schema("study", plan, needs, names, whole_numbers=whole_numbers)
     return apply_schema(path, reading, read_mapping(mapping))
+
+
+def _note_absent(names: tuple[str, ...], ledger: Ledger) -> None:
+    if absent := [name for name in names if not ledger.columns.get(name)]:
+        ledger.notes.append(f"No column for {', '.join(absent)}, which is taken as unknown in every row.")
+
+
+def _outcome_reader(column: Column, outcome: Outcome) -> Reader:
+    is_survival = outcome.name == "survival"
+    if column in outcome.flags:
+        return _EVENT if is_survival else _FLAG
+    if column.levels:
+        return _reader(column)
+    # Unlike a feature's, an outcome's limit such as `<5` is not taken as its value.
+    return _time if is_survival else parse_number
+
+
+def _time(text: str, notation: Notation) -> float:
+    if (time := parse_number(text, notation)) < 0:
+        raise Unreadable("is a negative time")
+    return time
 
 
 def _reader(column: Column) -> Codes | Number:

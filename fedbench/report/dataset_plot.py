@@ -1,4 +1,4 @@
-"""Each silo's features and labels, side by side."""
+"""Each silo's features and outcome, side by side."""
 
 import math
 from collections.abc import Mapping
@@ -10,17 +10,28 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from fedbench.columns import LABEL, Column
 from fedbench.datasets.tabular import TabularDataset
+from fedbench.errors import FedbenchError
+from fedbench.progress import log
 from fedbench.report.figures import COLOURS, figure
 
 # A numeric column with no more distinct values than this, such as PI-RADS, is drawn as shares.
 _FEW_VALUES = 6
 _PANELS_ACROSS = 5
+_MOST_FEATURES, _MOST_SILOS = 200, 100
 
 
 def draw_silos(path: Path, dataset: TabularDataset) -> None:
-    columns = [Column(LABEL), *dataset.all_columns]
+    if len(dataset) > _MOST_SILOS:
+        raise FedbenchError(f"A plot has room for {_MOST_SILOS} silos, not {len(dataset):,}. Choose one with --silo.")
+    if len(dataset.all_columns) > _MOST_FEATURES:
+        log.warning("Only the first %d of the %d features are drawn.", _MOST_FEATURES, len(dataset.all_columns))
+    recorded = [
+        column
+        for column in dataset.outcome_columns
+        if any(column.name in frame and frame[column.name].notna().any() for frame in dataset.values())
+    ]
+    columns = [*recorded, *dataset.all_columns[:_MOST_FEATURES]]
     lines = math.ceil(len(columns) / _PANELS_ACROSS)
     size = (14, 0.5 + lines * (2.2 + 0.25 * len(dataset)))
     with figure(path, dataset.card.title, size, synthetic=dataset.card.synthetic) as canvas:
