@@ -28,10 +28,10 @@ if TYPE_CHECKING:
     from fedbench.api.score_lesions import score_lesions
     from fedbench.api.submit import submit, verify
     from fedbench.api.train import train
-    from fedbench.benchmarks.own import federation
+    from fedbench.benchmarks.federation import federation
     from fedbench.benchmarks.spc import spc_synthetic
     from fedbench.columns import Column
-    from fedbench.core import Budget, Federation, GradientStrategy, Learner, Model, Silo, Strategy, Training
+    from fedbench.core import Batch, Budget, Federation, GradientStrategy, Learner, Model, Silo, Strategy, Training
     from fedbench.datasets import load
     from fedbench.datasets.base import Card, SiloCard
     from fedbench.datasets.harmonize import harmonize
@@ -61,10 +61,10 @@ _EXPORTS = {
     "api.submit": ("submit", "verify"),
     "api.train": ("train",),
     "benchmarks.spc": ("spc_synthetic",),
-    "core": ("Budget", "Federation", "GradientStrategy", "Learner", "Model", "Silo", "Strategy", "Training"),
+    "core": ("Batch", "Budget", "Federation", "GradientStrategy", "Learner", "Model", "Silo", "Strategy", "Training"),
     "metrics.metric": ("Metric",),
     "outcomes.base": ("Outcome",),
-    "benchmarks.own": ("federation",),
+    "benchmarks.federation": ("federation",),
     "datasets": ("load",),
     "datasets.base": ("Card", "SiloCard"),
     "datasets.harmonize": ("harmonize",),
@@ -76,6 +76,7 @@ _EXPORTS = {
 
 __all__ = [
     "Advice",
+    "Batch",
     "Budget",
     "Card",
     "CheckFailed",

@@ -11,6 +11,7 @@ import torch
 # The public route, autograd.Function.vmap, costs about ten times as much per call, and a run makes tens of thousands
 # of calls. This is the only file that touches these internals, and the tests compare it with a plain loop.
 from torch._C import _functorch as functorch
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 from fedbench.errors import FedbenchError
 
@@ -36,7 +37,8 @@ def batched(kernel: Callable[..., Any]) -> Callable[..., Any]:
                 unwrapped.append(argument)
             elif functorch.is_batchedtensor(argument):
                 level = functorch.maybe_get_level(argument)
-                array = functorch.get_unwrapped(argument).numpy()
+                with torch._C._DisableFuncTorch():
+                    array = functorch.get_unwrapped(argument).numpy()
                 axis = functorch.maybe_get_bdim(argument)
                 unwrapped.append(np.ascontiguousarray(np.moveaxis(array, axis, 0) if axis else array))
             elif functorch.is_gradtrackingtensor(argument):
@@ -67,6 +69,32 @@ def of_all_repeats(tensor: torch.Tensor) -> np.ndarray:
         return np.ascontiguousarray(tensor.detach().numpy()[None])
     array = functorch.get_unwrapped(tensor).detach().numpy()
     return np.ascontiguousarray(np.moveaxis(array, functorch.maybe_get_bdim(tensor), 0))
+
+
+def is_batching() -> bool:
+    return any(one.key() == functorch.TransformType.Vmap for one in functorch.get_interpreter_stack() or ())
+
+
+def unbatched(tensor: torch.Tensor, repeat: torch.Tensor) -> torch.Tensor:
+    """`of_all_repeats` as a tensor on any device, with as many repeats as `repeat` has."""
+    if functorch.is_batchedtensor(tensor):
+        return functorch.get_unwrapped(tensor).movedim(functorch.maybe_get_bdim(tensor), 0)
+    repeats = len(functorch.get_unwrapped(repeat)) if functorch.is_batchedtensor(repeat) else 1
+    return tensor.expand(repeats, *tensor.shape)
+
+
+def rebatched(tensor: torch.Tensor, repeat: torch.Tensor) -> torch.Tensor:
+    """The reverse. It shares the tensor's memory."""
+    if functorch.is_batchedtensor(repeat):
+        return functorch._add_batch_dim(tensor, 0, functorch.maybe_get_level(repeat))
+    return tensor[0]
+
+
+@contextmanager
+def outside_batching() -> Iterator[None]:
+    """For code that touches no batched tensor, and draws from torch's own generator, as building a network does."""
+    with temporarily_clear_interpreter_stack():
+        yield
 
 
 def in_every_repeat(flag: torch.Tensor) -> bool:
@@ -130,7 +158,10 @@ def with_gradient(
 
 
 def _wrap(array: np.ndarray, level: int | None, followed: list[torch.Tensor]) -> torch.Tensor:
-    tensor = _Opaque.apply(torch.from_numpy(array), *followed) if followed else torch.from_numpy(array)
+    # Under `torch.func.grad` a new tensor would be wrapped, and its batch must lie inside that wrapper.
+    with torch._C._DisableFuncTorch():
+        tensor = torch.from_numpy(array)
+    tensor = _Opaque.apply(tensor, *followed) if followed else tensor
     return tensor[0] if level is None else functorch._add_batch_dim(tensor, 0, level)
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fedbench import keys
 from fedbench.channels import PLAIN, channel_of
-from fedbench.errors import FedbenchError
+from fedbench.errors import FedbenchError, unknown_name
 from fedbench.outcomes.base import Outcome
 from fedbench.passed import RemembersPassed
 from fedbench.randomness import Random
@@ -22,6 +22,11 @@ Rows = Any
 
 Adjust = Callable[[Tensor, Tensor], Tensor]
 """Takes the current weights and their gradient, and returns the gradient to step along."""
+
+Loss = Callable[[Tensor, "Batch"], Tensor]
+"""Takes the current weights and a batch, and returns the number to minimize."""
+
+OPTIMIZERS = ("adam", "adamw", "sgd", "momentum")
 
 Predictor = Callable[[Rows], Tensor]
 """Takes unlabelled rows, and returns their outputs: logits, for a binary outcome."""
@@ -48,6 +53,8 @@ class Budget:
     """The share of a federation's members that take part in each round."""
     channel: str = PLAIN
     """What replies become on their way: `plain`, `int8`, or a share of their values, as in `topk:0.1`."""
+    optimizer: str | None = None
+    """One of `OPTIMIZERS`, for a torch network. None is the model's own."""
 
     def __post_init__(self) -> None:
         counts = dict.fromkeys(("rounds", "steps", "batch_size", "epochs", "trials"), whole)
@@ -59,6 +66,8 @@ class Budget:
         if self.participation > 1:
             raise FedbenchError(f"participation is a share of the silos, up to 1, not {self.participation}.")
         channel_of(self.channel)
+        if self.optimizer not in (None, *OPTIMIZERS):
+            raise unknown_name("optimizer", str(self.optimizer), OPTIMIZERS)
 
 
 keys.freeze(Budget, "Budget", "rounds", "steps", "rate", "batch_size", "epochs", "server_rate", "trials")
@@ -83,8 +92,26 @@ class Silo(Protocol):
     def rows(self) -> Rows:
         """The training rows. In a table, `rows.x` is (size, columns), and `rows.y` has the outcome's targets."""
 
-    def train(self, weights: Tensor, adjust: Adjust | None = None) -> Tensor:
-        """One round of local gradient steps from `weights`."""
+    @property
+    def initial_weights(self) -> Tensor:
+        """The server's, which need not be sent."""
+
+    def part(self, *names: str) -> Tensor:
+        """A mask of the weights: "head", "norms", "buffers", or a network's layers by name, as in "encoder.*"."""
+
+    def train(
+        self,
+        weights: Tensor,
+        adjust: Adjust | None = None,
+        *,
+        loss: Loss | None = None,
+        optimizer: str | None = None,
+        name: str = "",
+    ) -> Tensor:
+        """One round of local gradient steps from `weights`. Each `name` has an optimizer's state of its own.
+
+        `loss` and `optimizer` need "network". With a `loss`, the weights may be several networks', end to end.
+        """
 
     def loss(self, weights: Tensor) -> Tensor:
         """The loss per training patient. `fed.mean` of the silos' losses is the pooled objective."""
@@ -97,6 +124,21 @@ class Silo(Protocol):
 
     def alone(self) -> Alone:
         """A new model of this silo's own, apart from the federation's."""
+
+
+class Batch(Protocol):
+    """The patients of one step. Weights that are being trained run in training mode, and others in evaluation mode."""
+
+    x: Tensor
+    y: Tensor
+
+    def outputs(self, weights: Tensor) -> Tensor: ...
+
+    def activations(self, weights: Tensor, layer: str | None = None) -> tuple[Tensor, Tensor]:
+        """The outputs, and what the layer of this name returned. By default, what the output layer read."""
+
+    def loss(self, outputs: Tensor) -> Tensor:
+        """The benchmark's, per patient."""
 
 
 class Alone(Protocol):
@@ -139,6 +181,12 @@ class Federation(Protocol):
 
     @property
     def initial_weights(self) -> Tensor: ...
+
+    @property
+    def model(self) -> Model: ...
+
+    def part(self, *names: str) -> Tensor:
+        """As `Silo.part`. A server's optimizer must leave "buffers" at their mean, or a variance may fall below 0."""
 
     def ask(self, step: Callable[..., Any], *tensors: Tensor, silos: Sequence[str] | None = None) -> Mapping[str, Any]:
         """Run `step(silo, *tensors)`, a method of the strategy, at this round's members or at `silos`.
@@ -246,6 +294,8 @@ class Training:
     teacher: Teacher | None = None
     skipped: int = 0
     """The rounds so far in which this silo was not sampled."""
+    loss: Loss | None = None
+    optimizer: str | None = None
 
 
 class Model(Protocol):
@@ -288,6 +338,31 @@ class EmbeddingModel(Model, Protocol):
 
     def embed(self, weights: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
         """The (rows, units) last hidden layer, and the predictions that follow from it."""
+
+
+class NetworkModel(Model, Protocol):
+    """What "network" offers. Its `train` heeds a `loss` and an `optimizer`."""
+
+    def part(self, name: str) -> Tensor: ...
+
+    def with_statistics_of(self, weights: Tensor, rows: Rows) -> Tensor:
+        """The weights, with batch norm's running statistics taken from these unlabelled rows."""
+
+
+class TreeModel(Model, Protocol):
+    """What "trees" offers. Its weights are a stack of trees, and it takes no gradient steps."""
+
+    def sapling(self, depth: int) -> Tensor:
+        """A tree with no split yet."""
+
+    def slopes(self, outputs: Tensor, rows: Rows) -> Tensor:
+        """The loss's first and second derivatives by each of the patients' outputs."""
+
+    def histograms(self, tree: Tensor, level: int, slopes: Tensor, rows: Rows) -> Tensor:
+        """The slopes' sums in each node of this level, column and bin, divided by the number of rows."""
+
+    def grown(self, tree: Tensor, level: int, sums: Tensor, penalty: float, shrinkage: float) -> Tensor:
+        """The tree with this level's best splits, by the `histograms` of all patients, as sums."""
 
 
 class Learner(Protocol):

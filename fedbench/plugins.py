@@ -7,6 +7,8 @@ from typing import Any
 
 from fedbench.errors import FedbenchError
 
+_ADDED_LATER = ("blood-cells",)
+
 
 def registered(group: str) -> dict[str, EntryPoint]:
     """The entry points of `fedbench.<group>`. None of them is imported."""
@@ -33,6 +35,11 @@ def load_plugin(point: EntryPoint) -> Any:
 
 def definitions_folder() -> Path:
     return Path(os.environ.get("FEDBENCH_BENCHMARKS") or "benchmarks").expanduser()
+
+
+def keeps_its_name(dataset: str) -> bool:
+    """Whether a user's dataset has a name that fedbench took only after release 0.1.0."""
+    return dataset in _ADDED_LATER and (dataset in own_definitions() or dataset in registered("datasets"))
 
 
 def own_definitions() -> dict[str, Path]:

@@ -38,8 +38,8 @@ def scores_of(strategy, arm, experiment, repeats, metrics):
 class OneRepeat:
     """A federation in repeat 0, with its parts laid open."""
 
-    def __init__(self, strategy, silos=SILOS, **budget):
-        experiment = small_benchmark(**budget).experiment(1234)
+    def __init__(self, strategy, silos=SILOS, benchmark=None, **budget):
+        experiment = (benchmark or small_benchmark(**budget)).experiment(1234)
         draw, random = Draw(experiment, np.arange(1)), Random(torch.tensor(0), (1234,))
         self.rows = {
             silo: TableRows(

@@ -43,7 +43,7 @@ def test_the_readme_links_every_page():
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/methods.md", "docs/datasets.md", "docs/api.md", "docs/outcomes.md"]
+    "page", ["README.md", "docs/methods.md", "docs/datasets.md", "docs/api.md", "docs/outcomes.md", "docs/networks.md"]
 )
 def test_python_blocks_run(page, mirror, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

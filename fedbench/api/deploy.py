@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fedbench import benchmarks
-from fedbench.api.run import Result, with_traffic
+from fedbench.api.run import Result, as_meant, with_model, with_traffic
 from fedbench.core import privacy_of
 from fedbench.datasets.harmonize.mapping import MappingSource
 from fedbench.deployment import apps, private, serving, table_files
@@ -15,7 +14,9 @@ from fedbench.deployment.simulation import write_nvflare_job, write_sites
 from fedbench.deployment.study import STATE, Study
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.methods import Method, MethodLike, resolve
+from fedbench.engine.models import ModelLike
 from fedbench.engine.options import FREE_RIDERS, Options
+from fedbench.engine.samples.benchmark import SampleBenchmark
 from fedbench.engine.tables.benchmark import TabularBenchmark
 from fedbench.errors import FedbenchError, require
 from fedbench.files import write_text
@@ -34,7 +35,7 @@ _OF_ONE_STUDY = (
 
 
 def deploy(
-    benchmark: str | Benchmark,
+    benchmark: str | Path | Benchmark,
     methods: MethodLike | Sequence[MethodLike],
     out: str | Path,
     *,
@@ -52,13 +53,14 @@ def deploy(
     participation: float | None = None,
     channel: str | None = None,
     free_riders: int = FREE_RIDERS,
+    model: ModelLike | None = None,
 ) -> dict[str, Path]:
     """Write a folder for each hospital, and `server` for Flower or `job` for NVFlare. Returns them by name.
 
     A silo of the benchmark's dataset gets its own rows. Any other name in `silos` is a hospital that brings its table.
-    An `epsilon` in `settings` covers all that a site sends in the whole study. The last four options are `run`'s.
+    An `epsilon` in `settings` covers all that a site sends in the whole study. The last five options are `run`'s.
     """
-    found, out = benchmarks.get(benchmark), Path(out)
+    found, out = with_model(benchmark, model, None), Path(out)
     if runtime not in ("flower", "nvflare"):
         raise FedbenchError(f"A deployment runs on flower or nvflare, not {runtime!r}.")
     if runtime == "nvflare" and (address or insecure):
@@ -72,6 +74,8 @@ def deploy(
     if repeats is None:
         # Repeats share one epsilon, so each further one adds noise to all.
         repeats = 1 if any(privacy_of(method.strategy) for method in resolved) else DEFAULT_REPEATS
+        # Those of datasets are mostly bootstrap draws, which cost no training.
+        repeats = found.repeats if isinstance(found, SampleBenchmark) else repeats
     seed = found.seed if seed is None else seed
     options = Options(range(repeats), seed, runtime=runtime, quorum=quorum, patience=patience)
     options = dataclasses.replace(options, curves=curves, free_riders=free_riders)
@@ -94,7 +98,7 @@ def resolve_all(
 ) -> tuple[Benchmark, list[Method]]:
     """The benchmark with its budget changed, and the methods. Each method gets all the settings."""
     listed = methods if isinstance(methods, Sequence) and not isinstance(methods, str) else [methods]
-    resolved = [resolve(method, settings, benchmark.budget) for method in listed]
+    resolved = [resolve(as_meant(method, benchmark), settings, benchmark.budget) for method in listed]
     if len({budget for _, budget in resolved}) != 1:
         raise FedbenchError("Give one or more methods, and only settings that leave them with the same budget.")
     return dataclasses.replace(benchmark, budget=resolved[0][1]), [method for method, _ in resolved]
@@ -197,6 +201,8 @@ def site(
 
 
 def _bring_in(path: Path, mapping: MappingSource, study: Study, folder: Path) -> None:
+    if isinstance(study.benchmark, SampleBenchmark):
+        raise FedbenchError("--data takes a table. This study's own file says where each silo's datasets are.")
     if not isinstance(study.benchmark, TabularBenchmark):
         raise FedbenchError(f"--data takes a table. List a centre's images in {folder / 'cases.json'}.")
     frame, report = table_files.harmonize_for(path, study, folder.name, mapping)

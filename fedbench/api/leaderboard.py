@@ -6,14 +6,20 @@ import pandas as pd
 
 from fedbench import benchmarks
 from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.models import slug
+from fedbench.engine.sources import is_python_file
 from fedbench.errors import FedbenchError
 from fedbench.files import write_text
 from fedbench.leaderboard.board import Board
+from fedbench.leaderboard.entries import entry_folders
 from fedbench.outputs import output_folder
 from fedbench.report.explanation import explanation
 from fedbench.report.page import Block, Heading, Links, Table, write_page
 from fedbench.report.standings import BRIEF, board_text, rounded, text_tables
 from fedbench.report.tables import render
+from fedbench.running.manifest import Manifest
+from fedbench.running.run import MANIFEST, Run
+from fedbench.running.stated import benchmark_of
 
 TABLES = {"README.md": "markdown", "results.csv": "csv"}
 _ROWS_ON_INDEX = 5
@@ -26,8 +32,16 @@ def standings(benchmark: str, *, boards: str | Path = "leaderboards") -> pd.Data
 
 def read_boards(benchmark: str | None, boards: Path) -> list[Board]:
     """One board, or all that `boards` holds."""
-    names = [benchmark] if benchmark else [name for name in benchmarks.summaries() if (boards / name).is_dir()]
-    found = [Board.read(benchmarks.get(name), boards / name) for name in names]
+    known = benchmarks.summaries()
+    federations = {
+        folder.name: benchmark_of(Run.read(entries[0]))
+        for folder in entry_folders(boards)
+        if folder.name not in known and (entries := entry_folders(folder)) and _is_of_a_federation(entries[0])
+    }
+    if benchmark and is_python_file(benchmark) and benchmark not in known:
+        benchmark = slug(Path(benchmark).stem)
+    names = [benchmark] if benchmark else [name for name in (*known, *federations) if (boards / name).is_dir()]
+    found = [Board.read(federations.get(name) or benchmarks.get(name), boards / name) for name in names]
     found = [board for board in found if board.rows or board.benchmark.published]
     if not found:
         raise FedbenchError(
@@ -35,6 +49,10 @@ def read_boards(benchmark: str | None, boards: Path) -> list[Board]:
             "with --boards, or start a board with `fedbench submit`."
         )
     return found
+
+
+def _is_of_a_federation(entry: Path) -> bool:
+    return (entry / MANIFEST).is_file() and Manifest.read(entry / MANIFEST).protocol is not None
 
 
 def boards_text(boards: list[Board], format: str, *, by_silo: bool = False) -> str:

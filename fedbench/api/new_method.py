@@ -34,9 +34,10 @@ class MyMethod(GradientStrategy):
         weights = fed.initial_weights
         velocity = torch.zeros_like(weights)
         for _ in range(fed.rounds):
-            update = fed.mean(fed.ask(self.local, weights)) - weights
-            velocity = self.momentum * velocity + update
-            weights = weights + velocity
+            mean = fed.mean(fed.ask(self.local, weights))
+            velocity = self.momentum * velocity + (mean - weights)
+            # Batch norm's statistics, if the model has any, take the plain mean.
+            weights = torch.where(fed.part("buffers"), mean, weights + velocity)
             yield weights
 
     def personalize(self, silo: Silo, weights: Tensor) -> Tensor:

@@ -13,11 +13,13 @@ from fedbench import benchmarks
 from fedbench.core import Budget
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.methods import MethodLike, resolve
+from fedbench.engine.models import ModelChoice, ModelLike, checked_device
 from fedbench.engine.options import FREE_RIDERS, Options
 from fedbench.engine.overruns import overrun_notice
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.entries import Entry
 from fedbench.outputs import check_output, output_folder
+from fedbench.progress import log
 from fedbench.report.notebook import board_html
 from fedbench.report.standings import board_text
 from fedbench.running.perform import perform
@@ -86,7 +88,7 @@ class Result:
 
 
 def run(
-    benchmark: str | Benchmark,
+    benchmark: str | Path | Benchmark,
     method: MethodLike,
     *,
     out: str | Path | None = None,
@@ -104,6 +106,8 @@ def run(
     participation: float | None = None,
     channel: str | None = None,
     free_riders: int = FREE_RIDERS,
+    model: ModelLike | None = None,
+    device: str | None = None,
 ) -> Result:
     """Run a method, given by name, as a .py file or as a Strategy, and save it in `out` if that is given.
 
@@ -113,15 +117,20 @@ def run(
 
     `curves` also scores every round. `participation` is the share of silos that each round asks, `channel` what their
     replies become (`plain`, `int8` or `topk:0.1`), and `free_riders` the most silos that are left out in turn.
+
+    `model` replaces the benchmark's own in every arm: `linear`, `mlp`, `trees`, a function `model(inputs, outputs)`
+    that returns a `torch.nn.Module`, or a .py file that defines one. `device` is where a torch network runs.
     """
-    found = benchmarks.get(benchmark)
+    if out is not None:
+        check_output(Path(out), overwrite)
+    found = with_model(benchmark, model, device)
     numbers = range(found.repeats if repeats is None else whole("repeats", repeats))
     seed, progress = found.seed if seed is None else seed, Progress()
     options = Options(numbers, seed, jobs, runtime=runtime, ray_address=ray_address, quorum=quorum, patience=patience)
     options = dataclasses.replace(options, free_riders=free_riders, curves=curves, progress=progress)
-    if out is not None:
-        check_output(Path(out), overwrite)
-    resolved, budget = resolve(method, settings or {}, with_traffic(found.budget, participation, channel))
+    resolved, budget = resolve(
+        as_meant(method, found), settings or {}, with_traffic(found.budget, participation, channel)
+    )
     if budget != found.budget:
         found = dataclasses.replace(found, budget=budget)
     with progress:
@@ -135,6 +144,20 @@ def run(
                 predictions = Path(scratch) if any(Path(scratch).iterdir()) else None
                 Result(dataclasses.replace(result._run, predictions=predictions), found).save(out, overwrite=overwrite)
     return result
+
+
+def with_model(benchmark: str | Path | Benchmark, model: ModelLike | None, device: str | None) -> Benchmark:
+    device = None if device is None else checked_device(device)
+    found = benchmarks.get(benchmark)
+    found = found if model is None else found.with_model(ModelChoice.of(model))
+    return found if device is None else found.on_device(device)
+
+
+def as_meant(method: MethodLike, benchmark: Benchmark) -> MethodLike:
+    if isinstance(method, str) and method == "fedavg" and "trees" in benchmark.offers:
+        log.warning("Trees have no weights to average. The method is boosting, which averages their histograms.")
+        return "boosting"
+    return method
 
 
 def with_traffic(budget: Budget, participation: float | None, channel: str | None) -> Budget:

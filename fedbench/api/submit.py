@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from fedbench import benchmarks
 from fedbench.api.leaderboard import TABLES, write_tables
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.methods import NAME_PATTERN, RESERVED_NAMES
@@ -20,8 +19,10 @@ from fedbench.leaderboard.protocol import Rejected
 from fedbench.leaderboard.verification import default_repeats, verify_run
 from fedbench.outputs import check_output, output_folder
 from fedbench.progress import log
+from fedbench.running.manifest import Manifest
 from fedbench.running.perform import perform
 from fedbench.running.run import MANIFEST, OPTIONAL_FILES, REFERENCES, Run
+from fedbench.running.stated import as_it_ran, benchmark_of
 from fedbench.runtimes.store import Progress
 
 MAX_NAME_LENGTH = 80
@@ -35,9 +36,9 @@ def verify(folder: str | Path, *, repeats: int | None = None, jobs: int = 1) -> 
     """
     folder = Path(folder).resolve()
     run = _read(folder)
-    benchmark = benchmarks.get(run.manifest.benchmark)
+    benchmark = benchmark_of(run)
     verification = verify_run(run, benchmark, repeats=repeats, jobs=jobs)
-    if (folder / RECORD).exists() and verification.repeats_checked >= default_repeats(benchmark):
+    if (folder / RECORD).exists() and verification.repeats_checked >= default_repeats(as_it_ran(benchmark, run)):
         verification.record(folder)
         if folder.parent.name == benchmark.name:
             write_tables(benchmark, folder.parent)
@@ -59,18 +60,18 @@ def submit(
     as it was.
     """
     run = _read(Path(folder))
-    manifest, benchmark = run.manifest, benchmarks.get(run.manifest.benchmark)
-    name = manifest.label if name is None else name
+    manifest, benchmark = run.manifest, benchmark_of(run)
+    board = Path(boards, benchmark.name)
+    name = _default_name(manifest, board) if name is None else name
     reserved = name in RESERVED_NAMES and name != manifest.method
     if not NAME_PATTERN.fullmatch(name) or len(name) > MAX_NAME_LENGTH or reserved:
         raise FedbenchError(f"{name!r} cannot name an entry. Give --name in lower-case letters, digits and hyphens.")
-    board = Path(boards, benchmark.name)
     if (board / name).exists() and not overwrite:
         raise FedbenchError(f"{board / name} already exists. Give another --name, or pass --overwrite to replace it.")
     check_output(board / name, overwrite)
-    # The references are stored once per board, except by a method that brings its own columns.
+    # The references are stored once per board, unless they are the run's own or only its files could compute them.
     own = [series for series in run.scores.values if not series.is_reference]
-    if own and not manifest.own_features:
+    if own and not (manifest.has_own_references or manifest.protocol):
         run = dataclasses.replace(run, scores=run.scores.only(own))
     # Curves are not verified, so they stay with the run.
     filings = {name: dataclasses.replace(run, curves=None)}
@@ -78,7 +79,12 @@ def submit(
     others = [Entry.read(path) for path in entry_folders(board) if path.name != name]
     Board.of_checked(benchmark, [*others, Entry(name, run)], board)
     with Progress() as progress:
-        if run.predictions is None and name != REFERENCES and _lacks_references(board, benchmark):
+        if (
+            run.predictions is None
+            and not manifest.protocol
+            and name != REFERENCES
+            and _lacks_references(board, benchmark)
+        ):
             log.info("This board lacks some of its references, so they are run now.")
             options = Options(range(benchmark.repeats), benchmark.seed, jobs, progress=progress)
             filings = {REFERENCES: perform(benchmark, None, options)} | filings
@@ -88,6 +94,13 @@ def submit(
                 _file(filed, verified[entry], board / entry)
             write_tables(benchmark, board)
     return board / name
+
+
+def _default_name(manifest: Manifest, board: Path) -> str:
+    name = f"{manifest.label}-{manifest.model.name}" if manifest.model else manifest.label
+    # A user's method may have had its name before fedbench built one in.
+    taken = not manifest.built_in and (board / name / MANIFEST).exists() and Run.read(board / name).manifest.built_in
+    return f"{name}-own" if taken else name
 
 
 @contextmanager

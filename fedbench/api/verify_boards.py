@@ -11,6 +11,7 @@ from fedbench.leaderboard.entries import Verification, entry_folders
 from fedbench.leaderboard.protocol import Rejected
 from fedbench.leaderboard.verification import verify_run
 from fedbench.running.run import MANIFEST, SCORES, Run
+from fedbench.running.stated import benchmark_of
 
 Outcome = Literal["passed", "rejected", "not checked"]
 
@@ -67,4 +68,4 @@ def _verify(entry: Path, repeats: int | None, jobs: int) -> Verification:
     run, board = Run.read(entry), entry.resolve().parent.name
     if board in benchmarks.summaries() and board != run.manifest.benchmark:
         raise Rejected(f"It was run on {run.manifest.benchmark}, and is filed under {board}.")
-    return verify_run(run, benchmarks.get(run.manifest.benchmark), repeats=repeats, jobs=jobs)
+    return verify_run(run, benchmark_of(run), repeats=repeats, jobs=jobs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import importlib
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedbench import plugins
@@ -25,12 +26,13 @@ _BENCHMARKS = {
     "spc": ("spc", "SPC", "Your own SEER and Taiwan registry exports"),
     "picai": ("picai", "PICAI", "Real biparametric MRI from 3 centres"),
     "picai-phantom": ("picai", "PICAI_PHANTOM", "Synthetic MRI, small enough for a CPU"),
+    "blood-cells": ("blood_cells", "BLOOD_CELLS", "Real microscope images from 2 sources, which are not hospitals"),
 }
 
 
 def summaries() -> dict[str, str]:
     """Each benchmark's name, with a line on its data."""
-    found = {name: summary for name, (_, _, summary) in _BENCHMARKS.items()}
+    found = {name: summary for name, (_, _, summary) in _BENCHMARKS.items() if not plugins.keeps_its_name(name)}
     for name, point in plugins.registered("datasets").items():
         found.setdefault(name, plugins.provider(point))
     for name, path in plugins.own_definitions().items():
@@ -38,11 +40,18 @@ def summaries() -> dict[str, str]:
     return found
 
 
-def get(benchmark: str | Benchmark) -> Benchmark:
-    """The benchmark with this name. A benchmark itself is passed through."""
+def get(benchmark: str | Path | Benchmark) -> Benchmark:
+    """The benchmark with this name, or the one that this .py file defines. A benchmark itself is passed through."""
+    if isinstance(benchmark, Path) or (
+        isinstance(benchmark, str) and benchmark.lower().endswith(".py") and benchmark not in summaries()
+    ):
+        from fedbench.benchmarks.federation import of_file
+        from fedbench.engine.sources import Source
+
+        return of_file(Source.read(benchmark))
     if not isinstance(benchmark, str):
         return benchmark
-    if benchmark not in _BENCHMARKS:
+    if benchmark not in _BENCHMARKS or plugins.keeps_its_name(benchmark):
         return _from_outside(benchmark)
     module, attribute, _ = _BENCHMARKS[benchmark]
     # A copy, because a benchmark keeps the data that it loaded, and the files may have changed since.

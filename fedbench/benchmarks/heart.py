@@ -103,6 +103,8 @@ class FlambyHeart(TabularBenchmark):
         return dataclasses.replace(experiment, tables=tables)
 
     def train_references(self, experiment: Experiment, options: Options, identity: object) -> dict[Series, np.ndarray]:
+        if self.model:
+            return super().train_references(experiment, options, identity)
         separate = dataclasses.replace(experiment, budget=ALONE_BUDGET)
         together = self.standardized(separate, pooled_training=True, pooled_tests=True)
         local, centralized = tuple(map(arms.local, self.silos)), (arms.centralized(self.silos),)

@@ -8,21 +8,17 @@ from typing import Any, Self
 
 from fedbench import limits, outcomes
 from fedbench.columns import Column
-from fedbench.core import Budget, Learner
+from fedbench.core import Learner
 from fedbench.datasets.own import loading
 from fedbench.datasets.own.definition import Definition
 from fedbench.datasets.tabular import TabularDataset
-from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.tables.benchmark import TabularBenchmark
 from fedbench.engine.tables.features import Encode
 from fedbench.engine.tables.indicators import Indicators
-from fedbench.engine.tables.references import Ridge
+from fedbench.engine.tables.models import mlp_learner, terms_of
 from fedbench.engine.tables.splits import RepeatedSplits
 from fedbench.errors import FedbenchError
 from fedbench.learners.linear import Linear
-from fedbench.learners.mlp import Mlp
-from fedbench.learners.plain_mlp import PlainMlp
-from fedbench.learners.rescaled import Rescaled
 from fedbench.learners.standardized import linear_learner
 from fedbench.metrics.intervals import ResampledT
 from fedbench.outcomes.base import Outcome
@@ -59,10 +55,7 @@ class _Network:
     any_offset: bool = True
 
     def __call__(self, columns: tuple[Column, ...], encode: Encode) -> Learner:
-        if self.outcome == Binary():
-            return Mlp(columns, penalty=5.0, any_offset=self.any_offset)
-        network = PlainMlp(columns, penalty=5.0, any_offset=True, outcome=self.outcome)
-        return Rescaled(network) if self.outcome.in_units else network
+        return mlp_learner(columns, self.outcome, self.any_offset)
 
 
 def suited_model(dataset: TabularDataset) -> str:
@@ -119,17 +112,8 @@ def of_dataset(name: str, dataset: TabularDataset) -> OwnBenchmark:
     return of_recipe(name, Recipe(*parts, _described(dataset.outcome)), lambda: dataset, dataset.outcome)
 
 
-def federation(dataset: TabularDataset, *, learner: Callable[[int, Outcome], Learner] | None = None) -> Benchmark:
-    """A benchmark of these tables, for `run`, under the protocol that `new_benchmark` gives.
-
-    `learner` replaces the built-in model. It gets the number of model columns and the outcome, and returns a `Learner`,
-    whose attribute `offers` may add to what methods can need.
-    """
-    if not isinstance(dataset, TabularDataset):
-        raise FedbenchError(f"federation takes a fedbench.TabularDataset, not {type(dataset).__name__}.")
+def with_learner(dataset: TabularDataset, learner: Callable[[int, Outcome], Learner]) -> OwnBenchmark:
     found = of_dataset(dataset.card.name, dataset)
-    if learner is None:
-        return found
     features = Indicators(dataset.common_columns)
     own = learner(len(features.names), found.outcome)
     return dataclasses.replace(
@@ -177,10 +161,8 @@ def of_recipe(
         splits=RepeatedSplits(TEST_SHARE),
         features=features,
         learner=_Linear(features, outcome),
-        alone=Ridge(),
         base_rate=True,
-        offers=frozenset({"convex", "tabular"}),
-        budget=Budget(rounds=20, steps=5, rate=0.5 / outcome.curvature, server_rate=0.1),
+        **terms_of("linear", outcome)._asdict(),
         metrics=_BINARY_METRICS if binary else tuple(outcome.metrics),
         uncertainty=ResampledT(TEST_SHARE),
         repeats=100,
@@ -195,8 +177,6 @@ def of_recipe(
         features=None,
         learner=_Network(outcome),
         reference_trials=6,
-        alone=FedAvg(),
-        offers=frozenset({"tabular", "embedding"} if binary else {"tabular"}),
-        budget=Budget(rounds=20, steps=8, rate=0.01, batch_size=512, server_rate=0.03, trials=1),
+        **terms_of("mlp", outcome)._asdict(),
         repeats=30,
     )

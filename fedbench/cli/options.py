@@ -31,6 +31,11 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=text)
 
 
+def add_model(parser: argparse.ArgumentParser) -> None:
+    text = "the model of every arm: linear, mlp, trees, or a file that defines model(inputs, outputs) in torch"
+    parser.add_argument("--model", metavar="NAME_OR_FILE.py", help=text)
+
+
 def add_traffic(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--curves", action="store_true", help="also score every round, into curves.parquet and a plot")
     text = "the share of the silos that each round asks (default: 1)"

@@ -20,6 +20,7 @@ _MODULES = {
     "spc-synthetic": "spc.synthetic",
     "picai": "picai.public",
     "picai-phantom": "picai.phantom",
+    "blood-cells": "blood_cells",
 }
 
 
@@ -32,17 +33,17 @@ def remotes(name: str) -> tuple[Any, ...]:
     """The files that a dataset downloads."""
     if name not in names():
         raise unknown_name("dataset", name, names())
-    return getattr(_module(name), "REMOTES", ()) if name in _MODULES else ()
+    return getattr(_module(name), "REMOTES", ()) if _is_ours(name) else ()
 
 
 def card(name: str) -> Card:
     """A dataset's description. A built-in one is not fetched for this."""
-    return _module(name).CARD if name in _MODULES else load(name).card
+    return _module(name).CARD if _is_ours(name) else load(name).card
 
 
 def load(name: str, **options: Any) -> Any:
     """Fetch, verify and harmonize a dataset. `options` go to that dataset's own `load`."""
-    if name in _MODULES:
+    if _is_ours(name):
         return _module(name).load(**options)
     if point := plugins.registered("datasets").get(name):
         from fedbench.datasets.tabular import TabularDataset
@@ -55,6 +56,10 @@ def load(name: str, **options: Any) -> Any:
 
         return loading.load(definition.read_definition(path), **options)
     raise unknown_name("dataset", name, names())
+
+
+def _is_ours(name: str) -> bool:
+    return name in _MODULES and not plugins.keeps_its_name(name)
 
 
 def _module(name: str) -> ModuleType:

@@ -1,11 +1,17 @@
 """A benchmark in JSON, from which another machine builds the same one without its data."""
 
 import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NoReturn
 
 from fedbench import benchmarks, schema
 from fedbench.benchmarks import own
+from fedbench.benchmarks.federation import of_file
 from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.models import NETWORK, ModelChoice
+from fedbench.engine.samples.benchmark import Form, SampleBenchmark
+from fedbench.engine.sources import Source
 from fedbench.errors import FedbenchError
 
 # These are sent beside the description, or do not bear on a method's scores.
@@ -17,26 +23,73 @@ class Description:
     name: str
     synthetic: bool
     recipe: own.Recipe | None
+    model: tuple[str, str] | None = None
+    """Its kind and name."""
+    device: str | None = None
+    form: Form | None = None
+    hashes: dict[str, str] = dataclasses.field(default_factory=dict)
+    """Of the user's files."""
 
 
 def described(benchmark: Benchmark) -> dict[str, Any]:
-    """A built-in benchmark is known by its name. A user's own is known by its recipe."""
+    """A built-in benchmark is known by its name. A user's own is known by its recipe, or by its file."""
     recipe = dataclasses.asdict(benchmark.recipe) if isinstance(benchmark, own.OwnBenchmark) else None
-    # Stored studies are tied to a description without this field.
+    # Stored studies are tied to a description without the fields that are added only where they are set.
     if recipe and recipe["outcome"] is None:
         del recipe["outcome"]
-    return {"name": benchmark.name, "synthetic": benchmark.synthetic, "recipe": recipe}
+    added = {
+        "model": benchmark.model and (benchmark.model.kind, benchmark.model.name),
+        "device": benchmark.device,
+        "form": isinstance(benchmark, SampleBenchmark) and vars(benchmark.form),
+        "hashes": {key: source.sha256 for key, source in benchmark.sources.items()},
+    }
+    plain = {"name": benchmark.name, "synthetic": benchmark.synthetic, "recipe": recipe}
+    return plain | {key: value for key, value in added.items() if value}
 
 
-def rebuilt(description: Description) -> Benchmark:
+def write_sources(benchmark: Benchmark, folder: Path) -> dict[str, str]:
+    """Returns where the user has each."""
+    for key, source in benchmark.sources.items():
+        _copy_of(key, folder).write_bytes(source.text)
+    return {key: str(Path(source.path).resolve()) for key, source in benchmark.sources.items()}
+
+
+def read_sources(origins: Mapping[str, str], folder: Path) -> dict[str, Source]:
+    """On the machine that wrote the study, a file keeps its place, and so the data and the modules beside it."""
+    copies = {key: Source.read(_copy_of(key, folder)) for key in ("model", "benchmark") if key in origins}
+    return {key: Source(one.text, origins[key]) if Path(origins[key]).exists() else one for key, one in copies.items()}
+
+
+def _copy_of(key: str, folder: Path) -> Path:
+    """No method's file can have this name."""
+    return folder / f"study_{key}.py"
+
+
+def rebuilt(description: Description, sources: Mapping[str, Source]) -> Benchmark:
     name, recipe = description.name, description.recipe
-    found = own.of_recipe(name, recipe, _no_data) if recipe else benchmarks.get(name)
+    found: Benchmark
+    if "benchmark" in sources:
+        found = dataclasses.replace(of_file(sources["benchmark"], description.form), name=name)
+    else:
+        found = own.of_recipe(name, recipe, _no_data) if recipe else benchmarks.get(name)
+    if description.model:
+        found = found.with_model(ModelChoice(*description.model, sources.get("model")))
+    found = found.on_device(description.device) if description.device else found
     return found.marked_synthetic() if description.synthetic else found
 
 
 def require_rebuildable(benchmark: Benchmark) -> None:
+    model, of_datasets = benchmark.model, isinstance(benchmark, SampleBenchmark)
+    if (model and model.kind == NETWORK and not model.source) or (
+        isinstance(benchmark, SampleBenchmark) and not (benchmark.built_in or benchmark.source)
+    ):
+        raise FedbenchError(
+            "Other processes cannot find a network or a federation that is a Python object. Give a .py file."
+        )
+    if of_datasets:
+        return
     description = schema.parse(described(benchmark), Description, benchmark.name)
-    twin = rebuilt(description).at_version(benchmark.version).with_metrics(benchmark.metrics)
+    twin = rebuilt(description, benchmark.sources).at_version(benchmark.version).with_metrics(benchmark.metrics)
     fields = [field.name for field in dataclasses.fields(benchmark) if field.name not in _FREE]
     if type(twin) is not type(benchmark) or any(getattr(twin, key) != getattr(benchmark, key) for key in fields):
         raise FedbenchError(

@@ -20,7 +20,7 @@ from fedbench.core import GradientStrategy, Noise, Predictor, privacy_of
 from fedbench.deployment import risk_counts
 from fedbench.deployment.study import STATE, Study
 from fedbench.deployment.table_files import PATIENT
-from fedbench.deployment.table_hospital import TableFederation, TableHospital
+from fedbench.deployment.table_hospital import SentTrial, TableHospital
 from fedbench.engine.arms import Target, free_riders
 from fedbench.engine.methods import blamed_on_method
 from fedbench.engine.tables.benchmark import TabularBenchmark
@@ -174,19 +174,19 @@ class PrivateHospital(TableHospital):
         self._keep_exact_scores(which, dataclasses.replace(site, memory=site.memory.copy()), request)
         return counts + self._plan.count_deviation * SECRET.normal(*counts.shape)
 
-    def _planned(self, federation: Mapping[str, Any]) -> TableFederation:
-        which, study = TableFederation(**federation), self._study
+    def _planned(self, federation: Mapping[str, Any]) -> SentTrial:
+        which, study = SentTrial(**federation), self._study
         riders = free_riders(study.silos, study.options.free_riders, study.options.seed)
         known = which.method in range(len(study.methods)) and which.repeat in study.options.repeats
         if not known or which.tuning or which.candidate or which.without not in (None, *riders):
             raise FedbenchError(f"Its epsilon does not cover the federation {dict(federation)}.")
         return which
 
-    def _called(self, which: TableFederation) -> str:
+    def _called(self, which: SentTrial) -> str:
         name = f"{self._study.methods[which.method].name} in repeat {int(which.repeat)}"
         return name if which.without is None else f"{name} without {which.without}"
 
-    def _keep_exact_scores(self, which: TableFederation, site: Site, request: Request) -> None:
+    def _keep_exact_scores(self, which: SentTrial, site: Site, request: Request) -> None:
         """A failure here can depend on the patients, so only the hospital hears of it."""
         path = self._folder / EXACT_SCORES
         arm = "free-riding" if which.without else "federated"

@@ -1,9 +1,11 @@
 """A study: what the server and the hospitals agree to run. Each has its own copy, and none is sent over the network."""
 
+import contextlib
 import dataclasses
 import importlib
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +17,9 @@ from fedbench.deployment import identity
 from fedbench.engine.benchmark import Benchmark, Scored
 from fedbench.engine.methods import Method, resolve
 from fedbench.engine.options import Options
+from fedbench.engine.samples.benchmark import SampleBenchmark
 from fedbench.engine.scores import OPTIONAL_METRICS
+from fedbench.engine.sources import Source
 from fedbench.engine.tables.benchmark import TabularBenchmark
 from fedbench.errors import FedbenchError
 from fedbench.files import write_json
@@ -50,7 +54,8 @@ class Track(Protocol):
 
 
 def track_of(benchmark: Benchmark) -> Track:
-    name = "tables" if isinstance(benchmark, TabularBenchmark) else "images"
+    kinds = {"tables": TabularBenchmark, "samples": SampleBenchmark, "images": Benchmark}
+    name = next(name for name, kind in kinds.items() if isinstance(benchmark, kind))
     return cast(Track, importlib.import_module(f"{__package__}.{name}"))
 
 
@@ -65,6 +70,8 @@ class Study:
     """Of a Flower deployment's SuperLink."""
     simulated: bool = True
     """Whether one machine plays all parts, as opposed to a deployment."""
+    directory: str = dataclasses.field(default_factory=lambda: str(Path.cwd()))
+    """Where it was planned. A user's file may name its data from there."""
 
     def __post_init__(self) -> None:
         for silo in self.silos:
@@ -106,6 +113,9 @@ class Study:
     def secret(self) -> bool:
         """Whether each site draws its own noise, and holds all that it sends to one epsilon."""
         return self.private and not self.simulated
+
+    def in_its_directory(self) -> AbstractContextManager[None]:
+        return _inside(self.directory if self.benchmark.sources else None)
 
     @property
     def patience(self) -> float:
@@ -164,11 +174,13 @@ class Study:
             "options": options | {"repeats": [int(repeat) for repeat in self.options.repeats]},
             "schema": self.schema,
         }
+        if self.benchmark.sources:
+            content |= {"origins": identity.write_sources(self.benchmark, folder), "directory": self.directory}
         write_json(folder / STUDY, content)
 
     @staticmethod
     def read(folder: Path) -> "Study":
-        """This executes the methods' files in `folder`."""
+        """This executes the user's files in `folder`."""
         path = folder / STUDY
         if not path.is_file():
             raise FedbenchError(f"{folder} has no {STUDY}. Name the server's or a site's folder of `fedbench deploy`.")
@@ -177,9 +189,15 @@ class Study:
             resolve(folder / one.method if one.method.endswith(".py") else one.method, one.settings, found.budget)[0]
             for one in found.methods
         )
-        benchmark = dataclasses.replace(_protocol(found, path), budget=found.budget)
-        options = Options(**vars(found.options))
-        return Study(benchmark, methods, found.silos, found.schema, options, found.address, found.simulated)
+        sources = identity.read_sources(found.origins, folder.resolve())
+        with _inside(found.directory):
+            benchmark = dataclasses.replace(_protocol(found, sources, path), budget=found.budget)
+        parts = (found.silos, found.schema, Options(**vars(found.options)), found.address, found.simulated)
+        return Study(benchmark, methods, *parts, found.directory)
+
+
+def _inside(directory: str | None) -> AbstractContextManager[None]:
+    return contextlib.chdir(directory) if directory and Path(directory).is_dir() else contextlib.nullcontext()
 
 
 @dataclass(frozen=True)
@@ -215,12 +233,14 @@ class _StudyFile:
     benchmark_version: int = 1
     metrics: tuple[str, ...] | None = None
     simulated: bool = False
+    origins: dict[str, str] = dataclasses.field(default_factory=dict)
+    directory: str = ""
 
 
-def _protocol(found: _StudyFile, path: Path) -> Benchmark:
+def _protocol(found: _StudyFile, sources: Mapping[str, Source], path: Path) -> Benchmark:
     """A study keeps the version and the metrics that it began with."""
     version = found.benchmark_version
-    benchmark = identity.rebuilt(found.benchmark).at_version(version)
+    benchmark = identity.rebuilt(found.benchmark, sources).at_version(version)
     if benchmark.version != version:
         raise FedbenchError(f"{path} follows version {version} of {benchmark.name}. Use the fedbench that wrote it.")
     return benchmark.with_metrics(found.metrics or [name for name in benchmark.metrics if name not in OPTIONAL_METRICS])

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
 
@@ -22,6 +22,7 @@ from fedbench.engine.methods import blamed_on_method
 from fedbench.engine.tables.benchmark import TabularBenchmark
 from fedbench.engine.tables.experiment import Draw
 from fedbench.engine.tables.holding import TableHolding
+from fedbench.engine.trials import Trial
 from fedbench.randomness import Random
 from fedbench.runtimes.ledger import Ledger
 from fedbench.runtimes.link import FINISH, Request
@@ -45,7 +46,7 @@ def all_columns(study: Study) -> tuple[Column, ...]:
 
 
 @dataclasses.dataclass(frozen=True)
-class TableFederation:
+class SentTrial:
     """A trial, as it is sent."""
 
     method: int
@@ -54,6 +55,11 @@ class TableFederation:
     tuning: bool = False
     without: str | None = None
     """The free-rider, which is the only silo scored."""
+
+    @staticmethod
+    def of(trial: Trial, method: int, silos: Sequence[str]) -> "SentTrial":
+        without = None if len(trial.arm.members) == len(silos) else trial.arm.targets[0].hospital
+        return SentTrial(method, trial.candidate, int(trial.repeats[0]), trial.tuning, without)
 
 
 class TableHospital:
@@ -87,14 +93,14 @@ class TableHospital:
             yield
 
     def site(self, federation: Mapping[str, Any]) -> Site:
-        which = TableFederation(**federation)
+        which = SentTrial(**federation)
         holding, experiment = self._holding(which.method, which.repeat, which.tuning), self._experiments[which.method]
         shared = (self._candidates[which.method][which.candidate], experiment.learner, experiment.budget)
         random = Random(holding.repeat, (experiment.seed,))
         return Site(self._name, holding.training(Member((self._name,))), *shared, random)
 
     def score(self, federation: Mapping[str, Any], site: Site, request: Request) -> Tensor:
-        which = TableFederation(**federation)
+        which = SentTrial(**federation)
         if which.without not in (None, self._name):
             return torch.empty(0)
         holding, predict = (

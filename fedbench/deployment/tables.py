@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fedbench.deployment import private, risk_counts, table_files
 from fedbench.deployment.study import Study
-from fedbench.deployment.table_hospital import FEDERATIONS_AT_ONCE, TableFederation, TableHospital, all_columns
+from fedbench.deployment.table_hospital import FEDERATIONS_AT_ONCE, SentTrial, TableHospital, all_columns
 from fedbench.engine.benchmark import Scored
 from fedbench.engine.remote import RemoteEngine
 from fedbench.engine.tables.benchmark import TabularBenchmark
@@ -48,7 +48,7 @@ def conduct(study: Study, position: int, hub: Hub) -> Scored:
     method, options = study.methods[position], study.options
     at_once = max(min(options.free_riders, len(study.silos)) + 1, len(method.candidates(study.benchmark.budget.trials)))
     engine = _Engine(study, position, hub)
-    scored = run_method(engine, study.benchmark, study.silos, method, options, FEDERATIONS_AT_ONCE // at_once)
+    scored = run_method(engine, study.benchmark, study.silos, method, options, max(FEDERATIONS_AT_ONCE // at_once, 1))
     privacy = {private.PRIVACY: private.statement(study, hub.facts)} if study.secret else {}
     return dataclasses.replace(scored, details={**scored.details, **privacy})
 
@@ -75,8 +75,7 @@ class _Engine:
         return facts.get("held out", facts["training"] - facts["tuning"])
 
     def described(self, trial: Trial) -> Mapping[str, Any]:
-        without = None if len(trial.arm.members) == len(self._study.silos) else trial.arm.targets[0].hospital
-        return vars(TableFederation(self._position, trial.candidate, int(trial.repeats[0]), trial.tuning, without))
+        return vars(SentTrial.of(trial, self._position, self._study.silos))
 
     def training_size(self, silo: str, trial: Trial) -> int:
         return self._hub.facts[silo]["tuning" if trial.tuning else "training"]

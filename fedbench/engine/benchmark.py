@@ -11,8 +11,10 @@ import pandas as pd
 from fedbench.channels import PLAIN
 from fedbench.core import Budget, privacy_of
 from fedbench.engine.methods import Method
+from fedbench.engine.models import ModelChoice
 from fedbench.engine.options import Options
 from fedbench.engine.scores import Scores
+from fedbench.engine.sources import Source
 from fedbench.engine.trials import Cost
 from fedbench.errors import FedbenchError
 from fedbench.metrics.intervals import Interval, Uncertainty
@@ -20,8 +22,13 @@ from fedbench.outcomes.base import Outcome
 
 SHORTFALL = "quorum_shortfall"
 """The key in a run's details that names the silos which `Options.quorum` let it go on without."""
+ARITHMETIC = "arithmetic"
+"""The key in a run's details that says how its machine rounded, where a score depends on that."""
 _MEANINGS = {
     "convex": "That takes a linear model.",
+    "network": "That takes a torch network, from --model FILE.py.",
+    "trees": "That takes --model trees.",
+    "gradients": "Trees take no gradient steps. They are grown by --method boosting.",
     "embedding": "That takes the model mlp, with a binary outcome.",
     "privacy": "Its encoding or its training would tell of the patients beyond what epsilon covers.",
     "open features": "Its model's columns are fixed.",
@@ -59,6 +66,10 @@ class Benchmark(ABC):
     """How many repeats `verify` reruns by default. None is all of them."""
     published: Mapping[str, Mapping[str, Interval]] = field(default_factory=dict)
     """Rows for the board that a paper printed and nobody reran: each one's figures, by metric."""
+    model: ModelChoice | None = None
+    """In the place of its own."""
+    device: str | None = None
+    """None leaves the choice to the learner."""
 
     @property
     def undefined_when(self) -> dict[str, str]:
@@ -68,11 +79,32 @@ class Benchmark(ABC):
         """Why this method cannot run here, if it cannot."""
         needs = set(method.strategy.needs) | ({"open features"} if method.brings_features else set())
         needs |= {"privacy"} if privacy_of(method.strategy) else set()
+        needs |= {"gradients"} if "trees" in self.offers - needs else set()
+        needs |= {"network"} if self.budget.optimizer else set()
         if lacking := sorted(needs - self.offers - {self.outcome.name}):
             reasons = " ".join(_MEANINGS.get(need, f"Its outcome is {self.outcome.name!r}.") for need in lacking)
             wanted = " and ".join(map(repr, lacking))
             return f"{method.name} needs {wanted}, which {self.name} does not offer. {reasons}"
         return None
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        """The user's files that define it, by their keys in a manifest's hashes."""
+        return {"model": self.model.source} if self.model and self.model.source else {}
+
+    def with_model(self, model: ModelChoice) -> Self:
+        """The same data and splits under another model, with that model's budget. This executes nothing."""
+        raise FedbenchError(
+            f"{self.name} keeps its own model. `fedbench train --network` has the others that it takes."
+        )
+
+    def on_device(self, device: str) -> Self:
+        raise FedbenchError(f"{self.name} takes the first GPU that CUDA_VISIBLE_DEVICES shows. Leave out --device.")
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """For the manifest of any run of it on this machine."""
+        return {}
 
     def for_references(self) -> Self:
         """They send nothing between hospitals, so neither sampling nor a channel applies to them."""

@@ -8,27 +8,31 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedbench.batching import one_thread
+from fedbench.batching import in_every_repeat, one_thread
 from fedbench.engine.arms import Target
 from fedbench.engine.methods import blamed_on_method
 from fedbench.engine.trials import ByTarget, Conditions, Finished, Holding, Trial, run_trial
-from fedbench.errors import raise_if_interrupted
-from fedbench.runtimes.journal import JournalLink
-from fedbench.runtimes.link import FINISH, VALIDATE, Reply, Request
+from fedbench.errors import FedbenchError, raise_if_interrupted
+from fedbench.learners.networks.network import NetworkError
+from fedbench.runtimes.link import FINISH, VALIDATE, Reply, Request, parts_of
 from fedbench.runtimes.local import LocalLink
 from fedbench.runtimes.site import Site, global_predictor
-from fedbench.runtimes.store import Store
 
 
 class LocalSilos:
-    """Implements `Silos`. With a `journal`, every reply is kept, so that a killed trial repeats no work."""
+    """Implements `Silos`."""
 
     def __init__(
-        self, trial: Trial, conditions: Conditions, repeat: Tensor, holding: Holding, journal: Store | None = None
+        self,
+        trial: Trial,
+        conditions: Conditions,
+        repeat: Tensor,
+        holding: Holding,
+        link: Callable[[list[Site]], LocalLink] = LocalLink,
     ) -> None:
         shared = (trial.strategy, conditions.learner, conditions.budget, conditions.random(repeat))
         sites = [Site(member.name, holding.training(member), *shared) for member in trial.arm.members]
-        self.link = LocalLink(sites) if journal is None else JournalLink(sites, journal)
+        self.link = link(sites)
         self.trainings = 0
         self._trial, self._learner, self._holding = trial, conditions.learner, holding
 
@@ -37,7 +41,19 @@ class LocalSilos:
         return self.link.sizes
 
     def call(self, silos: Sequence[str], request: Request) -> Mapping[str, Reply]:
-        return self.link.call(silos, request)
+        try:
+            replies = self.link.call(silos, request)
+        except NetworkError as error:
+            raise NetworkError(f"{error} That was at silo {self.link.at_work!r}.") from error
+        # In tuning, a candidate may diverge and just lose.
+        if getattr(self._learner, "may_diverge", False) and not self._trial.tuning:
+            for silo in silos:
+                if not all(in_every_repeat(part.isfinite().all()) for part in parts_of(replies[silo])):
+                    raise FedbenchError(
+                        f"Training at silo {silo!r} gave NaN or infinity. Look for such values in its data or in the "
+                        "loss, or take a lower rate, as in --set rate=0.001."
+                    )
+        return replies
 
     def score(self, request: Request) -> ByTarget:
         """A member scores its own model, and a hospital that took no part the global one. Only members validate."""

@@ -42,8 +42,9 @@ class Board:
         for entry in entries:
             require_protocol(entry.run, benchmark)
             ours, theirs = entry.run.manifest.hashes, entries[0].run.manifest.hashes
-            if any(ours.get(key) != theirs.get(key) for key in ("data", "splits")):
-                raise Rejected(f"{entry.name} and {entries[0].name} in {folder} were run on different data or splits.")
+            if any(ours.get(key) != theirs.get(key) for key in ("data", "splits", "benchmark")):
+                differing = "data or splits" if ours.get("benchmark") == theirs.get("benchmark") else "benchmark files"
+                raise Rejected(f"{entry.name} and {entries[0].name} in {folder} were run on different {differing}.")
         return Board(benchmark, entries)
 
     @property

@@ -16,7 +16,9 @@ from fedbench.batching import one_thread
 from fedbench.core import Budget, Strategy
 from fedbench.engine import arms
 from fedbench.engine.arms import Member, Target
+from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.methods import Method, MethodLike, blamed_on_method, resolve
+from fedbench.engine.models import ModelChoice
 from fedbench.engine.tables.benchmark import TabularBenchmark
 from fedbench.engine.tables.experiment import Draw, Experiment
 from fedbench.engine.tables.holding import TableEngine, TableHolding
@@ -26,7 +28,6 @@ from fedbench.runtimes import wire
 from fedbench.runtimes.link import Reply, Request, as_reply, parts_of
 from fedbench.runtimes.site import Memory, Site
 
-BENCHMARKS = ("prostate-synthetic", "spc-synthetic")
 PATIENTS, ROUNDS = (300, 200), 3
 
 Dispatch = Callable[..., Any]
@@ -85,11 +86,22 @@ def check(method: MethodLike, *, settings: Mapping[str, Any] | None = None) -> l
     ]
 
 
+def _small_network(inputs: int, outputs: int) -> torch.nn.Module:
+    nn = torch.nn
+    return nn.Sequential(nn.Linear(inputs, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(0.1), nn.Linear(8, outputs))
+
+
+def _benchmarks() -> Iterator[Benchmark]:
+    """A method is checked on the first that suits it."""
+    yield (prostate := benchmarks.get("prostate-synthetic"))
+    yield benchmarks.get("spc-synthetic")
+    yield from (prostate.with_model(ModelChoice.of(model)) for model in ("trees", _small_network))
+
+
 def _small_experiment(method: MethodLike, settings: Mapping[str, Any]) -> tuple[Method, Experiment, Budget]:
     """The budget is the one that a run has."""
     reasons = []
-    for name in BENCHMARKS:
-        benchmark = benchmarks.get(name)
+    for benchmark in _benchmarks():
         assert isinstance(benchmark, TabularBenchmark)
         budget = dataclasses.replace(benchmark.budget, rounds=ROUNDS)
         whole = resolve(method, settings, benchmark.budget)[1]
@@ -103,7 +115,7 @@ def _small_experiment(method: MethodLike, settings: Mapping[str, Any]) -> tuple[
             {silo: part[silo][:size] for silo, size in sizes.items()} for part in (full.tables, full.labels)
         )
         return method, dataclasses.replace(full, tables=tables, labels=labels, budget=budget), whole
-    raise FedbenchError(f"This method cannot be checked: {' '.join(reasons)}")
+    raise FedbenchError(f"This method cannot be checked: {reasons[0]}")
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from fedbench.engine.scores import OPTIONAL_METRICS, Series
 from fedbench.errors import FedbenchError
 from fedbench.running.manifest import budget_differences
 from fedbench.running.run import REFERENCES, Run
+from fedbench.running.stated import as_it_ran
 
 
 class Rejected(FedbenchError):
@@ -15,7 +16,7 @@ class Rejected(FedbenchError):
 
 
 def require_protocol(run: Run, benchmark: Benchmark) -> None:
-    if faults := list(_departures(run, benchmark.at_version(run.manifest.benchmark_version))):
+    if faults := list(_departures(run, as_it_ran(benchmark, run))):
         lines = "".join(f"\n  - {fault}" for fault in faults)
         raise Rejected(f"{run.manifest.method} is off the protocol of {benchmark.name}:{lines}")
 

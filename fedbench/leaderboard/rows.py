@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedbench.engine.scores import LOCAL, LOCAL_TUNED, Scores, Series
+from fedbench.engine.scores import CENTRALIZED, LOCAL, LOCAL_TUNED, Scores, Series
 from fedbench.leaderboard.entries import Entry
 from fedbench.running.manifest import Manifest
 
@@ -24,7 +24,7 @@ class Row:
 
     @property
     def division(self) -> str:
-        return OPEN if self.entry.run.manifest.own_features else STANDARD
+        return OPEN if self.entry.run.manifest.has_own_references else STANDARD
 
     @property
     def method(self) -> Manifest | None:
@@ -48,17 +48,19 @@ def rows_of(entries: Sequence[Entry], metrics: tuple[str, ...]) -> Iterator[Row]
     aligned = [(entry, entry.run.scores.arranged(silos, metrics)) for entry in entries]
     shared: dict[Series, np.ndarray] = {}
     for entry, scores in aligned:
-        if not entry.run.manifest.own_features:
+        if not entry.run.manifest.has_own_references:
             shared |= {series: part for series, part in scores.values.items() if series.is_reference}
     shown: list[Row] = []
     for entry, own in aligned:
-        own_features = entry.run.manifest.own_features
-        scores = own if own_features else dataclasses.replace(own, values={**shared, **own.values})
+        manifest = entry.run.manifest
+        scores = own if manifest.has_own_references else dataclasses.replace(own, values={**shared, **own.values})
         for series in own.values:
             if series.arm == "federated":
                 yield Row(entry.name, series, scores, entry)
             elif series.is_reference:
-                suffix = f" (features of {entry.name})" if own_features and series.arm != "untrained" else ""
+                suffix = f" (features of {entry.name})" if manifest.own_features and series.arm != "untrained" else ""
+                if manifest.model and len(entries) > 1 and series in (LOCAL, CENTRALIZED):
+                    suffix += f" ({manifest.model.name})"
                 row = Row(series.method + suffix, series, scores, entry)
                 if not any(_same(row, other, metrics[0]) for other in shown):
                     shown.append(row)

@@ -1,26 +1,26 @@
 """Verifying a run by doing its work again."""
 
 import dataclasses
+import json
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import partial
 
-import numpy as np
-
-from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.benchmark import ARITHMETIC, Benchmark
 from fedbench.engine.methods import Method, load_class, resolve
 from fedbench.engine.options import Options
-from fedbench.engine.scores import OPTIONAL_SERIES, Scores
+from fedbench.engine.scores import Scores
 from fedbench.errors import FedbenchError
+from fedbench.leaderboard.agreement import require_agreement, slack_for
 from fedbench.leaderboard.entries import Verification
 from fedbench.leaderboard.protocol import Rejected, require_protocol
-from fedbench.outcomes.base import Outcome
 from fedbench.progress import log
 from fedbench.running.manifest import Manifest
 from fedbench.running.perform import perform
 from fedbench.running.run import REFERENCES, SOURCE, Run
+from fedbench.running.stated import StatedBenchmark, as_it_ran, benchmark_of, protocol_of
 
-# Entries are stored in single precision, and other processors round differently.
-TOLERANCE = 1e-6
+_NUDGE, _TRIES = 1e-13, 40
 
 
 def default_repeats(benchmark: Benchmark) -> int:
@@ -33,7 +33,13 @@ def verify_run(run: Run, benchmark: Benchmark, *, repeats: int | None = None, jo
         raise FedbenchError(f"repeats must be 0 or more, not {repeats}.")
     require_protocol(run, benchmark)
     manifest, options = run.manifest, Options(range(benchmark.repeats), benchmark.seed, jobs, resume=False)
-    benchmark = benchmark.at_version(manifest.benchmark_version)
+    if isinstance(benchmark, StatedBenchmark):
+        if repeats == 0:
+            return Verification("self-reported")
+        benchmark = benchmark_of(run, execute=True)
+        if json.dumps(protocol_of(benchmark)) != json.dumps(manifest.protocol):
+            raise Rejected(f"The manifest of {manifest.method} misstates the protocol of {benchmark.name}.")
+    benchmark = as_it_ran(benchmark, run)
     for key, expected in benchmark.fingerprint(options).items():
         if manifest.hashes.get(key) != expected:
             raise Rejected(f"{manifest.method} was run on other {key} than {benchmark.name} has: the hashes differ.")
@@ -43,27 +49,31 @@ def verify_run(run: Run, benchmark: Benchmark, *, repeats: int | None = None, jo
         rescored = benchmark.rescore(run.predictions, manifest.method, options)
         # An entry leaves the references' scores to the board, even if their predictions came with it.
         stated = [series for series in rescored.values if series in run.scores.values]
-        _compare(run.scores, rescored.only(stated), options.repeats, benchmark.outcome, {})
+        require_agreement(run.scores, rescored.only(stated), options.repeats, benchmark, {})
         return Verification("rescored", benchmark.repeats)
     count = default_repeats(benchmark) if repeats is None else min(repeats, benchmark.repeats)
     if count == 0:
         return Verification("self-reported")
     # Unseeded, so that a submitter cannot know which repeats will be looked at.
     picked = sorted(random.SystemRandom().sample(options.repeats, count))
+    if "model" in run.sources:
+        log.warning("Executing the submitted model.py, with your permissions. This is no sandbox.")
     with_references = manifest.own_features or any(series.is_reference for series in run.scores.values)
     options = dataclasses.replace(options, repeats=picked, free_riders=manifest.free_riders, revision=manifest.revision)
-    again = perform(benchmark, _method_of(run, benchmark), options, references=with_references)
-    _compare(run.scores, again.scores, picked, benchmark.outcome, _slack(manifest, again.manifest))
+    again = perform(benchmark, method := _method_of(run, benchmark), options, references=with_references)
+
+    def nudged(count: int, some: Sequence[int]) -> Scores:
+        budget = dataclasses.replace(benchmark.budget, rate=benchmark.budget.rate * (1 + count * _NUDGE))
+        changed = dataclasses.replace(benchmark, budget=budget)
+        return perform(changed, method, dataclasses.replace(options, repeats=some), references=with_references).scores
+
+    # An unstable candidate is chosen only now and then, so it takes several tries to see that.
+    tries = _TRIES if "tuning" in again.manifest.details else int(ARITHMETIC not in again.manifest.details)
+    nudges = [partial(nudged, count) for count in range(1, tries + 1)]
+    slack = slack_for(manifest, again.manifest, benchmark.metrics)
+    require_agreement(run.scores, again.scores, picked, benchmark, slack, nudges)
     _compare_claims(manifest, again.manifest)
     return Verification("rerun", count)
-
-
-def _slack(claimed: Manifest, found: Manifest) -> dict[str, float]:
-    """By metric, where a score cannot be expected to agree to `TOLERANCE`."""
-    # In release 0.1.0, the processor's rounding decided how the ensemble ranked equal patients.
-    if claimed.revision == 1 and claimed.built_in and claimed.method == "ensemble":
-        return {"auc": 0.003, "ap": 0.003}
-    return {}
 
 
 def _method_of(run: Run, benchmark: Benchmark) -> Method | None:
@@ -80,26 +90,6 @@ def _method_of(run: Run, benchmark: Benchmark) -> Method | None:
         manifest.method,
     )
     return resolve(load_class(run.source, SOURCE), manifest.settings, benchmark.budget)[0]
-
-
-def _compare(
-    claimed: Scores, found: Scores, repeats: Sequence[int], outcome: Outcome, slack: Mapping[str, float]
-) -> None:
-    found = found.only([series for series in found.values if series in claimed.values or series not in OPTIONAL_SERIES])
-    if odd := set(claimed.values) ^ set(found.values):
-        raise Rejected(f"These scores are missing, or should not be there: {', '.join(map(' '.join, sorted(odd)))}.")
-    claimed = claimed.arranged(found.silos, claimed.metrics)
-    for series in found.values:
-        for metric in claimed.metrics:
-            stated, true = claimed.of(series, metric)[list(repeats)], found.of(series, metric)
-            room = slack.get(metric, 0 if outcome.metric(metric).scale == "units" else TOLERANCE)
-            wrong = ~np.isclose(stated, true, rtol=TOLERANCE, atol=room, equal_nan=True)
-            if wrong.any():
-                row, silo = np.argwhere(wrong)[0]
-                raise Rejected(
-                    f"A score differs when computed again: {metric} of {' '.join(series)} at {found.silos[silo]} in "
-                    f"repeat {repeats[row]} is given as {stated[row, silo]:.7g}, and is {true[row, silo]:.7g}."
-                )
 
 
 def _compare_claims(claimed: Manifest, found: Manifest) -> None:

@@ -60,6 +60,13 @@ class Encoding:
         names = tuple(name for name in self.names if name in columns)
         return Encoding(names, self.plan[kept], self.centres[kept.nonzero()[:, 0]], self.basis)
 
+    def without_flags(self, columns: Collection[str], ordinal: Collection[str]) -> "Encoding":
+        """Without the inputs that say whether these columns are unknown."""
+        kept = []
+        for name, levels in zip(self.names, self.plan[:, 2].tolist(), strict=True):
+            kept += [True] * max(levels - (name in ordinal), 1 - bool(levels)) + [name not in columns]
+        return Encoding(self.names, self.plan, self.centres, self.basis[:, torch.tensor(kept)])
+
     def inputs(self, values: Tensor) -> Tensor:
         """(patients, inputs) from rows of the table, on their device."""
         position, first, levels = self.plan.to(values.device).T

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fedbench.batching import differentiated
-from fedbench.core import ConvexModel, Learner, Model, Strategy, Training
+from fedbench.core import ConvexModel, Learner, Model, NetworkModel, Strategy, Training
 from fedbench.learners.rows import TableRows
 from fedbench.outcomes.base import Outcome
 from fedbench.randomness import Random
@@ -20,6 +20,10 @@ from fedbench.randomness import Random
 class Rescaled:
     inner: Learner
     """It must take two surveys."""
+
+    @property
+    def may_diverge(self) -> bool:
+        return getattr(self.inner, "may_diverge", False)
 
     def needs_survey(self, strategy: Strategy) -> int:
         return 2
@@ -41,7 +45,8 @@ class Rescaled:
             # Such a method takes the weights for the coefficients of `rows.y` on `rows.x`.
             return inner
         spread = (survey[-1] / patients).sqrt()
-        return (_ConvexModel if convex else _Model)(inner, survey[1] / patients, torch.where(spread > 0, spread, 1.0))
+        kind = _ConvexModel if convex else _NetworkModel if hasattr(inner, "part") else _Model
+        return kind(inner, survey[1] / patients, torch.where(spread > 0, spread, 1.0))
 
 
 class _Model:
@@ -76,6 +81,14 @@ class _Model:
         if not differentiated(rows.table):
             self._kept[rows] = standardized
         return standardized
+
+
+class _NetworkModel(_Model):
+    def part(self, name: str) -> Tensor:
+        return cast(NetworkModel, self._inner).part(name)
+
+    def with_statistics_of(self, weights: Tensor, rows: TableRows) -> Tensor:
+        return cast(NetworkModel, self._inner).with_statistics_of(weights, rows)
 
 
 class _ConvexModel(_Model):

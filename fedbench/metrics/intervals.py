@@ -63,17 +63,17 @@ class ResampledT:
 class Bootstrap:
     """For a fixed test set, where each repeat scores a resample of its patients."""
 
-    first_is_whole: bool = False
-    """Repeat 0 scores the test set as it is, and is the estimate. Otherwise, the estimate is the mean."""
+    whole: int = 0
+    """So many repeats come first that score the test set as it is. Their mean is the estimate, or else that of all."""
     description: str = "percentile intervals of a patient-level bootstrap"
     fewest_repeats: ClassVar[int] = 100
     """The range of a few draws is far narrower than the middle 95% of many."""
 
     def estimate(self, values: np.ndarray) -> float:
-        return float(values[0] if self.first_is_whole else mean_of_defined(values))
+        return float(mean_of_defined(values[: self.whole or None]))
 
     def interval(self, values: np.ndarray) -> Interval:
-        draws = values[1:] if self.first_is_whole else values
+        draws = values[self.whole :]
         draws = draws[~np.isnan(draws)]
         estimate = self.estimate(values)
         if len(values) < self.fewest_repeats or len(draws) < self.fewest_repeats / 2:

@@ -13,11 +13,12 @@ if TYPE_CHECKING:
     from fedbench.outcomes.binary import Binary
     from fedbench.outcomes.classes import Classes
     from fedbench.outcomes.labels import Labels
+    from fedbench.outcomes.masks import Masks
     from fedbench.outcomes.number import Number
     from fedbench.outcomes.segmentation import Segmentation
     from fedbench.outcomes.survival import Survival
 
-__all__ = ["Binary", "Classes", "Labels", "Number", "Segmentation", "Survival"]
+__all__ = ["Binary", "Classes", "Labels", "Masks", "Number", "Segmentation", "Survival"]
 
 
 def described(outcome: "Outcome") -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from fedbench.columns import LABEL, Column, as_numbers
@@ -107,6 +108,10 @@ class Outcome(ABC):
     def kernel(self) -> Kernel | None:
         """A fast path for linear models. Without it, torch differentiates `loss`."""
         return None
+
+    def slopes(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss's derivative by each output, and its second derivative or a bound on that. Trees grow by them."""
+        return torch.func.grad(self.loss)(outputs, targets), torch.full_like(outputs, self.curvature)
 
     def unbounded(self, targets: np.ndarray) -> np.ndarray:
         """(repeats, outputs): those whose intercept has no finite optimum on these (repeats, patients, ...) targets."""

@@ -83,6 +83,10 @@ class Binary(Outcome):
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return cross_entropy(outputs, targets).sum()
 
+    def slopes(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        risks = outputs.sigmoid()
+        return risks - targets, risks * (1 - risks)
+
     def base_rate(self, targets: np.ndarray) -> np.ndarray:
         return log_odds(targets.sum(1), targets.shape[1])
 

@@ -79,6 +79,11 @@ class Classes(Outcome):
     def kernel(self) -> Kernel:
         return _derivatives
 
+    def slopes(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Twice the Hessian's diagonal bounds the whole of it."""
+        chances = outputs.softmax(-1)
+        return super().slopes(outputs, targets)[0], 2 * chances * (1 - chances)
+
     def unbounded(self, targets: np.ndarray) -> np.ndarray:
         return _one_hot(targets, self.outputs).sum(1) == 0
 

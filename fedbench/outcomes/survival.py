@@ -113,6 +113,11 @@ class Survival(Outcome):
     def kernel(self) -> Kernel:
         return _derivatives
 
+    def slopes(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """A patient's expected events bound their second derivative."""
+        gradient = super().slopes(outputs, targets)[0]
+        return gradient, gradient + targets[:, EVENT]
+
     def base_rate(self, targets: np.ndarray) -> np.ndarray:
         return np.zeros(len(targets))
 

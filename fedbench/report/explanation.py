@@ -47,6 +47,13 @@ def _method(board: Board) -> Iterator[str]:
 
 def _conditions(board: Board) -> Iterator[str]:
     budget, silos = board.benchmark.budget, len(board.rows[0].scores.silos)
+    if model := board.benchmark.model:
+        linear = (
+            " local-tuned and centralized-mixed stay linear."
+            if any(row.series == LOCAL_TUNED for row in board.rows)
+            else ""
+        )
+        yield f"The model is {model.name}.{linear if model.kind != 'linear' else ''}"
     if budget.participation < 1:
         yield f"In each round, {100 * budget.participation:g}% of the silos took part."
     if budget.channel != PLAIN:

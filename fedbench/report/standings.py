@@ -15,7 +15,7 @@ from fedbench.report.explanation import explanation
 from fedbench.report.numbers import fixed, with_interval
 from fedbench.report.tables import render
 
-DIVISION_TITLES = {STANDARD: "The benchmark's own columns", OPEN: "Open features"}
+DIVISION_TITLES = {STANDARD: "The benchmark's own columns and model", OPEN: "Open features and models"}
 BRIEF = (
     *("rank", "method", "mean", "tie", "free-riding", "vs local", "weighted vs local", "vs centralized"),
     *("better than alone", "log loss", "ε, δ", "status"),

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 
@@ -20,6 +20,12 @@ from fedbench.limits import MAX_SITES
 from fedbench.version import __version__
 
 FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class StatedModel:
+    kind: Literal["linear", "mlp", "trees", "network"]
+    name: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,9 +50,16 @@ class Manifest:
     free_riders: int = MAX_SITES
     """The most silos that were left out in turn."""
     revision: int = 1
+    model: StatedModel | None = None
+    """None is the benchmark's own."""
+    device: str | None = None
+    files: dict[str, str] = dataclasses.field(default_factory=dict)
+    """Where the user had the files of the `model` and the `benchmark`, as they gave it."""
+    protocol: dict[str, Any] | None = None
+    """Of a user's own federation of datasets."""
     patients: dict[str, Annotated[int, msgspec.Meta(ge=0)]]
     hashes: dict[str, str | None]
-    """sha256 of `data`, `splits`, `method` (its source file) and `scores` (the Parquet file)."""
+    """sha256 of `data`, `splits`, `scores` (the Parquet file), and the files of `method`, `model` and `benchmark`."""
     rounds: int
     bytes: int
     trainings: int
@@ -60,6 +73,11 @@ class Manifest:
         values = (f"{value:g}" if isinstance(value, float) else value for value in self.settings.values())
         words = " ".join([self.method, *(f"{key} {value}" for key, value in zip(self.settings, values, strict=True))])
         return "-".join(re.findall(r"[a-z0-9]+(?:\.[0-9]+)?", words.lower()))
+
+    @property
+    def has_own_references(self) -> bool:
+        """Whether local and centralized training differ from the board's."""
+        return self.own_features or self.model is not None
 
     @property
     def cost(self) -> Cost:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from fedbench.core import privacy_of
 from fedbench.engine.benchmark import Benchmark, Scored
@@ -10,8 +10,9 @@ from fedbench.engine.methods import Method
 from fedbench.engine.options import Options
 from fedbench.engine.timing import timed_in_process
 from fedbench.errors import FedbenchError
-from fedbench.running.manifest import Manifest, package_versions
+from fedbench.running.manifest import Manifest, StatedModel, package_versions
 from fedbench.running.run import REFERENCES, Run
+from fedbench.running.stated import protocol_of
 
 
 def perform(benchmark: Benchmark, method: Method | None, options: Options, *, references: bool = True) -> Run:
@@ -30,6 +31,7 @@ def perform(benchmark: Benchmark, method: Method | None, options: Options, *, re
     if method and references:
         values = {**scored.scores.values, **benchmark.for_references().run_references(method, local).values}
         scored = dataclasses.replace(scored, scores=dataclasses.replace(scored.scores, values=values))
+    scored = dataclasses.replace(scored, details={**scored.details, **benchmark.details})
     return run_of(benchmark.labelled(), method, options, scored, benchmark.patients(), benchmark.fingerprint(options))
 
 
@@ -59,13 +61,19 @@ def run_of(
         runtime=options.runtime,
         free_riders=options.free_riders,
         revision=options.revision,
+        model=StatedModel(cast(Any, model.kind), model.name) if (model := benchmark.model) else None,
+        device=benchmark.device,
+        files={key: source.path for key, source in benchmark.sources.items()},
+        protocol=protocol_of(benchmark),
         patients=dict(patients),
-        hashes={**hashes, "method": method.sha256 if method else None},
+        hashes={**hashes, "method": method.sha256 if method else None}
+        | {key: source.sha256 for key, source in benchmark.sources.items()},
         **vars(scored.cost),
         details=dict(scored.details),
         packages=package_versions(),
     )
-    return Run(manifest, scored.scores, method.source if method else None, curves=scored.curves)
+    sources = {key: source.text for key, source in benchmark.sources.items()}
+    return Run(manifest, scored.scores, method.source if method else None, curves=scored.curves, sources=sources)
 
 
 def _plain(setting: Any) -> Any:

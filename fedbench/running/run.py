@@ -2,7 +2,7 @@
 
 import dataclasses
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
@@ -29,12 +29,16 @@ class Run:
     predictions: Path | None = None
     """A folder that `Benchmark.rescore` can score, for a run that is too costly to repeat."""
     curves: pd.DataFrame | None = None
+    sources: dict[str, bytes] = field(default_factory=dict)
+    """The user's files of the `model` and the `benchmark`."""
 
     def write(self, folder: Path, *, compact: bool = False) -> None:
         """Write into a folder that `output_folder` gave."""
         self.scores.write(folder / SCORES, compact=compact, synthetic=self.manifest.synthetic)
         if self.source is not None:
             (folder / SOURCE).write_bytes(self.source)
+        for key, text in self.sources.items():
+            (folder / f"{key}.py").write_bytes(text)
         if self.predictions is not None:
             shutil.copytree(self.predictions, folder / PREDICTIONS)
         if self.curves is not None:
@@ -49,9 +53,11 @@ class Run:
             raise FedbenchError(f"{folder} is not a run: it has no {MANIFEST}. `fedbench run --out DIR` writes one.")
         manifest = Manifest.read(folder / MANIFEST)
         has_source = not manifest.built_in and manifest.hashes.get("method") is not None
-        for key, name in {"scores": SCORES, **({"method": SOURCE} if has_source else {})}.items():
+        others = {key: f"{key}.py" for key in ("model", "benchmark") if manifest.hashes.get(key)}
+        for key, name in {"scores": SCORES, **({"method": SOURCE} if has_source else {}), **others}.items():
             if not (folder / name).is_file() or sha256_of(folder / name) != manifest.hashes.get(key):
                 raise FedbenchError(f"{folder / name} is missing or was changed after the run: its hash differs.")
         source = (folder / SOURCE).read_bytes() if has_source else None
         predictions = folder / PREDICTIONS if (folder / PREDICTIONS).is_dir() else None
-        return Run(manifest, Scores.read(folder / SCORES), source, predictions)
+        sources = {key: (folder / name).read_bytes() for key, name in others.items()}
+        return Run(manifest, Scores.read(folder / SCORES), source, predictions, sources=sources)

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from fedbench.channels.base import Reply
 from fedbench.core import Learner, Model, Strategy
+from fedbench.errors import unknown_name
+from fedbench.randomness import Random
 
 SURVEY = "<survey>"
 """The step that asks for `Learner.survey`. No method of a strategy can have this name."""
@@ -33,6 +35,24 @@ class Setup:
         if self._model is None:
             self._model = learner.model(strategy, self.survey, self.patients)
         return self._model
+
+
+def initial_weights(model: Model, random: Random) -> Tensor:
+    """A federation's, from the draws of its repeat."""
+    return model.initial_weights(random.about("server", "initial weights"))
+
+
+def part_of(model: Model, names: Sequence[str]) -> Tensor:
+    """The mask of these parts. A model that is no torch network has only a head."""
+    mask = torch.zeros_like(model.head)
+    for name in names:
+        if hasattr(model, "part"):
+            mask = mask | model.part(name)
+        elif name == "head":
+            mask = mask | model.head
+        elif name not in ("norms", "buffers"):
+            raise unknown_name("part", name, ("head", "norms", "buffers"))
+    return mask
 
 
 @dataclass(frozen=True)

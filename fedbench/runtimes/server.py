@@ -7,10 +7,22 @@ from typing import Any
 from torch import Tensor
 
 from fedbench.channels import channel_of
-from fedbench.core import Budget, Learner, Strategy
+from fedbench.core import Budget, Learner, Model, Strategy
 from fedbench.errors import FedbenchError, unknown_name
 from fedbench.randomness import Random
-from fedbench.runtimes.link import SURVEY, Link, Replies, Reply, Request, Setup, bytes_in, parts_of, surveyed
+from fedbench.runtimes.link import (
+    SURVEY,
+    Link,
+    Replies,
+    Reply,
+    Request,
+    Setup,
+    bytes_in,
+    initial_weights,
+    part_of,
+    parts_of,
+    surveyed,
+)
 from fedbench.runtimes.site import require_an_end
 
 REVISION = 2
@@ -25,7 +37,7 @@ class Server:
         self, strategy: Strategy, learner: Learner, budget: Budget, link: Link, random: Random, revision: int = REVISION
     ) -> None:
         self.budget = budget
-        self.random = random.about("server")
+        self.random, self._draws = random.about("server"), random
         # Sorted, so that sums do not depend on the order in which silos were listed or answered.
         self._members = dict(sorted(link.sizes.items()))
         self.patients = sum(self._members.values())
@@ -53,7 +65,14 @@ class Server:
 
     @property
     def initial_weights(self) -> Tensor:
-        return self.setup.model(self._learner, self._strategy).initial_weights(self.random.about("initial weights"))
+        return initial_weights(self.model, self._draws)
+
+    @property
+    def model(self) -> Model:
+        return self.setup.model(self._learner, self._strategy)
+
+    def part(self, *names: str) -> Tensor:
+        return part_of(self.model, names)
 
     def ask(self, step: Callable[..., Any], *tensors: Tensor, silos: Sequence[str] | None = None) -> Mapping[str, Any]:
         name = getattr(step, "__name__", repr(step))

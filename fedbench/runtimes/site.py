@@ -14,6 +14,7 @@ from fedbench.core import (
     ConvexModel,
     GradientStrategy,
     Learner,
+    Loss,
     Model,
     Predictor,
     Rows,
@@ -25,7 +26,7 @@ from fedbench.core import (
 from fedbench.errors import FedbenchError
 from fedbench.randomness import Random
 from fedbench.runtimes import shapes
-from fedbench.runtimes.link import FINISH, SURVEY, VALIDATE, Reply, Request, Setup, surveyed
+from fedbench.runtimes.link import FINISH, SURVEY, VALIDATE, Reply, Request, Setup, initial_weights, part_of, surveyed
 from fedbench.runtimes.privacy import noise_for
 
 
@@ -156,9 +157,28 @@ class SiteSilo:
             raise FedbenchError("With epsilon set, a step may learn from patients only through silo.train.")
         return self._site.rows
 
-    def train(self, weights: Tensor, adjust: Adjust | None = None) -> Tensor:
-        site, memory = self._site, self._site.memory
+    @property
+    def initial_weights(self) -> Tensor:
+        return initial_weights(self.model, self._site.random)
+
+    def part(self, *names: str) -> Tensor:
+        return part_of(self.model, names)
+
+    def train(
+        self,
+        weights: Tensor,
+        adjust: Adjust | None = None,
+        *,
+        loss: Loss | None = None,
+        optimizer: str | None = None,
+        name: str = "",
+    ) -> Tensor:
+        site, memory, optimizer = self._site, self._site.memory, optimizer or self.budget.optimizer
         shapes.flat(weights, "silo.train")
+        if (loss or optimizer) and not hasattr(self.model, "with_statistics_of"):
+            raise FedbenchError('This model takes no loss and no optimizer. Declare needs = frozenset({"network"}).')
+        prefix = f"<{name}> "
+        named = {key.removeprefix(prefix): kept for key, kept in memory.model.items() if key.startswith(prefix)}
         training = Training(
             steps=self.steps,
             batch_size=self.budget.batch_size,
@@ -166,16 +186,20 @@ class SiteSilo:
             round=memory.rounds + self._skipped,
             rounds=self.budget.rounds,
             random=self.random.about("training", memory.trainings),
-            memory=memory.model,
+            memory=named if name else memory.model,
             adjust=None if adjust is None else shapes.checked_adjust(adjust),
             skipped=self._skipped,
+            loss=loss,
+            optimizer=optimizer,
         )
         if self._private:
             if memory.trainings >= (rounds := self.budget.rounds):
                 raise FedbenchError(f"With epsilon set, a silo may train {rounds} times: once for each round.")
             training = site.noised(self._private, weights, training)
         site.count_training()
-        return self.model.train(weights, site.rows, training)
+        trained = self.model.train(weights, site.rows, training)
+        memory.model.update({prefix + key: kept for key, kept in named.items()})
+        return trained
 
     def loss(self, weights: Tensor) -> Tensor:
         return self.model.loss(shapes.flat(weights, "silo.loss"), self.rows)
@@ -202,7 +226,7 @@ class SiteAlone:
     def __init__(self, site: Site, rows: Rows) -> None:
         survey = surveyed(site.learner, site.strategy, lambda *earlier: site.learner.survey(rows, *earlier))
         self.model = site.learner.model(site.strategy, survey, len(rows))
-        self.initial_weights = self.model.initial_weights(site.random.about("server", "initial weights"))
+        self.initial_weights = initial_weights(self.model, site.random)
         self._site, self._rows, self._memory = site, rows, Memory()
 
     def train(self, weights: Tensor, rows: Rows | None = None, teacher: Teacher | None = None) -> Tensor:

@@ -28,6 +28,22 @@ _BUILT_IN = {
     "lf2l-literal": ("lf2l", "Lf2lLiteral", "LF2L as its paper words it, which equals training alone"),
     "lf2l-distill": ("lf2l", "Lf2lDistill", "A net on a silo's own columns, taught by the federated embedding"),
 }
+# A plugin may have had one of these names before fedbench did, and keeps it.
+_ADDED_LATER = {
+    "fedavgm": ("fedavgm", "FedAvgM", "Momentum at the server, on the averaged update"),
+    "feddyn": ("feddyn", "FedDyn", "Local objectives corrected for drift, so that their optima meet the pooled one"),
+    "qffl": ("qffl", "QFfl", "FedAvg that gives more weight to the silos with the highest loss"),
+    "pfedme": ("pfedme", "PFedMe", "Personal models pulled toward a global one, which moves toward them"),
+    "apfl": ("apfl", "Apfl", "A learned mixture of the global model and a silo's own"),
+    "mr-mtl": ("mr_mtl", "MrMtl", "Each silo's own model, pulled toward the mean of all"),
+    "fedrep": ("fedrep", "FedRep", "A silo's own output layer and the shared rest, trained in turn"),
+    "ifca": ("ifca", "Ifca", "Silos fall into clusters, each with its own model"),
+    "fedbn": ("fedbn", "FedBn", "FedAvg in which normalization layers never leave their silo"),
+    "moon": ("moon", "Moon", "FedAvg with a contrastive loss toward the global model's representations"),
+    "fenda": ("fenda", "Fenda", "A federated and a local feature extractor, under a silo's own head"),
+    "boosting": ("boosting", "Boosting", "Gradient-boosted trees from summed histograms, for --model trees"),
+}
+_BUILT_IN |= _ADDED_LATER
 
 __all__ = [title for _, title, _ in _BUILT_IN.values()]
 
@@ -36,23 +52,28 @@ def summaries() -> dict[str, str]:
     """The name of each method, built in or from another package, with a line on it."""
     found = {name: summary for name, (_, _, summary) in _BUILT_IN.items()}
     for name, point in plugins.registered("strategies").items():
-        found.setdefault(name, plugins.provider(point))
+        if not is_shipped(name):
+            found[name] = plugins.provider(point)
     return found
 
 
 def is_shipped(name: str) -> bool:
     """Whether the method is fedbench's own, and not another package's."""
-    return name in _BUILT_IN
+    return name in _BUILT_IN and not (name in _ADDED_LATER and name in plugins.registered("strategies"))
 
 
 def built_in(name: str) -> Any:
     """The class of the installed method with this name."""
-    if name not in _BUILT_IN:
+    if not is_shipped(name):
         if (point := plugins.registered("strategies").get(name)) is None:
             raise unknown_name("method", name, summaries())
         if getattr(method := plugins.load_plugin(point), "name", None) != name:
             raise FedbenchError(f"{point.value} is registered as {name}, so it must be a Strategy with that `name`.")
         return method
+    return _own(name)
+
+
+def _own(name: str) -> Any:
     module, title, _ = _BUILT_IN[name]
     return getattr(importlib.import_module(f"{__name__}.{module}"), title)
 
@@ -60,5 +81,5 @@ def built_in(name: str) -> Any:
 def __getattr__(title: str) -> Any:
     for name, entry in _BUILT_IN.items():
         if entry[1] == title:
-            return built_in(name)
+            return _own(name)
     raise AttributeError(f"module {__name__!r} has no attribute {title!r}")

@@ -16,11 +16,14 @@ class FedNova(GradientStrategy):
     name = "fednova"
 
     def local(self, silo: Silo, weights: Tensor) -> tuple[Tensor, Tensor]:
-        return (silo.train(weights) - weights) / silo.steps, torch.tensor(silo.steps, dtype=weights.dtype)
+        update = silo.train(weights) - weights
+        return torch.where(silo.part("buffers"), update, update / silo.steps), torch.tensor(
+            silo.steps, dtype=weights.dtype
+        )
 
     def federate(self, fed: Federation) -> Iterator[Tensor]:
         weights = fed.initial_weights
         for _ in range(fed.rounds):
             update_per_step, steps = fed.mean(fed.ask(self.local, weights))
-            weights = weights + steps * update_per_step
+            weights = weights + torch.where(fed.part("buffers"), 1.0, steps) * update_per_step
             yield weights

@@ -27,11 +27,14 @@ class FedAdam(FedAvg):
     def federate(self, fed: Federation) -> Iterator[Tensor]:
         weights = fed.initial_weights
         first, second = torch.zeros_like(weights), torch.full_like(weights, self.tau**2)
+        buffers = fed.part("buffers")
         for _ in range(fed.rounds):
-            update = fed.mean(fed.ask(self.local, weights)) - weights
+            mean = fed.mean(fed.ask(self.local, weights))
+            update = mean - weights
             first = self.beta1 * first + (1 - self.beta1) * update
             second = self.second_moment(second, update**2)
-            weights = weights + self.server_pace * fed.budget.server_rate * first / (second.sqrt() + self.tau)
+            step = self.server_pace * fed.budget.server_rate * first / (second.sqrt() + self.tau)
+            weights = torch.where(buffers, mean, weights + step)
             yield weights
 
 

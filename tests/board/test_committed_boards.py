@@ -1,5 +1,6 @@
 """The boards in the repository, their pages, and what the README says of them."""
 
+import dataclasses
 import os
 import shutil
 from pathlib import Path
@@ -7,8 +8,11 @@ from pathlib import Path
 import pytest
 
 import fedbench
-from fedbench import strategies
+from fedbench import benchmarks, strategies
 from fedbench.api.leaderboard import read_boards, write_site
+from fedbench.engine.scores import Series
+from fedbench.leaderboard.verification import verify_run
+from fedbench.running.run import Run
 from leaderboards import update_readme
 
 BOARDS = Path(__file__).parents[2] / "leaderboards"
@@ -28,13 +32,34 @@ def test_the_readme_shows_true_rows():
 @pytest.mark.parametrize(
     "entry",
     [
-        *(f"prostate/{name}" for name in strategies.summaries() if not name.startswith("lf2l")),
+        *(
+            f"prostate/{name}"
+            for name in strategies.summaries()
+            if strategies.built_in(name).needs <= {"convex", "tabular"}
+        ),
         *(f"prostate/{name}" for name in ("references", "log-shrinkage", "fedavg-epsilon-3")),
         *(f"prostate-19/{name}" for name in ("references", "fedavg", "shrinkage")),
     ],
 )
 def test_todays_code_gives_the_prostate_entries(entry, mirror):
     assert fedbench.verify(BOARDS / entry, repeats=1).status == "rerun"
+
+
+def test_repeats_that_rounding_decides_pass_by_their_mean_and_cannot_be_flattered(mirror, monkeypatch):
+    """At the smallest hospitals of prostate-19, Ditto's steps are chaotic in repeat 3, and stable in repeat 0."""
+    monkeypatch.setattr("random.SystemRandom.sample", lambda *_: [0, 3])
+    run = Run.read(BOARDS / "prostate-19" / "ditto")
+
+    def verify_with(repeat, silos, change):
+        values = {series: own.copy() for series, own in run.scores.values.items()}
+        values[Series("ditto", "federated")][repeat, silos, run.scores.metrics.index("auc")] += change
+        edited = dataclasses.replace(run, scores=dataclasses.replace(run.scores, values=values))
+        return verify_run(edited, benchmarks.get("prostate-19"), repeats=2)
+
+    assert verify_with(3, 0, 0.01).status == "rerun"
+    for edit in ((0, 0, 0.01), (3, slice(None), 0.1)):
+        with pytest.raises(fedbench.Rejected, match="differs when computed again"):
+            verify_with(*edit)
 
 
 @pytest.mark.parametrize(("name", "several"), [("heart", True), ("picai-phantom", False)])

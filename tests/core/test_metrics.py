@@ -97,7 +97,7 @@ def test_resampled_t_widens_the_plain_interval_by_the_overlap():
 
 
 def test_bootstrap_takes_percentiles_of_the_draws():
-    assert Bootstrap(first_is_whole=True).interval(np.array([7.0, *range(201)])) == Interval(7, 5, 195)
+    assert Bootstrap(whole=1).interval(np.array([7.0, *range(201)])) == Interval(7, 5, 195)
 
 
 def test_rounding_noise_is_a_tie():

@@ -28,7 +28,7 @@ from fedbench.runtimes.site import Site
 from fedbench.strategies import FedAvg
 from tests.synthetic import SILOS, small_benchmark
 
-SUITED = [name for name in strategies.summaries() if not name.startswith("lf2l")]
+SUITED = [name for name in strategies.summaries() if strategies.built_in(name).needs <= {"convex", "tabular"}]
 
 
 def values_of(benchmark, method, repeats=range(6), **options):

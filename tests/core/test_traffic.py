@@ -19,7 +19,7 @@ from tests.outcomes.support import benchmark_of
 from tests.synthetic import OneRepeat, small_benchmark
 
 KEYS = ["arm", "repeat", "silo", "metric"]
-LINEAR = [name for name in strategies.summaries() if not name.startswith("lf2l")]
+LINEAR = [name for name in strategies.summaries() if strategies.built_in(name).needs <= {"convex", "tabular"}]
 VECTORS = st.integers(0, 10**6).map(lambda seed: torch.from_numpy(np.random.default_rng(seed).normal(size=300)))
 
 

@@ -20,7 +20,11 @@ from fedbench.randomness import Random
 from fedbench.strategies import FedAvg, FedProx, Lf2lDistill
 from tests.synthetic import finished, scores_of
 
-GRADIENT_METHODS = [name for name in strategies.summaries() if issubclass(strategies.built_in(name), GradientStrategy)]
+GRADIENT_METHODS = [
+    name
+    for name in strategies.summaries()
+    if issubclass(kind := strategies.built_in(name), GradientStrategy) and "network" not in kind.needs
+]
 RANDOM = Random(torch.tensor(0), (0,))
 
 

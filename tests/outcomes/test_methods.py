@@ -15,7 +15,7 @@ from tests.outcomes.support import OUTCOMES, benchmark_of, dataset_of, generated
 from tests.synthetic import scores_of
 
 NEW = [kind for kind in OUTCOMES if kind != "binary"]
-LINEAR = [name for name in strategies.summaries() if not name.startswith("lf2l")]
+LINEAR = [name for name in strategies.summaries() if strategies.built_in(name).needs <= {"convex", "tabular"}]
 
 
 def mean_of(result, arm, metric):

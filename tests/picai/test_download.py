@@ -9,8 +9,8 @@ from dataclasses import replace
 import pytest
 
 from fedbench import datasets
-from fedbench.datasets import fetch
-from fedbench.datasets.picai import archives, preprocess, public
+from fedbench.datasets import archives, fetch
+from fedbench.datasets.picai import preprocess, public
 from fedbench.errors import FedbenchError
 from tests.picai.file_server import file_server
 

@@ -15,12 +15,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedbench import strategies
+from fedbench import benchmarks, strategies
 from fedbench.api.deploy import _result
 from fedbench.benchmarks import own
 from fedbench.deployment import serving
 from fedbench.deployment.simulation import write_sites
 from fedbench.deployment.study import Study
+from fedbench.engine.models import ModelChoice
 from fedbench.engine.options import Options
 from fedbench.engine.scores import Series
 from fedbench.errors import FedbenchError
@@ -28,6 +29,7 @@ from fedbench.running.run import Run
 from fedbench.runtimes import wire
 from fedbench.runtimes.transport import Undelivered
 from fedbench.strategies.fedavg import FedAvg
+from tests.networks.support import FEDERATION, NETWORK
 from tests.outcomes.support import OUTCOMES, benchmark_of
 from tests.runtimes.support import assert_same, method_of, small
 
@@ -103,6 +105,12 @@ def test_every_method_gives_its_in_process_result(tmp_path, name):
     benchmark = small(trials=3)
     if benchmark.unsuited(method := method_of(benchmark, name)):
         benchmark = small("spc-synthetic", rounds=1, steps=2)
+    if needed := method.strategy.needs & {"network", "trees"}:
+        (tmp_path / "net.py").write_text(NETWORK)
+        benchmark = small().with_model(ModelChoice.of("trees" if "trees" in needed else tmp_path / "net.py"))
+        benchmark = dataclasses.replace(
+            benchmark, budget=dataclasses.replace(benchmark.budget, rounds=3, steps=2, trials=2)
+        )
     check_against_in_process(tmp_path, benchmark, method)
 
 
@@ -134,6 +142,26 @@ def test_sampling_channels_and_curves_survive_restarts_of_the_nodes(tmp_path, ch
     found = carry_out(tmp_path, method, lambda silo, number: "node restarted")
     assert_same(found, expected := benchmark.run_method(method, Options(REPEATS, 7, **options)))
     pd.testing.assert_frame_equal(found.curves, expected.curves, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["fedbn", "scaffold"])
+def test_a_files_datasets_give_their_in_process_result_and_a_site_opens_only_its_own(tmp_path, name, monkeypatch):
+    lazy = FEDERATION.replace('"south": (', '"south": lambda: (open("south.txt").close() or ')
+    monkeypatch.chdir(tmp_path)
+    Path("signs.py").write_text(lazy.replace("trials=1", "trials=2"))
+    Path("south.txt").touch()
+    benchmark = benchmarks.get("signs.py")
+    method, options = method_of(benchmark, name), Options(range(5), 7, curves=True)
+    expected, study = benchmark.run_method(method, options), Study.plan(benchmark, [method], options)
+    study.write(tmp_path / "server")
+    write_sites(study, tmp_path / "sites")
+    monkeypatch.chdir(tmp_path / "server")
+    assert_same(found := carry_out(tmp_path, method, lambda silo, number: "node restarted" * (number == 5)), expected)
+    pd.testing.assert_frame_equal(found.curves, expected.curves)
+    (tmp_path / "south.txt").unlink()
+    assert serving.open_node(tmp_path / "sites" / "north")
+    with pytest.raises(FedbenchError, match=r"south\.txt"):
+        serving.open_node(tmp_path / "sites" / "south")
 
 
 def test_a_patients_rows_stay_together_at_a_site(tmp_path):

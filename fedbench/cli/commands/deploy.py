@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     text = "where the hospitals reach the Flower server (default: 127.0.0.1:9092)"
     parser.add_argument("--address", metavar="HOST:PORT", help=text)
     parser.add_argument("--insecure", action="store_true", help="no TLS and no keys; on loopback only")
+    options.add_model(parser)
     options.add_settings(parser)
     options.add_traffic(parser)
     parser.add_argument("--repeats", type=int, metavar="N", help="how many repeats (default: 10; 1 with epsilon)")
@@ -34,6 +35,7 @@ def main(arguments: argparse.Namespace) -> None:
         arguments.out or Path("deployment"),
         settings=options.settings_of(arguments),
         **{name: getattr(arguments, name) for name in passed},
+        model=arguments.model,
         **options.traffic_of(arguments),
     )
     server = shlex.quote(str(folders.pop("server")))
@@ -41,5 +43,5 @@ def main(arguments: argparse.Namespace) -> None:
     print(f"At the server:\n  {'fedbench serve' if flower else 'nvflare job submit -j'} {server}")
     print(f"Send each hospital its own folder, privately. There{'' if flower else ', before the job is submitted'}:")
     for folder in folders.values():
-        has_data = any((folder / name).exists() for name in ("table.parquet", "cases.json"))
+        has_data = any((folder / name).exists() for name in ("table.parquet", "cases.json", "datasets.txt"))
         print(f"  fedbench site {shlex.quote(str(folder))}{'' if has_data else ' --data FILE'}")

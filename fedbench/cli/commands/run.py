@@ -7,8 +7,10 @@ from fedbench.cli import options, runtime_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("benchmark")
+    parser.add_argument("benchmark", help="a name from `fedbench list`, or a .py file that calls fedbench.federation")
     parser.add_argument("--method", required=True, metavar="NAME_OR_FILE.py", help="see `fedbench list`")
+    options.add_model(parser)
+    parser.add_argument("--device", metavar="cpu|cuda|mps", help="where a torch network runs")
     options.add_settings(parser)
     options.add_traffic(parser)
     options.add_repeats(parser)
@@ -23,7 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> None:
     from fedbench.api.run import run
 
-    out = arguments.out or Path("runs", f"{Path(arguments.benchmark).name}-{Path(arguments.method).stem}")
+    named = (arguments.benchmark, arguments.method, arguments.model)
+    out = arguments.out or Path("runs", "-".join(Path(part).name.removesuffix(".py") for part in named if part))
     result = run(
         arguments.benchmark,
         arguments.method,
@@ -38,6 +41,8 @@ def main(arguments: argparse.Namespace) -> None:
         patience=arguments.patience,
         references=not arguments.no_references,
         overwrite=arguments.overwrite,
+        model=arguments.model,
+        device=arguments.device,
         **options.traffic_of(arguments),
     )
     print(f"{result}\nReport: {out / 'report.html'}")

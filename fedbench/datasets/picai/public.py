@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from fedbench.datasets.archives import digest_members, is_unpacked, unpack
 from fedbench.datasets.base import Card, SiloCard
 from fedbench.datasets.fetch import Remote, cache_folder, fetch, verify
-from fedbench.datasets.picai.archives import digest_members, is_unpacked, unpack
 from fedbench.datasets.picai.studies import (
     CHANNELS,
     EXPERT_MASKS,

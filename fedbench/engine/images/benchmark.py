@@ -48,7 +48,7 @@ MAX_CPU_JOB_SECONDS = 30 * 86400
 THRESHOLD = Series("threshold", "untrained")
 # Three channels of float32, and a mask.
 _BYTES_PER_VOXEL = 13
-_BOOTSTRAP = Bootstrap(first_is_whole=True)
+_BOOTSTRAP = Bootstrap(whole=1)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -29,6 +29,7 @@ from fedbench.errors import FedbenchError
 from fedbench.files import atomic_file, read_json, sweep, write_json
 from fedbench.metrics.lesion import Cohort, read_metrics, write_metrics
 from fedbench.progress import log
+from fedbench.runtimes.journal import JournalLink
 from fedbench.runtimes.link import VALIDATE, Setup
 from fedbench.runtimes.store import Store, saving
 
@@ -111,7 +112,13 @@ def _train(job: FoldJob) -> None:
     if finished := len(list(job.folder.glob("round-*.json"))):
         log.info("Resuming %s, fold %d, after round %d.", job.arm.name, job.fold, finished)
     trial, holding, fold = trial_of(job.strategy, job.arm, job.fold), ScanHolding(job.prepared, job.fold), job.fold
-    silos = LocalSilos(trial, job.conditions, torch.tensor(fold), holding, Store(job.folder / JOURNAL))
+    silos = LocalSilos(
+        trial,
+        job.conditions,
+        torch.tensor(fold),
+        holding,
+        functools.partial(JournalLink, store=Store(job.folder / JOURNAL)),
+    )
     checkpoints = _Checkpoints(job, silos)
     with blamed_on_method():
         cost = run_trial(trial, job.conditions, torch.tensor(fold), silos, checkpoints).cost

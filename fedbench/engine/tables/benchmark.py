@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pandas as pd
+import torch
 
 from fedbench import limits
 from fedbench.columns import Column, as_numbers
@@ -17,8 +18,10 @@ from fedbench.engine import arms, spill
 from fedbench.engine.arms import Member, Target
 from fedbench.engine.benchmark import Benchmark, Scored
 from fedbench.engine.methods import Method
+from fedbench.engine.models import NETWORK, ModelChoice
 from fedbench.engine.options import Options
 from fedbench.engine.scores import CENTRALIZED, CENTRALIZED_MIXED, LOCAL, LOCAL_TUNED, Scores, Series
+from fedbench.engine.tables import models
 from fedbench.engine.tables.chunks import in_chunks
 from fedbench.engine.tables.design import Task
 from fedbench.engine.tables.experiment import Draw, Experiment
@@ -29,7 +32,9 @@ from fedbench.engine.tables.method_run import run_method
 from fedbench.engine.tables.references import Mixed, Ridge
 from fedbench.engine.tables.splits import Split, Splits
 from fedbench.errors import FedbenchError
+from fedbench.learners.networks.on_tables import TableNetwork
 from fedbench.learners.standardized import linear_learner
+from fedbench.learners.trees.model import Trees
 from fedbench.outcomes.base import Outcome
 from fedbench.outcomes.binary import Binary
 
@@ -40,6 +45,7 @@ BASE_RATE = Series("base-rate", "untrained")
 """The trivial baseline: every patient gets what the outcome's `base_rate` makes of their hospital's training rows."""
 
 _SPLITS_AT_ONCE = 256
+_VALUES_PER_CHUNK = 50_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,26 +84,65 @@ class TabularBenchmark(Benchmark):
     def patients(self) -> Mapping[str, int]:
         return {silo: len(frame) for silo, frame in self.dataset.items()}
 
+    def with_model(self, model: ModelChoice) -> Self:
+        own = "linear" if "convex" in self.offers else "mlp"
+        if self.model is None and model.kind == own:
+            return self
+        offers, budget, alone = models.terms_of(model.kind, self.outcome)
+        changes = {"verified_repeats": 3, "reference_trials": self.reference_trials or self.budget.trials}
+        offers |= self.offers & {"open features"}
+        return replace(self, model=model, offers=offers, budget=budget, alone=alone, **changes)  # type: ignore[arg-type]
+
+    def on_device(self, device: str) -> Self:
+        if NETWORK in self.offers:
+            return replace(self, device=device)
+        if device != "cpu":
+            raise FedbenchError(f"Only a torch network, from --model FILE.py, can be sent to {device}.")
+        return self
+
     def learner_for(self, raw: tuple[Column, ...], method: Method | None = None) -> Learner:
         """For tables with these columns. It takes no data."""
-        features = self._features(method)
+        features = self._features(method, raw)
         columns = model_columns(features, raw)
         limits.check_model_columns(len(Indicators(columns).names), self.outcome.outputs)
-        return self.learner(columns, _encoder(features, raw))
+        if self.model is None:
+            return self.learner(columns, _encoder(features, raw))
+        columns = columns if self.features else models.unknown_anywhere(columns)
+        return models.learner_of(self.model, columns, features, self.outcome, self.device)
 
     def experiment(self, seed: int, method: Method | None = None) -> Experiment:
         """The data as the learner gets it, in `method`'s columns if it brings its own."""
-        return self._experiment(seed, self._features(method), self.learner_for(self.dataset.all_columns, method))
+        raw = self.dataset.all_columns
+        return self._experiment(seed, self._features(method, raw), self.learner_for(raw, method))
 
     def linear_experiment(self, seed: int, method: Method | None = None) -> Experiment:
         """The data as the linear references get it: in the model's columns, or else in all that some silo has."""
-        features = self._features(method) or Indicators.of_all(self.dataset)
+        features = self._own_features(method) or Indicators.of_all(self.dataset)
         flags = features.flags if isinstance(features, Indicators) else ()
         columns = len(model_columns(features, self.dataset.all_columns))
         return self._experiment(seed, features, linear_learner(columns, self.outcome, 0.0, flags))
 
-    def _features(self, method: Method | None) -> Features | None:
+    def _own_features(self, method: Method | None) -> Features | None:
         return method.strategy.features if method and method.brings_features else self.features
+
+    def _features(self, method: Method | None, raw: tuple[Column, ...]) -> Features | None:
+        """Only a linear model needs indicators. The others encode levels and unknown values for themselves."""
+        own = self._own_features(method)
+        if self.model is None or not (own is None or isinstance(own, Indicators)):
+            return own
+        return Indicators(models.unknown_anywhere(raw)) if self.model.kind == "linear" else None
+
+    def _chunk(self, experiment: Experiment) -> int:
+        """Fewer repeats of a large network are batched, and none of one that computes in float32."""
+        learner = getattr(experiment.learner, "inner", experiment.learner)
+        if isinstance(learner, TableNetwork):
+            network = learner.network(learner.most_inputs)
+            if network.dtype != torch.float64 or network.device.type != "cpu":
+                return 1
+            # Each silo has weights, a reply and Adam's moments, and a pass holds about as much for 32 rows.
+            held = network.size * (4 * len(self.silos) + max(self.patients().values()) // 32)
+            return min(max(_VALUES_PER_CHUNK // held, 1), self.chunk)
+        return min(self.chunk, 25) if isinstance(learner, Trees) else self.chunk
 
     def _experiment(self, seed: int, features: Features | None, learner: Learner) -> Experiment:
         dataset, encode = self.dataset, _encoder(features, self.dataset.all_columns)
@@ -131,13 +176,16 @@ class TabularBenchmark(Benchmark):
 
     def identity(self, method: Method | None = None) -> object:
         """What tells this run's kept chunks from any other's. None if nothing can, and then none are kept."""
-        if not self.resumable or (method and not method.sha256):
+        if not self.resumable or (method and not method.sha256) or (self.model and not self.model.key):
             return None
-        return (self.name, self.version, self.dataset.digest(), method and (method.code_key, method.strategy))
+        known = (self.name, self.version, self.dataset.digest(), method and (method.code_key, method.strategy))
+        return (*known, self.model.key, self.device) if self.model else known
 
     def run_method(self, method: Method, options: Options) -> Scored:
         engine = TableEngine(self.experiment(options.seed, method), self.metrics, options.revision)
-        return run_method(engine, self, self.silos, method, options, self.chunk, self.identity(method))
+        return run_method(
+            engine, self, self.silos, method, options, self._chunk(engine.experiment), self.identity(method)
+        )
 
     def run_references(self, method: Method | None, options: Options) -> Scores:
         own = method if method and method.brings_features else None
@@ -154,6 +202,11 @@ class TabularBenchmark(Benchmark):
         """The local and centralized arms' (repeats, silos, metrics)."""
         candidates = Method(self.alone).candidates(self.budget.trials)
         tasks = [Task(candidates, (arm,)) for arm in (arms.centralized(self.silos), *map(arms.local, self.silos))]
+        if NETWORK in self.offers and (size := self.budget.batch_size):
+            # In a step, the pooled model sees as many patients as all silos of a federation do.
+            wide = replace(experiment, budget=replace(self.budget, batch_size=size * len(self.silos)))
+            pooled = self.side_by_side(wide, tasks[:1], options, identity)
+            return {LOCAL: self.side_by_side(experiment, tasks[1:], options, identity), CENTRALIZED: pooled}
         pooled, alone = np.split(self.side_by_side(experiment, tasks, options, identity), 2, axis=1)
         return {LOCAL: alone, CENTRALIZED: pooled}
 
@@ -163,7 +216,7 @@ class TabularBenchmark(Benchmark):
         """The (repeats, silos, metrics) of `LOCAL_TUNED` and `CENTRALIZED_MIXED`."""
         trials = self.reference_trials or self.budget.trials
         tasks = [Task(Method(Mixed()).candidates(trials), (arms.federated(self.silos),))]
-        if self.alone != Ridge():
+        if self.alone != Ridge() or self.model:
             ridges = Method(Ridge()).candidates(trials)
             tasks += [Task(ridges, (arms.local(silo),)) for silo in self.silos]
         values = self.side_by_side(self.linear_experiment(options.seed, method), tasks, options, identity)
@@ -174,7 +227,9 @@ class TabularBenchmark(Benchmark):
         self, experiment: Experiment, tasks: Sequence[Task], options: Options, identity: object
     ) -> np.ndarray:
         """(repeats, the targets of all tasks, metrics)."""
-        return in_chunks(TableEngine(experiment, self.metrics), tasks, options, self.chunk, identity).values
+        return in_chunks(
+            TableEngine(experiment, self.metrics), tasks, options, self._chunk(experiment), identity
+        ).values
 
     def score_untrained(
         self, name: str, experiment: Experiment, repeats: Sequence[int], metrics: Sequence[str]

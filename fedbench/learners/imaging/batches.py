@@ -1,40 +1,19 @@
 """Batches that depend only on a seed and their step, whichever process draws them."""
 
-import random
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from fedbench.learners.imaging.recipe import Hardware
+from fedbench.learners.seeding import seed_globals, seeded
 
 Batch = tuple[Tensor, list[Tensor]]
 """Images, and their masks at each resolution that the loss looks at."""
-
-
-def _seed_globals(*key: int) -> None:
-    seed = int(np.random.SeedSequence(key).generate_state(1)[0])
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.default_generator.manual_seed(seed)
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Initialization and augmentation draw from the global generators. The caller gets them back as they were."""
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(devices=[]):
-            _seed_globals(seed)
-            yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
 
 
 @dataclass(eq=False)
@@ -47,7 +26,7 @@ class _Steps(torch.utils.data.Dataset):
         return self.steps
 
     def __getitem__(self, step: int) -> Batch:
-        _seed_globals(self.seed, step)
+        seed_globals(self.seed, step)
         return self.draw()
 
 

@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from fedbench.batching import differentiated, with_gradient, without_gradient
 from fedbench.core import Adjust, Training
 from fedbench.errors import FedbenchError
-from fedbench.learners.imaging.batches import Batch, batches, seeded
+from fedbench.learners.imaging.batches import Batch, batches
 from fedbench.learners.imaging.cases import Cases
 from fedbench.learners.imaging.plans import Plan
 from fedbench.learners.imaging.recipe import Hardware, Recipe
+from fedbench.learners.seeding import seeded
 from fedbench.outcomes.segmentation import Segmentation
 from fedbench.randomness import Random
 

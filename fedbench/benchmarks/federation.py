@@ -1,0 +1,165 @@
+"""`fedbench.federation`: a benchmark of the data that a user holds in Python, and of the file that calls it."""
+
+import contextvars
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+from fedbench import benchmarks, outcomes
+from fedbench.benchmarks import own
+from fedbench.core import Budget, Learner
+from fedbench.datasets.tabular import TabularDataset
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.methods import NAME_PATTERN
+from fedbench.engine.models import NETWORK, ModelChoice, ModelLike, slug
+from fedbench.engine.samples.benchmark import REPEATS, SEEDS, Form, SampleBenchmark, over_seeds
+from fedbench.engine.samples.data import TRAIN, SampleData
+from fedbench.engine.samples.outcome import DatasetOutcome
+from fedbench.engine.sources import Source
+from fedbench.errors import FedbenchError, unknown_name
+from fedbench.learners.networks.architecture import Architecture
+from fedbench.learners.networks.on_samples import Collate, network_for
+from fedbench.learners.seeding import seeded
+from fedbench.outcomes.base import Outcome
+from fedbench.scalars import whole
+
+OUTCOMES = ("binary", "classes", "labels", "number", "survival", "segmentation")
+MAX_SEEDS = 100
+_UNNAMED = "federation"
+# While a benchmark's file is executed: the form that its data is known to have, and the benchmarks that it has made.
+_loading = contextvars.ContextVar[tuple[Form | None, list[Benchmark]]]("loading")
+
+
+def federation(
+    silos: Mapping[str, Any],
+    *,
+    model: ModelLike | None = None,
+    outcome: str | Outcome | None = None,
+    loss: Any = None,
+    metric: Any = None,
+    better: Literal["higher", "lower"] = "higher",
+    collate: Collate | None = None,
+    budget: Budget | None = None,
+    seeds: int = SEEDS,
+    name: str = _UNNAMED,
+    synthetic: bool = False,
+    learner: Callable[[int, Outcome], Learner] | None = None,
+) -> Benchmark:
+    """A benchmark for `run`. `silos` maps each name to a training and a test `Dataset`, or to a function giving both.
+
+    `model` makes the network, from `(inputs, outputs)` or from nothing. `outcome` is one of `OUTCOMES`: binary by
+    default, and none with a `loss`. `loss(outputs, targets)` and `metric(targets, outputs)` are your own; `metric` may
+    be a dict of them, and the first ranks, with `better` as its direction. `seeds` is how often each arm is trained.
+
+    `silos` may instead be a `TabularDataset`, which gets the protocol of `new_benchmark`. It takes only `model`, or a
+    `learner`: a function of the number of columns and the outcome, whose result may have an attribute `offers`.
+    """
+    if isinstance(silos, TabularDataset):
+        if any(one is not None for one in (outcome, loss, metric, collate, budget)):
+            raise FedbenchError("A TabularDataset has its own outcome, and takes only model= or learner=.")
+        found: Benchmark = (
+            own.of_dataset(silos.card.name, silos) if learner is None else own.with_learner(silos, learner)
+        )
+        return found if model is None else found.with_model(ModelChoice.of(model))
+    if not isinstance(silos, Mapping) or model is None or learner is not None:
+        raise FedbenchError("federation takes {silo: (training set, test set)} and model=, or a TabularDataset.")
+    if not 0 < (seeds := whole("seeds", seeds)) <= MAX_SEEDS or better not in ("higher", "lower"):
+        raise FedbenchError(f"seeds must be from 1 to {MAX_SEEDS}, and better 'higher' or 'lower'.")
+    if not NAME_PATTERN.fullmatch(name):
+        raise FedbenchError(f"{name!r} cannot name a benchmark. Use lower-case letters, digits and hyphens.")
+    if (choice := ModelChoice.of(model)).kind != NETWORK:
+        raise FedbenchError(f"The model {choice.name} is for tables. Datasets take a function that makes a network.")
+    data, (known, made) = SampleData(silos, collate), _loading.get((None, []))
+    kind = "binary" if outcome is None and loss is None else outcome
+    if not isinstance(kind, Outcome | None) and kind not in OUTCOMES:
+        raise unknown_name("outcome", str(kind), OUTCOMES)
+    form = known or _form_of(data, kind, choice.architecture)
+    metrics = metric if isinstance(metric, Mapping) else {} if metric is None else {_name_of(metric): metric}
+    scored_by = DatasetOutcome(
+        _base(kind, form), _made(loss), {key: _made(one) for key, one in metrics.items()}, better
+    )
+    budget = budget or default_budget(network_for(choice.architecture, form.example, form.outputs).trainable)
+    made.append(
+        SampleBenchmark(
+            name=name,
+            version=1,
+            title=f"{name} (synthetic)" if synthetic else name,
+            data=data,
+            form=form,
+            architecture=choice.architecture,
+            outcome=scored_by,
+            metrics=tuple(scored_by.metrics),
+            budget=budget,
+            own_budget=budget,
+            seeds=seeds,
+            repeats=REPEATS + seeds - SEEDS,
+            uncertainty=over_seeds(seeds),
+            synthetic=synthetic,
+        )
+    )
+    return made[-1]
+
+
+def default_budget(weights: int) -> Budget:
+    """Adam, at the rates that are usual for a network of this size."""
+    rate = 0.01 if weights < 20_000 else 0.003 if weights < 1_000_000 else 0.001
+    return Budget(rounds=20, steps=16, rate=rate, batch_size=32, server_rate=10 * rate, trials=1)
+
+
+def of_file(source: Source, form: Form | None = None) -> SampleBenchmark:
+    """The benchmark that a file makes with `federation`. With its `form`, no dataset is opened for that."""
+    made: list[Benchmark] = []
+    token = _loading.set((form, made))
+    try:
+        source.execute()
+    finally:
+        _loading.reset(token)
+    if len(made) != 1 or not isinstance(found := made[0], SampleBenchmark):
+        raise FedbenchError(
+            f"{source.path} must call fedbench.federation({{silo: (train, test)}}, model=...) once, and outside "
+            f"`if __name__ == '__main__'`. It made {len(made)} such benchmarks."
+        )
+    name = slug(Path(source.path).stem) if found.name == _UNNAMED else found.name
+    if name in benchmarks.summaries():
+        raise FedbenchError(f"There is a benchmark named {name} already. Give federation another name=.")
+    architecture = Architecture(found.architecture.make, f"The network of {source.path}")
+    return replace(
+        found, name=name, title=found.title.replace(found.name, name), source=source, architecture=architecture
+    )
+
+
+def _form_of(data: SampleData, kind: str | Outcome | None, architecture: Architecture) -> Form:
+    with seeded(0):
+        x, y = data.samples(data.silos[:1], TRAIN).read(slice(1))  # type: ignore[arg-type]
+    assert y is not None
+    form = Form(tuple(x.shape[1:]), x.is_floating_point(), kind.outputs if isinstance(kind, Outcome) else 1)
+    if kind in ("labels", None):
+        return replace(form, outputs=y[0].numel())
+    if kind not in ("classes", "segmentation"):
+        return form
+    greatest = max(float(targets.double().nan_to_num(0.0).max()) for _, targets in data.targets(data.silos))
+    if not architecture.takes_sizes:
+        # A network of a fixed size may know classes that no silo has.
+        greatest = max(greatest, math.prod(network_for(architecture, form.example, 0).output_shape[1:2]) - 1)
+    return replace(form, outputs=max(int(greatest) + 1, 2))
+
+
+def _base(kind: str | Outcome | None, form: Form) -> Outcome | None:
+    if not isinstance(kind, str):
+        return kind
+    title = "Masks" if kind == "segmentation" else kind.title()
+    numbered = kind in ("classes", "labels", "segmentation")
+    return getattr(outcomes, title)(*([tuple(map(str, range(min(form.outputs, 1000))))] if numbered else []))
+
+
+def _made(given: Any) -> Any:
+    if not (given is None or callable(given)):
+        raise FedbenchError(f"A loss or a metric must be a function, a module or its class, not {given!r}.")
+    return given() if isinstance(given, type) else given
+
+
+def _name_of(metric: Any) -> str:
+    name = getattr(metric, "__name__", type(metric).__name__)
+    return name if name.isidentifier() else "metric"

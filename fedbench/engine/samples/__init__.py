@@ -1,0 +1,1 @@
+"""Benchmarks on torch datasets, with a fixed test set at each silo."""

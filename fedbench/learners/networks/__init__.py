@@ -1,0 +1,1 @@
+"""Any torch network, on tables or on datasets that are read in batches."""

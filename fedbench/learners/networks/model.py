@@ -1,0 +1,233 @@
+"""A network behind the `Model` contract."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import hardshrink
+
+from fedbench.batching import (
+    batched,
+    differentiated,
+    in_every_repeat,
+    is_batching,
+    with_gradient,
+    with_ties_kept,
+    without_gradient,
+)
+from fedbench.core import Batch, Loss, Rows, Training
+from fedbench.errors import FedbenchError
+from fedbench.learners.descent import minibatches
+from fedbench.learners.networks.network import HEAD, Network, NetworkError, Pass
+from fedbench.learners.networks.optimizers import Optimizer
+from fedbench.learners.seeding import seeded
+from fedbench.outcomes.base import Outcome
+from fedbench.randomness import Random
+
+_NOTE, _NOISE = "note/", 1e-13
+
+
+class Feed(Protocol):
+    """How one kind of rows reaches a network."""
+
+    @property
+    def at_once(self) -> int | None:
+        """How many rows are predicted together. None is all of them, which are then in memory."""
+
+    def read(self, rows: Rows, positions: Tensor | None, labelled: bool) -> tuple[Tensor, Tensor | None]:
+        """The inputs and targets of the rows at these positions, or of all."""
+
+    def conformed(self, outputs: Tensor) -> Tensor:
+        """The network's outputs as the outcome takes them."""
+
+
+@dataclass
+class _Batch:
+    """Implements `Batch`."""
+
+    model: "TorchModel"
+    x: Tensor
+    y: Tensor
+    notes: dict[str, Tensor]
+    random: Random | None
+    pushes: list[Tensor] = field(default_factory=list)
+    """Terms of value 0, whose gradient is what the passes took off the buffers. That finds the right place in the
+    trained weights, however a method's loss has sliced or mixed them."""
+
+    def outputs(self, weights: Tensor) -> Tensor:
+        return self.model.feed.conformed(self._run(weights, None).outputs)
+
+    def activations(self, weights: Tensor, layer: str | None = None) -> tuple[Tensor, Tensor]:
+        outputs, activation, *_ = self._run(weights, layer or HEAD)
+        assert activation is not None
+        return self.model.feed.conformed(outputs), activation
+
+    def loss(self, outputs: Tensor) -> Tensor:
+        return self.model.outcome.loss(outputs, self.y) / len(self.y)
+
+    def _run(self, weights: Tensor, layer: str | None) -> Pass:
+        network = self.model.network
+        weights = weights.to(network.device, network.dtype)
+        if not weights.requires_grad:
+            return network.run(weights, self.x, layer=layer)
+        random = self.random and self.random.about(len(self.pushes))
+        done = network.run(weights, self.x, self.notes, random=random, layer=layer)
+        if done.buffers:
+            before = done.given_buffers
+            change = before.detach() - torch.cat([buffer.detach().reshape(-1) for buffer in done.buffers])
+            self.pushes.append(((before - before.detach()) * change).sum())
+        else:
+            self.pushes.append(weights.new_zeros(()))
+        return done
+
+
+def _plain_loss(weights: Tensor, batch: Batch) -> Tensor:
+    return batch.loss(batch.outputs(weights))
+
+
+class TorchModel:
+    """Implements `NetworkModel`. Weights rest on the CPU, and go to the device for the length of a call."""
+
+    def __init__(self, network: Network, feed: Feed, outcome: Outcome) -> None:
+        self.network, self.feed, self.outcome = network, feed, outcome
+
+    @property
+    def head(self) -> Tensor:
+        return self.network.part("head")
+
+    def part(self, name: str) -> Tensor:
+        return self.network.part(name)
+
+    def initial_weights(self, random: Random) -> Tensor:
+        def built(draws: np.ndarray) -> np.ndarray:
+            return np.stack([self.network.initial_weights(int(draw * 2**32)) for draw in draws])
+
+        return batched(built)(random.uniform())
+
+    def predict(self, weights: Tensor, rows: Rows) -> Tensor:
+        wanted, network = differentiated(weights), self.network
+        if not wanted and not in_every_repeat(~network.has_negative_variance(weights)):
+            raise FedbenchError(
+                "The method has made one of batch norm's variances negative. A server's optimizer must leave "
+                'them at their mean: torch.where(fed.part("buffers"), mean, stepped).'
+            )
+        weights = weights.to(network.device, network.dtype)
+        with torch.set_grad_enabled(wanted), self._seeded(None):
+            parts = [self.feed.conformed(network.run(weights, x).outputs).cpu() for x, _ in self._all(rows, False)]
+        outputs = torch.cat(parts)
+        return with_ties_kept(outputs) if outputs.dtype == torch.float64 else outputs
+
+    def loss(self, weights: Tensor, rows: Rows) -> Tensor:
+        """In evaluation mode. A dataset's gradient is summed batch by batch, so that their graphs need not be kept."""
+        if self.feed.at_once is None:
+            return self.outcome.loss(self.predict(weights, rows), rows.y) / len(rows)
+        network, wanted = self.network, differentiated(weights)
+
+        def summed(at: Tensor) -> tuple[Tensor, Tensor]:
+            at, total = at.to(network.device, network.dtype, copy=True).requires_grad_(wanted), 0.0
+            with torch.set_grad_enabled(wanted), self._seeded(None):
+                for x, y in self._all(rows, True):
+                    share = self.outcome.loss(self.feed.conformed(network.run(at, x).outputs), y) / len(rows)
+                    if wanted:
+                        share.backward()
+                    total += share.item()
+            return weights.new_tensor(total), (torch.zeros_like(at) if at.grad is None else at.grad).to(weights)
+
+        return with_gradient(summed, weights)
+
+    def with_statistics_of(self, weights: Tensor, rows: Rows) -> Tensor:
+        network = self.network
+        if network.trainable == network.size or len(rows) < 2:
+            return weights
+        weights = weights.to(network.device, network.dtype)
+        with torch.no_grad(), self._seeded(None):
+            for count, (x, _) in enumerate(self._all(rows, False), 1):
+                buffers = network.run(weights, x, measuring=count).buffers
+                weights = torch.cat([weights[: network.trainable], *(buffer.reshape(-1) for buffer in buffers)])
+        return weights.cpu()
+
+    def train(self, weights: Tensor, rows: Rows, training: Training) -> Tensor:
+        if training.noise is not None or training.teacher is not None:
+            raise FedbenchError("A torch network takes neither differential privacy nor a teacher.")
+        if len(weights) % self.network.size or (training.loss is None and len(weights) != self.network.size):
+            raise FedbenchError(f"The weights have shape {tuple(weights.shape)}, not {(self.network.size,)}.")
+        with self._seeded(training.random):
+            return without_gradient(lambda start: self._train(start, rows, training), weights)
+
+    def _train(self, start: Tensor, rows: Rows, training: Training) -> Tensor:
+        network, memory = self.network, training.memory
+        optimizer, order = (
+            Optimizer(start.to(network.device, network.dtype), training),
+            minibatches(len(rows), training),
+        )
+        notes = {name: memory.get(_NOTE + name, note).to(note.device) for name, note in network.notes().items()}
+        total: Tensor | float = 0.0
+
+        def buffers_of(flat: Tensor) -> Tensor:
+            return flat.view(-1, network.size)[:, network.trainable :]
+
+        for step in range(training.steps):
+            x, y = self._read(rows, None if order is None else order[step], True)
+            # Keyed draws are slower than torch's, and only tables need them, for their repeats to be batched.
+            random = training.random.about("dropout", step) if self.feed.at_once is None else None
+            weights = optimizer.weights
+            gradient, loss, notes = _gradient(training.loss or _plain_loss, weights, _Batch(self, x, y, notes, random))
+            buffers, total = buffers_of(weights) - buffers_of(gradient), total + loss
+            buffers_of(gradient).zero_()
+            if training.adjust is not None:
+                gradient = training.adjust(weights.to("cpu", copy=True), gradient.cpu()).to(gradient)
+            # A bias before batch norm has no gradient but rounding noise, which Adam and a proximal term would blow up.
+            optimizer.step(hardshrink(gradient, _NOISE) if gradient.dtype == torch.float64 else gradient)
+            buffers_of(weights).copy_(buffers)
+        optimizer.leave()
+        memory |= {_NOTE + name: note.cpu() for name, note in notes.items()}
+        # A loss can be NaN while its gradient is finite, and that must not pass for training.
+        return (optimizer.weights + 0 * total).cpu()
+
+    def _all(self, rows: Rows, labelled: bool) -> Iterator[tuple[Tensor, Tensor]]:
+        if self.feed.at_once is None:
+            yield self._read(rows, None, labelled)
+            return
+        # Of even sizes, so that none is left with a single row.
+        for positions in torch.arange(len(rows)).tensor_split(-(-len(rows) // self.feed.at_once)):
+            yield self._read(rows, positions, labelled)
+
+    def _read(self, rows: Rows, positions: Tensor | None, labelled: bool) -> tuple[Tensor, Tensor]:
+        device, dtype = self.network.device, self.network.dtype
+        x, y = self.feed.read(rows, positions, labelled)
+        x, y = (one.to(device, dtype if one.is_floating_point() else None) for one in (x, x[:0] if y is None else y))
+        return x, y
+
+    @contextmanager
+    def _seeded(self, random: Random | None) -> Iterator[None]:
+        """Under batching, torch refuses a network that draws for itself, and the repeats then run one by one."""
+        if is_batching():
+            yield
+            return
+        seed = random.seed() if random else 0
+        with seeded(seed):
+            if self.network.device.type != "cpu":
+                torch.get_device_module(self.network.device).manual_seed(seed)
+            yield
+
+
+def _gradient(loss: Loss, weights: Tensor, batch: _Batch) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+    """With the loss, and the notes that its passes left."""
+
+    def pushed(at: Tensor) -> tuple[Tensor, tuple[Tensor, dict[str, Tensor]]]:
+        value = loss(at, batch)
+        if not isinstance(value, Tensor) or value.numel() != 1 or not value.requires_grad:
+            raise NetworkError("A loss must return a tensor of one number, which depends on the trained weights.")
+        return sum(batch.pushes, value.reshape(())), (value.detach().reshape(()), batch.notes)
+
+    if is_batching():
+        gradient, (value, notes) = torch.func.grad(pushed, has_aux=True)(weights)
+        return gradient, value, notes
+    # Plain autograd is quicker, and takes networks that torch.func does not.
+    with torch.enable_grad():
+        total, (value, notes) = pushed(leaf := weights.detach().requires_grad_())
+    return torch.autograd.grad(total, leaf)[0], value, notes

@@ -1,0 +1,89 @@
+"""A user's network on the columns that a federation's members share, encoded as for the built-in MLP."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from fedbench.columns import Column
+from fedbench.core import Strategy
+from fedbench.learners.encoding import Encoding
+from fedbench.learners.networks.architecture import Architecture
+from fedbench.learners.networks.model import TorchModel
+from fedbench.learners.networks.network import Network, NetworkError
+from fedbench.learners.plain_mlp import PlainMlp
+from fedbench.learners.rows import TableRows
+from fedbench.outcomes.base import Outcome
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TableNetwork(PlainMlp):
+    architecture: Architecture
+    columns: tuple[Column, ...]
+    may_diverge = True
+    _networks: dict[int, Network] = field(default_factory=dict, init=False, repr=False)
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_networks": {}}
+
+    def model(self, strategy: Strategy, survey: Tensor | None, patients: int) -> TorchModel:
+        assert survey is not None
+        known = [column.name for column in self.columns if not column.may_be_unknown]
+        ordinal = [column.name for column in self.columns if column.kind == "ordinal"]
+        encoding = self._encoding(survey, patients).without_flags(known, ordinal)
+        return TorchModel(self.network(encoding.width), _Feed(encoding, self.outcome), self.outcome)
+
+    @property
+    def most_inputs(self) -> int:
+        """Those of a federation whose members have every column."""
+        levels = (len(column.levels) - (column.kind == "ordinal") if column.levels else 1 for column in self.columns)
+        return sum(levels) + sum(column.may_be_unknown for column in self.columns)
+
+    def network(self, inputs: int) -> Network:
+        """In float64 where it can be, since repeats then give the same result batched or not, and on any processor."""
+        if inputs not in self._networks:
+            try:
+                network = self._new_network(inputs, torch.float32 if self.device == "mps" else torch.float64)
+            except NetworkError:
+                network = self._new_network(inputs, torch.float32)
+            require_outputs(network, self.outcome.shape)
+            self._networks[inputs] = network
+        return self._networks[inputs]
+
+    def _new_network(self, inputs: int, dtype: torch.dtype) -> Network:
+        def build() -> torch.nn.Module:
+            return self.architecture.build(inputs, self.outcome.outputs)
+
+        return Network(
+            build, torch.zeros(2, inputs, dtype=dtype), self.architecture.called, torch.device(self.device or "cpu")
+        )
+
+
+def require_outputs(network: Network, shape: tuple[int, ...]) -> None:
+    """Of a network that was tried on two patients."""
+    if network.output_shape not in ((2, *shape), (2, *(shape or (1,)))):
+        raise NetworkError(
+            f"{network.called} returns shape {network.output_shape} for 2 patients, and must return "
+            f"{(2, *(shape or (1,)))}."
+        )
+    if network.squashing:
+        raise NetworkError(f"{network.called} must return logits. Leave out its last {network.squashing}.")
+
+
+class _Feed:
+    at_once = None
+
+    def __init__(self, encoding: Encoding, outcome: Outcome) -> None:
+        self._encoding, self._shape, self._inputs = encoding, outcome.shape, dict[TableRows, Tensor]()
+
+    def read(self, rows: TableRows, positions: Tensor | None, labelled: bool) -> tuple[Tensor, Tensor | None]:
+        if not labelled:
+            return self._encoding.inputs(rows.x), None
+        if rows not in self._inputs:
+            self._inputs[rows] = self._encoding.inputs(rows.x)
+        # A copy either way, since a network may change its inputs in place.
+        chosen = torch.arange(len(rows)) if positions is None else positions
+        return self._inputs[rows][chosen], rows.y[chosen]
+
+    def conformed(self, outputs: Tensor) -> Tensor:
+        return outputs.reshape(len(outputs), *self._shape)

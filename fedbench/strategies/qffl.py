@@ -1,0 +1,38 @@
+"""q-FedAvg, which solves q-FFL: Li et al. 2020, "Fair resource allocation in federated learning", algorithm 2."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fedbench.core import Federation, GradientStrategy, Silo
+from fedbench.errors import FedbenchError
+
+
+@dataclass(frozen=True)
+class QFfl(GradientStrategy):
+    """Minimizes the mean of the silos' losses to the power q + 1, which favours those that fare worst."""
+
+    name = "qffl"
+
+    q: float = 1.0
+    """It is not tuned: it trades the mean for evenness, so the mean loss would always choose 0."""
+
+    def local(self, silo: Silo, weights: Tensor) -> tuple[Tensor, Tensor]:
+        return silo.train(weights), silo.loss(weights)
+
+    def federate(self, fed: Federation) -> Iterator[Tensor]:
+        if self.q < 0:
+            raise FedbenchError(f"q must be 0 or more, not {self.q}.")
+        weights, buffers = fed.initial_weights, fed.part("buffers")
+        lipschitz = 1 / (self.pace * fed.budget.rate)
+        for _ in range(fed.rounds):
+            terms = {}
+            for silo, (trained, loss) in fed.ask(self.local, weights).items():
+                loss, gradient = loss.clamp(min=1e-10), torch.where(buffers, 0.0, lipschitz * (weights - trained))
+                curvature = self.q * loss ** (self.q - 1) * gradient.square().sum() + lipschitz * loss**self.q
+                terms[silo] = torch.where(buffers, trained, loss**self.q * gradient), curvature
+            total, curvature = fed.mean(terms)
+            weights = torch.where(buffers, total, weights - total / curvature)
+            yield weights
