@@ -1,4 +1,4 @@
-"""The contracts between a strategy, the federation and silos that run it, and the model that it trains."""
+"""A strategy, what it sees at a silo and at the server, and the learner that makes its model."""
 
 from __future__ import annotations
 
@@ -10,67 +10,11 @@ from typing import Any, ClassVar, Protocol
 from torch import Tensor
 
 from fedbench import keys
-from fedbench.channels import PLAIN, channel_of
-from fedbench.errors import FedbenchError, unknown_name
-from fedbench.outcomes.base import Outcome
+from fedbench.core.budget import Budget
+from fedbench.core.models import Adjust, Loss, Model, Predictor, Rows, Teacher
+from fedbench.errors import FedbenchError
 from fedbench.passed import RemembersPassed
 from fedbench.randomness import Random
-from fedbench.scalars import number, whole
-
-Rows = Any
-"""A silo's patients, in the form that its learner reads: table rows, or MRI cases."""
-
-Adjust = Callable[[Tensor, Tensor], Tensor]
-"""Takes the current weights and their gradient, and returns the gradient to step along."""
-
-Loss = Callable[[Tensor, "Batch"], Tensor]
-"""Takes the current weights and a batch, and returns the number to minimize."""
-
-OPTIMIZERS = ("adam", "adamw", "sgd", "momentum")
-
-Predictor = Callable[[Rows], Tensor]
-"""Takes unlabelled rows, and returns their outputs: logits, for a binary outcome."""
-
-
-@dataclass(frozen=True)
-class Budget:
-    """What a benchmark gives every method."""
-
-    rounds: int
-    steps: int
-    """Gradient steps in one call of `Silo.train`."""
-    rate: float
-    """The silos' learning rate, before a strategy's `pace`."""
-    batch_size: int | None = None
-    """None takes all of a silo's rows in each step."""
-    epochs: int | None = None
-    """If set, replaces `steps`: each silo passes over its rows this often, so large silos take more steps."""
-    server_rate: float = 0.01
-    """The step size of adaptive server optimizers, before a strategy's `server_pace`."""
-    trials: int = 6
-    """How many of a strategy's `candidates` are tried on held-out training rows. 1 turns tuning off."""
-    participation: float = 1.0
-    """The share of a federation's members that take part in each round."""
-    channel: str = PLAIN
-    """What replies become on their way: `plain`, `int8`, or a share of their values, as in `topk:0.1`."""
-    optimizer: str | None = None
-    """One of `OPTIMIZERS`, for a torch network. None is the model's own."""
-
-    def __post_init__(self) -> None:
-        counts = dict.fromkeys(("rounds", "steps", "batch_size", "epochs", "trials"), whole)
-        for name, convert in (counts | dict.fromkeys(("rate", "server_rate", "participation"), number)).items():
-            if (value := getattr(self, name)) is not None:
-                object.__setattr__(self, name, value := convert(name, value))
-                if not value > 0:
-                    raise FedbenchError(f"{name} must be above 0, not {value}.")
-        if self.participation > 1:
-            raise FedbenchError(f"participation is a share of the silos, up to 1, not {self.participation}.")
-        channel_of(self.channel)
-        if self.optimizer not in (None, *OPTIMIZERS):
-            raise unknown_name("optimizer", str(self.optimizer), OPTIMIZERS)
-
-
-keys.freeze(Budget, "Budget", "rounds", "steps", "rate", "batch_size", "epochs", "server_rate", "trials")
 
 
 class Silo(Protocol):
@@ -126,21 +70,6 @@ class Silo(Protocol):
         """A new model of this silo's own, apart from the federation's."""
 
 
-class Batch(Protocol):
-    """The patients of one step. Weights that are being trained run in training mode, and others in evaluation mode."""
-
-    x: Tensor
-    y: Tensor
-
-    def outputs(self, weights: Tensor) -> Tensor: ...
-
-    def activations(self, weights: Tensor, layer: str | None = None) -> tuple[Tensor, Tensor]:
-        """The outputs, and what the layer of this name returned. By default, what the output layer read."""
-
-    def loss(self, outputs: Tensor) -> Tensor:
-        """The benchmark's, per patient."""
-
-
 class Alone(Protocol):
     """A silo as a federation of one: the model has all its columns, and the draws are those of the `local` arm."""
 
@@ -149,19 +78,6 @@ class Alone(Protocol):
 
     def train(self, weights: Tensor, rows: Rows | None = None, teacher: Teacher | None = None) -> Tensor:
         """One round at the budget's rate, on all training rows or on some, from `silo.rows.take(positions)`."""
-
-
-@dataclass(frozen=True)
-class Teacher:
-    """Adds to the loss `weight` times the cross-entropy between `logits` and the model, `seeing` only `columns`.
-
-    Needs "embedding".
-    """
-
-    logits: Tensor
-    """One for each row that is trained on."""
-    weight: Tensor
-    columns: tuple[str, ...]
 
 
 class Federation(Protocol):
@@ -265,104 +181,6 @@ class GradientStrategy(Strategy):
 
 
 keys.freeze(GradientStrategy, "GradientStrategy", "pace", "epsilon", "delta", "clip")
-
-
-@dataclass(frozen=True)
-class Noise:
-    """One silo's DP-SGD: sample each patient at `sample_rate`, clip, and add `multiplier * clip` of Gaussian noise."""
-
-    sample_rate: float
-    clip: float
-    multiplier: float
-
-
-@dataclass(frozen=True)
-class Training:
-    """One call of `Silo.train`, as the model gets it."""
-
-    steps: int
-    batch_size: int | None
-    rate: float
-    round: int
-    """How often this silo was asked before, plus `skipped`. It is at least `rounds` during personalization."""
-    rounds: int
-    random: Random
-    memory: dict[str, Tensor]
-    """The model's own notes at this silo, such as momentum. They last across rounds."""
-    adjust: Adjust | None = None
-    noise: Noise | None = None
-    teacher: Teacher | None = None
-    skipped: int = 0
-    """The rounds so far in which this silo was not sampled."""
-    loss: Loss | None = None
-    optimizer: str | None = None
-
-
-class Model(Protocol):
-    """The architecture that one federation agreed on. It holds no weights: those are one flat tensor."""
-
-    @property
-    def outcome(self) -> Outcome: ...
-
-    @property
-    def head(self) -> Tensor:
-        """A mask of the weights in the output layer. For a linear model, that is each output's intercept."""
-
-    def initial_weights(self, random: Random) -> Tensor: ...
-
-    def train(self, weights: Tensor, rows: Rows, training: Training) -> Tensor: ...
-
-    def loss(self, weights: Tensor, rows: Rows) -> Tensor: ...
-
-    def predict(self, weights: Tensor, rows: Rows) -> Tensor: ...
-
-
-class ConvexModel(Model, Protocol):
-    def derivatives(self, weights: Tensor, rows: Rows) -> tuple[Tensor, Tensor, Tensor]: ...
-
-    def solve(self, rows: Rows, mean: Tensor | None, precision: Tensor | None) -> Tensor: ...
-
-
-class EmbeddingModel(Model, Protocol):
-    """What "embedding" offers. Its `train` heeds a `Teacher`."""
-
-    tilt: Tensor
-    """What class weights add to the network's logits. Predictions have it taken off."""
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """The names of the columns that it reads."""
-
-    def seeing(self, columns: tuple[str, ...]) -> EmbeddingModel:
-        """The model for the same weights, with all other columns held at their training means."""
-
-    def embed(self, weights: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
-        """The (rows, units) last hidden layer, and the predictions that follow from it."""
-
-
-class NetworkModel(Model, Protocol):
-    """What "network" offers. Its `train` heeds a `loss` and an `optimizer`."""
-
-    def part(self, name: str) -> Tensor: ...
-
-    def with_statistics_of(self, weights: Tensor, rows: Rows) -> Tensor:
-        """The weights, with batch norm's running statistics taken from these unlabelled rows."""
-
-
-class TreeModel(Model, Protocol):
-    """What "trees" offers. Its weights are a stack of trees, and it takes no gradient steps."""
-
-    def sapling(self, depth: int) -> Tensor:
-        """A tree with no split yet."""
-
-    def slopes(self, outputs: Tensor, rows: Rows) -> Tensor:
-        """The loss's first and second derivatives by each of the patients' outputs."""
-
-    def histograms(self, tree: Tensor, level: int, slopes: Tensor, rows: Rows) -> Tensor:
-        """The slopes' sums in each node of this level, column and bin, divided by the number of rows."""
-
-    def grown(self, tree: Tensor, level: int, sums: Tensor, penalty: float, shrinkage: float) -> Tensor:
-        """The tree with this level's best splits, by the `histograms` of all patients, as sums."""
 
 
 class Learner(Protocol):
