@@ -68,7 +68,8 @@ def of_all_repeats(tensor: torch.Tensor) -> np.ndarray:
     if not functorch.is_batchedtensor(tensor):
         return np.ascontiguousarray(tensor.detach().numpy()[None])
     array = functorch.get_unwrapped(tensor).detach().numpy()
-    return np.ascontiguousarray(np.moveaxis(array, functorch.maybe_get_bdim(tensor), 0))
+    axis = functorch.maybe_get_bdim(tensor)
+    return np.ascontiguousarray(np.moveaxis(array, axis, 0) if axis else array)
 
 
 def is_batching() -> bool:

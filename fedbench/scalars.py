@@ -7,6 +7,8 @@ from fedbench.errors import FedbenchError
 
 def plain(value: Any) -> Any:
     """NumPy scalars and tensors with no axes become Python's own values, in tuples and lists too."""
+    if type(value) in (str, int):
+        return value
     if type(value) in (tuple, list):
         return type(value)(map(plain, value))
     return value.item() if getattr(value, "ndim", None) == 0 else value

@@ -17,7 +17,7 @@ from fedbench.outcomes.masks import Masks
 
 def small_unet(inputs: int, outputs: int) -> torch.nn.Module:
     unet = require("monai.networks.nets", "imaging").UNet
-    return unet(2, inputs, outputs, channels=(16, 32, 64), strides=(2, 2), norm="batch")
+    return unet(2, inputs, outputs, channels=(8, 16, 32, 64), strides=(2, 2, 2), norm="batch")
 
 
 def _sets(silo: str) -> tuple[TensorDataset, ...]:
@@ -35,7 +35,7 @@ BLOOD_CELLS = SampleBenchmark(
     architecture=Architecture(small_unet, "The U-Net of blood-cells"),
     outcome=_OUTCOME,
     metrics=tuple(_OUTCOME.metrics),
-    budget=Budget(rounds=20, steps=10, rate=0.01, batch_size=8, server_rate=0.05, trials=1),
+    budget=Budget(rounds=20, steps=16, rate=0.005, batch_size=8, server_rate=0.05, trials=1),
     uncertainty=over_seeds(SEEDS),
     built_in=True,
 )

@@ -9,6 +9,7 @@ from torch import Tensor
 from fedbench.batching import differentiated
 from fedbench.core import Noise, Strategy, Training, privacy_of
 from fedbench.errors import FedbenchError
+from fedbench.learners import logistic_descent
 from fedbench.learners import logistic_kernels as kernels
 from fedbench.learners.descent import descend, minibatches, private_mean
 from fedbench.learners.objective import LinearObjective, Objective, outputs_of, traced_derivatives
@@ -61,7 +62,7 @@ class _Logistic:
 
     derivatives = staticmethod(kernels.derivatives)
     fit = staticmethod(kernels.fit_design)
-    descend = staticmethod(kernels.descend)
+    descend = staticmethod(logistic_descent.descend)
 
     def pinning(self, coefficients: Tensor) -> float:
         return 0.0

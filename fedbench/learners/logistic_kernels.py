@@ -99,7 +99,7 @@ def exp_of_negative(magnitude: float) -> float:
 def _accumulate(
     x: np.ndarray, y: np.ndarray, w: np.ndarray, gradient: np.ndarray, hessian: np.ndarray, work: np.ndarray
 ) -> float:
-    """The summed log loss. Fills in its gradient and, unless `hessian` is empty, the lower triangle of its Hessian.
+    """The summed log loss. Fills in its gradient and the lower triangle of its Hessian.
 
     Columns are taken three at a time, which reuses each loaded value. Unsigned positions spare numba's check for
     negative ones, which would rule out SIMD, and indexing in place spares the cost of making slices.
@@ -136,8 +136,7 @@ def _accumulate(
             gradient[j] += g0
             gradient[j1] += g1 if j + 1 < width else 0.0
             gradient[j2] += g2 if j + 2 < width else 0.0
-        if len(hessian):
-            _add_curvature(x, start, count, work, hessian)
+        _add_curvature(x, start, count, work, hessian)
     return loss
 
 
@@ -266,35 +265,3 @@ def derivatives(design: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple
             for k in range(j):
                 hessian[r, k, j] = hessian[r, j, k]
     return loss, gradient, hessian
-
-
-@batched
-@kernel
-def descend(
-    batches: np.ndarray, y: np.ndarray, start: np.ndarray, basis: np.ndarray, ridge: float, rate: float, steps: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """SGD on the mean log loss plus ridge/2 times the squared slopes, in the coordinates `basis @ weights`.
-
-    `batches` is (batches, weights, rows), taken in turn. Returns the last weights and the last gradient.
-    """
-    repeats, width = max(len(batches), len(y), len(start), len(basis)), start.shape[1]
-    weights, gradients = np.empty((repeats, width)), np.empty((repeats, width))
-    raw, raw_gradient, no_hessian, work = np.empty(width), np.empty(width), np.empty((0, 0)), np.empty((3, BLOCK))
-    for r in range(repeats):
-        x, labels, to_raw = batches[r % len(batches)], y[r % len(y)], basis[r % len(basis)]
-        w, gradient = weights[r], gradients[r]
-        w[:] = start[r % len(start)]
-        for step in range(steps):
-            for j in range(width):
-                raw[j] = 0.0
-                for k in range(width):
-                    raw[j] += to_raw[j, k] * w[k]
-            _accumulate(x[step % len(x)], labels[step % len(x)], raw, raw_gradient, no_hessian, work)
-            gradient[:] = 0.0
-            for j in range(width):
-                slope = raw_gradient[j] / x.shape[2] + (ridge * raw[j] if j else 0.0)
-                for k in range(width):
-                    gradient[k] += to_raw[j, k] * slope
-            for k in range(width):
-                w[k] -= rate * gradient[k]
-    return weights, gradients

@@ -35,7 +35,7 @@ class LinearObjective(Protocol):
 
     @property
     def descend(self) -> Callable[..., tuple[Tensor, Tensor]]:
-        """As `logistic_kernels.descend`."""
+        """As `logistic_descent.descend`."""
 
     def pinning(self, coefficients: Tensor) -> Tensor | float:
         """What each patient's loss gains to hold intercepts that the outcome leaves free."""
