@@ -1,4 +1,7 @@
+import itertools
+import time
 import uuid
+from types import SimpleNamespace
 
 import pytest
 
@@ -25,3 +28,12 @@ def nothing_left(monkeypatch):
     finally:
         for process in marked(mark):
             process.kill()
+
+
+@pytest.fixture(scope="module")
+def ticking_clock():
+    """The server's deadlines run on a clock that ticks when it is read, so load cannot make a silo late."""
+    clock = SimpleNamespace(monotonic=itertools.count(step=0.01).__next__, perf_counter=time.perf_counter)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fedbench.runtimes.hub.time", clock)
+        yield

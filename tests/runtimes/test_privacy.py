@@ -27,8 +27,8 @@ from fedbench.runtimes.link import FINISH, SURVEY, VALIDATE
 from fedbench.runtimes.secret_site import SECRET, SecretSite
 from fedbench.strategies.fedavg import FedAvg
 from fedbench.strategies.scaffold import Scaffold
+from tests.runtimes.handover import Handover, Killed
 from tests.runtimes.support import method_of, small
-from tests.runtimes.test_study import Handover, Killed
 
 pytest.importorskip("opacus")
 ZERO = torch.zeros(9, dtype=torch.float64)
