@@ -7,7 +7,12 @@ from typing import Any
 
 from fedbench.errors import FedbenchError
 
-_ADDED_LATER = ("blood-cells",)
+STUDIES = (
+    *("stroke", "stroke-outcome", "stroke-hospitals", "malaria", "warfarin", "brain-injury", "gusto", "tcga-brca"),
+    *("tcga-pancancer", "metabric", "immunotherapy", "lymph-nodes", "microbiome", "brain-age"),
+)
+"""The published multi-centre tables. Each is a dataset and a benchmark."""
+_ADDED_LATER = ("blood-cells", "suite", *STUDIES)
 
 
 def registered(group: str) -> dict[str, EntryPoint]:

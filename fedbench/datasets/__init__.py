@@ -21,7 +21,7 @@ _MODULES = {
     "picai": "picai.public",
     "picai-phantom": "picai.phantom",
     "blood-cells": "blood_cells",
-}
+} | {name: f"studies.{name.replace('-', '_')}" for name in plugins.STUDIES}
 
 
 def names() -> list[str]:

@@ -1,0 +1,1 @@
+"""Published multi-centre tables, a module each."""
