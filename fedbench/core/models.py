@@ -107,6 +107,19 @@ class ConvexModel(Model, Protocol):
 
     def solve(self, rows: Rows, mean: Tensor | None, precision: Tensor | None) -> Tensor: ...
 
+    def inputs(self, rows: Rows) -> Tensor:
+        """(columns, rows), as the model reads them. Where it standardizes, an unknown number is 0."""
+
+    def with_terms(self, count: int, terms: Callable[[Rows], Tensor]) -> ConvexModel:
+        """The same kind of model on (count, rows) `terms`, with no penalty. Its weights are plain coefficients."""
+
+
+class HiddenLayerModel(Model, Protocol):
+    """What "hidden layer" offers, where "embedding" is not offered too."""
+
+    def with_head_refitted(self, weights: Tensor, rows: Rows, penalty: float) -> Tensor:
+        """The weights, with the output layer that fits these rows best under penalty/2 · ‖its weights‖²."""
+
 
 class EmbeddingModel(Model, Protocol):
     """What "embedding" offers. Its `train` heeds a `Teacher`."""

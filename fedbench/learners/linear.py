@@ -1,5 +1,6 @@
 """A linear model of any outcome, in float64. Each output has an intercept, and then a weight for each column."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -132,6 +133,12 @@ class LinearModel:
         """`_design` in plain torch."""
         return torch.nn.functional.pad(rows.x, (1, 0), value=1.0).T
 
+    def inputs(self, rows: TableRows) -> Tensor:
+        return self._design(rows)[1:]
+
+    def with_terms(self, count: int, terms: Callable[[TableRows], Tensor]) -> "LinearModel":
+        return _OnTerms(Linear(count, 0.0, outcome=self.outcome), terms)
+
     def predict(self, weights: Tensor, rows: TableRows) -> Tensor:
         if differentiated(weights):
             return outputs_of(self.outcome, self._traced_design(rows), self.coefficients(weights))
@@ -214,3 +221,23 @@ class LinearModel:
             return mean + (self._penalties * self.coefficients(at)) @ self._to_raw
 
         return descend(weights.double(), gradient, training)
+
+
+class _OnTerms(LinearModel):
+    def __init__(self, learner: Linear, terms: Callable[[TableRows], Tensor]) -> None:
+        super().__init__(learner, 1, None)
+        self._terms = terms
+
+    def _design(self, rows: TableRows) -> Tensor:
+        terms, shape = self._terms(rows), (self._learner.columns, len(rows))
+        if terms.shape != shape:
+            raise FedbenchError(f"The terms have shape {tuple(terms.shape)}, not {shape}.")
+        return torch.nn.functional.pad(terms.double(), (0, 0, 1, 0), value=1.0)
+
+    _traced_design = _design
+
+    def _fit(self, rows: TableRows, mean: Tensor, precision: Tensor) -> Tensor:
+        return self._objective.fit(self._design(rows), rows.y, mean, precision)
+
+    def _own_fit(self, rows: TableRows) -> Tensor:
+        return self._penalized_fit(rows)

@@ -11,7 +11,8 @@ from fedbench.learners import mlp_network as network
 from fedbench.learners.descent import minibatches
 from fedbench.learners.encoding import Encoding
 from fedbench.learners.mlp import Mlp, by_adam, checked
-from fedbench.learners.mlp_kernels import WIDE
+from fedbench.learners.mlp_kernels import NARROW, WIDE
+from fedbench.learners.objective import Objective
 from fedbench.learners.rows import TableRows
 from fedbench.outcomes.base import Outcome
 from fedbench.randomness import Random
@@ -50,6 +51,15 @@ class _Model:
 
     def train(self, weights: Tensor, rows: TableRows, training: Training) -> Tensor:
         return without_gradient(lambda start: self._train(start, rows, training), checked(weights, self._penalties))
+
+    def with_head_refitted(self, weights: Tensor, rows: TableRows, penalty: float) -> Tensor:
+        inputs, outputs = self._encoding.inputs(rows.x), self.outcome.outputs
+        hidden = network.forward(checked(weights, self._penalties), inputs, None, self.outcome.shape)[1]
+        design = torch.nn.functional.pad(hidden, (1, 0), value=1.0).T
+        zero = torch.zeros(outputs * (NARROW + 1), dtype=torch.float64)
+        fit = Objective(self.outcome, NARROW + 1).fit(design, rows.y, zero, torch.diag(zero + penalty))
+        by_output = fit.reshape(outputs, -1)
+        return torch.cat([weights[: -len(zero)], by_output[:, 1:].T.flatten(), by_output[:, 0]])
 
     def _train(self, weights: Tensor, rows: TableRows, training: Training) -> Tensor:
         inputs, order = self._encoding.inputs(rows.x), minibatches(len(rows), training)

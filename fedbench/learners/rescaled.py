@@ -3,6 +3,7 @@
 Learning rates and penalties then mean the same in every unit. Predictions come back in the targets' own.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import cast
 
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from fedbench.batching import differentiated
-from fedbench.core import ConvexModel, Learner, Model, NetworkModel, Strategy, Training
+from fedbench.core import ConvexModel, HiddenLayerModel, Learner, Model, NetworkModel, Strategy, Training
 from fedbench.learners.rows import TableRows
 from fedbench.outcomes.base import Outcome
 from fedbench.randomness import Random
@@ -74,6 +75,9 @@ class _Model:
     def predict(self, weights: Tensor, rows: TableRows) -> Tensor:
         return self._centre + self._spread * self._inner.predict(weights, rows)
 
+    def with_head_refitted(self, weights: Tensor, rows: TableRows, penalty: float) -> Tensor:
+        return cast(HiddenLayerModel, self._inner).with_head_refitted(weights, self._standardized(rows), penalty)
+
     def _standardized(self, rows: TableRows) -> TableRows:
         if rows in self._kept:
             return self._kept[rows]
@@ -97,3 +101,9 @@ class _ConvexModel(_Model):
 
     def solve(self, rows: TableRows, mean: Tensor | None, precision: Tensor | None) -> Tensor:
         return cast(ConvexModel, self._inner).solve(self._standardized(rows), mean, precision)
+
+    def inputs(self, rows: TableRows) -> Tensor:
+        return cast(ConvexModel, self._inner).inputs(rows)
+
+    def with_terms(self, count: int, terms: Callable[[TableRows], Tensor]) -> "_ConvexModel":
+        return _ConvexModel(cast(ConvexModel, self._inner).with_terms(count, terms), self._centre, self._spread)

@@ -42,6 +42,12 @@ _ADDED_LATER = {
     "moon": ("moon", "Moon", "FedAvg with a contrastive loss toward the global model's representations"),
     "fenda": ("fenda", "Fenda", "A federated and a local feature extractor, under a silo's own head"),
     "boosting": ("boosting", "Boosting", "Gradient-boosted trees from summed histograms, for --model trees"),
+    "shared-slopes": (
+        "shared_slopes",
+        "SharedSlopes",
+        "Slopes shared by the silos that have the column; own intercepts",
+    ),
+    "fedgamm": ("fedgamm", "FedGamm", "A mixed model with smooth terms, whose variances are estimated from sums"),
 }
 _BUILT_IN |= _ADDED_LATER
 

@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from fedbench.core import EmbeddingModel, Predictor, Rows, Silo, Teacher
+from fedbench.core import EmbeddingModel, HiddenLayerModel, Predictor, Rows, Silo, Teacher
 from fedbench.errors import FedbenchError
-from fedbench.outcomes.binary import cross_entropy
+from fedbench.outcomes.base import Outcome
+from fedbench.outcomes.binary import Binary, cross_entropy
 from fedbench.strategies.fedavg import FedAvg
-from fedbench.strategies.lf2l_prune import Embedding, fit_prune, prune_logits
+from fedbench.strategies.lf2l_prune import PENALTY, Embedding, fit_prune, prune_logits
 
 BETAS = tuple(tenths / 10 for tenths in range(21))
 HELD_OUT_ONE_IN = 4
@@ -27,28 +28,28 @@ class Lf2l(FedAvg):
 
     For half its rounds the main net leaves a quarter of the training rows out. β is chosen on those, from 0 to 2,
     and training goes on with all rows.
+
+    The paper has only binary outcomes. For the others, the prune net is the federated net's output layer fitted anew,
+    and the two are blended as the outcome blends an ensemble.
     """
 
     name = "lf2l"
-    needs = frozenset({"tabular", "embedding"})
+    needs = frozenset({"tabular", "hidden layer"})
 
     def personalize(self, silo: Silo, weights: Tensor) -> Predictor:
-        embedding, own, rows = Embedding(cast(EmbeddingModel, silo.model), weights), silo.alone(), silo.rows
-        design, main, first_half = embedding.design(rows), own.initial_weights, (silo.budget.rounds + 1) // 2
+        own, rows, outcome = silo.alone(), silo.rows, silo.model.outcome
+        main, first_half = own.initial_weights, (silo.budget.rounds + 1) // 2
         held, kept = _hold_out(silo)
         part = rows.take(kept)
         for _ in range(first_half):
             main = own.train(main, part)
-        held_prune = prune_logits(design[held], fit_prune(design[kept], part.y))
-        beta = silo.state["beta"] = _best_beta(own.model.predict(main, rows.take(held)), held_prune, rows.y[held])
+        judges = rows.take(held)
+        guesses = own.model.predict(main, judges), _prune_net(silo, weights, part)(judges)
+        beta = silo.state["beta"] = _best_beta(outcome, *guesses, judges.y)
         for _ in range(silo.budget.rounds - first_half):
             main = own.train(main)
-        prune = fit_prune(design, rows.y)
-
-        def predict(patients: Rows) -> Tensor:
-            return blend(own.model.predict(main, patients), prune_logits(embedding.design(patients), prune), beta)
-
-        return predict
+        prune = _prune_net(silo, weights, rows)
+        return lambda patients: _fused(outcome, own.model.predict(main, patients), prune(patients), beta)
 
 
 @dataclass(frozen=True)
@@ -118,18 +119,35 @@ def blend(main: Tensor, prune: Tensor, beta: Tensor) -> Tensor:
     return for_it - torch.logaddexp(logsigmoid(-main), beta.log() + logsigmoid(-prune))
 
 
+def _prune_net(silo: Silo, weights: Tensor, rows: Rows) -> Predictor:
+    if silo.model.outcome != Binary():
+        refitted = cast(HiddenLayerModel, silo.model).with_head_refitted(weights, rows, PENALTY)
+        return lambda patients: silo.model.predict(refitted, patients)
+    embedding = Embedding(cast(EmbeddingModel, silo.model), weights)
+    prune = fit_prune(embedding.design(rows), rows.y)
+    return lambda patients: prune_logits(embedding.design(patients), prune)
+
+
+def _fused(outcome: Outcome, main: Tensor, prune: Tensor, beta: Tensor) -> Tensor:
+    if outcome == Binary():
+        return blend(main, prune, beta)
+    shares = torch.stack([torch.ones_like(beta), beta]) / (1 + beta)
+    return outcome.blend(torch.stack([main, prune]), shares.reshape(2, *[1] * main.ndim))
+
+
 def _hold_out(silo: Silo) -> tuple[Tensor, Tensor]:
-    """The positions of a stratified quarter of the training rows, and of the others."""
+    """The positions of a quarter of the training rows, stratified if the outcome is binary, and of the others."""
     if silo.size < 2:
         raise FedbenchError(f"lf2l needs 2 training patients to choose β, and silo {silo.name!r} has {silo.size}.")
-    by_class = (silo.rows.y + silo.random.about("held out").uniform(silo.size)).argsort()
+    classes = silo.rows.y if silo.model.outcome == Binary() else 0
+    by_class = (classes + silo.random.about("held out").uniform(silo.size)).argsort()
     ranks = torch.arange(silo.size)
     return by_class[ranks[ranks % HELD_OUT_ONE_IN == 1]], by_class[ranks[ranks % HELD_OUT_ONE_IN != 1]]
 
 
-def _best_beta(main: Tensor, prune: Tensor, labels: Tensor) -> Tensor:
-    """The one with the least log loss. Among equals it is the smallest, so that rounding cannot decide."""
-    betas, signs = torch.tensor(BETAS, dtype=main.dtype), 2 * labels - 1
-    chances = (torch.sigmoid(signs * main) + betas[:, None] * torch.sigmoid(signs * prune)) / (1 + betas[:, None])
-    losses = -chances.log().mean(-1)
-    return torch.where(losses <= losses.min() + 1e-9, betas, torch.inf).min()
+def _best_beta(outcome: Outcome, main: Tensor, prune: Tensor, targets: Tensor) -> Tensor:
+    """The one with the least loss. Among equals it is the smallest, so that rounding cannot decide."""
+    betas = torch.tensor(BETAS, dtype=main.dtype)
+    losses = torch.stack([outcome.loss(_fused(outcome, main, prune, beta), targets) for beta in betas]) / len(targets)
+    tie = 1e-9 * (losses.min() if outcome.in_units else 1)
+    return torch.where(losses <= losses.min() + tie, betas, torch.inf).min()
