@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from fedbench.api.predict import predict
     from fedbench.api.preprocess import preprocess
     from fedbench.api.reproduce import reproduce
-    from fedbench.api.run import Result, run
+    from fedbench.api.result import Result
+    from fedbench.api.run import run
     from fedbench.api.score_lesions import score_lesions
     from fedbench.api.submit import submit, verify
     from fedbench.api.train import train
@@ -56,7 +57,8 @@ _EXPORTS = {
     "api.predict": ("predict",),
     "api.preprocess": ("preprocess",),
     "api.reproduce": ("reproduce",),
-    "api.run": ("Result", "run"),
+    "api.result": ("Result",),
+    "api.run": ("run",),
     "api.score_lesions": ("score_lesions",),
     "api.submit": ("submit", "verify"),
     "api.train": ("train",),

@@ -15,7 +15,7 @@ from fedbench.deployment.study import STATE, Study
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.methods import Method, MethodLike, resolve
 from fedbench.engine.models import ModelLike
-from fedbench.engine.options import FREE_RIDERS, Options
+from fedbench.engine.options import Options
 from fedbench.engine.samples.benchmark import SampleBenchmark
 from fedbench.engine.tables.benchmark import TabularBenchmark
 from fedbench.errors import FedbenchError, require
@@ -52,7 +52,7 @@ def deploy(
     curves: bool = False,
     participation: float | None = None,
     channel: str | None = None,
-    free_riders: int = FREE_RIDERS,
+    free_riders: int | None = None,
     model: ModelLike | None = None,
 ) -> dict[str, Path]:
     """Write a folder for each hospital, and `server` for Flower or `job` for NVFlare. Returns them by name.
@@ -78,7 +78,8 @@ def deploy(
         repeats = found.repeats if isinstance(found, SampleBenchmark) else repeats
     seed = found.seed if seed is None else seed
     options = Options(range(repeats), seed, runtime=runtime, quorum=quorum, patience=patience)
-    options = dataclasses.replace(options, curves=curves, free_riders=free_riders)
+    riders = found.free_riders if free_riders is None else free_riders
+    options = dataclasses.replace(options, curves=curves, free_riders=riders)
     study = dataclasses.replace(Study.plan(found, resolved, options, silos), simulated=False)
     if study.secret:
         private.strategies_of(study)

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedbench import benchmarks
+from fedbench import benchmarks, plugins
+from fedbench.benchmarks import suite
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.models import slug
 from fedbench.engine.sources import is_python_file
@@ -12,26 +13,31 @@ from fedbench.errors import FedbenchError
 from fedbench.files import write_text
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.entries import entry_folders
+from fedbench.leaderboard.suite import SuiteBoard
 from fedbench.outputs import output_folder
+from fedbench.report import suite_tables
 from fedbench.report.explanation import explanation
 from fedbench.report.page import Block, Heading, Links, Table, write_page
 from fedbench.report.standings import BRIEF, board_text, rounded, text_tables
+from fedbench.report.suite_tables import suite_text
 from fedbench.report.tables import render
 from fedbench.running.manifest import Manifest
 from fedbench.running.run import MANIFEST, Run
 from fedbench.running.stated import benchmark_of
 
 TABLES = {"README.md": "markdown", "results.csv": "csv"}
+SUITE_TABLES = (*TABLES, "by-board.csv")
 _ROWS_ON_INDEX = 5
 
 
 def standings(benchmark: str, *, boards: str | Path = "leaderboards") -> pd.DataFrame:
     """A board's standings, computed from its entries. Scores are as they are stored, so an AUC runs from 0 to 1."""
-    return read_boards(benchmark, Path(boards))[0].standings()
+    found = read_boards(benchmark, Path(boards))
+    return suite_of(found).standings() if suite.is_named(benchmark) else found[0].standings()
 
 
 def read_boards(benchmark: str | None, boards: Path) -> list[Board]:
-    """One board, or all that `boards` holds."""
+    """One board, those of the suite, or all that `boards` holds."""
     known = benchmarks.summaries()
     federations = {
         folder.name: benchmark_of(Run.read(entries[0]))
@@ -41,6 +47,8 @@ def read_boards(benchmark: str | None, boards: Path) -> list[Board]:
     if benchmark and is_python_file(benchmark) and benchmark not in known:
         benchmark = slug(Path(benchmark).stem)
     names = [benchmark] if benchmark else [name for name in (*known, *federations) if (boards / name).is_dir()]
+    if suite.is_named(benchmark):
+        names = [name for name in suite.BOARDS if not plugins.keeps_its_name(name)]
     found = [Board.read(federations.get(name) or benchmarks.get(name), boards / name) for name in names]
     found = [board for board in found if board.rows or board.benchmark.published]
     if not found:
@@ -49,6 +57,11 @@ def read_boards(benchmark: str | None, boards: Path) -> list[Board]:
             "with --boards, or start a board with `fedbench submit`."
         )
     return found
+
+
+def suite_of(boards: list[Board]) -> SuiteBoard:
+    named = {board.benchmark.name: board for board in boards}
+    return SuiteBoard({name: board for name, board in named.items() if not plugins.keeps_its_name(name)})
 
 
 def _is_of_a_federation(entry: Path) -> bool:
@@ -65,28 +78,46 @@ def boards_text(boards: list[Board], format: str, *, by_silo: bool = False) -> s
 
 
 def write_tables(benchmark: Benchmark, folder: Path) -> None:
-    board = Board.read(benchmark, folder)
-    for name, format in TABLES.items():
-        write_text(folder / name, board_text(board, format))
+    for name, text in tables_of(Board.read(benchmark, folder)).items():
+        write_text(folder / name, text)
 
 
-def stale_tables(board: Board, folder: Path) -> list[Path]:
-    """The tables in `folder` that differ from what its entries give."""
-    return [
-        folder / name
-        for name, format in TABLES.items()
-        if not (folder / name).exists() or (folder / name).read_text("utf-8") != board_text(board, format)
-    ]
+def write_suite_tables(boards: Path) -> None:
+    if suite.is_named(suite.NAME):
+        for name, text in tables_of(suite_of(read_boards(suite.NAME, boards))).items():
+            write_text(boards / suite.NAME / name, text)
+
+
+def tables_of(board: Board | SuiteBoard) -> dict[str, str]:
+    """The files in a board's folder that follow from its entries, by name."""
+    if isinstance(board, Board):
+        return {name: board_text(board, format) for name, format in TABLES.items()}
+    texts = [*(suite_text(board, format) for format in TABLES.values()), render(rounded(board.by_board()), "csv")]
+    return dict(zip(SUITE_TABLES, texts, strict=True))
+
+
+def stale_tables(board: Board | SuiteBoard, folder: Path) -> dict[Path, str]:
+    """The tables in `folder` that differ from what its entries give, with what they should say."""
+    texts = {folder / name: text for name, text in tables_of(board).items()}
+    return {path: text for path, text in texts.items() if not path.exists() or path.read_text("utf-8") != text}
 
 
 def write_site(boards: list[Board], out: Path, *, overwrite: bool = False) -> Path:
     """Write static pages that work from `file://`, and return the first."""
     from fedbench.report.board_page import write_board_page
+    from fedbench.report.suite_page import write_suite_page
 
     pages = {board.benchmark.name: f"{board.benchmark.name}.html" for board in boards}
-    menu = Links({"All boards": "index.html"} | pages)
+    together = suite_of(boards)
+    first = {suite.NAME: f"{suite.NAME}.html"} if len(together.boards) > 1 and suite.is_named(suite.NAME) else {}
+    menu = Links({"All boards": "index.html"} | first | pages)
     index: list[Block] = [menu]
     with output_folder(out, overwrite) as folder:
+        if first:
+            write_suite_page(folder / first[suite.NAME], together, [menu])
+            table, caption = suite_tables.text_tables(together)["Standings"]
+            index += [Heading(suite_tables.TITLE), Table(table.head(_ROWS_ON_INDEX), caption)]
+            index.append(Links({"The whole suite": first[suite.NAME]}))
         for board in boards:
             page = pages[board.benchmark.name]
             write_board_page(folder / page, board, [menu])

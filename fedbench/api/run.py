@@ -3,88 +3,23 @@
 import dataclasses
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from fedbench import benchmarks
+from fedbench.api.result import Result
+from fedbench.api.run_suite import run_suite
+from fedbench.benchmarks import suite
 from fedbench.core import Budget
 from fedbench.engine.benchmark import Benchmark
-from fedbench.engine.methods import MethodLike, resolve
+from fedbench.engine.methods import Method, MethodLike, resolve
 from fedbench.engine.models import ModelChoice, ModelLike, checked_device
-from fedbench.engine.options import FREE_RIDERS, Options
-from fedbench.engine.overruns import overrun_notice
-from fedbench.leaderboard.board import Board
-from fedbench.leaderboard.entries import Entry
-from fedbench.outputs import check_output, output_folder
+from fedbench.engine.options import Options
+from fedbench.outputs import check_output
 from fedbench.progress import log
-from fedbench.report.notebook import board_html
-from fedbench.report.standings import board_text
 from fedbench.running.perform import perform
-from fedbench.running.run import OPTIONAL_FILES, Run
 from fedbench.runtimes.store import Progress
 from fedbench.scalars import whole
-
-
-@dataclass(frozen=True, repr=False)
-class Result:
-    """A method's scores, beside those of the references."""
-
-    _run: Run
-    _benchmark: Benchmark
-
-    @property
-    def scores(self) -> pd.DataFrame:
-        """One row per score, as in `scores.parquet`."""
-        return self._run.scores.frame()
-
-    @property
-    def manifest(self) -> dict[str, Any]:
-        return dataclasses.asdict(self._run.manifest)
-
-    @property
-    def standings(self) -> pd.DataFrame:
-        """The means, paired intervals and costs that a board would show."""
-        return self._board().standings()
-
-    @property
-    def curves(self) -> pd.DataFrame | None:
-        """One row per score and round, as in `curves.parquet`, if the run was asked for them."""
-        return self._run.curves
-
-    def save(self, out: str | Path, *, overwrite: bool = False) -> None:
-        """Write `scores.parquet`, `manifest.json` and `report.html` into the new folder `out`."""
-        from fedbench.report.board_page import write_board_page
-        from fedbench.report.curve_plots import draw_curves
-        from fedbench.report.page import Block, Heading
-
-        with output_folder(Path(out), overwrite, OPTIONAL_FILES) as folder:
-            self._run.write(folder)
-            board, curves = self._board(), list[Block]()
-            if self.curves is not None:
-                curves = [Heading("By round and by bytes"), draw_curves(folder / "curves.png", board, self.curves)]
-            write_board_page(folder / "report.html", board, self._warnings(), status=False, closing=curves)
-
-    def __repr__(self) -> str:
-        return "\n".join([board_text(self._board(), status=False), *self._warnings()])
-
-    def _repr_html_(self) -> str:
-        return board_html(self._board())
-
-    def _warnings(self) -> list[str]:
-        manifest, lost = self._run.manifest, self._run.manifest.lost_silos
-        shortfall = f"Under a quorum, this run went on without: {', '.join(lost)}." if lost else None
-        return list(filter(None, [shortfall, overrun_notice(manifest.method, manifest.cost, self._benchmark.budget)]))
-
-    def _board(self) -> Board:
-        run = self._run
-        if lost := run.manifest.lost_silos:
-            # The references leave out a lost silo too, so that all means are over the same hospitals.
-            remaining = tuple(silo for silo in run.scores.silos if silo not in lost)
-            run = dataclasses.replace(run, scores=run.scores.arranged(remaining, run.scores.metrics))
-        return Board(self._benchmark, [Entry(run.manifest.label, run)])
 
 
 def run(
@@ -105,7 +40,7 @@ def run(
     curves: bool = False,
     participation: float | None = None,
     channel: str | None = None,
-    free_riders: int = FREE_RIDERS,
+    free_riders: int | None = None,
     model: ModelLike | None = None,
     device: str | None = None,
 ) -> Result:
@@ -120,19 +55,40 @@ def run(
 
     `model` replaces the benchmark's own in every arm: `linear`, `mlp`, `trees`, a function `model(inputs, outputs)`
     that returns a `torch.nn.Module`, or a .py file that defines one. `device` is where a torch network runs.
+
+    The benchmark `suite` runs 13 tables, by default with the linear model. Its result's tables then have a `benchmark`
+    column, and its manifest is that of each benchmark by name.
     """
     if out is not None:
         check_output(Path(out), overwrite)
-    found = with_model(benchmark, model, device)
-    numbers = range(found.repeats if repeats is None else whole("repeats", repeats))
-    seed, progress = found.seed if seed is None else seed, Progress()
-    options = Options(numbers, seed, jobs, runtime=runtime, ray_address=ray_address, quorum=quorum, patience=patience)
-    options = dataclasses.replace(options, free_riders=free_riders, curves=curves, progress=progress)
-    resolved, budget = resolve(
-        as_meant(method, found), settings or {}, with_traffic(found.budget, participation, channel)
-    )
-    if budget != found.budget:
-        found = dataclasses.replace(found, budget=budget)
+    progress = Progress()
+
+    def planned(name: str | Path | Benchmark, model: ModelLike | None) -> tuple[Benchmark, Method, Options]:
+        found = with_model(name, model, device)
+        options = Options(
+            range(found.repeats if repeats is None else whole("repeats", repeats)),
+            found.seed if seed is None else seed,
+            jobs,
+            runtime=runtime,
+            ray_address=ray_address,
+            quorum=quorum,
+            patience=patience,
+            free_riders=found.free_riders if free_riders is None else free_riders,
+            curves=curves,
+            progress=progress,
+        )
+        resolved, budget = resolve(
+            as_meant(method, found), settings or {}, with_traffic(found.budget, participation, channel)
+        )
+        return found if budget == found.budget else dataclasses.replace(found, budget=budget), resolved, options
+
+    if suite.is_named(benchmark):
+        with progress:
+            results = run_suite(lambda name: planned(name, "linear" if model is None else model), references)
+            if out is not None:
+                results.save(out, overwrite=overwrite)
+        return results
+    found, resolved, options = planned(benchmark, model)
     with progress:
         result = Result(perform(found, resolved, options, references=references), found)
         if out is not None:

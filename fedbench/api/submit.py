@@ -3,11 +3,12 @@
 import dataclasses
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from fedbench.api.leaderboard import TABLES, write_tables
+from fedbench.api.leaderboard import SUITE_TABLES, TABLES, write_suite_tables, write_tables
+from fedbench.benchmarks import suite
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.methods import NAME_PATTERN, RESERVED_NAMES
 from fedbench.engine.options import Options
@@ -23,6 +24,7 @@ from fedbench.running.manifest import Manifest
 from fedbench.running.perform import perform
 from fedbench.running.run import MANIFEST, OPTIONAL_FILES, REFERENCES, Run
 from fedbench.running.stated import as_it_ran, benchmark_of
+from fedbench.running.suite_folder import holds_a_suite, runs_in
 from fedbench.runtimes.store import Progress
 
 MAX_NAME_LENGTH = 80
@@ -35,6 +37,9 @@ def verify(folder: str | Path, *, repeats: int | None = None, jobs: int = 1) -> 
     An entry that passes a check at least as full as the default is marked so on its board.
     """
     folder = Path(folder).resolve()
+    if holds_a_suite(folder):
+        checks = [verify(run, repeats=repeats, jobs=jobs) for run in runs_in(folder)]
+        return min(checks, key=lambda check: check.repeats_checked)
     run = _read(folder)
     benchmark = benchmark_of(run)
     verification = verify_run(run, benchmark, repeats=repeats, jobs=jobs)
@@ -42,6 +47,8 @@ def verify(folder: str | Path, *, repeats: int | None = None, jobs: int = 1) -> 
         verification.record(folder)
         if folder.parent.name == benchmark.name:
             write_tables(benchmark, folder.parent)
+            if benchmark.name in suite.BOARDS and (folder.parents[1] / suite.NAME).is_dir():
+                write_suite_tables(folder.parents[1])
     return verification
 
 
@@ -57,11 +64,28 @@ def submit(
     """Verify a run, file it as an entry under `boards`, rewrite that board's tables, and return the entry's folder.
 
     Without `rerun`, nothing is executed, and the entry is marked self-reported. If any step fails, the board stays
-    as it was.
+    as it was. A suite's runs are filed on their own boards, all or none, and the suite's folder is returned.
     """
-    run = _read(Path(folder))
-    manifest, benchmark = run.manifest, benchmark_of(run)
-    board = Path(boards, benchmark.name)
+    folder, boards = Path(folder), Path(boards)
+    whole = holds_a_suite(folder)
+    runs = [_read(path) for path in runs_in(folder)] if whole else [_read(folder)]
+    entries = [_entry_for(run, boards, name, whole, overwrite) for run in runs]
+    with ExitStack() as undo:
+        for run, entry in zip(runs, entries, strict=True):
+            if whole:
+                log.info("Verifying %s.", run.manifest.benchmark)
+                undo.enter_context(_undone_on_failure(entry.parent, [entry.name, REFERENCES, *TABLES]))
+            _submit(run, entry, rerun, jobs)
+        if whole or (entries[0].parent.name in suite.BOARDS and (boards / suite.NAME).is_dir()):
+            undo.enter_context(_undone_on_failure(boards / suite.NAME, SUITE_TABLES))
+            write_suite_tables(boards)
+    return boards / suite.NAME if whole else entries[0]
+
+
+def _entry_for(run: Run, boards: Path, name: str | None, of_a_suite: bool, overwrite: bool) -> Path:
+    manifest, board = run.manifest, boards / benchmark_of(run).name
+    if name is not None and of_a_suite and manifest.model:
+        name = f"{name.removesuffix(f'-{manifest.model.name}')}-{manifest.model.name}"
     name = _default_name(manifest, board) if name is None else name
     reserved = name in RESERVED_NAMES and name != manifest.method
     if not NAME_PATTERN.fullmatch(name) or len(name) > MAX_NAME_LENGTH or reserved:
@@ -69,6 +93,11 @@ def submit(
     if (board / name).exists() and not overwrite:
         raise FedbenchError(f"{board / name} already exists. Give another --name, or pass --overwrite to replace it.")
     check_output(board / name, overwrite)
+    return board / name
+
+
+def _submit(run: Run, entry: Path, rerun: bool, jobs: int) -> None:
+    manifest, benchmark, board, name = run.manifest, benchmark_of(run), entry.parent, entry.name
     # The references are stored once per board, unless they are the run's own or only its files could compute them.
     own = [series for series in run.scores.values if not series.is_reference]
     if own and not (manifest.has_own_references or manifest.protocol):
@@ -89,11 +118,10 @@ def submit(
             options = Options(range(benchmark.repeats), benchmark.seed, jobs, progress=progress)
             filings = {REFERENCES: perform(benchmark, None, options)} | filings
             verified[REFERENCES] = verify_run(filings[REFERENCES], benchmark, repeats=None if rerun else 0, jobs=jobs)
-        with _undone_on_failure(board, list(filings)):
-            for entry, filed in filings.items():
-                _file(filed, verified[entry], board / entry)
+        with _undone_on_failure(board, [*filings, *TABLES]):
+            for title, filed in filings.items():
+                _file(filed, verified[title], board / title)
             write_tables(benchmark, board)
-    return board / name
 
 
 def _default_name(manifest: Manifest, board: Path) -> str:
@@ -104,9 +132,9 @@ def _default_name(manifest: Manifest, board: Path) -> str:
 
 
 @contextmanager
-def _undone_on_failure(board: Path, entries: Sequence[str]) -> Iterator[None]:
-    """Puts back these entries and the board's tables."""
-    paths = [board / name for name in (*entries, *TABLES)] if board.exists() else [board]
+def _undone_on_failure(board: Path, names: Iterable[str]) -> Iterator[None]:
+    """Puts back these entries and tables of a board."""
+    paths = [board / name for name in dict.fromkeys(names)] if board.exists() else [board]
     with tempfile.TemporaryDirectory() as scratch:
         copies = {path: Path(scratch, path.name) for path in paths if path.exists()}
         for path, copy in copies.items():

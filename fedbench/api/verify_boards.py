@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Literal
 
 from fedbench import benchmarks
+from fedbench.benchmarks import suite
 from fedbench.errors import DataUnavailable, FedbenchError, check_jobs
 from fedbench.leaderboard.entries import Verification, entry_folders
 from fedbench.leaderboard.protocol import Rejected
 from fedbench.leaderboard.verification import verify_run
 from fedbench.running.run import MANIFEST, SCORES, Run
 from fedbench.running.stated import benchmark_of
+from fedbench.running.suite_folder import holds_a_suite, runs_in
 
 Outcome = Literal["passed", "rejected", "not checked"]
 
@@ -52,7 +54,11 @@ def verify_entries(folder: Path, *, repeats: int | None = None, jobs: int = 1) -
 
 
 def _entries_under(folder: Path) -> list[Path]:
+    if holds_a_suite(folder):
+        return runs_in(folder)
     children = entry_folders(folder)
+    if not children and suite.is_named(folder.name):
+        children = [folder.parent / name for name in suite.BOARDS]
     if any(map(is_run, children)):
         return children
     entries = [entry for board in children for entry in entry_folders(board)]

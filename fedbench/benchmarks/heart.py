@@ -52,9 +52,12 @@ class FlambySplit:
     def draw(
         self, silo: str, labels: np.ndarray, seed: int, repeats: np.ndarray, patients: np.ndarray | None = None
     ) -> Split:
-        train, test = complete.flamby_split(silo, labels)
+        train, test = self.sides(silo, labels)
         tests = [self._resampled(test, labels, Random(torch.tensor(repeat), (seed, silo))) for repeat in repeats]
         return Split(np.tile(train, (len(repeats), 1)), np.stack(tests))
+
+    def sides(self, silo: str, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return complete.flamby_split(silo, labels)
 
     def _resampled(self, test: np.ndarray, labels: np.ndarray, random: Random) -> np.ndarray:
         if not self.resample:

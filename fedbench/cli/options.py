@@ -42,7 +42,7 @@ def add_traffic(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--participation", type=float, metavar="SHARE", help=text)
     text = "what replies become: plain (the default), int8, or their largest values, as in topk:0.1"
     parser.add_argument("--channel", metavar="NAME", help=text)
-    text = "the most silos that are left out in turn; 0 for none (default: 20)"
+    text = "the most silos that are left out in turn; 0 for none (default: 20, or 4 on the published studies)"
     parser.add_argument("--free-riders", type=int, metavar="N", help=text)
 
 

@@ -12,7 +12,7 @@ from fedbench.channels import PLAIN
 from fedbench.core import Budget, privacy_of
 from fedbench.engine.methods import Method
 from fedbench.engine.models import ModelChoice
-from fedbench.engine.options import Options
+from fedbench.engine.options import FREE_RIDERS, Options
 from fedbench.engine.scores import Scores
 from fedbench.engine.sources import Source
 from fedbench.engine.trials import Cost
@@ -24,12 +24,15 @@ SHORTFALL = "quorum_shortfall"
 """The key in a run's details that names the silos which `Options.quorum` let it go on without."""
 ARITHMETIC = "arithmetic"
 """The key in a run's details that says how its machine rounded, where a score depends on that."""
+SITE_DIFFERENCES = "site_differences"
+"""The key in the details of a board's references for `Benchmark.site_differences`."""
 _MEANINGS = {
     "convex": "That takes a linear model.",
     "network": "That takes a torch network, from --model FILE.py.",
     "trees": "That takes --model trees.",
     "gradients": "Trees take no gradient steps. They are grown by --method boosting.",
     "embedding": "That takes the model mlp, with a binary outcome.",
+    "hidden layer": "That takes the model mlp.",
     "privacy": "Its encoding or its training would tell of the patients beyond what epsilon covers.",
     "open features": "Its model's columns are fixed.",
     "tabular": "That takes a table.",
@@ -70,6 +73,11 @@ class Benchmark(ABC):
     """In the place of its own."""
     device: str | None = None
     """None leaves the choice to the learner."""
+    by_patients: bool = False
+    """Whether a board's means weight each silo by its patients."""
+    free_riders: int = FREE_RIDERS
+    """The most silos that a run leaves out in turn, unless it asks for more."""
+    unranked_because: str = ""
 
     @property
     def undefined_when(self) -> dict[str, str]:
@@ -81,7 +89,8 @@ class Benchmark(ABC):
         needs |= {"privacy"} if privacy_of(method.strategy) else set()
         needs |= {"gradients"} if "trees" in self.offers - needs else set()
         needs |= {"network"} if self.budget.optimizer else set()
-        if lacking := sorted(needs - self.offers - {self.outcome.name}):
+        offers = self.offers | {self.outcome.name} | ({"hidden layer"} if "embedding" in self.offers else set())
+        if lacking := sorted(needs - offers):
             reasons = " ".join(_MEANINGS.get(need, f"Its outcome is {self.outcome.name!r}.") for need in lacking)
             wanted = " and ".join(map(repr, lacking))
             return f"{method.name} needs {wanted}, which {self.name} does not offer. {reasons}"
@@ -105,6 +114,10 @@ class Benchmark(ABC):
     def details(self) -> dict[str, Any]:
         """For the manifest of any run of it on this machine."""
         return {}
+
+    def site_differences(self) -> dict[str, float] | None:
+        """How far the silos' patients differ, where that can be said."""
+        return None
 
     def for_references(self) -> Self:
         """They send nothing between hospitals, so neither sampling nor a channel applies to them."""

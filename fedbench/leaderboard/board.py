@@ -14,7 +14,7 @@ from fedbench.engine.scores import CENTRALIZED, CENTRALIZED_MIXED, LOCAL, LOCAL_
 from fedbench.leaderboard.entries import Entry, entry_folders
 from fedbench.leaderboard.protocol import Rejected, require_protocol
 from fedbench.leaderboard.rows import OPEN, STANDARD, Row, rows_of
-from fedbench.metrics.averages import av_h, av_w, mean_of_defined
+from fedbench.metrics.averages import av_w, mean_of_defined
 from fedbench.metrics.intervals import Interval
 
 FEWEST_OF_A_CLASS = 2
@@ -28,6 +28,7 @@ class Board:
         self.benchmark, self.metric = benchmark, benchmark.metrics[0]
         self.ranking = benchmark.outcome.metric(self.metric)
         self.rows = list(rows_of(entries, benchmark.metrics))
+        self._weights = self._patients(self.rows[0]) if benchmark.by_patients and self.rows else None
         self.unit = self.unit_of(self.metric)
         self._fedavg = next((row for row in self.rows if row.name == "fedavg"), None)
         self.rows = sorted(self.rows, key=lambda row: (row.division == OPEN, -self._mean(row), row.name))
@@ -91,9 +92,13 @@ class Board:
         """The stronger of the local references that a row is compared with."""
         return max((LOCAL, LOCAL_TUNED), key=lambda series: self._mean(row, series))
 
+    def over_silos(self, by_silo: np.ndarray) -> np.ndarray:
+        """The board's mean over the last axis."""
+        return mean_of_defined(by_silo, weights=self._weights)
+
     def interval(self, by_silo: np.ndarray) -> Interval:
         """Of the mean over silos of (repeats, silos) scores or paired differences."""
-        return self.benchmark.uncertainty.interval(av_h(by_silo))
+        return self.benchmark.uncertainty.interval(self.over_silos(by_silo))
 
     def per_silo(self, values: np.ndarray, metric: str = "") -> np.ndarray:
         """Each silo's typical value over the repeats."""
@@ -128,7 +133,7 @@ class Board:
         return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=["method", "silo"])
 
     def _mean(self, row: Row, series: Series | None = None) -> float:
-        mean = self.benchmark.uncertainty.estimate(av_h(self.merit(self.counted(row, series))))
+        mean = self.benchmark.uncertainty.estimate(self.over_silos(self.merit(self.counted(row, series))))
         # Rounded, so that methods which agree to rounding keep one order on every machine.
         return round(float(np.nan_to_num(mean, nan=-np.inf, neginf=-np.inf)), 7)
 
@@ -143,8 +148,9 @@ class Board:
         ties = [row for row, gap in gaps.items() if not np.isnan(gap.high) and gap.sign >= 0]
         for row in rows:
             own = self._mean(row)
-            rank = 1 + sum(mean > own for mean in means) if row.ranked else None
-            tied = row in ties and len(ties) > 1
+            ranked = row.ranked and not self.benchmark.unranked_because
+            rank = 1 + sum(mean > own for mean in means) if ranked else None
+            tied = ranked and row in ties and len(ties) > 1
             yield {"division": row.division, "rank": rank, "tied": tied} | self._figures(row, leader)
 
     def _figures(self, row: Row, leader: Row) -> dict[str, Any]:
@@ -168,13 +174,13 @@ class Board:
         gains = self.per_silo(self.merit(compared["vs_local"]))
         figures |= {
             "local_reference": None if np.isnan(gains).all() else alone.method,
-            "free_riding": uncertainty.estimate(av_h(free_riding)),
+            "free_riding": uncertainty.estimate(self.over_silos(free_riding)),
             "worst_silo": (np.fmin if self.ranking.sign > 0 else np.fmax).reduce(self.per_silo(values)),
             "better_than_alone": None if row.series == alone or np.isnan(gains).all() else int((gains > 1e-7).sum()),
             "silos": int((~np.isnan(gains)).sum()),
         }
         for metric in self.benchmark.metrics[1:]:
-            figures[metric] = float(mean_of_defined(self.per_silo(self.counted(row, metric=metric), metric)))
+            figures[metric] = float(self.over_silos(self.per_silo(self.counted(row, metric=metric), metric)))
         costs = ("rounds", "bytes", "tuning_bytes", "epsilon", "delta")
         # Nothing is known of how imported predictions were made.
         known = row.method if row.method and row.method.runtime != "imported" else None

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from fedbench.engine.benchmark import Benchmark
-from fedbench.engine.options import FREE_RIDERS
 from fedbench.engine.scores import OPTIONAL_METRICS, Series
 from fedbench.errors import FedbenchError
 from fedbench.running.manifest import budget_differences
@@ -37,7 +36,7 @@ def _departures(run: Run, benchmark: Benchmark) -> Iterator[str]:
     for key, (found, allowed) in budget_differences(manifest.budget, budget).items():
         yield f"its budget has {key}={found}, not {allowed}. Run it without that option"
     yield from manifest.cost.overruns(budget)
-    if manifest.free_riders < min(FREE_RIDERS, len(scores.silos)) and len(scores.silos) > 1:
+    if manifest.free_riders < min(benchmark.free_riders, len(scores.silos)) and len(scores.silos) > 1:
         yield f"it left out only {manifest.free_riders} silos in turn. Run it without --free-riders"
     covered = set(benchmark.metrics) - OPTIONAL_METRICS <= set(scores.metrics) <= set(benchmark.metrics)
     if not covered or set(scores.silos) != set(manifest.patients):

@@ -2,11 +2,12 @@
 
 import dataclasses
 import json
+import math
 import random
 from collections.abc import Sequence
 from functools import partial
 
-from fedbench.engine.benchmark import ARITHMETIC, Benchmark
+from fedbench.engine.benchmark import ARITHMETIC, SITE_DIFFERENCES, Benchmark
 from fedbench.engine.methods import Method, load_class, resolve
 from fedbench.engine.options import Options
 from fedbench.engine.scores import Scores
@@ -99,3 +100,6 @@ def _compare_claims(claimed: Manifest, found: Manifest) -> None:
         stated, true = getattr(claimed, key), getattr(found, key)
         if stated < true if key in costs else stated != true:
             raise Rejected(f"The manifest gives {key} as {stated}, and the rerun has {true}.")
+    stated, true = (manifest.details.get(SITE_DIFFERENCES, {}) for manifest in (claimed, found))
+    if not all(abs(share - true.get(key, math.inf)) < 1e-5 for key, share in stated.items()):
+        raise Rejected(f"The manifest gives {SITE_DIFFERENCES} as {stated}, and the rerun has {true}.")

@@ -9,7 +9,6 @@ import numpy as np
 from fedbench.engine.scores import CENTRALIZED, CENTRALIZED_MIXED
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.rows import Row
-from fedbench.metrics.averages import mean_of_defined
 from fedbench.metrics.clinical import net_benefit_of_all
 from fedbench.outcomes.base import Profile
 from fedbench.outcomes.binary import thresholds_in
@@ -73,7 +72,7 @@ def draw_profile(path: Path, board: Board, rows: Sequence[Row], profile: Profile
     with figure(path, profile.title + scaled(metric), size, synthetic=board.benchmark.synthetic) as canvas:
         plot, shown = canvas.subplots(), _best_and_references(board, rows)
         for row, shift in zip(shown, np.linspace(-0.12, 0.12, len(shown)), strict=True):
-            means = [metric.factor * mean_of_defined(board.per_silo(row.of(name))) for name in names]
+            means = [metric.factor * board.over_silos(board.per_silo(row.of(name))) for name in names]
             plot.plot(np.arange(len(names)) + shift, means, "o" if row.method else "s", label=row.name)
         plot.set_xticks(range(len(names)), list(profile.metrics), rotation=45 * (len(names) > 6))
         plot.set(xlabel=profile.axis, xlim=(-0.5, len(names) - 0.5))

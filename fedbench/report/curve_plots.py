@@ -19,7 +19,10 @@ def draw_curves(path: Path, board: Board, curves: pd.DataFrame) -> Picture:
     if tested:
         own = own[~own["silo"].isin(list(board.thin_silos))]
     own = own.assign(value=metric.factor * own["value"], bytes=own["bytes_up"] + own["bytes_down"])
-    by_repeat = own.groupby(["arm", "round", "repeat"], observed=True)[["value", "bytes"]].mean()
+    patients = board.rows[0].entry.run.manifest.patients if board.benchmark.by_patients else {}
+    weights = own["value"].notna() * own["silo"].astype(str).map(lambda silo: patients.get(silo, 1))
+    groups = own.assign(value=own["value"] * weights, weight=weights).groupby(["arm", "round", "repeat"], observed=True)
+    by_repeat = groups[["bytes"]].mean().assign(value=groups["value"].sum() / groups["weight"].sum())
     means = by_repeat.groupby(["arm", "round"], observed=True).mean().reset_index("round")
     row = next(row for row in board.rows if row.method)
     references = [series for series in (board.alone(row), CENTRALIZED) if tested and series in row.scores.values]

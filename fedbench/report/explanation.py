@@ -25,10 +25,13 @@ def scaled(metric: Metric) -> str:
 def _method(board: Board) -> Iterator[str]:
     first, uncertainty = board.rows[0], board.benchmark.uncertainty
     source = "synthetic" if board.benchmark.synthetic else "real"
+    weights = " weighted by their patients" if board.benchmark.by_patients else ""
     yield (
-        f"Mean {board.ranking.title}{scaled(board.ranking)} over silos, measured on {source} data in "
+        f"Mean {board.ranking.title}{scaled(board.ranking)} over silos{weights}, measured on {source} data in "
         f"{first.scores.repeats:,} repeats. Rows are in the order of their means."
     )
+    if reason := board.benchmark.unranked_because:
+        yield f"They are not ranked, because {reason}."
     if board.ranking.sign < 0:
         yield "Lower is better, so a difference below 0 is a gain."
     if first.scores.repeats < uncertainty.fewest_repeats:

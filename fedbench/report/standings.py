@@ -81,6 +81,7 @@ def _cells(record: dict[str, Any], board: Board) -> dict[str, str]:
     bounds = f" [{100 * mean.low:.0f}, {100 * mean.high:.0f}]" if published and "mean_low" in known else ""
     # With one silo, figures across silos would only repeat the mean.
     across = known if board.several_silos else {}
+    weighted = {} if board.benchmark.by_patients else across
     return {
         "rank": str(known.get("rank", "")),
         "tie": "tie" if known.get("tied") else "",
@@ -90,11 +91,11 @@ def _cells(record: dict[str, Any], board: Board) -> dict[str, str]:
         "vs local": difference("vs_local"),
         "vs centralized": difference("vs_centralized"),
         "vs mixed": difference("vs_mixed"),
-        **{f"weighted vs {name}": difference(f"weighted_vs_{name}") for name in ("local", "mixed", "leader") if across},
+        **{f"weighted vs {to}": difference(f"weighted_vs_{to}") for to in ("local", "mixed", "leader") if weighted},
         "vs fedavg": difference("vs_fedavg"),
         "vs leader": difference("vs_leader"),
         "LSO gap": difference("lso_gap"),
-        "weighted mean": score(across.get("weighted_mean", math.nan)),
+        "weighted mean": score(weighted.get("weighted_mean", math.nan)),
         "worst silo": score(across.get("worst_silo", math.nan)),
         "better than alone": f"{known['better_than_alone']} of {known['silos']}"
         if "better_than_alone" in across

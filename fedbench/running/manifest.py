@@ -13,7 +13,7 @@ import msgspec
 
 from fedbench import keys, schema
 from fedbench.core import Budget
-from fedbench.engine.benchmark import SHORTFALL
+from fedbench.engine.benchmark import SHORTFALL, SITE_DIFFERENCES
 from fedbench.engine.trials import Cost
 from fedbench.files import write_json
 from fedbench.limits import MAX_SITES
@@ -95,6 +95,7 @@ class Manifest:
     def read(cls, path: Path) -> Self:
         manifest = schema.read(path, cls, "a run's manifest", FORMAT_VERSION)
         schema.parse(manifest.details.get(SHORTFALL, {}), dict[str, int], f"{SHORTFALL} in {path}")
+        schema.parse(manifest.details.get(SITE_DIFFERENCES, {}), dict[str, float], f"{SITE_DIFFERENCES} in {path}")
         return manifest
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from fedbench.core import privacy_of
-from fedbench.engine.benchmark import Benchmark, Scored
+from fedbench.engine.benchmark import SITE_DIFFERENCES, Benchmark, Scored
 from fedbench.engine.methods import Method
 from fedbench.engine.options import Options
 from fedbench.engine.timing import timed_in_process
@@ -21,7 +21,8 @@ def perform(benchmark: Benchmark, method: Method | None, options: Options, *, re
         raise FedbenchError(reason)
     local = dataclasses.replace(options, runtime="local", quorum=None, patience=None)
     if method is None:
-        scored, options = Scored(benchmark.for_references().run_references(None, local)), local
+        scores, differences = benchmark.for_references().run_references(None, local), benchmark.site_differences()
+        scored, options = Scored(scores, details={SITE_DIFFERENCES: differences} if differences else {}), local
     elif options.runtime == "local":
         scored = timed_in_process(benchmark, method, options)
     else:

@@ -4,11 +4,13 @@ import argparse
 import sys
 from pathlib import Path
 
+from fedbench.benchmarks import suite
 from fedbench.cli import options
+from fedbench.files import write_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("benchmark", nargs="?", help="default: every board")
+    parser.add_argument("benchmark", nargs="?", help="a benchmark, or suite (default: every board)")
     parser.add_argument("--format", choices=["table", "markdown", "csv", "json", "latex"], default="table")
     action = parser.add_mutually_exclusive_group()
     action.add_argument("--by-silo", action="store_true", help="show every metric at every silo")
@@ -20,19 +22,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from fedbench.api.leaderboard import boards_text, read_boards, stale_tables, write_site, write_tables
+    from fedbench.api.leaderboard import boards_text, read_boards, stale_tables, suite_of, write_site
+    from fedbench.report.suite_tables import suite_text
 
-    boards = read_boards(arguments.benchmark, arguments.boards)
+    name, folder = arguments.benchmark, arguments.boards
+    boards = read_boards(name, folder)
     if arguments.site:
         print(write_site(boards, arguments.site, overwrite=arguments.overwrite))
-    elif arguments.update:
+    elif arguments.update or arguments.check:
+        stale = {}
         for board in boards:
-            write_tables(board.benchmark, arguments.boards / board.benchmark.name)
-    elif arguments.check:
-        stale = [path for board in boards for path in stale_tables(board, arguments.boards / board.benchmark.name)]
-        for path in stale:
-            print(f"{path} differs from its entries. Run `fedbench leaderboard --update`.", file=sys.stderr)
-        return int(bool(stale))
+            stale |= stale_tables(board, folder / board.benchmark.name)
+        if suite.is_named(name) or (suite.is_named(suite.NAME) and name is None and (folder / suite.NAME).is_dir()):
+            stale |= stale_tables(suite_of(boards), folder / suite.NAME)
+        for path, text in stale.items():
+            if arguments.update:
+                write_text(path, text)
+            else:
+                print(f"{path} differs from its entries. Run `fedbench leaderboard --update`.", file=sys.stderr)
+        return int(arguments.check and bool(stale))
+    elif suite.is_named(name) and not arguments.by_silo:
+        print(suite_text(suite_of(boards), arguments.format), end="")
     else:
         print(boards_text(boards, arguments.format, by_silo=arguments.by_silo), end="")
     return 0

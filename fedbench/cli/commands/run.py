@@ -7,7 +7,7 @@ from fedbench.cli import options, runtime_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("benchmark", help="a name from `fedbench list`, or a .py file that calls fedbench.federation")
+    parser.add_argument("benchmark", help="suite, a name from `fedbench list`, or a .py file that calls federation")
     parser.add_argument("--method", required=True, metavar="NAME_OR_FILE.py", help="see `fedbench list`")
     options.add_model(parser)
     parser.add_argument("--device", metavar="cpu|cuda|mps", help="where a torch network runs")

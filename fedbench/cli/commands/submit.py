@@ -19,9 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from fedbench.api.leaderboard import read_boards
+    from fedbench.api.leaderboard import read_boards, suite_of
     from fedbench.api.submit import submit
     from fedbench.report.standings import board_text
+    from fedbench.report.suite_tables import suite_text
+    from fedbench.running.suite_folder import holds_a_suite
 
     entry = submit(
         arguments.folder,
@@ -31,4 +33,7 @@ def main(arguments: argparse.Namespace) -> None:
         jobs=arguments.jobs,
         overwrite=arguments.overwrite,
     )
-    print(f"{board_text(read_boards(entry.parent.name, arguments.boards)[0])}\nFiled as {entry}")
+    if holds_a_suite(arguments.folder):
+        print(f"{suite_text(suite_of(read_boards(entry.name, arguments.boards)))}\nFiled on the boards of {entry}")
+    else:
+        print(f"{board_text(read_boards(entry.parent.name, arguments.boards)[0])}\nFiled as {entry}")

@@ -21,7 +21,7 @@ from fedbench.engine.methods import Method
 from fedbench.engine.models import NETWORK, ModelChoice
 from fedbench.engine.options import Options
 from fedbench.engine.scores import CENTRALIZED, CENTRALIZED_MIXED, LOCAL, LOCAL_TUNED, Scores, Series
-from fedbench.engine.tables import models
+from fedbench.engine.tables import differences, models
 from fedbench.engine.tables.chunks import in_chunks
 from fedbench.engine.tables.design import Task
 from fedbench.engine.tables.experiment import Draw, Experiment
@@ -78,11 +78,19 @@ class TabularBenchmark(Benchmark):
     def silos(self) -> tuple[str, ...]:
         return tuple(self.dataset)
 
+    @property
+    def penalty_scale(self) -> float:
+        """Multiplies the penalties that the linear references try."""
+        return 1.0
+
     def labelled(self) -> Self:
         return self.marked_synthetic() if self.dataset.card.synthetic else self
 
     def patients(self) -> Mapping[str, int]:
         return {silo: len(frame) for silo, frame in self.dataset.items()}
+
+    def site_differences(self) -> dict[str, float]:
+        return differences.between_sites(self.dataset, self.outcome)
 
     def with_model(self, model: ModelChoice) -> Self:
         own = "linear" if "convex" in self.offers else "mlp"
@@ -200,7 +208,8 @@ class TabularBenchmark(Benchmark):
 
     def train_references(self, experiment: Experiment, options: Options, identity: object) -> dict[Series, np.ndarray]:
         """The local and centralized arms' (repeats, silos, metrics)."""
-        candidates = Method(self.alone).candidates(self.budget.trials)
+        alone = Ridge(scale=self.penalty_scale) if self.alone == Ridge() else self.alone
+        candidates = Method(alone).candidates(self.budget.trials)
         tasks = [Task(candidates, (arm,)) for arm in (arms.centralized(self.silos), *map(arms.local, self.silos))]
         if NETWORK in self.offers and (size := self.budget.batch_size):
             # In a step, the pooled model sees as many patients as all silos of a federation do.
@@ -215,9 +224,9 @@ class TabularBenchmark(Benchmark):
     ) -> dict[Series, np.ndarray]:
         """The (repeats, silos, metrics) of `LOCAL_TUNED` and `CENTRALIZED_MIXED`."""
         trials = self.reference_trials or self.budget.trials
-        tasks = [Task(Method(Mixed()).candidates(trials), (arms.federated(self.silos),))]
+        tasks = [Task(Method(Mixed(scale=self.penalty_scale)).candidates(trials), (arms.federated(self.silos),))]
         if self.alone != Ridge() or self.model:
-            ridges = Method(Ridge()).candidates(trials)
+            ridges = Method(Ridge(scale=self.penalty_scale)).candidates(trials)
             tasks += [Task(ridges, (arms.local(silo),)) for silo in self.silos]
         values = self.side_by_side(self.linear_experiment(options.seed, method), tasks, options, identity)
         mixed, alone = np.split(values, [len(self.silos)], axis=1)

@@ -33,7 +33,7 @@ def terms_of(kind: str, outcome: Outcome) -> Terms:
         budget = Budget(rounds=20, steps=5, rate=0.5 / outcome.curvature, server_rate=0.1)
         return Terms(frozenset({"tabular", "convex"}), budget, Ridge())
     if kind == "mlp":
-        offers = frozenset({"tabular", "embedding"} if outcome == Binary() else {"tabular"})
+        offers = frozenset({"tabular", "embedding"} if outcome == Binary() else {"tabular", "hidden layer"})
         return Terms(
             offers, Budget(rounds=20, steps=8, rate=0.01, batch_size=512, server_rate=0.03, trials=1), FedAvg()
         )

@@ -29,9 +29,11 @@ class Ridge(Strategy):
     candidates = tuple({"penalty": penalty} for penalty in (1, 3, 10, 30, 100, 0.1))
 
     penalty: float = 1.0
+    scale: float = 1.0
+    """Multiplies the penalty, so that the candidates suit a table of any width."""
 
     def local(self, silo: Silo, weights: Tensor) -> Tensor:
-        return silo.solve(weights, _prior(silo.model, 0.0, self.penalty))
+        return silo.solve(weights, _prior(silo.model, 0.0, self.scale * self.penalty))
 
     def federate(self, fed: Federation) -> Iterator[Tensor]:
         yield fed.mean(fed.ask(self.local, torch.zeros_like(fed.initial_weights)))
@@ -55,9 +57,11 @@ class Mixed(Strategy):
 
     penalty: float = 1.0
     pull: float = 30.0
+    scale: float = 1.0
+    """Multiplies both."""
 
     def priors(self, silo: Silo) -> tuple[Tensor, Tensor]:
-        return _prior(silo.model, 0.0, self.penalty), _prior(silo.model, 1.0, self.pull)
+        return _prior(silo.model, 0.0, self.scale * self.penalty), _prior(silo.model, 1.0, self.scale * self.pull)
 
     def local(self, silo: Silo, weights: Tensor) -> tuple[Tensor, ...]:
         return tuple(silo.size * part for part in silo.derivatives(weights))

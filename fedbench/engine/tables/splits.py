@@ -59,6 +59,16 @@ class RepeatedSplits:
         return patients - math.ceil(self.test_share * patients)
 
 
+@dataclass(frozen=True)
+class UnstratifiedSplits(RepeatedSplits):
+    """Stratifying tells a model the test rows' event rate, which makes intervals of a proper score too narrow."""
+
+    def draw(
+        self, silo: str, labels: np.ndarray, seed: int, repeats: np.ndarray, patients: np.ndarray | None = None
+    ) -> Split:
+        return super().draw(silo, np.zeros_like(labels), seed, repeats, patients)
+
+
 def split_numbers(seed: int, repeats: np.ndarray) -> np.ndarray:
     """Repeat r has the r-th draw of `RandomState(seed).randint(0, 10_000_000)`."""
     return _first_numbers(seed, 1 << int(repeats.max()).bit_length())[repeats]

@@ -1,0 +1,76 @@
+"""What `run` returns for one benchmark."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.overruns import overrun_notice
+from fedbench.leaderboard.board import Board
+from fedbench.leaderboard.entries import Entry
+from fedbench.outputs import output_folder
+from fedbench.report.notebook import board_html
+from fedbench.report.standings import board_text
+from fedbench.running.run import OPTIONAL_FILES, Run
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """A method's scores, beside those of the references."""
+
+    _run: Run
+    _benchmark: Benchmark
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """One row per score, as in `scores.parquet`."""
+        return self._run.scores.frame()
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        return dataclasses.asdict(self._run.manifest)
+
+    @property
+    def standings(self) -> pd.DataFrame:
+        """The means, paired intervals and costs that a board would show."""
+        return self._board().standings()
+
+    @property
+    def curves(self) -> pd.DataFrame | None:
+        """One row per score and round, as in `curves.parquet`, if the run was asked for them."""
+        return self._run.curves
+
+    def save(self, out: str | Path, *, overwrite: bool = False) -> None:
+        """Write `scores.parquet`, `manifest.json` and `report.html` into the new folder `out`."""
+        from fedbench.report.board_page import write_board_page
+        from fedbench.report.curve_plots import draw_curves
+        from fedbench.report.page import Block, Heading
+
+        with output_folder(Path(out), overwrite, OPTIONAL_FILES) as folder:
+            self._run.write(folder)
+            board, curves = self._board(), list[Block]()
+            if self.curves is not None:
+                curves = [Heading("By round and by bytes"), draw_curves(folder / "curves.png", board, self.curves)]
+            write_board_page(folder / "report.html", board, self._warnings(), status=False, closing=curves)
+
+    def __repr__(self) -> str:
+        return "\n".join([board_text(self._board(), status=False), *self._warnings()])
+
+    def _repr_html_(self) -> str:
+        return board_html(self._board())
+
+    def _warnings(self) -> list[str]:
+        manifest, lost = self._run.manifest, self._run.manifest.lost_silos
+        shortfall = f"Under a quorum, this run went on without: {', '.join(lost)}." if lost else None
+        return list(filter(None, [shortfall, overrun_notice(manifest.method, manifest.cost, self._benchmark.budget)]))
+
+    def _board(self) -> Board:
+        run = self._run
+        if lost := run.manifest.lost_silos:
+            # The references leave out a lost silo too, so that all means are over the same hospitals.
+            remaining = tuple(silo for silo in run.scores.silos if silo not in lost)
+            run = dataclasses.replace(run, scores=run.scores.arranged(remaining, run.scores.metrics))
+        return Board(self._benchmark, [Entry(run.manifest.label, run)])

@@ -1,0 +1,109 @@
+"""Running one method on every benchmark of the suite."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, cast
+
+import pandas as pd
+
+from fedbench import plugins
+from fedbench.api.result import Result
+from fedbench.benchmarks import suite
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.methods import Method
+from fedbench.engine.options import Options
+from fedbench.engine.tables.benchmark import TabularBenchmark
+from fedbench.errors import DataUnavailable, FedbenchError
+from fedbench.leaderboard.suite import SuiteBoard
+from fedbench.outputs import output_folder
+from fedbench.progress import log
+from fedbench.report.notebook import fragment
+from fedbench.report.suite_tables import explanation, suite_text, text_tables
+from fedbench.running.kept_references import with_references
+from fedbench.running.perform import perform
+from fedbench.running.suite_folder import write_record
+
+
+class SuiteResult(Result):
+    """Several benchmarks' results, with the same members as one's."""
+
+    def __init__(self, results: Mapping[str, Result], missing: Mapping[str, str]) -> None:
+        self.results, self.missing = dict(results), dict(missing)
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        return _stacked({name: result.scores for name, result in self.results.items()})
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        return {name: result.manifest for name, result in self.results.items()}
+
+    @property
+    def standings(self) -> pd.DataFrame:
+        return self._suite().by_board()
+
+    @property
+    def curves(self) -> pd.DataFrame | None:
+        found = {name: result.curves for name, result in self.results.items() if result.curves is not None}
+        return _stacked(found) if found else None
+
+    def save(self, out: str | Path, *, overwrite: bool = False) -> None:
+        """Write each benchmark's run into a folder of its name, and `report.html` beside them."""
+        from fedbench.report.page import Links
+        from fedbench.report.suite_page import write_suite_page
+
+        with output_folder(Path(out), overwrite) as folder:
+            for name, result in self.results.items():
+                result.save(folder / name)
+            write_record(folder, self.missing)
+            links = Links({name: f"{name}/report.html" for name in self.results})
+            write_suite_page(folder / "report.html", self._suite(), [links, *self._warnings()])
+
+    def __repr__(self) -> str:
+        return "\n".join([suite_text(self._suite()), *self._warnings()])
+
+    def _repr_html_(self) -> str:
+        board = self._suite()
+        return fragment(explanation(board), *(table for table, _ in text_tables(board).values()), *self._warnings())
+
+    def _warnings(self) -> list[str]:
+        own = [f"{name}: {text}" for name, result in self.results.items() for text in result._warnings()]
+        return [*(f"{name} was not run. {reason}" for name, reason in self.missing.items()), *own]
+
+    def _suite(self) -> SuiteBoard:
+        differences = {name: result._benchmark.site_differences() or {} for name, result in self.results.items()}
+        return SuiteBoard({name: result._board() for name, result in self.results.items()}, differences)
+
+
+def run_suite(planned: Callable[[str], tuple[Benchmark, Method, Options]], references: bool) -> SuiteResult:
+    """A benchmark whose data cannot be had, or that the method does not suit, is passed over."""
+    results, missing, first_error = {}, {}, None
+    for number, name in enumerate(suite.BOARDS, 1):
+        log.info("Benchmark %d of %d: %s", number, len(suite.BOARDS), name)
+        if plugins.keeps_its_name(name):
+            missing[name] = "A benchmark of your own has its name. Rename yours to run the whole suite."
+            continue
+        benchmark, method, options = planned(name)
+        if reason := benchmark.unsuited(method):
+            missing[name], first_error = reason, first_error or FedbenchError(reason)
+            continue
+        try:
+            run = perform(benchmark, method, options, references=False)
+        except DataUnavailable as error:
+            missing[name], first_error = str(error), first_error or error
+            log.warning("%s is passed over, because its data is unavailable.", name)
+            continue
+        if references:
+            scores = with_references(run.scores, cast(TabularBenchmark, benchmark), method, options)
+            run = dataclasses.replace(run, scores=scores)
+        results[name] = Result(run, benchmark)
+    if not results and first_error:
+        raise type(first_error)(f"No benchmark of the suite could be run. {first_error}")
+    return SuiteResult(results, missing)
+
+
+def _stacked(frames: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat(frames, names=["benchmark"]).reset_index("benchmark").reset_index(drop=True)

@@ -1,0 +1,146 @@
+"""The published multi-centre tables, under one protocol. Only tcga-brca has another, which is FLamby's split."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from fedbench import datasets
+from fedbench.benchmarks.heart import FlambySplit
+from fedbench.columns import Column
+from fedbench.core import Learner
+from fedbench.datasets.studies import lymph_nodes, stroke_outcome, tcga_brca
+from fedbench.datasets.tabular import TabularDataset
+from fedbench.engine.methods import Method
+from fedbench.engine.tables.benchmark import TabularBenchmark
+from fedbench.engine.tables.features import Features
+from fedbench.engine.tables.indicators import Indicators
+from fedbench.engine.tables.models import terms_of
+from fedbench.engine.tables.splits import UnstratifiedSplits
+from fedbench.learners.standardized import linear_learner
+from fedbench.metrics.intervals import Bootstrap, ResampledT
+from fedbench.metrics.metric import Metric
+from fedbench.outcomes.base import Outcome
+from fedbench.outcomes.binary import Binary
+from fedbench.outcomes.classes import Classes
+from fedbench.outcomes.labels import Labels
+from fedbench.outcomes.number import Number
+from fedbench.outcomes.survival import Survival
+
+TEST_SHARE = 0.3
+REPEATS = 20
+"""Most of a corrected interval's width comes from the patients. 100 repeats would make it a tenth narrower."""
+_BINARY_METRICS = ("log_loss", "auc", "brier", "calibration_slope", "calibration_intercept", "prevalence")
+# The formula of the International Warfarin Pharmacogenetics Consortium 2009. None is an unknown level.
+_IWPC_INTERCEPT = 5.6044
+_IWPC_SLOPES = {"age": -0.2614, "height": 0.0087, "weight": 0.0128}
+_IWPC_LEVELS: dict[str, dict[str | None, float]] = {
+    "vkorc1": {"A/G": -0.8677, "A/A": -1.6974, None: -0.4854},
+    "cyp2c9": {"*1/*2": -0.5211, "*1/*3": -0.9357, "*2/*2": -1.0616, "*2/*3": -1.9206, "*3/*3": -2.3312, None: -0.2188},
+    "race": {"asian": -0.1092, "black": -0.2760, None: -0.1032},
+    "enzyme_inducer": {"yes": 1.1816},
+    "amiodarone": {"yes": -0.5503},
+}
+_TYPICAL = {"age": 6, "height": 170, "weight": 75}
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyBenchmark(TabularBenchmark):
+    """A linear model of every column. One that a site lacks is unknown there, and takes the training mean."""
+
+    def learner_for(self, raw: tuple[Column, ...], method: Method | None = None) -> Learner:
+        if self.model:
+            return super().learner_for(raw, method)
+        features = Indicators(raw)
+        return linear_learner(len(features.names), self.outcome, self._penalty(raw), features.flags)
+
+    @property
+    def penalty_scale(self) -> float:
+        """The references then try from a hundredth of the methods' penalty to ten times it."""
+        return self._penalty(self.dataset.all_columns) / 10
+
+    def _penalty(self, raw: tuple[Column, ...]) -> float:
+        """As a prior, it gives the outputs one spread whatever the columns' number: 2 in a logit, and else about 1."""
+        return len(Indicators(raw).names) * self.outcome.curvature
+
+    def _features(self, method: Method | None, raw: tuple[Column, ...]) -> Features | None:
+        return None if self.model else Indicators(raw)
+
+
+def _dose_error(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    return np.abs(outputs.clip(min=0) ** 2 - targets**2).mean(1)
+
+
+@dataclass(frozen=True)
+class _RootOfDose(Number):
+    @property
+    def metrics(self) -> Mapping[str, Metric]:
+        return {**super().metrics, "dose_error": Metric(_dose_error, "error, mg a week", "lower", "units")}
+
+
+def iwpc(dataset: TabularDataset, silo: str) -> np.ndarray:
+    """It was fitted on most of these patients. It needs every number, so an unknown one is a typical adult's."""
+    patients = dataset[silo].reindex(columns=[*_IWPC_SLOPES, *_IWPC_LEVELS])
+    root = _IWPC_INTERCEPT + sum(slope * patients[name].fillna(_TYPICAL[name]) for name, slope in _IWPC_SLOPES.items())
+    for name, terms in _IWPC_LEVELS.items():
+        for level, term in terms.items():
+            root += term * (patients[name].isna() if level is None else patients[name] == level)
+    return np.asarray(root)
+
+
+@dataclass(frozen=True)
+class TcgaSplit(FlambySplit):
+    def train_size(self, patients: int) -> int:
+        return patients * 4 // 5
+
+    def sides(self, silo: str, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        tested = tcga_brca.is_tested(silo)
+        return np.flatnonzero(~tested).astype(np.int32), np.flatnonzero(tested).astype(np.int32)
+
+
+def _study(name: str, outcome: Outcome, chunk: int = REPEATS) -> StudyBenchmark:
+    """It ranks by the outcome's criterion, which is a proper score."""
+    others = (metric for metric in outcome.metrics if metric != outcome.criterion)
+    return StudyBenchmark(
+        name=name,
+        version=1,
+        title=datasets.card(name).title,
+        load=partial(datasets.load, name),
+        outcome=outcome,
+        splits=UnstratifiedSplits(TEST_SHARE),
+        learner=lambda columns, encode: linear_learner(len(columns), outcome),
+        base_rate=True,
+        **terms_of("linear", outcome)._asdict(),
+        metrics=_BINARY_METRICS if outcome == Binary() else (outcome.criterion, *others),
+        uncertainty=ResampledT(TEST_SHARE),
+        by_patients=True,
+        repeats=REPEATS,
+        verified_repeats=1,
+        free_riders=4,
+        chunk=chunk,
+    )
+
+
+STROKE = _study("stroke", Binary())
+STROKE_OUTCOME = _study("stroke-outcome", Classes(tuple(stroke_outcome.CLASSES.values())))
+STROKE_HOSPITALS = _study("stroke-hospitals", Binary())
+MALARIA = _study("malaria", Binary())
+WARFARIN = replace(_study("warfarin", _RootOfDose()), untrained={"iwpc": iwpc})
+BRAIN_INJURY = _study("brain-injury", Binary())
+GUSTO = _study("gusto", Binary())
+TCGA_PANCANCER = _study("tcga-pancancer", Survival())
+METABRIC = _study("metabric", Survival())
+IMMUNOTHERAPY = _study("immunotherapy", Binary())
+LYMPH_NODES = _study("lymph-nodes", Labels(lymph_nodes.LABELS))
+# Each repeat holds a Hessian of 2 MB for every silo.
+MICROBIOME = _study("microbiome", Binary(), chunk=5)
+BRAIN_AGE = _study("brain-age", Number())
+TCGA_BRCA = replace(
+    _study("tcga-brca", Survival(), chunk=100),
+    splits=TcgaSplit(),
+    metrics=("c_index", "partial_loss"),
+    uncertainty=Bootstrap(),
+    repeats=100,
+    unranked_because="FLamby's test sets hold only 32 deaths",
+)
