@@ -4,7 +4,7 @@ import dataclasses
 import importlib
 from pathlib import Path
 
-from fedbench import benchmarks
+from fedbench import benchmarks, plugins
 from fedbench.errors import FedbenchError
 from fedbench.files import write_text
 from fedbench.outputs import output_folder
@@ -19,6 +19,8 @@ _MODULES = {
     "spc-synthetic": "spc",
     "picai": "picai",
     "picai-phantom": "picai",
+    "malaria": "malaria",
+    "tcga-brca": "tcga_brca",
 }
 
 
@@ -37,10 +39,11 @@ def reproduce(
     numbers = {"figure": figure, "repeats": repeats, "seed": seed, "jobs": jobs}
     given = {name: whole(name, value) for name, value in numbers.items() if value is not None}
     request = Request(benchmarks.get(benchmark).labelled(), **given, ray_address=ray_address)
-    # The leave-silo-out study can be made of any tables that have an exact fit.
-    if benchmark not in _MODULES and "convex" not in request.benchmark.offers:
+    # The leave-silo-out study can be made of any tables that have an exact fit and a binary outcome.
+    paper = None if plugins.keeps_its_name(benchmark) else _MODULES.get(benchmark)
+    if paper is None and ("convex" not in request.benchmark.offers or request.benchmark.outcome.name != "binary"):
         raise FedbenchError(f"No paper has results for {benchmark}. Use `fedbench run` to compare methods on it.")
-    module = importlib.import_module(f"fedbench.reproductions.{_MODULES.get(benchmark, 'prostate')}")
+    module = importlib.import_module(f"fedbench.reproductions.{paper or 'prostate'}")
     synthetic = request.benchmark.synthetic
     with output_folder(Path(out), overwrite) as folder:
         result: Reproduction = module.reproduce(request, folder)

@@ -36,7 +36,9 @@ def _departures(run: Run, benchmark: Benchmark) -> Iterator[str]:
     for key, (found, allowed) in budget_differences(manifest.budget, budget).items():
         yield f"its budget has {key}={found}, not {allowed}. Run it without that option"
     yield from manifest.cost.overruns(budget)
-    if manifest.free_riders < min(benchmark.free_riders, len(scores.silos)) and len(scores.silos) > 1:
+    # Another model can cost far more, so it need not leave silos out.
+    due = min(benchmark.free_riders, len(scores.silos)) if len(scores.silos) > 1 and not manifest.model else 0
+    if manifest.free_riders < due:
         yield f"it left out only {manifest.free_riders} silos in turn. Run it without --free-riders"
     covered = set(benchmark.metrics) - OPTIONAL_METRICS <= set(scores.metrics) <= set(benchmark.metrics)
     if not covered or set(scores.silos) != set(manifest.patients):

@@ -4,7 +4,7 @@ import numpy as np
 
 from fedbench.batching import batched
 from fedbench.jit import kernel, vectorized_kernel
-from fedbench.learners.logistic_kernels import BLOCK
+from fedbench.learners.logistic_kernels import BLOCK, WIDE
 
 # The most rows that one turn of a SIMD loop takes. Rows left over are done one by one, at several times the cost.
 _LANES = 32
@@ -89,20 +89,28 @@ def descend(
         w, gradient = weights[r], gradients[r]
         w[:] = start[r % len(start)]
         for step in range(steps):
-            for j in range(width):
-                total = 0.0
-                for k in range(width):
-                    total += to_raw[j, k] * w[k]
-                raw[j] = total
+            if width >= WIDE:
+                np.dot(to_raw, w, raw)
+            else:
+                for j in range(width):
+                    total = 0.0
+                    for k in range(width):
+                        total += to_raw[j, k] * w[k]
+                    raw[j] = total
             if padded:
                 _gradient(padded_x, padded_y[0], raw, raw_gradient, work)
             else:
                 _gradient(x[step % len(x)], labels[step % len(x)], raw, raw_gradient, work)
-            gradient[:] = 0.0
             for j in range(width):
-                slope = raw_gradient[j] / size + (ridge * raw[j] if j else 0.0)
-                for k in range(width):
-                    gradient[k] += to_raw[j, k] * slope
+                raw_gradient[j] = raw_gradient[j] / size + (ridge * raw[j] if j else 0.0)
+            if width >= WIDE:
+                np.dot(raw_gradient, to_raw, gradient)
+            else:
+                gradient[:] = 0.0
+                for j in range(width):
+                    slope = raw_gradient[j]
+                    for k in range(width):
+                        gradient[k] += to_raw[j, k] * slope
             for k in range(width):
                 w[k] -= rate * gradient[k]
     return weights, gradients

@@ -16,6 +16,8 @@ LOGIT, RESIDUAL, CURVATURE = range(3)
 NEWTON_ITERATIONS = 200
 # The squared Newton decrement below which one more step is exact to rounding, as the convergence is quadratic.
 CONVERGED = 1e-9
+WIDE = 32
+"""From this many weights on, a SIMD loop over them repays its start."""
 
 
 @kernel
@@ -162,6 +164,15 @@ def _add_curvature(x: np.ndarray, start: np.uintp, count: np.uintp, work: np.nda
                     hessian[row, column] += sums[tile]
 
 
+@vectorized_kernel
+def _row_times(matrix: np.ndarray, row: int, vector: np.ndarray, count: int) -> float:
+    """The dot product of their first `count` values."""
+    total = 0.0
+    for m in range(np.uintp(count)):
+        total += matrix[row, m] * vector[m]
+    return total
+
+
 @kernel
 def _solve_in_place(matrix: np.ndarray, vector: np.ndarray) -> None:
     """Overwrites `vector` with the solution, and the lower triangle of `matrix` with its Cholesky factor."""
@@ -169,10 +180,14 @@ def _solve_in_place(matrix: np.ndarray, vector: np.ndarray) -> None:
     for j in range(size):
         # Rounding can leave a nearly singular matrix without a positive pivot; the line search absorbs the error.
         floor = 1e-15 * matrix[j, j] + 1e-300
+        own = matrix[j]
         for k in range(j + 1):
             total = matrix[j, k]
-            for m in range(k):
-                total -= matrix[j, m] * matrix[k, m]
+            if k >= WIDE:
+                total -= _row_times(matrix, k, own, k)
+            else:
+                for m in range(k):
+                    total -= matrix[j, m] * matrix[k, m]
             matrix[j, k] = total / matrix[k, k] if k < j else math.sqrt(max(total, floor))
         for m in range(j):
             vector[j] -= matrix[j, m] * vector[m]

@@ -40,7 +40,8 @@ def map_on_ray(function: Callable[..., Result], calls: Sequence[tuple], address:
                 yield _result(ray, pending[0])
                 del pending[0]
         finally:
-            for reference in pending:
+            # Ray can abort the process if a task is cancelled just as it ends, as the one that raised has.
+            for reference in ray.wait(pending, num_returns=len(pending), timeout=0)[1] if pending else ():
                 ray.cancel(reference, force=True)
 
 

@@ -46,8 +46,8 @@ def test_todays_code_gives_the_prostate_entries(entry, mirror):
 
 
 def test_repeats_that_rounding_decides_pass_by_their_mean_and_cannot_be_flattered(mirror, monkeypatch):
-    """At the smallest hospitals of prostate-19, Ditto's steps are chaotic in repeat 3, and stable in repeat 0."""
-    monkeypatch.setattr("random.SystemRandom.sample", lambda *_: [0, 3])
+    """At the smallest hospitals of prostate-19, Ditto's steps are chaotic in repeat 3, and stable in repeat 1."""
+    monkeypatch.setattr("random.SystemRandom.sample", lambda *_: [1, 3])
     run = Run.read(BOARDS / "prostate-19" / "ditto")
 
     def verify_with(repeat, silos, change):
@@ -57,7 +57,7 @@ def test_repeats_that_rounding_decides_pass_by_their_mean_and_cannot_be_flattere
         return verify_run(edited, benchmarks.get("prostate-19"), repeats=2)
 
     assert verify_with(3, 0, 0.01).status == "rerun"
-    for edit in ((0, 0, 0.01), (3, slice(None), 0.1)):
+    for edit in ((1, 0, 0.01), (3, slice(None), 0.1)):
         with pytest.raises(fedbench.Rejected, match="differs when computed again"):
             verify_with(*edit)
 

@@ -141,7 +141,10 @@ def test_keeping_every_value_is_the_plain_channel_and_keeping_few_saves_bytes():
     second = [
         one.curves.query("arm == 'federated'").groupby("round")["bytes_up"].max().diff()[2] for one in (plain, sparse)
     ]
-    assert second[1] / second[0] == pytest.approx(0.1 * 10 / 8, rel=0.05)
+    weights = second[0] / 8 / len(network.silos)
+    # A kept value takes 8 bytes, and its position among so few takes 1. The shapes take a few more.
+    assert weights <= 256
+    assert 0 < second[1] / len(network.silos) - np.ceil(0.1 * weights) * 9 < 10
 
 
 def test_free_riders_are_limited_and_their_scores_do_not_depend_on_how_many():

@@ -28,6 +28,7 @@ class Toy:
 
     dies_at: int | None = None
     trainings: list = field(default_factory=list)
+    head = torch.zeros(4, dtype=torch.bool)
 
     def needs_survey(self, strategy):
         return False

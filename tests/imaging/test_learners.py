@@ -14,8 +14,8 @@ from fedbench import strategies
 from fedbench.core import Budget, Training
 from fedbench.errors import FedbenchError
 from fedbench.learners.imaging import PAPER_PLAN, SMALL_PLAN, Cases, MonaiUNet, NnUNet, Plan, Recipe
-from fedbench.learners.imaging.batches import _seed_globals
 from fedbench.learners.imaging.model import flatten
+from fedbench.learners.seeding import seed_globals
 from fedbench.randomness import Random
 from fedbench.runtimes.local import LocalLink
 from fedbench.runtimes.server import Server
@@ -113,7 +113,7 @@ def test_federating_one_silo_is_the_stock_trainer_alone(rows, schedule, loss, tm
         if epoch % trainer.num_epochs == 0:
             trainer.optimizer, trainer.lr_scheduler = trainer.configure_optimizers()
         trainer.lr_scheduler.step(epoch % trainer.num_epochs)
-        _seed_globals(RANDOM.about("silo", "RUMC", round, "training", round).seed(), step)
+        seed_globals(RANDOM.about("silo", "RUMC", round, "training", round).seed(), step)
         trainer.train_step(loader.generate_train_batch())
     assert torch.equal(federated, flatten(list(trainer.network.parameters())))
     assert not torch.equal(federated, server.initial_weights)
@@ -182,9 +182,9 @@ def test_workers_change_nothing_and_none_is_left(rows):
 
 
 def test_training_neither_reads_nor_moves_the_global_generators(rows):
-    _seed_globals(1)
+    seed_globals(1)
     expected = torch.rand(1), np.random.random()
-    _seed_globals(1)
+    seed_globals(1)
     first = final(rows, FedAvg())
     assert (torch.rand(1), np.random.random()) == expected
     assert torch.equal(final(rows, FedAvg(), pickle.loads(pickle.dumps(LEARNER))), first)

@@ -17,7 +17,8 @@ from fedbench.engine.tables.benchmark import BASE_RATE
 from fedbench.engine.tables.experiment import Draw
 from fedbench.engine.tables.holding import predictions
 from fedbench.randomness import Random
-from fedbench.reproductions.heart import PUBLISHED, judge
+from fedbench.reproductions.flamby import judge
+from fedbench.reproductions.heart import PUBLISHED
 from fedbench.strategies import FedAvg, Lf2l, Lf2lDistill
 from tests.synthetic import finished
 
@@ -64,7 +65,7 @@ def test_adam_alone_is_torchs_adam(experiment):
         torch.nn.functional.binary_cross_entropy_with_logits(weights[0] + x @ weights[1:], y.double()).backward()
         optimizer.step()
     expected = weights[0] + torch.tensor(experiment.tables["hungary"][draw.split("hungary").test[0]]) @ weights[1:]
-    found = predictions(AdamAlone(), [arms.local("hungary")], experiment, draw.repeats)[0][0]
+    found = predictions(AdamAlone(), [arms.local("hungary")], whole, draw.repeats)[0][0]
     np.testing.assert_allclose(found, expected.detach(), atol=1e-3)
 
 
@@ -104,9 +105,9 @@ def test_reproduce_matches_flamby(command, tmp_path):
 def test_a_figure_outside_its_tolerance_fails():
     accuracies = {key: np.array([known.mean]) for key, known in PUBLISHED.items()}
     accuracies["fedavg", "pooled test set"] += 0.05
-    assert judge(accuracies)[0]
+    assert judge(accuracies, PUBLISHED)[0]
     accuracies["pooled", "pooled test set"] += 0.031
-    matches, verdict = judge(accuracies)
+    matches, verdict = judge(accuracies, PUBLISHED)
     assert not matches and verdict.endswith("pooled, pooled test set.")
 
 

@@ -35,7 +35,7 @@ def test_counts_get_the_methods_the_references_and_a_report(tmp_path):
     found = result.scores.query("silo == 'south' and repeat == 0").set_index("arm")["value"]
     assert found["federated"] == pytest.approx(expected)
     assert result.standings["method"].iloc[-1] == "base-rate"
-    fedavg = fedbench.run(benchmark, "fedavg", repeats=2, references=False).standings["mean"][0]
+    fedavg = fedbench.run(benchmark, "fedavg", repeats=2, references=False, settings={"trials": 1}).standings["mean"][0]
     assert fedavg == pytest.approx(result.standings.set_index("method")["mean"]["glore"], rel=0.02)
 
 

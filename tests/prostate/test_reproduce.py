@@ -106,10 +106,10 @@ def test_an_undefined_figure_is_a_miss():
 
 @pytest.mark.parametrize("figure", [4, 5])
 def test_synthetic_output_is_labelled(figure, no_data, command, tmp_path):
-    done = command("reproduce", "prostate-synthetic", "--figure", figure, "--repeats", 3, "--out", tmp_path)
-    comparison = pd.read_csv(tmp_path / "comparison.csv")
+    done = command("reproduce", "prostate-synthetic", "--figure", figure, "--repeats", 3, "--out", tmp_path / "out")
+    comparison = pd.read_csv(tmp_path / "out" / "comparison.csv")
     assert "synthetic" in done.stdout
-    assert "synthetic data" in (tmp_path / "report.html").read_text()
+    assert "synthetic data" in (tmp_path / "out" / "report.html").read_text()
     assert (set(comparison["data"]), comparison["published"].count()) == ({"synthetic"}, 0)
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from fedbench import benchmarks, strategies
+from fedbench.batching import one_thread
 from fedbench.benchmarks import own
 from fedbench.deployment import serving
 from fedbench.deployment.simulation import write_sites
@@ -76,7 +77,9 @@ def test_a_files_datasets_give_their_in_process_result_and_a_site_opens_only_its
     Path("south.txt").touch()
     benchmark = benchmarks.get("signs.py")
     method, options = method_of(benchmark, name), Options(range(5), 7, curves=True)
-    expected, study = benchmark.run_method(method, options), Study.plan(benchmark, [method], options)
+    # These sites share the server's one thread, and in float32 the number of threads changes the weights.
+    with one_thread():
+        expected, study = benchmark.run_method(method, options), Study.plan(benchmark, [method], options)
     study.write(tmp_path / "server")
     write_sites(study, tmp_path / "sites")
     monkeypatch.chdir(tmp_path / "server")

@@ -23,7 +23,9 @@ Feature = tuple[Column, pd.Series]
 
 
 def number(name: str, values: pd.Series, unit: str = "") -> Feature:
-    return Column(name, unit=unit), pd.Series(values.to_numpy(float, na_value=np.nan), values.index)
+    numbers = values.to_numpy(float, na_value=np.nan)
+    # R's NA is a signalling NaN, at which NumPy's functions warn.
+    return Column(name, unit=unit), pd.Series(np.where(np.isnan(numbers), np.nan, numbers), values.index)
 
 
 def coded(

@@ -97,7 +97,8 @@ class TabularBenchmark(Benchmark):
         if self.model is None and model.kind == own:
             return self
         offers, budget, alone = models.terms_of(model.kind, self.outcome)
-        changes = {"verified_repeats": 3, "reference_trials": self.reference_trials or self.budget.trials}
+        verified = min(self.verified_repeats or 3, 3)
+        changes = {"verified_repeats": verified, "reference_trials": self.reference_trials or self.budget.trials}
         offers |= self.offers & {"open features"}
         return replace(self, model=model, offers=offers, budget=budget, alone=alone, **changes)  # type: ignore[arg-type]
 

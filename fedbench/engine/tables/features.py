@@ -35,7 +35,8 @@ def _applied(features: Features, values: np.ndarray, raw: tuple[Column, ...]) ->
     """vmap shows `features` one patient at a time, so that it cannot learn from test rows or from other silos."""
     patients = dict(zip((column.name for column in raw), torch.from_numpy(values).T, strict=True))
     with blamed_on_method():
-        columns = torch.func.vmap(features)(patients)
+        # vmap takes the repr of a nameless callable once for each output, which is quadratic in a table's width.
+        columns = torch.func.vmap(lambda patient: features(patient))(patients)
     if not isinstance(columns, Mapping) or not columns or any(part.ndim != 1 for part in columns.values()):
         raise FedbenchError("features must return a dict with one number for each of its columns.")
     return columns
