@@ -59,7 +59,7 @@ _PUBLISHED = {
 }
 PUBLISHED = figures_of(_PUBLISHED, (POOLED_TEST, REGIONS))
 _NOTES = (
-    "On unscaled columns most of these settings barely converge, so their seeds lie far apart, and tolerances are wide.",
+    "On unscaled columns most of these settings barely converge, so seeds lie far apart, and tolerances are wide.",
     "Every model is scored on all six regions, even one that was trained on a single one. As in FLamby's class, "
     "flamby-cyclic never passes the model on, and region 0's copy is scored.",
 )

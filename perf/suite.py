@@ -1,0 +1,29 @@
+"""The processor time and peak memory of `fedbench run suite`, once its references are in the cache.
+
+    python perf/suite.py [METHOD ...]
+
+It needs the real data, and a POSIX system. A first run with `one-shot` fills the cache, and is not counted.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+
+
+def measure(method: str) -> str:
+    with tempfile.TemporaryDirectory() as out:
+        command = [sys.executable, "-m", "fedbench", "run", "suite", "--method", method, "--out", out]
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        printed = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status or "was not run" in printed:
+        sys.exit(f"{method} did not run on the whole suite.\n{printed}")
+    gigabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return f"{method}: {(usage.ru_utime + usage.ru_stime) / 60:.1f} CPU minutes, {gigabytes:.2f} GB"
+
+
+if __name__ == "__main__":
+    measure("one-shot")
+    for name in sys.argv[1:] or ("fedavg", "fedgamm"):
+        print(measure(name), flush=True)
