@@ -1,6 +1,6 @@
 """How often 95% intervals of the proper scores hold the true difference, under the published studies' protocol.
 
-    python perf/coverage_proper.py [DATASETS]
+    python perf/coverage_proper.py [DATASETS [OUTCOME ...]]
 
 Six synthetic sites keep their true models, and each dataset draws new patients. The truth is a difference's mean over
 all datasets. Nothing is tuned.
@@ -64,9 +64,9 @@ def scores(outcome: Outcome, seed: int) -> dict[str, np.ndarray]:
 
 
 if __name__ == "__main__":
-    datasets = int(sys.argv[1]) if sys.argv[1:] else 400
+    datasets = int(sys.argv[1]) if sys.argv[1:] else 300
     print(f"{datasets} synthetic datasets of {PROTOCOL.repeats} repeats")
-    for outcome in OUTCOMES:
+    for outcome in (one for one in OUTCOMES if one.name in sys.argv[2:] or not sys.argv[2:]):
         results, shares = [scores(outcome, seed) for seed in range(1, datasets + 1)], []
         for one, other in (("centralized", "local"), ("mixed", "local"), ("mixed", "centralized")):
             differences = np.array([result[one] - result[other] for result in results])

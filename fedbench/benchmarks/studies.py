@@ -99,8 +99,12 @@ class TcgaSplit(FlambySplit):
         return np.flatnonzero(~tested).astype(np.int32), np.flatnonzero(tested).astype(np.int32)
 
 
-def _study(name: str, outcome: Outcome, chunk: int = REPEATS) -> StudyBenchmark:
-    """It ranks by the outcome's criterion, which is a proper score."""
+def _study(name: str, outcome: Outcome, pace: float = 1.0, chunk: int = REPEATS) -> StudyBenchmark:
+    """It ranks by the outcome's criterion, which is a proper score.
+
+    `pace` lowers the usual learning rate where FedAvg's tuning, on training rows, mostly took a quarter of it or less.
+    """
+    offers, budget, alone = terms_of("linear", outcome)
     others = (metric for metric in outcome.metrics if metric != outcome.criterion)
     return StudyBenchmark(
         name=name,
@@ -111,7 +115,9 @@ def _study(name: str, outcome: Outcome, chunk: int = REPEATS) -> StudyBenchmark:
         splits=UnstratifiedSplits(TEST_SHARE),
         learner=lambda columns, encode: linear_learner(len(columns), outcome),
         base_rate=True,
-        **terms_of("linear", outcome)._asdict(),
+        offers=offers,
+        budget=replace(budget, rate=pace * budget.rate),
+        alone=alone,
         metrics=_BINARY_METRICS if outcome == Binary() else (outcome.criterion, *others),
         uncertainty=ResampledT(TEST_SHARE),
         by_patients=True,
@@ -122,20 +128,20 @@ def _study(name: str, outcome: Outcome, chunk: int = REPEATS) -> StudyBenchmark:
     )
 
 
-STROKE = _study("stroke", Binary())
-STROKE_OUTCOME = _study("stroke-outcome", Classes(tuple(stroke_outcome.CLASSES.values())))
-STROKE_HOSPITALS = _study("stroke-hospitals", Binary())
+STROKE = _study("stroke", Binary(), 0.25)
+STROKE_OUTCOME = _study("stroke-outcome", Classes(tuple(stroke_outcome.CLASSES.values())), 0.25)
+STROKE_HOSPITALS = _study("stroke-hospitals", Binary(), 0.25)
 MALARIA = _study("malaria", Binary())
-WARFARIN = replace(_study("warfarin", _RootOfDose()), untrained={"iwpc": iwpc})
+WARFARIN = replace(_study("warfarin", _RootOfDose(), 0.1), untrained={"iwpc": iwpc})
 BRAIN_INJURY = _study("brain-injury", Binary())
 GUSTO = _study("gusto", Binary())
 TCGA_PANCANCER = _study("tcga-pancancer", Survival())
-METABRIC = _study("metabric", Survival())
-IMMUNOTHERAPY = _study("immunotherapy", Binary())
+METABRIC = _study("metabric", Survival(), 0.1)
+IMMUNOTHERAPY = _study("immunotherapy", Binary(), 0.1)
 LYMPH_NODES = _study("lymph-nodes", Labels(lymph_nodes.LABELS))
 # Each repeat holds a Hessian of 2 MB for every silo.
-MICROBIOME = _study("microbiome", Binary(), chunk=5)
-BRAIN_AGE = _study("brain-age", Number())
+MICROBIOME = _study("microbiome", Binary(), 0.25, chunk=5)
+BRAIN_AGE = _study("brain-age", Number(), 0.1)
 TCGA_BRCA = replace(
     _study("tcga-brca", Survival(), chunk=100),
     splits=TcgaSplit(),

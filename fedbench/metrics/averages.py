@@ -7,7 +7,7 @@ def mean_of_defined(values: np.ndarray, axis: int = -1, weights: np.ndarray | No
     """A mean that skips NaN, and is NaN if nothing is left. `weights` run along the last axis."""
     counts = ~np.isnan(values) * (1.0 if weights is None else weights)
     with np.errstate(invalid="ignore"):
-        return (np.nan_to_num(values) * counts).sum(axis) / counts.sum(axis)
+        return (np.where(counts > 0, values, 0.0) * counts).sum(axis) / counts.sum(axis)
 
 
 def av_h(scores: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A table of text in the five output formats. Names that users chose stay plain text in each."""
 
 import json
+import math
 import re
 
 import pandas as pd
@@ -60,7 +61,7 @@ def _csv(frame: pd.DataFrame) -> str:
 
 
 def _json(frame: pd.DataFrame) -> str:
-    records = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    records = frame.astype(object).where(frame.notna() & ~frame.isin([math.inf, -math.inf]), None).to_dict("records")
     return json.dumps(records, indent=2, allow_nan=False, ensure_ascii=False) + "\n"
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -40,7 +41,7 @@ class Terms:
     @cached_property
     def bending(self) -> Tensor:
         """The positions of the columns with ramps. Where only other repeats of a batch need them, they are all 0."""
-        return torch.from_numpy(of_all_repeats(self.description[3] > 0).any(0).nonzero()[0])
+        return torch.from_numpy(np.flatnonzero(of_all_repeats(self.description[3] > 0).any(0)))
 
     @property
     def columns(self) -> int:

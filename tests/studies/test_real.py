@@ -30,7 +30,7 @@ SIZES = {
     "brain-injury": (15, 11_022),
     "gusto": (16, 40_830),
     "tcga-brca": (6, 1_088),
-    "tcga-pancancer": (19, 6_813),
+    "tcga-pancancer": (19, 6_729),
     "metabric": (5, 1_980),
     "immunotherapy": (7, 2_846),
     "lymph-nodes": (6, 2_822),

@@ -30,7 +30,7 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.site:
         print(write_site(boards, arguments.site, overwrite=arguments.overwrite))
     elif arguments.update or arguments.check:
-        stale = {}
+        stale: dict[Path, str] = {}
         for board in boards:
             stale |= stale_tables(board, folder / board.benchmark.name)
         if suite.is_named(name) or (suite.is_named(suite.NAME) and name is None and (folder / suite.NAME).is_dir()):

@@ -35,6 +35,7 @@ CARD = Card(
     silos=titled(_SITES),
     notes=(
         "Left out: seven sites with fewer than 20 people, and the volumes. A thickness of 0 is unknown.",
+        "The volumes do predict age: with them, a pooled ridge model's mean error over sites is 5.7 years, not 7.0.",
         "Most sites recruited a narrow range of ages, which favours training alone.",
     ),
 )

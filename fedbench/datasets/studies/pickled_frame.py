@@ -47,7 +47,7 @@ class _Restricted(pickle.Unpickler):
 def read_pickled_frame(path: Path) -> pd.DataFrame:
     with path.open("rb") as file:
         _, blocks, headers, _ = _Restricted(file).load().state["_data"].state
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for block, header in zip(blocks, headers, strict=True):
         columns |= dict(zip(header.arguments[1]["data"], block, strict=True))
     return pd.DataFrame(columns)

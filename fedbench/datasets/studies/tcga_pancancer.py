@@ -44,7 +44,7 @@ _NO_GRADE = dict.fromkeys(("GX", "[Not Available]", "[Unknown]", "[Discrepancy]"
 CARD = Card(
     name="tcga-pancancer",
     title="Cancer survival at 19 institutions",
-    summary="6,813 real patients of The Cancer Genome Atlas. The outcome is the time to death, in days.",
+    summary="6,729 real patients of The Cancer Genome Atlas. The outcome is the time to death, in days.",
     source="Liu et al. 2018, Cell 173:400, table S1. The file is a third party's copy.",
     terms=TCGA_TERMS,
     silos={silo: SiloCard(spellings[0]) for silo, spellings in SOURCES.items()},
@@ -52,7 +52,7 @@ CARD = Card(
         OWN_COLUMNS,
         "21 spellings of a source have 100 patients and 30 deaths, with 6,330 patients in all. MD Anderson and MSKCC "
         "are among them twice. Each institution's spellings are merged, so that no site is in a federation twice.",
-        "Left out: redacted patients, those with no follow-up, and all columns that were recorded during follow-up.",
+        "Left out: redacted patients, those without a day of follow-up, and all columns that were recorded during follow-up.",
         "The stage is the pathological one, or else the clinical one. Grades 1 and 2 are low, and 3 and 4 high.",
         "Most institutions gave only some kinds of cancer, so site and kind are confounded.",
     ),
@@ -66,7 +66,7 @@ def followed_up() -> pd.DataFrame:
         # One source has the code NA.
         sources = book.parse("TSS_Info", header=2, dtype=str, keep_default_na=False)
     names = dict(zip(sources["TSS Code"], sources["Source Site"], strict=True))
-    table = table[table.Redaction.isna() & table.OS.notna() & table["OS.time"].notna()]
+    table = table[table.Redaction.isna() & table.OS.notna() & (table["OS.time"] > 0)]
     return table.assign(source=table.bcr_patient_barcode.str[5:7].map(names))
 
 

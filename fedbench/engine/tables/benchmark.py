@@ -209,8 +209,8 @@ class TabularBenchmark(Benchmark):
 
     def train_references(self, experiment: Experiment, options: Options, identity: object) -> dict[Series, np.ndarray]:
         """The local and centralized arms' (repeats, silos, metrics)."""
-        alone = Ridge(scale=self.penalty_scale) if self.alone == Ridge() else self.alone
-        candidates = Method(alone).candidates(self.budget.trials)
+        strategy = Ridge(scale=self.penalty_scale) if self.alone == Ridge() else self.alone
+        candidates = Method(strategy).candidates(self.budget.trials)
         tasks = [Task(candidates, (arm,)) for arm in (arms.centralized(self.silos), *map(arms.local, self.silos))]
         if NETWORK in self.offers and (size := self.budget.batch_size):
             # In a step, the pooled model sees as many patients as all silos of a federation do.
