@@ -16,8 +16,10 @@ from fedbench import adapters, benchmarks, plugins
 from fedbench.benchmarks import suite
 from fedbench.benchmarks.studies import iwpc
 from fedbench.datasets.studies import stroke, tcga_brca, tcga_pancancer
+from fedbench.leaderboard.verification import verify_run
 from fedbench.reproductions import malaria
 from fedbench.reproductions import tcga_brca as flamby
+from fedbench.running.run import Run
 
 pytestmark = pytest.mark.usefixtures("mirror")
 BOARDS = Path(__file__).parents[2] / "leaderboards"
@@ -140,13 +142,13 @@ def test_tcga_brca_is_near_flambys_released_results(reference, tmp_path):
 @pytest.mark.parametrize(
     "entry",
     [
-        *(f"{name}/fedgamm" for name in suite.BOARDS if name not in ("prostate", "heart-mixed")),
-        *("heart-mixed/fedgamm-linear", "warfarin/references", "metabric/shared-slopes", "metabric/lf2l-mlp"),
+        *(f"{name}/fedgamm" for name in suite.BOARDS if name not in ("prostate", "heart-mixed", "microbiome")),
+        *("heart-mixed/fedgamm-linear", "microbiome/fedavg", "warfarin/references", "metabric/shared-slopes", "metabric/lf2l-mlp"),
     ],
 )
-def test_todays_code_gives_the_entries(entry, command):
-    done = command("verify", BOARDS / entry, "--repeats", 0 if entry.startswith("microbiome") else 1)
-    assert done.returncode == 0, done.stderr
+def test_todays_code_gives_the_entries(entry):
+    run = Run.read(BOARDS / entry)
+    assert verify_run(run, benchmarks.get(run.manifest.benchmark), repeats=1).status == "rerun"
 
 
 def test_the_suites_board_ranks_only_whole_rows(command):
