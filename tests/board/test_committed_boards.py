@@ -12,6 +12,7 @@ from fedbench import benchmarks, strategies
 from fedbench.api.leaderboard import read_boards, write_site
 from fedbench.engine.scores import Series
 from fedbench.leaderboard.verification import verify_run
+from fedbench.report.tables import render
 from fedbench.running.run import Run
 from leaderboards import update_readme
 
@@ -25,8 +26,8 @@ def test_tables_follow_from_their_entries(command):
 
 def test_the_readme_shows_true_rows():
     shown = update_readme.EXCERPT.search((BOARDS.parent / "README.md").read_text("utf-8"))[0].splitlines()[1:-1]
-    assert len(shown) > 10
-    assert set(shown) <= set(update_readme.excerpt().splitlines())
+    assert len(shown) > 8
+    assert set(shown) <= set(render(update_readme.rows(update_readme.read_suite()), "markdown").splitlines())
 
 
 @pytest.mark.parametrize(

@@ -143,7 +143,13 @@ def test_tcga_brca_is_near_flambys_released_results(reference, tmp_path):
     "entry",
     [
         *(f"{name}/fedgamm" for name in suite.BOARDS if name not in ("prostate", "heart-mixed", "microbiome")),
-        *("heart-mixed/fedgamm-linear", "microbiome/fedavg", "warfarin/references", "metabric/shared-slopes", "metabric/lf2l-mlp"),
+        *(
+            "heart-mixed/fedgamm-linear",
+            "microbiome/fedavg",
+            "warfarin/references",
+            "metabric/shared-slopes",
+            "metabric/lf2l-mlp",
+        ),
     ],
 )
 def test_todays_code_gives_the_entries(entry):
