@@ -52,7 +52,7 @@ CARD = Card(
         OWN_COLUMNS,
         "21 spellings of a source have 100 patients and 30 deaths, with 6,330 patients in all. MD Anderson and MSKCC "
         "are among them twice. Each institution's spellings are merged, so that no site is in a federation twice.",
-        "Left out: redacted patients, those without a day of follow-up, and all columns that were recorded during follow-up.",
+        "Left out: redacted patients, those without a day of follow-up, and all columns recorded in follow-up.",
         "The stage is the pathological one, or else the clinical one. Grades 1 and 2 are low, and 3 and 4 high.",
         "Most institutions gave only some kinds of cancer, so site and kind are confounded.",
     ),
