@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NoReturn
 
 import numpy as np
@@ -166,11 +166,15 @@ def _wrap(array: np.ndarray, level: int | None, followed: list[torch.Tensor]) ->
     return tensor[0] if level is None else functorch._add_batch_dim(tensor, 0, level)
 
 
-@contextmanager
-def one_thread() -> Iterator[None]:
+def one_thread() -> AbstractContextManager[None]:
     """Threads only slow small tensors down, and their number can change the order of a sum."""
+    return with_threads(1)
+
+
+@contextmanager
+def with_threads(count: int) -> Iterator[None]:
     threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+    torch.set_num_threads(count)
     try:
         yield
     finally:

@@ -31,8 +31,7 @@ _MEANINGS = {
     "network": "That takes a torch network, from --model FILE.py.",
     "trees": "That takes --model trees.",
     "gradients": "Trees take no gradient steps. They are grown by --method boosting.",
-    "embedding": "That takes the model mlp, with a binary outcome.",
-    "hidden layer": "That takes the model mlp.",
+    "embedding": "That takes the model mlp, and for any method but lf2l a binary outcome.",
     "privacy": "Its encoding or its training would tell of the patients beyond what epsilon covers.",
     "open features": "Its model's columns are fixed.",
     "tabular": "That takes a table.",
@@ -89,8 +88,9 @@ class Benchmark(ABC):
         needs |= {"privacy"} if privacy_of(method.strategy) else set()
         needs |= {"gradients"} if "trees" in self.offers - needs else set()
         needs |= {"network"} if self.budget.optimizer else set()
-        offers = self.offers | {self.outcome.name} | ({"hidden layer"} if "embedding" in self.offers else set())
-        if lacking := sorted(needs - offers):
+        if "hidden layer" in self.offers and getattr(method.strategy, "takes_any_hidden_layer", False):
+            needs -= {"embedding"}
+        if lacking := sorted(needs - self.offers - {self.outcome.name}):
             reasons = " ".join(_MEANINGS.get(need, f"Its outcome is {self.outcome.name!r}.") for need in lacking)
             wanted = " and ".join(map(repr, lacking))
             return f"{method.name} needs {wanted}, which {self.name} does not offer. {reasons}"

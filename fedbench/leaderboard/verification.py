@@ -7,9 +7,11 @@ import random
 from collections.abc import Sequence
 from functools import partial
 
+from fedbench.batching import with_threads
 from fedbench.engine.benchmark import ARITHMETIC, SITE_DIFFERENCES, Benchmark
 from fedbench.engine.methods import Method, load_class, resolve
 from fedbench.engine.options import Options
+from fedbench.engine.samples.arithmetic import threads_in
 from fedbench.engine.scores import Scores
 from fedbench.errors import FedbenchError
 from fedbench.leaderboard.agreement import require_agreement, slack_for
@@ -61,7 +63,10 @@ def verify_run(run: Run, benchmark: Benchmark, *, repeats: int | None = None, jo
         log.warning("Executing the submitted model.py, with your permissions. This is no sandbox.")
     with_references = manifest.own_features or any(series.is_reference for series in run.scores.values)
     options = dataclasses.replace(options, repeats=picked, free_riders=manifest.free_riders, revision=manifest.revision)
-    again = perform(benchmark, method := _method_of(run, benchmark), options, references=with_references)
+    method = _method_of(run, benchmark)
+    # A network's weights depend on the number of threads.
+    with with_threads(threads_in(manifest.details.get(ARITHMETIC))):
+        again = perform(benchmark, method, options, references=with_references)
 
     def nudged(count: int, some: Sequence[int]) -> Scores:
         budget = dataclasses.replace(benchmark.budget, rate=benchmark.budget.rate * (1 + count * _NUDGE))

@@ -69,7 +69,8 @@ class FedGamm(Strategy):
         information, score = solved[:, :-1], solved[:, -1]
         silo.state.update(own=own, offset=fit.variances * score, shrinkage=fit.variances[:, None] * information)
         deviation = fit.variances * (score - information @ fit.shared)
-        return tuple(part / silo.size for part in (information, score, deviation.square(), loss))
+        # As a matrix, which no channel compresses. These are no updates, so error feedback could not mend them.
+        return tuple(part / silo.size for part in (information, torch.stack([score, deviation.square()]), loss))
 
     def federate(self, fed: Federation) -> Iterator[Tensor]:
         terms, outcome = Terms(fed.mean(fed.ask(self.describe))), fed.model.outcome
@@ -82,7 +83,7 @@ class FedGamm(Strategy):
         yield fit.packed()
         for round in range(1, fed.rounds):
             sums = (fed.patients * part for part in fed.mean(fed.ask(self.local, fit.packed())))
-            information, score, deviations, loss = sums
+            information, (score, deviations), loss = sums
             covariance = torch.linalg.inv_ex(information + torch.diag(1 / spreads)).inverse
             shared = covariance @ score
             if round > SETTLING_ROUNDS:

@@ -34,7 +34,8 @@ class Lf2l(FedAvg):
     """
 
     name = "lf2l"
-    needs = frozenset({"tabular", "hidden layer"})
+    needs = frozenset({"tabular", "embedding"})
+    takes_any_hidden_layer = True
 
     def personalize(self, silo: Silo, weights: Tensor) -> Predictor:
         own, rows, outcome = silo.alone(), silo.rows, silo.model.outcome

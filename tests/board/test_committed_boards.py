@@ -49,6 +49,7 @@ def test_todays_code_gives_the_prostate_entries(entry, mirror):
 def test_repeats_that_rounding_decides_pass_by_their_mean_and_cannot_be_flattered(mirror, monkeypatch):
     """At the smallest hospitals of prostate-19, Ditto's steps are chaotic in repeat 3, and stable in repeat 1."""
     monkeypatch.setattr("random.SystemRandom.sample", lambda *_: [1, 3])
+    monkeypatch.setattr("fedbench.leaderboard.verification._TRIES", 4)
     run = Run.read(BOARDS / "prostate-19" / "ditto")
 
     def verify_with(repeat, silos, change):

@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 import fedbench
+from fedbench.running.run import Run
 from tests.networks.support import mean_by_arm
 
 BRIEF = {"repeats": 1, "references": False, "free_riders": 0}
@@ -65,7 +66,11 @@ def test_blood_cells_are_as_their_paper_describes(mirror):
 
 def test_todays_code_gives_a_blood_cells_entry(mirror, pytestconfig):
     pytest.importorskip("monai")
-    assert fedbench.verify(pytestconfig.rootpath / "leaderboards/blood-cells/fedbn", repeats=1).status == "rerun"
+    stored = Run.read(pytestconfig.rootpath / "leaderboards/blood-cells/fedbn").scores.frame().query("repeat == 0")
+    found = fedbench.run("blood-cells", "fedbn", repeats=1, references=False, free_riders=0).scores
+    means = [scores.query("arm == 'federated' and metric == 'dice'")["value"].mean() for scores in (found, stored)]
+    # Training in float32 magnifies the differences between processors.
+    assert means[0] == pytest.approx(means[1], abs=0.05)
 
 
 def test_a_users_benchmark_keeps_the_name_blood_cells(tmp_path, monkeypatch):
