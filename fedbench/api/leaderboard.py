@@ -20,7 +20,7 @@ from fedbench.report.explanation import explanation
 from fedbench.report.page import Block, Heading, Links, Table, write_page
 from fedbench.report.standings import BRIEF, board_text, rounded, text_tables
 from fedbench.report.suite_tables import suite_text
-from fedbench.report.tables import render
+from fedbench.report.tables import by_benchmark, render
 from fedbench.running.manifest import Manifest
 from fedbench.running.run import MANIFEST, Run
 from fedbench.running.stated import benchmark_of
@@ -73,8 +73,7 @@ def boards_text(boards: list[Board], format: str, *, by_silo: bool = False) -> s
     if not by_silo and format not in ("csv", "json"):
         return "\n".join(board_text(board, format) for board in boards)
     frames = {board.benchmark.name: board.by_silo() if by_silo else board.standings() for board in boards}
-    table = pd.concat(frames, names=["benchmark"]).reset_index("benchmark").reset_index(drop=True)
-    return render(rounded(table, min(board.unit for board in boards)), format)
+    return render(rounded(by_benchmark(frames), min(board.unit for board in boards)), format)
 
 
 def write_tables(benchmark: Benchmark, folder: Path) -> None:

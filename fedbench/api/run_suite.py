@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
@@ -20,6 +21,7 @@ from fedbench.outputs import output_folder
 from fedbench.progress import log
 from fedbench.report.notebook import fragment
 from fedbench.report.suite_tables import explanation, suite_text, text_tables
+from fedbench.report.tables import by_benchmark
 from fedbench.running.kept_references import with_references
 from fedbench.running.perform import perform
 from fedbench.running.suite_folder import write_record
@@ -35,7 +37,7 @@ class SuiteResult(Result):
 
     @property
     def scores(self) -> pd.DataFrame:
-        return _stacked({name: result.scores for name, result in self.results.items()})
+        return by_benchmark({name: result.scores for name, result in self.results.items()})
 
     @property
     def manifest(self) -> dict[str, Any]:
@@ -43,12 +45,12 @@ class SuiteResult(Result):
 
     @property
     def standings(self) -> pd.DataFrame:
-        return self._suite().by_board()
+        return self._suite.by_board()
 
     @property
     def curves(self) -> pd.DataFrame | None:
         found = {name: result.curves for name, result in self.results.items() if result.curves is not None}
-        return _stacked(found) if found else None
+        return by_benchmark(found) if found else None
 
     def save(self, out: str | Path, *, overwrite: bool = False) -> None:
         """Write each benchmark's run into a folder of its name, and `report.html` beside them."""
@@ -60,19 +62,20 @@ class SuiteResult(Result):
                 result.save(folder / name)
             write_record(folder, self.missing)
             links = Links({name: f"{name}/report.html" for name in self.results})
-            write_suite_page(folder / "report.html", self._suite(), [links, *self._warnings()])
+            write_suite_page(folder / "report.html", self._suite, [links, *self._warnings()])
 
     def __repr__(self) -> str:
-        return "\n".join([suite_text(self._suite()), *self._warnings()])
+        return "\n".join([suite_text(self._suite), *self._warnings()])
 
     def _repr_html_(self) -> str:
-        board = self._suite()
+        board = self._suite
         return fragment(explanation(board), *(table for table, _ in text_tables(board).values()), *self._warnings())
 
     def _warnings(self) -> list[str]:
         own = [f"{name}: {text}" for name, result in self.results.items() for text in result._warnings()]
         return [*(f"{name} was not run. {reason}" for name, reason in self.missing.items()), *own]
 
+    @cached_property
     def _suite(self) -> SuiteBoard:
         differences = {name: result._benchmark.site_differences() or {} for name, result in self.results.items()}
         return SuiteBoard({name: result._board() for name, result in self.results.items()}, differences)
@@ -103,7 +106,3 @@ def run_suite(planned: Callable[[str], tuple[Benchmark, Method, Options]], refer
     if not results and first_error:
         raise type(first_error)(f"No benchmark of the suite could be run. {first_error}")
     return SuiteResult(results, missing)
-
-
-def _stacked(frames: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    return pd.concat(frames, names=["benchmark"]).reset_index("benchmark").reset_index(drop=True)

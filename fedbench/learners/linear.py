@@ -223,7 +223,17 @@ class LinearModel:
         return descend(weights.double(), gradient, training)
 
 
-class _OnTerms(LinearModel):
+class DerivedDesignModel(LinearModel):
+    """One whose design is not the table's own columns, so a fit cannot read the table or be kept with the rows."""
+
+    def _fit(self, rows: TableRows, mean: Tensor, precision: Tensor) -> Tensor:
+        return self._objective.fit(self._design(rows), rows.y, mean, precision)
+
+    def _own_fit(self, rows: TableRows) -> Tensor:
+        return self._penalized_fit(rows)
+
+
+class _OnTerms(DerivedDesignModel):
     def __init__(self, learner: Linear, terms: Callable[[TableRows], Tensor]) -> None:
         super().__init__(learner, 1, None)
         self._terms = terms
@@ -235,9 +245,3 @@ class _OnTerms(LinearModel):
         return torch.nn.functional.pad(terms.double(), (0, 0, 1, 0), value=1.0)
 
     _traced_design = _design
-
-    def _fit(self, rows: TableRows, mean: Tensor, precision: Tensor) -> Tensor:
-        return self._objective.fit(self._design(rows), rows.y, mean, precision)
-
-    def _own_fit(self, rows: TableRows) -> Tensor:
-        return self._penalized_fit(rows)

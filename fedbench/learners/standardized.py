@@ -16,7 +16,7 @@ from torch import Tensor
 
 from fedbench.core import Learner, Strategy
 from fedbench.learners import logistic_kernels as kernels
-from fedbench.learners.linear import Linear, LinearModel, whitening
+from fedbench.learners.linear import DerivedDesignModel, Linear, LinearModel, whitening
 from fedbench.learners.rescaled import Rescaled
 from fedbench.learners.rows import TableRows
 from fedbench.outcomes.base import Outcome
@@ -100,7 +100,7 @@ def _centres(sums: Tensor) -> tuple[Tensor, Tensor]:
     return total / known.clamp(min=1), torch.where(size > 0, known / size, 0.0)
 
 
-class _StandardizedModel(LinearModel):
+class _StandardizedModel(DerivedDesignModel):
     def __init__(
         self,
         learner: StandardizedLinear,
@@ -121,9 +121,3 @@ class _StandardizedModel(LinearModel):
 
     def _traced_design(self, rows: TableRows) -> Tensor:
         return self._standardizer.traced_design(rows, *self._scale)
-
-    def _fit(self, rows: TableRows, mean: Tensor, precision: Tensor) -> Tensor:
-        return self._objective.fit(self._design(rows), rows.y, mean, precision)
-
-    def _own_fit(self, rows: TableRows) -> Tensor:
-        return self._penalized_fit(rows)

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Mapping
 
 import pandas as pd
 
@@ -31,6 +32,11 @@ def render(frame: pd.DataFrame, format: str = "table") -> str:
     if format not in writers:
         raise unknown_name("format", format, writers)
     return writers[format](frame)
+
+
+def by_benchmark(frames: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """Several benchmarks' frames as one, with their names in its first column."""
+    return pd.concat(frames, names=["benchmark"]).reset_index("benchmark").reset_index(drop=True)
 
 
 def _lines(frame: pd.DataFrame) -> list[list[str]]:
