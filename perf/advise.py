@@ -1,32 +1,30 @@
-"""`advise`: its CPU time beside `reproduce prostate`, and how often it is right about synthetic hospitals.
+"""`advise`: its CPU time beside `reproduce prostate`, and its regret at real hospitals.
 
-    python perf/advise.py [speed] [truth] [public]
+    python perf/advise.py [speed] [prostate] [stroke] [malaria]
 
-`speed` and `public` need the real cohorts. It runs on POSIX systems.
+It needs the real cohorts, and a POSIX system.
 """
 
+import dataclasses
 import resource
 import subprocess
 import sys
 import tempfile
-from collections import Counter
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
 from fedbench import benchmarks
-from fedbench.advice.assessment import Assessment
+from fedbench.advice import prostate
+from fedbench.advice.assessment import MIN_GROUP, Assessment
 from fedbench.advice.coefficients import coefficients
-from fedbench.advice.rule import ALONE, MARGIN, NOH, TITLES
-from fedbench.advice.wording import answer
-from fedbench.benchmarks.prostate import noh, paper_columns
 from fedbench.datasets.prostate import synthetic
-from fedbench.datasets.prostate.release import COLUMNS
-from fedbench.engine.tables.features import apply_features
+from fedbench.engine.tables.benchmark import TabularBenchmark
 from fedbench.report.tables import render
 
-SEEDS, PAIRS, FRESH_PATIENTS = range(100, 150), 3, 20_000
+PAIRS, SIZES, LEAST_SCORED = 3, (40, 100, 200), 50
+DRAWS = {"prostate": 30, "stroke": 10, "malaria": 10}
 ALIKE = (-1.85, synthetic.TRUE_SLOPES)
 """An intercept and slopes. The intercept is the synthetic cohorts' mean."""
 LOWER_RISK = (-2.85, synthetic.TRUE_SLOPES)
@@ -34,13 +32,6 @@ OTHER_SLOPES = (
     -3.0,
     {"age": 0.0, "log_psa": 1.6, "log_volume": -0.5, "pirads_3": 0.3, "pirads_4": 1.0, "pirads_5": 1.5},
 )
-CASES = {
-    "40, like the others": (40, ALIKE),
-    "3,000, like the others": (3000, ALIKE),
-    "300, lower risk": (300, LOWER_RISK),
-    "300, other slopes": (300, OTHER_SLOPES),
-    "3,000, other slopes": (3000, OTHER_SLOPES),
-}
 
 
 def hospital(count: int, truth: tuple[float, dict[str, float]], seed: int) -> tuple[pd.DataFrame, np.ndarray]:
@@ -69,45 +60,49 @@ def speed() -> None:
     print(f"CPU time: advise on 1,000 patients {ours:.1f} s, reproduce prostate {theirs:.1f} s: {ours / theirs:.2f}")
 
 
-def true_losses(assessment: Assessment, fresh: pd.DataFrame, risk: np.ndarray) -> pd.Series:
-    """By how much each option's final model is worse than the best one's, in expected Brier score."""
-    terms = apply_features(paper_columns, fresh, COLUMNS).assign(intercept=1.0)
-    errors = {}
-    for option in TITLES:
-        model = coefficients(assessment, option).set_index("term")["coefficient"]
-        logits = noh({"fresh": fresh}, "fresh") if option == NOH else terms @ model
-        errors[option] = np.mean((expit(logits) - risk) ** 2)
-    return pd.Series(errors) - min(errors.values())
+def risks(assessment: Assessment, option: str, patients: pd.DataFrame) -> np.ndarray:
+    """From the formula that the hospital is given."""
+    if option in assessment.calculators:
+        return expit(assessment.benchmark.untrained[option]({"new": patients}, "new"))
+    model = coefficients(assessment, option).set_index("term")["coefficient"]
+    terms = {"intercept": 1.0}
+    if assessment.is_prostate:
+        terms |= {"age": patients["age"], "log_psa": np.log(patients["psa"]), "log_volume": np.log(patients["volume"])}
+        terms |= {name: patients["pirads"] == int(name[-1]) for name in prostate.STEPS}
+    for column in () if assessment.is_prostate else assessment.columns:
+        values = patients[column.name]
+        terms |= {f"{column.name} = {level}": values == level for level in column.levels}
+        terms[f"{column.name} unknown"] = values.isna()
+        terms[column.name] = 0.0 if column.levels else values.fillna(assessment.centres[column.name])
+    return expit(sum(value * np.asarray(terms[term], float) for term, value in model.items()))
 
 
-def truth() -> None:
-    cohorts, rows = benchmarks.get("prostate-synthetic"), []
-    for name, (count, model) in CASES.items():
-        fresh, tally = hospital(FRESH_PATIENTS, model, SEEDS.stop), Counter()
-        for seed in SEEDS:
-            assessment = Assessment(hospital(count, model, seed)[0], cohorts, cohorts.seed)
+def briers(cohorts: TabularBenchmark, silo: str, size: int) -> pd.DataFrame:
+    """A row for each draw of `size` patients: each option's score on the hospital's others, and the advice's."""
+    dataset, rows = cohorts.dataset, []
+    others = dataclasses.replace(cohorts, load=lambda: dataset.select(*(one for one in dataset if one != silo)))
+    for draw in range(DRAWS[cohorts.name]):
+        shuffled = dataset[silo].sample(frac=1, random_state=draw)
+        given, rest = shuffled[:size], shuffled[size:]
+        if MIN_GROUP <= given["label"].sum() <= size - MIN_GROUP:
+            assessment = Assessment(given, others, draw)
             assessment.sizes = assessment.sizes[-1:]  # The answer does not depend on the learning curve.
-            verdict = assessment.verdict()
-            tally[verdict.choice if verdict.decided else "cannot tell"] += 1
-            wrong = true_losses(assessment, *fresh)[verdict.choice] > MARGIN
-            tally["wrong" if verdict.decided else "provisional wrong"] += wrong
-            tally["provisional alone"] += verdict.choice == ALONE and not verdict.decided
-        columns = [*TITLES, "cannot tell", "wrong", "provisional wrong", "provisional alone"]
-        rows.append({"synthetic hospital": name} | {column: tally[column] for column in columns})
-    print(f"Answers in {len(SEEDS)} seeds. Wrong is truly worse than the best option by more than {MARGIN}.")
-    print(render(pd.DataFrame(rows), "markdown"))
+            row = {one: np.mean((risks(assessment, one, rest) - rest["label"]) ** 2) for one in assessment.titles}
+            rows.append(row | {"advice": row[assessment.verdict().choice]})
+    return pd.DataFrame(rows)
 
 
-def public() -> None:
-    """Each real cohort asks in turn, and is left out of the others."""
-    cohorts = benchmarks.get("prostate")
-    for silo, patients in cohorts.dataset.items():
-        assessment = Assessment(patients, cohorts, cohorts.seed)
-        assessment.sizes = assessment.sizes[-1:]
-        print(f"{silo}, {len(patients):,} patients: {answer(assessment.verdict())}")
+def regret(name: str) -> None:
+    """Against the option that is best at each hospital, by its mean over the draws."""
+    cohorts, rows = benchmarks.get(name), []
+    for size in SIZES:
+        large = [silo for silo, patients in cohorts.patients().items() if patients >= size + LEAST_SCORED]
+        means = pd.DataFrame([briers(cohorts, silo, size).mean() for silo in large]).dropna()
+        regrets = 1000 * means.sub(means.drop(columns="advice").min(axis=1), axis=0).mean()
+        rows.append({"patients": size, "hospitals": len(means), **regrets.round(2)})
+    print(f"Brier regret x 1,000 on {name}.\n{render(pd.DataFrame(rows), 'markdown')}", flush=True)
 
 
 if __name__ == "__main__":
-    measures = {"speed": speed, "truth": truth, "public": public}
-    for name in sys.argv[1:] or measures:
-        measures[name]()
+    for name in sys.argv[1:] or ("speed", "prostate", "stroke", "malaria"):
+        speed() if name == "speed" else regret(name)

@@ -1,124 +1,148 @@
-"""The prostate benchmark with one more hospital, on whose held-out patients every option is scored."""
+"""One more hospital beside a table benchmark's. Every option is scored on its held-out patients."""
 
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from fedbench import limits
+from fedbench.advice import prostate
+from fedbench.advice.options import Option, pooled_fit
 from fedbench.advice.overlap import overlapping
-from fedbench.advice.rule import ALONE, ETTALA, FREE_RIDE, JOIN, NOH, PERSONALIZE, TITLES, Verdict, decide
-from fedbench.benchmarks.prostate import TEST_SHARE
-from fedbench.columns import LABEL
-from fedbench.core import Strategy
-from fedbench.datasets.prostate.release import COLUMNS
+from fedbench.advice.rule import ALONE, BORROW, FREE_RIDE, JOIN, PERSONALIZE, TITLES, Verdict, decide
+from fedbench.batching import one_thread
+from fedbench.core import Budget
+from fedbench.datasets.prostate.release import COLUMNS as PROSTATE_COLUMNS
 from fedbench.datasets.tabular import TabularDataset
-from fedbench.engine.arms import Arm, Member, Target
+from fedbench.engine import arms
+from fedbench.engine.arms import Target
+from fedbench.engine.final.performance import each_output
 from fedbench.engine.options import Options
 from fedbench.engine.tables.benchmark import TabularBenchmark
 from fedbench.engine.tables.chunks import run_tasks
 from fedbench.engine.tables.design import Task
 from fedbench.engine.tables.experiment import Draw, Experiment
+from fedbench.engine.tables.features import Features, apply_features
 from fedbench.engine.tables.holding import predictions
-from fedbench.engine.tables.splits import RepeatedSplits, Split
+from fedbench.engine.tables.indicators import Indicators
+from fedbench.engine.tables.splits import UnstratifiedSplits
 from fedbench.errors import FedbenchError
-from fedbench.metrics.intervals import Interval
-from fedbench.strategies.glore import Glore
-from fedbench.strategies.one_shot import OneShot
-from fedbench.strategies.shrinkage import Shrinkage
+from fedbench.learners.linear import Linear
+from fedbench.metrics.intervals import Interval, ResampledT
+from fedbench.outcomes.binary import Binary
+from fedbench.outcomes.survival import EVENT
 
-HOSPITAL, OTHERS = "hospital", "others"
-REPEATS = 100
+HOSPITAL = "<hospital>"
+REPEATS, TEST_SHARE = 100, 0.2
 MIN_PATIENTS, MAX_PATIENTS = 20, 100_000
 MIN_GROUP = 5
 """No figure describes fewer patients."""
 THRESHOLDS = tuple(range(5, 55, 5))
-METRICS = ("brier", "auc", "prevalence", *(f"net_benefit_{percent}" for percent in THRESHOLDS))
+LEARNING = (ALONE, BORROW, JOIN, PERSONALIZE)
+UNCERTAINTY = ResampledT(TEST_SHARE)
 
-STRATEGIES: Mapping[str, Strategy] = {FREE_RIDE: OneShot(), ALONE: OneShot(), JOIN: Glore(), PERSONALIZE: Shrinkage()}
-"""With one member, one-shot averaging is that member's exact fit."""
-CALCULATORS, LEARNING = (ETTALA, NOH), (ALONE, JOIN, PERSONALIZE)
-
+_METRICS = {
+    "binary": ("brier", "auc", "prevalence", *(f"net_benefit_{percent}" for percent in THRESHOLDS)),
+    "classes": ("brier", "auc"),
+    "labels": ("brier", "auc"),
+    "number": ("mse", "mae"),
+    "survival": ("partial_loss", "c_index"),
+}
 _SMALLEST_SIZE, _MOST_SIZES = 10, 8
-_ROWS_PER_CHUNK = 400_000
-# GLORE reaches the pooled fit, to rounding, in about six.
-_ROUNDS = 10
+_VALUES_PER_CHUNK = 10_000_000
 
 
-@dataclass(frozen=True)
-class _HospitalSplits(RepeatedSplits):
-    """Only the hospital is split; the others train on all their patients.
-
-    The split is not stratified. That would give training and test rows the same share of cancers, which flatters the
-    options that learn that share from the hospital, and hides its uncertainty from the intervals.
-    """
-
-    def draw(
-        self, silo: str, labels: np.ndarray, seed: int, repeats: np.ndarray, patients: np.ndarray | None = None
-    ) -> Split:
-        if silo == HOSPITAL:
-            return super().draw(silo, np.zeros_like(labels), seed, repeats)
-        everyone = np.tile(np.arange(len(labels), dtype=np.int32), (len(repeats), 1))
-        return Split(everyone, everyone[:, :0])
-
-
-def arm(option: str, size: int | None = None) -> Arm:
-    """The others are one member, because GLORE gives the pooled fit however they are divided."""
-    ours, theirs = Member((HOSPITAL,), size), Member((OTHERS,))
-    members = {FREE_RIDE: (theirs,), ALONE: (ours,)}.get(option, (ours, theirs))
-    return Arm(members, (Target(HOSPITAL),))
+def is_prostate(cohorts: TabularBenchmark) -> bool:
+    return cohorts.dataset.all_columns == PROSTATE_COLUMNS and cohorts.outcome == Binary()
 
 
 class Assessment:
+    """The splits are not stratified. That would tell the options that learn from the hospital its test rows' risk."""
+
     def __init__(self, patients: pd.DataFrame, cohorts: TabularBenchmark, seed: int) -> None:
-        _check_size(patients)
+        self.benchmark, self.outcome, self.is_prostate = cohorts, cohorts.outcome, is_prostate(cohorts)
+        if self.outcome.name not in _METRICS:
+            raise FedbenchError(f"advise knows the outcomes {', '.join(_METRICS)}, and not {self.outcome.name}.")
+        self.metrics = _METRICS[self.outcome.name]
+        """The first decides, and the second is shown beside it."""
         self.patients, self.options = patients.reset_index(drop=True), Options(range(REPEATS), seed)
-        self.left_out = overlapping(patients, cohorts.dataset)
+        self._check_size()
+        dataset = cohorts.dataset
+        self.columns = tuple(one for one in dataset.all_columns if one.name in patients and patients[one.name].count())
+        """Those that the hospital has."""
+        if not self.columns:
+            raise FedbenchError(f"The file has no value in any column of {cohorts.name}.")
+        self.left_out = overlapping(self.patients, dataset, None if self.is_prostate else self.columns)
         if len(self.left_out) == len(cohorts.silos):
             raise FedbenchError("The file has patients of every cohort, so none is left to join. Give one hospital's.")
-        self.cohorts = cohorts.dataset.select(*(silo for silo in cohorts.silos if silo not in self.left_out))
-        self.names = {silo: f"{card.title} ({silo})" for silo, card in cohorts.dataset.card.silos.items()}
+        self.cohorts = dataset.select(*(silo for silo in cohorts.silos if silo not in self.left_out))
+        self.names = {
+            silo: silo if one.title == silo else f"{one.title} ({silo})" for silo, one in dataset.card.silos.items()
+        }
         self.others = pd.concat(self.cohorts.values(), ignore_index=True)
-        frames = {HOSPITAL: self.patients, OTHERS: self.others}
-        dataset = TabularDataset(self.cohorts.card, frames, dict.fromkeys(frames, COLUMNS))
-        splits = _HospitalSplits(TEST_SHARE)
-        chunk = min(_ROWS_PER_CHUNK // (len(patients) + len(self.others)) + 1, REPEATS // 2)
-        budget = dataclasses.replace(cohorts.budget, rounds=_ROUNDS)
-        self.benchmark = dataclasses.replace(cohorts, load=lambda: dataset, splits=splits, budget=budget, chunk=chunk)
-        self.sizes = _sizes(splits.train_size(len(patients)))
+        self.calculators = tuple(
+            name for name in prostate.CALCULATORS if self.is_prostate and name in cohorts.untrained
+        )
+        self.titles = {key: text for key, text in TITLES.items() if key in (FREE_RIDE, *LEARNING, *self.calculators)}
+        self._encode({HOSPITAL: self.patients, **self.cohorts})
+        self.sizes = _sizes(self.experiment.splits.train_size(len(patients)))
         """The numbers of training patients on the learning curve. The last is all that are not held out."""
 
+    def _encode(self, frames: Mapping[str, pd.DataFrame]) -> None:
+        """All terms are on the others' scale, as their published fit would be. An unknown number is at their mean."""
+        indicators = Indicators.of_all(TabularDataset(self.cohorts.card, frames, dict.fromkeys(frames, self.columns)))
+        features: Features = prostate.terms if self.is_prostate else indicators
+        table = pd.concat({silo: apply_features(features, frame, self.columns) for silo, frame in frames.items()})
+        limits.check_model_columns(table.shape[1], self.outcome.outputs)
+        for number, flag in indicators.flags if features is indicators else ():
+            table.iloc[table.iloc[:, flag].to_numpy() == 1, number] = np.nan
+        theirs = table.drop(index=HOSPITAL)
+        self.centres = theirs.mean().fillna(table.mean())
+        self.spreads = theirs.std().where(lambda sd: sd > 0, table.std()).where(lambda sd: sd > 0, 1.0)
+        standard = ((table - self.centres) / self.spreads).fillna(0.0)
+        self.tables = {silo: np.array(standard.loc[silo], order="C") for silo in frames}
+        self.targets = {silo: self.outcome.targets(frame) for silo, frame in frames.items()}
+        self.learner = Linear(table.shape[1], table.shape[1] * self.outcome.curvature, outcome=self.outcome)
+        own = ({HOSPITAL: part[HOSPITAL]} for part in (self.tables, self.targets))
+        parts = (self.learner, UnstratifiedSplits(TEST_SHARE), Budget(rounds=1, steps=1, rate=1.0), self.options.seed)
+        self.experiment = Experiment(next(own), next(own), *parts, outcome=self.outcome)
+        weights = (1 + table.shape[1]) * self.outcome.outputs
+        self._chunk = min(_VALUES_PER_CHUNK // (weights * (len(self.patients) + 4 * weights)) + 1, REPEATS)
+
     @cached_property
-    def experiment(self) -> Experiment:
-        return self.benchmark.experiment(self.options.seed)
+    def strategies(self) -> dict[str, Option]:
+        with one_thread():
+            others = pooled_fit(self.learner, self.tables, self.targets, list(self.cohorts))
+        return {option: Option(option, others, self.learner.penalty) for option in (FREE_RIDE, *LEARNING)}
 
     def scores(self, option: str, metric: str, size: int | None = None) -> np.ndarray:
         """One for each repeat."""
-        return self._scores[option][:, self.sizes.index(size) if size else -1, METRICS.index(metric)]
+        return self._scores[option][:, self.sizes.index(size) if size else -1, self.metrics.index(metric)]
 
     def mean(self, option: str, metric: str, size: int | None = None) -> float:
-        return self.benchmark.uncertainty.estimate(self.scores(option, metric, size))
+        return UNCERTAINTY.estimate(self.scores(option, metric, size))
 
     def difference(self, option: str, other: str, metric: str, size: int | None = None) -> Interval:
-        return self.benchmark.uncertainty.interval(self.scores(option, metric, size) - self.scores(other, metric, size))
+        return UNCERTAINTY.interval(self.scores(option, metric, size) - self.scores(other, metric, size))
 
     def verdict(self, size: int | None = None) -> Verdict:
-        return decide({option: self.scores(option, "brier", size) for option in TITLES}, self.benchmark.uncertainty)
+        return decide({option: self.scores(option, self.metrics[0], size) for option in self.titles}, UNCERTAINTY)
 
     @cached_property
-    def held_out_logits(self) -> dict[str, np.ndarray]:
-        """Each patient's mean logit, over the repeats in which the option did not train on him."""
-        totals = {option: np.zeros(len(self.patients)) for option in STRATEGIES}
-        times = np.zeros(len(self.patients))
-        for start in range(0, REPEATS, self.benchmark.chunk):
-            repeats = np.arange(REPEATS)[start : start + self.benchmark.chunk]
+    def held_out_outputs(self) -> dict[str, np.ndarray]:
+        """Each patient's mean output, over the repeats in which the option did not train on him."""
+        totals = {option: np.zeros((len(self.patients), *self.outcome.shape)) for option in self.strategies}
+        times = np.zeros((len(self.patients), *self.outcome.shape))
+        for start in range(0, REPEATS, self._chunk):
+            repeats = np.arange(REPEATS)[start : start + self._chunk]
             tested = Draw(self.experiment, repeats).scored(Target(HOSPITAL))
             np.add.at(times, tested, 1)
-            for option, strategy in STRATEGIES.items():
-                np.add.at(totals[option], tested, predictions(strategy, [arm(option)], self.experiment, repeats)[0])
-        fixed = {name: self.benchmark.untrained[name](self.benchmark.dataset, HOSPITAL) for name in CALCULATORS}
+            for option, strategy in self.strategies.items():
+                found = predictions(strategy, [arms.local(HOSPITAL)], self.experiment, repeats)[0]
+                np.add.at(totals[option], tested, found)
+        fixed = {name: self.benchmark.untrained[name](self._hospital_alone(), HOSPITAL) for name in self.calculators}
         return {option: total / times for option, total in totals.items()} | fixed
 
     @cached_property
@@ -126,33 +150,44 @@ class Assessment:
         """Each option's (repeats, sizes, metrics)."""
         curve = [*self.sizes[:-1], None]
         tasks = [
-            Task((strategy,), tuple(arm(option, size) for size in (curve if option in LEARNING else [None])))
-            for option, strategy in STRATEGIES.items()
+            Task((strategy,), tuple(arms.local(HOSPITAL, size) for size in (curve if option in LEARNING else [None])))
+            for option, strategy in self.strategies.items()
         ]
         # With no identity the runner keeps no chunks, so nothing about these patients reaches the cache.
-        results = run_tasks(self.experiment, tasks, METRICS, self.options, self.benchmark.chunk)
-        values = {option: result.values for option, result in zip(STRATEGIES, results, strict=True)}
+        results = run_tasks(self.experiment, tasks, self.metrics, self.options, self._chunk)
+        values = {option: result.values for option, result in zip(self.strategies, results, strict=True)}
         hospital = dataclasses.replace(self.benchmark, load=self._hospital_alone)
-        for name in CALCULATORS:
-            values[name] = hospital.score_untrained(name, self.experiment, self.options.repeats, METRICS)
-        return {name: np.broadcast_to(part, (REPEATS, len(curve), len(METRICS))) for name, part in values.items()}
+        for name in self.calculators:
+            values[name] = hospital.score_untrained(name, self.experiment, self.options.repeats, self.metrics)
+        return {name: np.broadcast_to(part, (REPEATS, len(curve), len(self.metrics))) for name, part in values.items()}
 
     def _hospital_alone(self) -> TabularDataset:
-        return TabularDataset(self.cohorts.card, {HOSPITAL: self.patients}, {HOSPITAL: COLUMNS})
+        return TabularDataset(self.cohorts.card, {HOSPITAL: self.patients}, {HOSPITAL: self.columns})
+
+    def _check_size(self) -> None:
+        count, outcome = len(self.patients), self.outcome
+        if count > MAX_PATIENTS:
+            raise FedbenchError(
+                f"The file has {count:,} patients, and advise takes {MAX_PATIENTS:,}. Give it a sample."
+            )
+        if count < MIN_PATIENTS:
+            raise FedbenchError(f"The file has {count:,} usable patients, and advise needs {MIN_PATIENTS} patients.")
+        if outcome.name == "number":
+            return
+        sides = [
+            own for _, own in each_output(outcome, np.zeros((count, *outcome.shape)), outcome.targets(self.patients))
+        ]
+        events = [(len(own), int((own[:, EVENT] if own.ndim > 1 else own).sum())) for own in sides]
+        known, positive = max(events, key=lambda pair: min(pair[1], pair[0] - pair[1]))
+        if positive < MIN_GROUP or (known - positive < MIN_GROUP and outcome.name != "survival"):
+            event = "significant cancer" if self.is_prostate else "the outcome"
+            raise FedbenchError(
+                f"The file has {count:,} usable patients, {positive:,} of them with {event}. To compare models, advise "
+                f"needs {MIN_GROUP} who have it and {MIN_GROUP} who do not. Add patients."
+            )
 
 
 def _sizes(training: int) -> list[int]:
     """Evenly spaced on a log scale, at two significant digits."""
     count = min(round(np.log2(training / _SMALLEST_SIZE)) + 2, _MOST_SIZES)
     return [*(int(float(f"{size:.2g}")) for size in np.geomspace(_SMALLEST_SIZE, training, count)[:-1]), training]
-
-
-def _check_size(patients: pd.DataFrame) -> None:
-    count, positive = len(patients), int(patients[LABEL].sum())
-    if count > MAX_PATIENTS:
-        raise FedbenchError(f"The file has {count:,} patients, and advise takes {MAX_PATIENTS:,}. Give it a sample.")
-    if count < MIN_PATIENTS or min(positive, count - positive) < MIN_GROUP:
-        raise FedbenchError(
-            f"The file has {count:,} usable patients, {positive:,} of them with significant cancer. To compare models, "
-            f"advise needs {MIN_PATIENTS} patients, of whom {MIN_GROUP} have it and {MIN_GROUP} do not. Add patients."
-        )

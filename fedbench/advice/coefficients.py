@@ -1,81 +1,70 @@
 """An option's final model, fitted on all the hospital's patients, as a formula that a spreadsheet can compute."""
 
 import dataclasses
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
+import torch
 
-from fedbench.advice.assessment import STRATEGIES, Assessment, arm
-from fedbench.advice.rule import ETTALA, NOH
-from fedbench.benchmarks.prostate import (
-    ETTALA_INTERCEPT,
-    ETTALA_SLOPES,
-    NOH_INTERCEPT,
-    NOH_SLOPES,
-    PSA_KNOTS,
-    paper_columns,
-)
-from fedbench.datasets.prostate.release import COLUMNS
-from fedbench.engine.tables.features import apply_features
-from fedbench.engine.tables.holding import predictions
-from fedbench.engine.tables.splits import Split
-
-
-def _spline(first: float) -> str:
-    third, last = PSA_KNOTS[2:]
-    return (
-        f"max(psa - {first}, 0)^3 - (max(psa - {third}, 0)^3 * {last - first:.2f} "
-        f"- max(psa - {last}, 0)^3 * {third - first:.2f}) / {last - third:.2f}"
-    )
-
-
-_DEFINITIONS = {
-    "intercept": "1",
-    "age": "age in years",
-    "psa": "PSA in ng/ml, doubled under 5-ARI use",
-    "volume": "prostate volume in ml, divided by 0.7 under 5-ARI use",
-    **{f"psa_spline_{i}": _spline(PSA_KNOTS[i]) for i in (0, 1)},
-    **{f"pirads_{score}": f"1 if PI-RADS is {score}, else 0" for score in (3, 4, 5)},
-    "suspicion": "0 if PI-RADS is 2 or less, else PI-RADS - 1",
-    "density": "1, plus how many of 0.06, 0.09, 0.14, 0.19 and 0.24 lie below PSA / volume",
-}
-_CALCULATORS = {
-    ETTALA: {"intercept": ETTALA_INTERCEPT, **ETTALA_SLOPES},
-    NOH: {"intercept": NOH_INTERCEPT, **NOH_SLOPES},
-}
+from fedbench.advice import prostate
+from fedbench.advice.assessment import HOSPITAL, Assessment
+from fedbench.advice.options import plain, pooled_fit
+from fedbench.advice.rule import JOIN
+from fedbench.batching import one_thread
+from fedbench.engine.final.performance import output_names
+from fedbench.learners.rows import TableRows
 
 
 def coefficients(assessment: Assessment, option: str) -> pd.DataFrame:
-    """`term, coefficient, definition`. The logit is the sum of each coefficient times its term."""
-    values = _CALCULATORS.get(option) or _fitted(assessment, option)
-    rows = [(term, value, _DEFINITIONS[term]) for term, value in values.items()]
-    return pd.DataFrame(rows, columns=["term", "coefficient", "definition"])
+    """`term, coefficient, definition`, after `output` if there are several. An output is the sum of their products."""
+    if option in assessment.calculators:
+        table = pd.DataFrame({"": prostate.CALCULATORS[option]})
+    else:
+        table = _never_falling(assessment, option) if assessment.is_prostate else fitted(assessment, option)
+    definitions = {"intercept": "1"} | (prostate.DEFINITIONS if assessment.is_prostate else _definitions(assessment))
+    rows = [(name, term, value, definitions[term]) for name in table for term, value in table[name].items()]
+    found = pd.DataFrame(rows, columns=["output", "term", "coefficient", "definition"])
+    return found if assessment.outcome.shape else found.drop(columns="output")
 
 
-def _fitted(assessment: Assessment, option: str) -> dict[str, float]:
-    experiment, terms = assessment.experiment, list(apply_features(paper_columns, assessment.patients[:1], COLUMNS))
-    # A strategy may store its weights in any form, but its logits are linear: read them at 0 and at each unit vector.
-    probes = np.eye(len(terms) + 1)[:, 1:]
-    probed = dataclasses.replace(
-        experiment,
-        tables={silo: np.vstack([table, probes]) for silo, table in experiment.tables.items()},
-        labels={silo: np.pad(labels, (0, len(probes))) for silo, labels in experiment.labels.items()},
-        splits=_LastRows(len(probes)),
-    )
-    intercept, *logits = predictions(STRATEGIES[option], [arm(option)], probed, np.arange(1))[0][0].tolist()
-    return {"intercept": intercept} | {term: logit - intercept for term, logit in zip(terms, logits, strict=True)}
+def fitted(assessment: Assessment, option: str, without: Collection[str] = ()) -> pd.DataFrame:
+    """(terms, outputs), in the terms' own units. Joining is the exact pooled fit here."""
+    learner, targets, kept = assessment.learner, assessment.targets, ~assessment.centres.index.isin(without)
+    tables, silos = {silo: table * kept for silo, table in assessment.tables.items()}, list(assessment.cohorts)
+    with one_thread():
+        if option == JOIN:
+            weights = pooled_fit(learner, tables, targets, [HOSPITAL, *silos]).weights
+        else:
+            strategy, count = assessment.strategies[option], len(tables[HOSPITAL])
+            if without:
+                strategy = dataclasses.replace(strategy, others=pooled_fit(learner, tables, targets, silos))
+            everyone = torch.arange(count, dtype=torch.int32)
+            rows = TableRows(torch.tensor(tables[HOSPITAL]), everyone, torch.tensor(targets[HOSPITAL]))
+            weights = strategy.fitted(plain(learner, count), rows)
+    standard = weights.reshape(assessment.outcome.outputs, -1).numpy()
+    slopes = standard[:, 1:] * kept / assessment.spreads.to_numpy()
+    values = np.column_stack([standard[:, 0] - slopes @ assessment.centres.to_numpy(), slopes])
+    return pd.DataFrame(values.T, ["intercept", *assessment.centres.index], output_names(assessment.outcome))
 
 
-@dataclasses.dataclass(frozen=True)
-class _LastRows:
-    """Splits that score a table's last rows, and train on all others."""
+def _never_falling(assessment: Assessment, option: str) -> pd.DataFrame:
+    """A PI-RADS score whose risk would lie below its neighbour's is joined to it, and the model is fitted again."""
+    steps, joined = list(prostate.STEPS), list[str]()
+    while (table := fitted(assessment, option, joined)).loc[steps, ""].min() < 0:
+        joined.append(table.loc[steps, ""].idxmin())
+    table.loc[steps] = table.loc[steps].cumsum()
+    return table
 
-    count: int
 
-    def draw(
-        self, silo: str, labels: np.ndarray, seed: int, repeats: np.ndarray, patients: np.ndarray | None = None
-    ) -> Split:
-        return Split(*np.split(np.arange(len(labels), dtype=np.int32)[None], [-self.count], axis=1))
-
-    def train_size(self, patients: int) -> int:
-        return patients - self.count
+def _definitions(assessment: Assessment) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for column in assessment.columns:
+        name = column.name
+        found |= {f"{name} = {level}": f"1 if {name} is {level}, else 0" for level in column.levels}
+        found[f"{name} unknown"] = f"1 if {name} is unknown, else 0"
+        if not column.levels:
+            unit = f" in {column.unit}" if column.unit else ""
+            fill = f", or {assessment.centres[name]:.6g} if it is unknown" * (f"{name} unknown" in assessment.centres)
+            found[name] = name + unit + fill
+    return found

@@ -4,91 +4,69 @@ There are no medians, quartiles or extremes, because each is one patient's value
 """
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
+from fedbench.advice import prostate
 from fedbench.advice.assessment import MIN_GROUP, Assessment
-from fedbench.columns import LABEL
+from fedbench.columns import Column, as_numbers
+from fedbench.report.numbers import digits
 
-PIRADS_LEVELS = (2, 3, 4, 5)
 NOTABLE = 0.25
 """A difference, in pooled standard deviations, that is put into words."""
-_RISK_GROUPS = 10
-
-
-def merged(counts: np.ndarray, least: Sequence[float]) -> list[slice]:
-    """Joins neighbouring rows of `counts` until each run has `least` in every column. Leftovers join the last run.
-
-    Hiding a small group would not do, because the total gives it away.
-    """
-    ends, total = [], np.zeros(counts.shape[1])
-    for position, row in enumerate(counts, 1):
-        total += row
-        if (total >= least).all():
-            ends.append(position)
-            total[:] = 0
-    ends[-1:] = [len(counts)]
-    return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
-
-
-def risk_groups(logits: np.ndarray, labels: np.ndarray) -> pd.DataFrame:
-    """Groups by predicted risk. Each has patients of both outcomes, so that belonging to it tells nobody's."""
-    order = np.argsort(logits, kind="stable")
-    risks, positive = expit(logits[order]), labels[order]
-    counts = np.column_stack([positive, 1 - positive, np.ones(len(order))])
-    runs = merged(counts, (MIN_GROUP, MIN_GROUP, len(order) // _RISK_GROUPS))
-    rows = [(run.stop - run.start, risks[run].mean(), positive[run].mean()) for run in runs]
-    return pd.DataFrame(rows, columns=["patients", "predicted", "observed"])
+_MOST_CONTRASTS = 6
 
 
 def profiles(assessment: Assessment) -> pd.DataFrame:
-    """The hospital, all the cohorts together, and each cohort, as text."""
-    counts = _pirads_counts(assessment.patients)
-    runs = merged(counts[:, None], (MIN_GROUP,))
-    rows = []
-    cohorts = {assessment.names[silo]: frame for silo, frame in assessment.cohorts.items()}
-    for name, frame in {"your hospital": assessment.patients, "all cohorts": assessment.others, **cohorts}.items():
-        row = {
-            "cohort": name,
-            "patients": f"{len(frame):,}",
-            "significant cancer": f"{frame[LABEL].mean():.0%}",
-            "age (SD)": f"{frame['age'].mean():.0f} ({frame['age'].std():.0f})",
-            "PSA, ng/ml": f"{math.exp(np.log(frame['psa']).mean()):.1f}",
-            "volume, ml": f"{math.exp(np.log(frame['volume']).mean()):.0f}",
-        }
-        shares = _pirads_counts(frame) / len(frame)
-        rows.append(row | {_pirads_title(run): f"{shares[run].sum():.0%}" for run in runs if len(runs) > 1})
-    return pd.DataFrame(rows)
+    """The hospital beside the cohorts, as text."""
+    if assessment.is_prostate:
+        cohorts = {assessment.names[silo]: frame for silo, frame in assessment.cohorts.items()}
+        everyone = {"your hospital": assessment.patients, "all cohorts": assessment.others, **cohorts}
+        return prostate.profiles(everyone, MIN_GROUP)
+    ours, theirs = _shown(assessment)
+    shares = [name for name in ours if pd.concat([ours[name], theirs[name]]).dropna().isin((0, 1)).all()]
+
+    def texts(frame: pd.DataFrame) -> list[str]:
+        return [
+            f"{own.mean():.0%}" if name in shares else f"{digits(own.mean(), 3)} ({digits(own.std(), 2)})"
+            for name, own in frame.items()
+        ]
+
+    table = pd.DataFrame({"column": ours.columns, "your hospital": texts(ours), "all cohorts": texts(theirs)})
+    return table.assign(**{"all cohorts": table["all cohorts"].where(theirs.count().to_numpy() > 1, "")})
 
 
 def contrasts(assessment: Assessment) -> list[str]:
     """How the patients stand out, such as "are older". Differences that chance could give are left out."""
-    ours, theirs = _scaled(assessment.patients), _scaled(assessment.others)
+    if assessment.is_prostate:
+        ours, theirs = (prostate.scaled(one)[[*prostate.CONTRASTS]] for one in (assessment.patients, assessment.others))
+        words = prostate.CONTRASTS
+    else:
+        ours, theirs = _shown(assessment)
+        words = {name: (f"have less of “{name}”", f"have more of “{name}”") for name in ours}
     gaps = (ours.mean() - theirs.mean()) / np.sqrt((ours.var() + theirs.var()) / 2)
     least = max(NOTABLE, 1.96 * math.sqrt(1 / len(ours) + 1 / len(theirs)))
-    words = {
-        "age": ("are younger", "are older"),
-        "psa": ("have lower PSA", "have higher PSA"),
-        "volume": ("have smaller prostates", "have larger prostates"),
-        "pirads": ("have lower PI-RADS scores", "have higher PI-RADS scores"),
-        LABEL: ("have significant cancer less often", "have significant cancer more often"),
-    }
-    return [pair[int(gaps[name] > 0)] for name, pair in words.items() if abs(gaps[name]) > least]
+    notable = gaps.abs()[gaps.abs() > least].nlargest(_MOST_CONTRASTS)
+    return [pair[int(gaps[name] > 0)] for name, pair in words.items() if name in notable]
 
 
-def _scaled(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.assign(psa=np.log(frame["psa"]), volume=np.log(frame["volume"]), pirads=frame["pirads"].clip(2))
+def _shown(assessment: Assessment) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Both sides' numbers and levels, without any column in which few of the hospital's patients stand apart."""
+    columns = [one for one in (*assessment.columns, *assessment.outcome.columns) if _is_safe(assessment.patients, one)]
+
+    def coded(frame: pd.DataFrame) -> pd.DataFrame:
+        found: dict[str, np.ndarray] = {}
+        for column, values in zip(columns, as_numbers(frame, tuple(columns)).T, strict=True):
+            found |= {} if column.levels else {column.name: values}
+            for code, level in enumerate(column.levels):
+                found[f"{column.name} = {level}"] = np.where(np.isnan(values), np.nan, values == code)
+        return pd.DataFrame(found, range(len(frame)))
+
+    return coded(assessment.patients), coded(assessment.others)
 
 
-def _pirads_counts(frame: pd.DataFrame) -> np.ndarray:
-    return np.array([(frame["pirads"].clip(2) == level).sum() for level in PIRADS_LEVELS])
-
-
-def _pirads_title(run: slice) -> str:
-    low, high = PIRADS_LEVELS[run.start], PIRADS_LEVELS[run.stop - 1]
-    if run.start == 0:
-        return f"PI-RADS ≤ {high}"
-    return f"PI-RADS {low}" if low == high else f"PI-RADS {low}–{high}"
+def _is_safe(patients: pd.DataFrame, column: Column) -> bool:
+    counts = pd.Series(as_numbers(patients, (column,))[:, 0]).value_counts().to_numpy()
+    cells = counts if column.levels else np.array([counts.sum(), counts[1:].sum()])
+    return bool(len(counts)) and not ((cells > 0) & (cells < MIN_GROUP)).any()

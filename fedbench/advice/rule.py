@@ -1,64 +1,87 @@
-"""The options, and the rule that chooses among them."""
+"""The options, and the rule that chooses among them: the least expected loss.
+
+A few held-out patients say little about a difference between options, and the one that looks best on them is often a
+poor one. So what they say is weighed against what holds at most hospitals, which is that personalizing does best.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedbench.metrics.intervals import Uncertainty
+from fedbench.metrics.intervals import ResampledT
 
-FREE_RIDE, ETTALA, NOH, ALONE, JOIN, PERSONALIZE = "free-ride", "ettala", "noh", "alone", "join", "personalize"
+FREE_RIDE, ETTALA, NOH, BORROW = "free-ride", "ettala", "noh", "borrow"
+ALONE, JOIN, PERSONALIZE = "alone", "join", "personalize"
 
 TITLES = {
     FREE_RIDE: "free-riding",
     ETTALA: "the Ettala calculator",
     NOH: "the Noh calculator",
     ALONE: "training alone",
+    BORROW: "borrowing",
     JOIN: "joining",
     PERSONALIZE: "joining with personalization",
 }
 """In order of effort: the first three need none of the hospital's data, and the last two need agreements."""
 
-MARGIN = 0.005
-"""A loss in Brier score that is not worth more effort. It is about 3% of a typical score on these cohorts."""
+MARGIN = 0.03
+"""The share of a loss that is not worth more effort. Of a typical Brier score on the prostate cohorts, it is 0.005."""
+LIKELY, UNLIKELY = 0.9, 0.05
+_DRAWS = 4000
 
 
 @dataclass(frozen=True)
 class Verdict:
-    best: str
-    """The option with the lowest mean score, which is never ruled out."""
-    good_enough: tuple[str, ...]
-    beaten_by: Mapping[str, str]
-    """Each option that is ruled out, with the one that is most clearly better."""
+    """Each mapping has the options in order of effort."""
 
-    @property
-    def remaining(self) -> tuple[str, ...]:
-        """In order of effort."""
-        return tuple(option for option in TITLES if option not in self.beaten_by)
-
-    @property
-    def decided(self) -> bool:
-        return self.remaining[0] in self.good_enough or len(self.remaining) == 1
+    expected: Mapping[str, float]
+    """By how much each one's loss is expected to exceed that of the recommended one."""
+    close: Mapping[str, float]
+    """The chance that each is within the margin of the best."""
+    margin: float
+    regret: float
+    """By how much the recommended one's loss is expected to exceed that of whichever is truly best."""
 
     @property
     def choice(self) -> str:
-        """The recommended option or, if the data cannot tell, the best guess."""
-        return self.remaining[0] if self.decided else self.best
+        return min(self.expected, key=self.expected.__getitem__)
+
+    @property
+    def remaining(self) -> tuple[str, ...]:
+        return tuple(option for option in self.expected if self.standing(option) != "ruled out")
+
+    @property
+    def easiest(self) -> str:
+        """The option with the least effort that is expected to lose under a third of the margin."""
+        return next(option for option, loss in self.expected.items() if loss <= self.margin / 3)
 
     def standing(self, option: str) -> str:
-        if option in self.beaten_by:
+        if self.close[option] < UNLIKELY and option != self.choice:
             return "ruled out"
-        return "good enough" if option in self.good_enough else "not ruled out"
+        return "good enough" if self.close[option] >= LIKELY else "not ruled out"
 
 
-def decide(brier: Mapping[str, np.ndarray], uncertainty: Uncertainty) -> Verdict:
-    """`brier` holds each option's score in each repeat, on the same test patients."""
-    good_enough, beaten_by = [], {}
-    for option in TITLES:
-        losses = {other: uncertainty.interval(brier[option] - brier[other]) for other in TITLES if other != option}
-        rival = max(losses, key=lambda other: losses[other].low)
-        if all(loss.high < MARGIN for loss in losses.values()):
-            good_enough.append(option)
-        elif losses[rival].sign > 0:
-            beaten_by[option] = rival
-    return Verdict(min(TITLES, key=lambda option: brier[option].mean()), tuple(good_enough), beaten_by)
+def decide(losses: Mapping[str, np.ndarray], uncertainty: ResampledT) -> Verdict:
+    """`losses` holds each option's in each repeat, on the same test patients.
+
+    Before the data, an option's excess over personalizing is normal, with one margin as its mean and its standard
+    deviation. Borrowing is nearly the same model, so it has a tenth of that.
+    """
+    options, values = list(losses), np.array(list(losses.values()))
+    values = values[:, np.isfinite(values).all(0)]
+    excess, margin = values - values[options.index(PERSONALIZE)], MARGIN * float(values.mean(1).min())
+    prior = margin * np.array([{PERSONALIZE: 0.0, BORROW: 0.1}.get(option, 1.0) for option in options])
+    covariance = uncertainty.variance_factor(values.shape[1]) * np.cov(excess)
+    noise = covariance.diagonal()
+    trust = np.divide(prior**2, prior**2 + noise, out=np.ones(len(options)), where=noise > 0)
+    means = prior + trust * (excess.mean(1) - prior)
+    spread = covariance * np.sqrt(np.outer(trust, trust))
+    draws = np.random.default_rng(0).multivariate_normal(means, spread, _DRAWS, check_valid="ignore", method="eigh")
+    behind = draws - draws.min(1, keepdims=True)
+    return Verdict(
+        expected=dict(zip(options, (means - means.min()).tolist(), strict=True)),
+        close=dict(zip(options, (behind <= margin).mean(0).tolist(), strict=True)),
+        margin=margin,
+        regret=float(behind[:, means.argmin()].mean()),
+    )

@@ -8,8 +8,22 @@ from scipy.special import expit
 
 from fedbench.advice.assessment import Assessment
 from fedbench.advice.groups import contrasts
-from fedbench.advice.rule import ALONE, ETTALA, FREE_RIDE, JOIN, MARGIN, NOH, PERSONALIZE, TITLES, Verdict
+from fedbench.advice.rule import (
+    ALONE,
+    BORROW,
+    ETTALA,
+    FREE_RIDE,
+    JOIN,
+    LIKELY,
+    MARGIN,
+    NOH,
+    PERSONALIZE,
+    TITLES,
+    UNLIKELY,
+    Verdict,
+)
 from fedbench.columns import LABEL
+from fedbench.report.numbers import digits
 
 DISCLAIMER = "For research only. This is not a medical device, and must not guide the care of a patient."
 
@@ -18,15 +32,15 @@ MEANINGS = {
     ETTALA: "Use the published formula of Ettala et al. 2022.",
     NOH: "Use Noh's published formula.",
     ALONE: "Fit a model to your own patients only.",
+    BORROW: "Adapt the others' published model to your own patients. You send nothing, and need no agreement.",
     JOIN: "Fit one model together with the other hospitals (GLORE).",
     PERSONALIZE: "Join, then adapt the shared model to your own patients (shrinkage).",
 }
 RULE = (
-    "The rule is the same for every file. It uses the Brier score, the mean squared error of the predicted risks, "
-    f"and its paired 95% intervals. An option is good enough if the intervals show it within {100 * MARGIN:g} points "
-    "of every other. Failing that, it is ruled out if another is clearly better. Of the options that remain, the one "
-    "that takes least effort is recommended, if it is good enough or the only one left. The table lists them in order "
-    "of effort. In any other case, the data cannot tell. The intervals are not widened for multiple comparisons."
+    "The rule is the same for every file: it recommends the option with the least expected loss. At most hospitals "
+    "personalizing does best, so it starts from there, and moves as far as your held-out patients give it reason to. "
+    f"A loss within {MARGIN:.0%} of the best is a small one. An option is good enough if that has a chance of "
+    f"{LIKELY:.0%} or more, and ruled out if it has under {UNLIKELY:.0%}. The table is in order of effort."
 )
 
 
@@ -35,36 +49,44 @@ def listed(words: Sequence[str], joint: str = "and") -> str:
 
 
 def headline(verdict: Verdict) -> str:
-    return f"Recommendation: {TITLES[verdict.choice]}" if verdict.decided else "The data cannot tell"
+    return f"Recommendation: {TITLES[verdict.choice]}"
 
 
-def answer(verdict: Verdict) -> str:
-    return TITLES[verdict.choice] if verdict.decided else "cannot tell"
+def measure(assessment: Assessment, position: int = 0) -> str:
+    metric = assessment.outcome.metric(assessment.metrics[position])
+    return metric.title + (" × 100" if metric.factor > 1 else "")
 
 
-def reasons(assessment: Assessment) -> str:
-    verdict, count = assessment.verdict(), f"{len(assessment.patients):,}"
-    choice = TITLES[verdict.choice]
-    if not verdict.decided:
-        text = f"Your {count} patients do not settle the choice between {_titles(verdict.remaining)}."
-        if set(verdict.remaining) <= {JOIN, PERSONALIZE}:
-            text += " Either way, you should join."
-        text += f" The best score on average comes from {choice}, so its model is given as a provisional one."
-        text += " That is a guess, and with few patients it is often wrong."
-    elif verdict.choice in verdict.good_enough:
-        text = f"{MEANINGS[verdict.choice]} On your {count} patients, no option does meaningfully better than this."
-    else:
-        text = f"{MEANINGS[verdict.choice]} On your {count} patients, it is the only option that is not ruled out."
-    if verdict.best != verdict.choice:
-        text += f" The best score on average, at more effort, comes from {TITLES[verdict.best]}."
-    if verdict.beaten_by:
-        text += f" Ruled out, because another option predicts clearly better: {_titles(list(verdict.beaten_by))}."
-    return text
+def chance(probability: float) -> str:
+    return "over 99%" if probability > 0.99 else "under 1%" if probability < 0.01 else f"{probability:.0%}"
+
+
+def reasons(assessment: Assessment) -> list[str]:
+    """What to do, how sure that is, and how much is at stake."""
+    verdict, count = assessment.verdict(), len(assessment.patients)
+    factor, sure = assessment.outcome.metric(assessment.metrics[0]).factor, verdict.close[verdict.choice]
+    own = factor * assessment.mean(verdict.choice, assessment.metrics[0])
+    word = "This is fairly sure" if sure >= LIKELY else "This is likely" if sure >= 0.7 else "This is not sure"
+    losses = {option: digits(factor * loss, 2) for option, loss in verdict.expected.items()}
+    stakes = [f"{losses[one]} for {TITLES[one]}" for one in (FREE_RIDE, ALONE, PERSONALIZE) if one != verdict.choice]
+    what = MEANINGS[verdict.choice]
+    if verdict.easiest != verdict.choice:
+        what += (
+            f" With less effort, {TITLES[verdict.easiest]} does nearly as well: it is expected to lose only "
+            f"{losses[verdict.easiest]}. {MEANINGS[verdict.easiest]}"
+        )
+    return [
+        what,
+        f"{word}. On your {count:,} patients, the chance is {chance(sure)} that no option is more than {MARGIN:.0%} "
+        f"better. Against whichever is truly best, expect to lose {digits(factor * verdict.regret, 2)}.",
+        f"What is at stake: its {measure(assessment)} is {digits(own, 3)}, where lower is better. Expect it to be "
+        f"higher by {listed(stakes)}.",
+    ]
 
 
 def company(assessment: Assessment) -> str:
     """Whom the hospital was set beside."""
-    kind = "synthetic" if assessment.benchmark.synthetic else "public"
+    kind = "synthetic" if assessment.benchmark.synthetic else "public" if assessment.is_prostate else "real"
     text = f"The other hospitals are {len(assessment.cohorts)} {kind} cohorts with {len(assessment.others):,} patients."
     if assessment.left_out:
         text += (
@@ -76,7 +98,7 @@ def company(assessment: Assessment) -> str:
 
 def turning_points(assessment: Assessment) -> str:
     """The sizes at which the answer changes, and at which training alone catches up."""
-    answers = [(size, answer(assessment.verdict(size))) for size in assessment.sizes]
+    answers = [(size, TITLES[assessment.verdict(size).choice]) for size in assessment.sizes]
     changes = [
         f"from “{before}” to “{after}” between {smaller:,} and {larger:,} training patients"
         for (smaller, before), (larger, after) in itertools.pairwise(answers)
@@ -96,7 +118,8 @@ def turning_points(assessment: Assessment) -> str:
 
 def _crossing(assessment: Assessment, other: str) -> str | None:
     """From where training alone stays ahead of `other`, if it does."""
-    behind = np.array([assessment.difference(ALONE, other, "brier", size).estimate for size in assessment.sizes])
+    metric = assessment.metrics[0]
+    behind = np.array([assessment.difference(ALONE, other, metric, size).estimate for size in assessment.sizes])
     if behind[-1] >= 0:
         return None
     if (behind < 0).all():
@@ -109,11 +132,13 @@ def _crossing(assessment: Assessment, other: str) -> str | None:
 def differences(assessment: Assessment) -> str:
     found = contrasts(assessment)
     text = f"Against all cohorts together, your patients {listed(found)}." if found else ""
-    expected, observed = expit(assessment.held_out_logits[FREE_RIDE]).mean(), assessment.patients[LABEL].mean()
+    text = text or "Your patients do not stand out from all cohorts together."
+    if assessment.outcome.name != "binary":
+        return text
+    expected, observed = expit(assessment.held_out_outputs[FREE_RIDE]).mean(), assessment.patients[LABEL].mean()
+    event = "significant cancer" if assessment.is_prostate else "the outcome"
     return (
-        f"{text or 'Your patients do not stand out from all cohorts together.'} From their age, PSA, volume and "
-        f"PI-RADS, the other hospitals' model expects significant cancer in {expected:.0%}. It was found in "
-        f"{observed:.0%}."
+        f"{text} The other hospitals' model expects {event} in {expected:.0%} of them. It was found in {observed:.0%}."
     )
 
 

@@ -1,20 +1,26 @@
 """Advice for one hospital: train alone, join, or use a model that others made."""
 
+import math
 import textwrap
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import pandas as pd
 
 from fedbench import benchmarks
 from fedbench.advice import page, wording
-from fedbench.advice.assessment import REPEATS, Assessment
+from fedbench.advice.assessment import REPEATS, Assessment, is_prostate
 from fedbench.advice.coefficients import coefficients
-from fedbench.advice.rule import FREE_RIDE, TITLES
-from fedbench.datasets.harmonize import harmonize
+from fedbench.advice.rule import FREE_RIDE
+from fedbench.datasets.harmonize import Harmonized, harmonize
+from fedbench.datasets.harmonize.engine import apply_schema
+from fedbench.datasets.harmonize.mapping import MappingSource, read_mapping
+from fedbench.deployment.table_files import schema_of
 from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.errors import unknown_name
+from fedbench.engine.tables.models import unknown_anywhere
+from fedbench.errors import FedbenchError
 from fedbench.files import write_json, write_text
 from fedbench.outputs import check_output, output_folder
 from fedbench.progress import log
@@ -24,27 +30,30 @@ from fedbench.report.tables import render
 from fedbench.version import __version__
 
 FORMAT = 1
-COHORTS = ("prostate", "prostate-19", "prostate-synthetic")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Advice:
-    """The options are `free-ride`, `ettala`, `noh`, `alone`, `join` and `personalize`."""
+    """The options are `free-ride`, `ettala`, `noh`, `alone`, `borrow`, `join` and `personalize`."""
 
-    recommendation: str | None
-    """None if the data cannot tell."""
+    recommendation: str
+    """The option with the least expected loss."""
     remaining: tuple[str, ...]
     """The options that are not ruled out, least effort first."""
     coefficients: pd.DataFrame
-    """The recommended model or, if the data cannot tell, the one with the best mean score."""
+    """The recommended model."""
     learning_curve: pd.DataFrame
-    """Each option's scores at each training size, from 0 to 1."""
+    """Each option's scores at each training size. Shares run from 0 to 1."""
     left_out: tuple[str, ...]
     """Cohorts that hold the file's patients."""
     page: Path | None
     _headline: str
     _paragraphs: tuple[str, ...]
     _comparison: pd.DataFrame
+    confidence: float = math.nan
+    """The chance that no option's loss is more than 3% below the recommended one's."""
+    stakes: Mapping[str, float] = field(default_factory=dict)
+    """By how much each option's loss is expected to exceed the recommended one's."""
 
     def __repr__(self) -> str:
         paragraphs = [textwrap.fill(text, 110) for text in self._paragraphs]
@@ -62,44 +71,50 @@ def advise(
     synthetic: bool = False,
     seed: int | None = None,
     overwrite: bool = False,
+    hospital: str | None = None,
     **reading: Any,
 ) -> Advice:
     """Compare the options on the patients in `file`, and write `report.html` and the model into `out` if it is given.
 
-    `cohorts` names the other hospitals. `synthetic` says that the file is generated, and labels the output so, as do
-    synthetic cohorts. `reading` goes to `harmonize`: `mapping`, `fill_median`, `sheet`, `encoding` and `decimal`.
+    `cohorts` is the table benchmark of the other hospitals, and `hospital` the name for the page. `synthetic` says that
+    the file is generated, and labels the output so, as do synthetic cohorts. `reading` is as in `harmonize`: `mapping`,
+    `fill_median`, `sheet`, `encoding` and `decimal`.
     """
-    if cohorts not in COHORTS:
-        raise unknown_name("cohorts", cohorts, COHORTS)
+    if not isinstance(others := benchmarks.get(cohorts), TabularBenchmark):
+        raise FedbenchError(f"advise compares models of tables, and {others.name} is not one.")
     if out is not None:
         check_output(Path(out), overwrite)
-    patients, report = harmonize(file, "prostate", **reading)
+    others = others.labelled()
+    patients, report = harmonize(file, "prostate", **reading) if is_prostate(others) else _read(file, others, **reading)
     log.info("%s", report)
-    others = cast(TabularBenchmark, benchmarks.get(cohorts))
     assessment = Assessment(patients, others, others.seed if seed is None else seed)
     synthetic, verdict = synthetic or others.synthetic, assessment.verdict()
     data = "synthetic" if synthetic else "real"
     advice = Advice(
-        recommendation=verdict.choice if verdict.decided else None,
+        recommendation=verdict.choice,
         remaining=verdict.remaining,
         coefficients=coefficients(assessment, verdict.choice).assign(option=verdict.choice, data=data),
         learning_curve=_learning_curve(assessment).assign(data=data),
         left_out=tuple(assessment.left_out),
         page=None if out is None else Path(out) / "report.html",
         _headline=wording.headline(verdict) + (" (synthetic data)" if synthetic else ""),
-        _paragraphs=(wording.reasons(assessment), wording.company(assessment), wording.DISCLAIMER),
+        _paragraphs=(*wording.reasons(assessment), wording.company(assessment), wording.DISCLAIMER),
         _comparison=page.comparison(assessment),
+        confidence=verdict.close[verdict.choice],
+        stakes=verdict.expected,
     )
     if out is not None:
         with output_folder(Path(out), overwrite) as folder:
-            page.write_advice(
-                folder, assessment, advice.coefficients.drop(columns=["option", "data"]), report, synthetic
-            )
+            model = advice.coefficients.drop(columns=["option", "data"])
+            page.write_advice(folder, assessment, model, report, hospital, synthetic)
             write_text(folder / "coefficients.csv", render(advice.coefficients, "csv"))
             write_text(folder / "learning-curve.csv", render(advice.learning_curve, "csv"))
-            found = {name: getattr(advice, name) for name in ("recommendation", "remaining", "left_out")}
+            found = {
+                name: getattr(advice, name)
+                for name in ("recommendation", "confidence", "stakes", "remaining", "left_out")
+            }
             method = {
-                "cohorts": cohorts,
+                "cohorts": others.name,
                 "patients": len(patients),
                 "seed": assessment.options.seed,
                 "repeats": REPEATS,
@@ -109,13 +124,22 @@ def advise(
     return advice
 
 
+def _read(
+    file: str | Path, cohorts: TabularBenchmark, mapping: MappingSource = None, fill_median: bool = False, **how: Any
+) -> Harmonized:
+    if fill_median:
+        raise FedbenchError("--fill-median is for prostate volumes. Any other missing value is taken as unknown.")
+    schema = schema_of(unknown_anywhere(cohorts.dataset.all_columns), cohorts.outcome, any_columns=True)
+    return apply_schema(Path(file), schema, read_mapping(mapping, **how))
+
+
 def _learning_curve(assessment: Assessment) -> pd.DataFrame:
     rows = []
     for size in assessment.sizes:
         verdict = assessment.verdict(size)
-        for option in TITLES:
+        for option in assessment.titles:
             row = {"size": size, "option": option, "standing": verdict.standing(option)}
-            for metric in ("brier", "auc"):
+            for metric in assessment.metrics[:2]:
                 gap, name = assessment.difference(option, FREE_RIDE, metric, size), f"{metric}_vs_free_ride"
                 row[metric] = assessment.mean(option, metric, size)
                 row |= {name: gap.estimate, f"{name}_low": gap.low, f"{name}_high": gap.high}

@@ -2,17 +2,20 @@
 
 import dataclasses
 import hashlib
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from fedbench.api.run import Result, as_meant, with_model, with_traffic
+from fedbench.channels import MASKED
 from fedbench.core import privacy_of
 from fedbench.datasets.harmonize.mapping import MappingSource
-from fedbench.deployment import apps, private, serving, table_files
+from fedbench.deployment import apps, disclosure, final_fit, gate, private, serving, table_files, tables
 from fedbench.deployment.simulation import write_nvflare_job, write_sites
-from fedbench.deployment.study import STATE, Study
+from fedbench.deployment.study import STATE, FinalTerms, Study
 from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.final.plan import LEFT_OUT
 from fedbench.engine.methods import Method, MethodLike, resolve
 from fedbench.engine.models import ModelLike
 from fedbench.engine.options import Options
@@ -20,7 +23,7 @@ from fedbench.engine.samples.benchmark import SampleBenchmark
 from fedbench.engine.tables.benchmark import TabularBenchmark
 from fedbench.errors import FedbenchError, require
 from fedbench.files import write_text
-from fedbench.outputs import check_output, output_folder
+from fedbench.outputs import OUTPUT_MARK, check_output, output_folder
 from fedbench.progress import log
 from fedbench.running.perform import run_of
 from fedbench.runtimes import places
@@ -54,11 +57,14 @@ def deploy(
     channel: str | None = None,
     free_riders: int | None = None,
     model: ModelLike | None = None,
+    train: bool = False,
+    penalty: float | None = None,
 ) -> dict[str, Path]:
     """Write a folder for each hospital, and `server` for Flower or `job` for NVFlare. Returns them by name.
 
     A silo of the benchmark's dataset gets its own rows. Any other name in `silos` is a hospital that brings its table.
-    An `epsilon` in `settings` covers all that a site sends in the whole study. The last five options are `run`'s.
+    An `epsilon` in `settings` covers all that a site sends in the whole study. The options from `curves` to `model`
+    are `run`'s. With `train`, the study fits one final model on all rows, as `fedbench.train` does with `penalty`.
     """
     found, out = with_model(benchmark, model, None), Path(out)
     if runtime not in ("flower", "nvflare"):
@@ -71,6 +77,11 @@ def deploy(
         require("flwr", "flower")
     found = dataclasses.replace(found, budget=with_traffic(found.budget, participation, channel))
     found, resolved = resolve_all(found, methods, settings or {})
+    if train:
+        _check_final(found, resolved, repeats, curves)
+        repeats = 1
+    elif penalty is not None:
+        raise FedbenchError("--penalty is for a final model. Add --train, or leave it out.")
     if repeats is None:
         # Repeats share one epsilon, so each further one adds noise to all.
         repeats = 1 if any(privacy_of(method.strategy) for method in resolved) else DEFAULT_REPEATS
@@ -78,9 +89,15 @@ def deploy(
         repeats = found.repeats if isinstance(found, SampleBenchmark) else repeats
     seed = found.seed if seed is None else seed
     options = Options(range(repeats), seed, runtime=runtime, quorum=quorum, patience=patience)
-    riders = found.free_riders if free_riders is None else free_riders
-    options = dataclasses.replace(options, curves=curves, free_riders=riders)
-    study = dataclasses.replace(Study.plan(found, resolved, options, silos), simulated=False)
+    # The sum with a site, less the sum without it, would take that site's masks off.
+    usual = 0 if found.budget.channel == MASKED else LEFT_OUT if train else found.free_riders
+    options = dataclasses.replace(options, curves=curves, free_riders=usual if free_riders is None else free_riders)
+    final = FinalTerms(penalty) if train else None
+    study = dataclasses.replace(Study.plan(found, resolved, options, silos), simulated=False, final=final)
+    if study.masked:
+        _check_masks(study)
+    if final:
+        final_fit.plan_of(study)
     if study.secret:
         private.strategies_of(study)
     with output_folder(out, overwrite, _OF_ONE_STUDY) as folder:
@@ -92,6 +109,20 @@ def deploy(
             write_sites(study, folder / "sites")
             write_nvflare_job(study, folder / "job")
     return {"server": out / ("server" if where else "job"), **{silo: out / "sites" / silo for silo in study.silos}}
+
+
+def _check_final(benchmark: Benchmark, methods: Sequence[Method], repeats: int | None, curves: bool) -> None:
+    if not isinstance(benchmark, TabularBenchmark) or len(methods) != 1:
+        raise FedbenchError("--train takes a table benchmark, and one method.")
+    if repeats not in (None, 1) or curves:
+        raise FedbenchError("--train fits once, on all rows. Leave out --repeats and --curves.")
+
+
+def _check_masks(study: Study) -> None:
+    if study.benchmark.budget.participation < 1:
+        raise FedbenchError("Sums over changing sets of silos would undo the masks. Leave out --participation.")
+    if len(study.silos) < 2 + bool(study.options.free_riders):
+        raise FedbenchError("Masks need two silos in every sum, and so three if one is left out in turn.")
 
 
 def resolve_all(
@@ -128,11 +159,12 @@ def serve(
 ) -> dict[str, Result]:
     """Run a Flower deployment's server to the end, or carry on where it stopped. Each method's run goes in `out`.
 
+    A study that trains a final model has no runs. `out` is then that model's folder, with its report.
     `quorum` and `patience` replace the study's, from now on.
     """
     folder = Path(folder).resolve()
-    out, state = folder / "runs" if out is None else Path(out), folder / STATE
-    study = Study.read(folder)
+    study, state = Study.read(folder), folder / STATE
+    out = output_of(folder) if out is None else Path(out)
     if study.address is None or not (folder / "app").is_dir():
         raise FedbenchError(f"{folder} is not the `server` folder of a Flower deployment.")
     require("flwr", "flower")
@@ -148,12 +180,19 @@ def serve(
         with deployment.serving(folder, address, state) as alive:
             log.info("Listening at %s:%d for %s.", address.host, address.port, ", ".join(study.silos))
             serving.await_end(state, alive, state / deployment.LOG)
-        results = {method.name: _result(study, method, state) for method in study.methods}
+        results = {} if study.final else {method.name: _result(study, method, state) for method in study.methods}
         with output_folder(out, overwrite) as runs:
+            if study.final:
+                shutil.copytree(state / serving.RESULTS / study.methods[0].name, runs, dirs_exist_ok=True)
+                (runs / OUTPUT_MARK).unlink()
             for name, result in results.items():
                 result.save(runs / name)
         serving.forget_replies(state)
     return results
+
+
+def output_of(server: Path) -> Path:
+    return server / (final_fit.OWN_MODEL if Study.read(server).final else "runs")
 
 
 def _result(study: Study, method: Method, state: Path) -> Result:
@@ -169,12 +208,19 @@ def _result(study: Study, method: Method, state: Path) -> Result:
 
 
 def site(
-    folder: str | Path, *, data: str | Path | None = None, mapping: MappingSource = None, wait: float | None = None
+    folder: str | Path,
+    *,
+    data: str | Path | None = None,
+    mapping: MappingSource = None,
+    wait: float | None = None,
+    min_count: int | None = None,
+    max_terms: float | None = None,
 ) -> None:
     """Run a hospital's node until the study ends. For NVFlare, which starts its own, only check the folder.
 
     `data` is the hospital's table, which is harmonized into the folder first. `wait` is how many seconds to keep
-    trying a server that refuses this node.
+    trying a server that refuses this node. `min_count` and `max_terms` set the site's disclosure rules, which stay in
+    its folder: the fewest patients in any cell (3), and the most terms of a model for each row (0.33).
     """
     folder = Path(folder).resolve()
     study, state = Study.read(folder), folder / STATE
@@ -184,10 +230,14 @@ def site(
         raise FedbenchError("A mapping says how to read --data, and there is none.")
     serving.refuse_seeded_noise(study, folder)
     with serving.claimed(state):
+        _set_rules(study, folder, data is not None, min_count=min_count, max_terms=max_terms)
         if data is not None:
             _bring_in(Path(data), mapping, study, folder)
         node = serving.open_node(folder)
         log.info("%s", private.promise(study, folder))
+        if not study.secret and (rules := disclosure.rules_in(folder, study)):
+            log.info("This site allows %s.", rules)
+        log.info("All that it sends is listed in %s.", folder / gate.SENT)
         if study.address is None:
             log.info("Silo %r is ready. Start its NVFlare client with %s=%s", folder.name, places.SITES, folder.parent)
             return
@@ -199,6 +249,16 @@ def site(
         seconds = deployment.REFUSAL_SECONDS if wait is None else wait
         deployment.take_part(node, folder.name, folder, address, state, seconds)
         log.info("The study has ended.")
+        if study.final:
+            log.info("The model, with this site's own version, is in %s.", folder / final_fit.OWN_MODEL)
+
+
+def _set_rules(study: Study, folder: Path, own_data: bool, **given: Any) -> None:
+    changes, tabular = {key: value for key, value in given.items() if value is not None}, study.track is tables
+    if changes and (study.secret or not tabular):
+        raise FedbenchError("--min-count and --max-terms apply to tables, in a study without an epsilon.")
+    if changes or (own_data and tabular and disclosure.has_defaults(study)):
+        dataclasses.replace(disclosure.rules_in(folder, study) or disclosure.Rules(), **changes).write(folder)
 
 
 def _bring_in(path: Path, mapping: MappingSource, study: Study, folder: Path) -> None:

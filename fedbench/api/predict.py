@@ -1,4 +1,4 @@
-"""Applying a saved model to new MRI studies."""
+"""Applying a saved model to new patients: a table's rows, or images."""
 
 from functools import partial
 from pathlib import Path
@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fedbench.datasets.harmonize.mapping import MappingSource
 from fedbench.datasets.picai import Preprocessing, find_scans, preprocess_study, write_volume
 from fedbench.datasets.picai.studies import SCAN_NAMES
+from fedbench.deployment.table_model import MODEL, is_table_model
 from fedbench.engine.images.ensemble import mean_of
 from fedbench.errors import FedbenchError, require
 from fedbench.files import write_text
@@ -19,12 +21,29 @@ from fedbench.report.tables import render
 
 
 def predict(
-    model: str | Path, images: str | Path, out: str | Path, *, probabilities: bool = False, overwrite: bool = False
+    model: str | Path,
+    images: str | Path,
+    out: str | Path,
+    *,
+    probabilities: bool = False,
+    overwrite: bool = False,
+    site: str | None = None,
+    mapping: MappingSource = None,
 ) -> pd.DataFrame:
-    """Write `CASE_detection_map.mha`, on its T2W's grid, for each study under `images`, and return `cases.csv`.
+    """Apply a model that `train` saved, and return a row for each patient.
 
-    A study is `CASE_t2w`, `CASE_adc` and `CASE_hbv`, as `.mha` or NIfTI. `probabilities` keeps the ensemble's maps.
+    For a table's model, `images` is the patients' file and `out` a CSV file. `site` picks that site's own version of
+    the model, and `mapping` names headers and words that are not the model's.
+
+    For MRI, `out` gets `CASE_detection_map.mha`, on its T2W's grid, for each study under `images`. A study is
+    `CASE_t2w`, `CASE_adc` and `CASE_hbv`, as `.mha` or NIfTI. `probabilities` keeps the ensemble's maps.
     """
+    if is_table_model(Path(model)):
+        from fedbench.api.final import predict_table
+
+        return predict_table(Path(model), Path(images), Path(out), site, mapping, overwrite)
+    if site is not None or mapping is not None or Path(images).is_file():
+        raise FedbenchError(f"{model} has no {MODEL}. For a table, name the folder that `fedbench train` wrote.")
     check_output(Path(out), overwrite)
     if not (studies := find_scans(Path(images))):
         raise FedbenchError(f"{images} holds no scans named {SCAN_NAMES}.")

@@ -51,7 +51,7 @@ def run(
     framework's simulator, where `quorum` and `patience` apply. `ray_address` spreads an in-process run over a cluster.
 
     `curves` also scores every round. `participation` is the share of silos that each round asks, `channel` what their
-    replies become (`plain`, `int8` or `topk:0.1`), and `free_riders` the most silos that are left out in turn.
+    replies become (`plain`, `masked`, `int8` or `topk:0.1`), and `free_riders` the most silos left out in turn.
 
     `model` replaces the benchmark's own in every arm: `linear`, `mlp`, `trees`, a function `model(inputs, outputs)`
     that returns a `torch.nn.Module`, or a .py file that defines one. `device` is where a torch network runs.

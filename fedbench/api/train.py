@@ -1,4 +1,4 @@
-"""Training an imaging benchmark piece by piece, and saving its models."""
+"""Training a model to keep: a table's final model, or an imaging benchmark's, piece by piece."""
 
 import dataclasses
 import tempfile
@@ -9,12 +9,16 @@ from typing import Any
 import pandas as pd
 
 from fedbench import benchmarks
+from fedbench.api.final import train_table
+from fedbench.api.run import as_meant, with_model, with_traffic
 from fedbench.datasets.picai.studies import FOLDS, check_folds
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.images.benchmark import ImagingBenchmark
 from fedbench.engine.images.ensemble import Ensemble
 from fedbench.engine.methods import MethodLike, resolve
+from fedbench.engine.models import ModelLike
 from fedbench.engine.options import Options
+from fedbench.engine.tables.benchmark import TabularBenchmark
 from fedbench.errors import FedbenchError, unknown_name
 from fedbench.learners.imaging import PAPER_PLAN, SMALL_PLAN, MonaiUNet, NnUNet
 from fedbench.outputs import check_output, output_folder
@@ -42,13 +46,32 @@ def train(
     ray_address: str | None = None,
     out: str | Path | None = None,
     overwrite: bool = False,
+    model: ModelLike | None = None,
+    penalty: float | None = None,
+    channel: str | None = None,
+    free_riders: int | None = None,
 ) -> pd.DataFrame:
-    """Train an arm's folds into the cache, where `run` and `reproduce` find them, and return how far each arm is.
+    """Train a model to keep, and save it in `out` for `predict`.
 
-    `network` is `paper`, `small`, `planned` or `monai`. `out` gets each arm's model in nnU-Net's format. For
-    `federated` or `references` on the benchmark's own network and schedule, it is also a run for `submit`.
+    On tables, it is fitted on all rows, and `out` also gets the study's report. The result is a linear model's
+    coefficients, or else the validation. `glore` gives the exact pooled fit. `penalty` is a ridge penalty.
+    `free_riders` is the most sites that are left out in turn to validate it. `model` and `channel` are `run`'s.
+
+    On images, an arm's folds are trained into the cache, where `run` and `reproduce` find them, and the result says
+    how far each arm is. `network` is `paper`, `small`, `planned` or `monai`. `out` gets
+    each arm's model in nnU-Net's format. For `federated` or `references` on the benchmark's own network and schedule,
+    it is also a run for `submit`.
     """
-    standard = imaging_benchmark(benchmark)
+    standard = with_model(benchmark, model, None)
+    standard = dataclasses.replace(standard, budget=with_traffic(standard.budget, None, channel))
+    if isinstance(standard, TabularBenchmark):
+        _refuse("tables", arm=None if arm == "federated" else arm, fold=folds, network=network, schedule=schedule)
+        _refuse("tables", ray=ray_address)
+        chosen, folder = as_meant(method, standard), None if out is None else Path(out)
+        return train_table(standard, chosen, settings or {}, penalty, seed, free_riders, folder, overwrite)
+    if not isinstance(standard, ImagingBenchmark):
+        raise FedbenchError(f"train takes tables, or images for nnU-Net. {standard.name} is neither.")
+    _refuse("images", penalty=penalty, free_riders=free_riders)
     wanted = standard.design.named(arm)
     folds = sorted({whole("A fold", fold) for fold in (() if folds is None else folds)} or range(FOLDS))
     check_folds(folds)
@@ -78,6 +101,11 @@ def train(
             else:
                 log.info("Only the models are saved: the board has no place for this arm, network or schedule.")
     return table
+
+
+def _refuse(kind: str, **given: object) -> None:
+    if names := [f"--{name.replace('_', '-')}" for name, value in given.items() if value is not None]:
+        raise FedbenchError(f"{', '.join(names)} does not apply to {kind}. Leave it out.")
 
 
 def imaging_benchmark(benchmark: str | Benchmark) -> ImagingBenchmark:

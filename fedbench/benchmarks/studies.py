@@ -64,7 +64,7 @@ class StudyBenchmark(TabularBenchmark):
         """As a prior, it gives the outputs one spread whatever the columns' number: 2 in a logit, and else about 1."""
         return len(Indicators(raw).names) * self.outcome.curvature
 
-    def _features(self, method: Method | None, raw: tuple[Column, ...]) -> Features | None:
+    def features_for(self, method: Method | None, raw: tuple[Column, ...]) -> Features | None:
         return None if self.model else Indicators(raw)
 
 

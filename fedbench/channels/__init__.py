@@ -5,16 +5,18 @@ from fedbench.channels.quantized import Quantized
 from fedbench.channels.top_k import TopK
 from fedbench.errors import FedbenchError
 
-PLAIN = "plain"
+PLAIN, MASKED = "plain", "masked"
 
 
 def channel_of(name: str) -> Channel | None:
-    """None for the plain one, which sends a reply as it is."""
+    """None where nothing is compressed. Masks are the runtime's work, because they take an exchange of keys."""
     kind, _, share = str(name).partition(":")
-    if name == PLAIN:
+    if name in (PLAIN, MASKED):
         return None
     if name == "int8":
         return Quantized()
     if kind == "topk" and share.replace(".", "", 1).isdecimal() and 0 < float(share) <= 1:
         return TopK(float(share))
-    raise FedbenchError(f"channel must be plain, int8, or topk with a share up to 1, as in topk:0.1. It is {name!r}.")
+    raise FedbenchError(
+        f"channel must be plain, masked, int8, or topk with a share up to 1, as in topk:0.1. It is {name!r}."
+    )

@@ -36,12 +36,21 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", metavar="NAME_OR_FILE.py", help=text)
 
 
+def add_penalty(parser: argparse.ArgumentParser) -> None:
+    text = "a final linear model's ridge penalty (default: none for glore and shared-slopes, else the benchmark's)"
+    parser.add_argument("--penalty", type=float, metavar="X", help=text)
+
+
+def add_channel(parser: argparse.ArgumentParser) -> None:
+    text = "what replies become: plain (the default), masked for secure aggregation, int8, or topk:0.1"
+    parser.add_argument("--channel", metavar="NAME", help=text)
+
+
 def add_traffic(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--curves", action="store_true", help="also score every round, into curves.parquet and a plot")
     text = "the share of the silos that each round asks (default: 1)"
     parser.add_argument("--participation", type=float, metavar="SHARE", help=text)
-    text = "what replies become: plain (the default), int8, or their largest values, as in topk:0.1"
-    parser.add_argument("--channel", metavar="NAME", help=text)
+    add_channel(parser)
     text = "the most silos that are left out in turn; 0 for none (default: 20, or 4 on the published studies)"
     parser.add_argument("--free-riders", type=int, metavar="N", help=text)
 

@@ -32,7 +32,7 @@ class Budget:
     participation: float = 1.0
     """The share of a federation's members that take part in each round."""
     channel: str = PLAIN
-    """What replies become on their way: `plain`, `int8`, or a share of their values, as in `topk:0.1`."""
+    """What replies become on their way: `plain`, `masked`, `int8`, or a share of their values, as in `topk:0.1`."""
     optimizer: str | None = None
     """One of `OPTIMIZERS`, for a torch network. None is the model's own."""
 

@@ -138,6 +138,9 @@ class Strategy(RemembersPassed):
     Otherwise they are the coefficients of `rows.x`, and a column far from 0, such as a date, costs precision.
     """
 
+    single_replies: ClassVar[bool] = False
+    """Whether the server reads some silo's own reply. The masked channel then refuses it before anything runs."""
+
     def __init_subclass__(cls) -> None:
         # A subclass may read `rows.x`, so it must ask for itself.
         cls.standardized = vars(cls).get("standardized", False)

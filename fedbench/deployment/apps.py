@@ -5,7 +5,7 @@ from pathlib import Path
 FLOWER_SERVER = '''\
 """The ServerApp of every fedbench study."""
 
-from fedbench.deployment.serving import serve
+from fedbench.api.final import serve
 from fedbench.runtimes.flower.server import server_app
 
 app = server_app(serve)
@@ -23,7 +23,8 @@ app = client_app(answer)
 NVFLARE = '''\
 """The controller and executor of every fedbench study."""
 
-from fedbench.deployment.serving import answer, serve_in
+from fedbench.api.final import serve_in
+from fedbench.deployment.serving import answer
 from fedbench.runtimes.nvflare.components import SiteExecutor, StudyController
 
 

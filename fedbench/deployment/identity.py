@@ -9,6 +9,7 @@ from fedbench import benchmarks, schema
 from fedbench.benchmarks import own
 from fedbench.benchmarks.federation import of_file
 from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.methods import Method
 from fedbench.engine.models import NETWORK, ModelChoice
 from fedbench.engine.samples.benchmark import Form, SampleBenchmark
 from fedbench.engine.sources import Source
@@ -60,6 +61,10 @@ def read_sources(origins: Mapping[str, str], folder: Path) -> dict[str, Source]:
     return {key: Source(one.text, origins[key]) if Path(origins[key]).exists() else one for key, one in copies.items()}
 
 
+def read_copies(description: Description, folder: Path) -> dict[str, Source]:
+    return {key: Source.read(_copy_of(key, folder)) for key in ("model", "benchmark") if key in description.hashes}
+
+
 def _copy_of(key: str, folder: Path) -> Path:
     """No method's file can have this name."""
     return folder / f"study_{key}.py"
@@ -96,6 +101,18 @@ def require_rebuildable(benchmark: Benchmark) -> None:
             f"Other processes could not rebuild {benchmark.name}. They can take a benchmark that `fedbench list` "
             "shows, with other data or another budget, but not with other parts changed in Python."
         )
+
+
+def require_portable(method: Method, benchmark: Benchmark) -> None:
+    if reason := benchmark.unsuited(method):
+        raise FedbenchError(reason)
+    if method.sha256 is None:
+        raise FedbenchError(
+            f"Other processes cannot find {method.name}, and no code is sent to them. Save it as a .py file, and give "
+            "that as the method."
+        )
+    if odd := [key for key, value in method.settings.items() if not isinstance(value, bool | int | float | str | None)]:
+        raise FedbenchError(f"Across processes, settings must be numbers, text or None. These are not: {odd}.")
 
 
 def _no_data() -> NoReturn:

@@ -101,12 +101,23 @@ def statement(study: Study, facts: Mapping[str, Mapping[str, Any]]) -> dict[str,
 def promise(study: Study, folder: Path) -> str:
     """What a hospital is told before it joins."""
     if not study.secret:
-        return "This study sets no epsilon: what this site sends has no formal guarantee of privacy."
+        return "This study sets no epsilon: what this site sends has no formal guarantee of privacy." + _masks(study)
     strategy = strategies_of(study)[0]
     return (
         f"Epsilon {strategy.epsilon:g} at delta {strategy.delta:g} covers all that this site sends in this study, "
         f"except its number of patients. Its exact scores stay in {folder / EXACT_SCORES}."
     )
+
+
+def _masks(study: Study) -> str:
+    if not study.masked:
+        return ""
+    if study.options.free_riders:
+        return (
+            " Its replies are masked, but the study also leaves sites out in turn. The difference between two of "
+            "those sums can show the server this site's own."
+        )
+    return " Its replies in training are masked, so the server sees only their sum. Its scores and counts are not."
 
 
 @dataclass(frozen=True)

@@ -14,14 +14,19 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from fedbench.deployment import tables
+from fedbench.deployment.disclosure import Refused
+from fedbench.deployment.gate import SiteGate
 from fedbench.deployment.study import STATE, Study
 from fedbench.engine.benchmark import SHORTFALL, Scored
 from fedbench.engine.curves import read_curves, write_curves
+from fedbench.engine.final.fit import Final
 from fedbench.engine.scores import Scores
 from fedbench.engine.timing import timing_of_exchanges
 from fedbench.engine.trials import Cost
 from fedbench.errors import FedbenchError
 from fedbench.files import read_json, write_json
+from fedbench.outputs import output_folder
 from fedbench.progress import log
 from fedbench.runtimes import places, wire
 from fedbench.runtimes.hub import Hub
@@ -33,12 +38,16 @@ FORMAT_VERSION = 1
 JOURNAL, RESULTS, ENDED, NOTICES = "journal", "results", "ended.json", "notices.log"
 
 
-def serve(folder: Path, transport: Transport) -> None:
+WriteFinal = Callable[[Path, Final], None]
+"""Writes a final model with its report. Reports lie above this layer, so the app hands it in."""
+
+
+def serve(folder: Path, transport: Transport, write_final: WriteFinal | None = None) -> None:
     """Run the study in a server's folder."""
-    serve_in(folder, folder / STATE, transport)
+    serve_in(folder, folder / STATE, transport, write_final)
 
 
-def serve_in(folder: Path, state: Path, transport: Transport) -> None:
+def serve_in(folder: Path, state: Path, transport: Transport, write_final: WriteFinal | None = None) -> None:
     """Writes `results/METHOD` and then `ended.json`, which says how it went. Frameworks' own statuses can mislead."""
     state.mkdir(parents=True, exist_ok=True)
     notices = logging.FileHandler(state / NOTICES, encoding="utf-8")
@@ -49,7 +58,11 @@ def serve_in(folder: Path, state: Path, transport: Transport) -> None:
         hub = Hub(transport, study.silos, state / JOURNAL, study.patience, study.options.quorum)
         hub.greet(study.admit)
         log.info("%d silos have joined.", len(hub.facts))
-        for position, method in enumerate(study.methods):
+        if study.final:
+            assert write_final
+            with output_folder(state / RESULTS / study.methods[0].name, overwrite=True) as results:
+                write_final(results, tables.conduct_final(study, hub))
+        for position, method in enumerate(() if study.final else study.methods):
             first = len(hub.timings)
             scored = study.track.conduct(study, position, hub)
             _write_scored(state / RESULTS / method.name, study, scored, hub, first)
@@ -133,7 +146,8 @@ def forget_replies(state: Path) -> None:
 def open_node(folder: Path) -> Node:
     """A site's folder is named after its silo."""
     study = Study.read(folder)
-    return Node(study.track.open_hospital(study, folder.name, folder), folder / STATE)
+    gate = None if study.simulated else SiteGate(study, folder)
+    return Node(study.track.open_hospital(study, folder.name, folder), folder / STATE, gate)
 
 
 def refuse_seeded_noise(study: Study, folder: Path) -> None:
@@ -151,6 +165,9 @@ def _kept_node(folder: Path) -> Node:
         refuse_seeded_noise(study, folder)
     try:
         return open_node(folder)
+    except Refused as error:
+        log.error("%s", error)
+        raise FedbenchError(error.public) from error
     except Exception as error:
         if not study.secret:
             raise

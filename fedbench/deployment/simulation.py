@@ -46,7 +46,7 @@ def write_sites(study: Study, folder: Path) -> dict[str, Path]:
 
 def write_nvflare_job(study: Study, folder: Path) -> None:
     name = f"fedbench-{study.benchmark.name}"
-    study.write(write_job(folder, name, study.silos, study.options.quorum, apps.NVFLARE))
+    study.write(write_job(folder, name, study.silos, study.options.quorum, study.patience, apps.NVFLARE))
 
 
 def simulate(benchmark: Benchmark, methods: Sequence[Method], options: Options) -> list[Scored]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol, cast
 
 from fedbench import keys, schema
+from fedbench.channels import MASKED
 from fedbench.core import Budget, privacy_of
 from fedbench.deployment import identity
 from fedbench.engine.benchmark import Benchmark, Scored
@@ -59,6 +60,11 @@ def track_of(benchmark: Benchmark) -> Track:
     return cast(Track, importlib.import_module(f"{__package__}.{name}"))
 
 
+@dataclass(frozen=True)
+class FinalTerms:
+    penalty: float | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Study:
     benchmark: Benchmark
@@ -72,6 +78,8 @@ class Study:
     """Whether one machine plays all parts, as opposed to a deployment."""
     directory: str = dataclasses.field(default_factory=lambda: str(Path.cwd()))
     """Where it was planned. A user's file may name its data from there."""
+    final: FinalTerms | None = None
+    """Set if the study fits one model on all rows, instead of comparing methods on splits."""
 
     def __post_init__(self) -> None:
         for silo in self.silos:
@@ -87,6 +95,9 @@ class Study:
             raise FedbenchError(f"quorum must be from 1 to the {len(self.silos)} silos, not {self.options.quorum}.")
         if not 0 < self.patience <= 7 * 24 * 3600:
             raise FedbenchError(f"patience must be above 0 seconds and at most a week, not {self.patience:g}.")
+        if self.options.quorum is not None and (self.masked or self.final):
+            why = "A masked sum needs every silo" if self.masked else "A final model is fitted on every silo"
+            raise FedbenchError(f"{why}, so there can be no quorum. Give a lost silo time with --patience.")
 
     @staticmethod
     def plan(
@@ -96,7 +107,7 @@ class Study:
         benchmark = benchmark.labelled()
         identity.require_rebuildable(benchmark)
         for method in methods:
-            _check_portable(method, benchmark)
+            identity.require_portable(method, benchmark)
         track = track_of(benchmark)
         names = tuple(track.silos(benchmark) if silos is None else silos)
         return Study(benchmark, tuple(methods), names, track.schema(benchmark, names), options)
@@ -108,6 +119,10 @@ class Study:
     @property
     def private(self) -> bool:
         return any(privacy_of(method.strategy) for method in self.methods)
+
+    @property
+    def masked(self) -> bool:
+        return self.benchmark.budget.channel == MASKED
 
     @property
     def secret(self) -> bool:
@@ -134,6 +149,7 @@ class Study:
             "the schema": digest_of_facts({"columns": self.schema, "model": identity.described(benchmark)}),
             "the budget, seed, repeats or list of silos": digest_of_facts({"protocol": protocol}),
             **({_NOISE: "secret"} if self.secret else {}),
+            **({"the final fit": digest_of_facts(vars(self.final))} if self.final else {}),
         }
 
     def admit(self, silo: str, facts: Mapping[str, Any]) -> None:
@@ -174,6 +190,8 @@ class Study:
             "options": options | {"repeats": [int(repeat) for repeat in self.options.repeats]},
             "schema": self.schema,
         }
+        if self.final:
+            content["final"] = vars(self.final)
         if self.benchmark.sources:
             content |= {"origins": identity.write_sources(self.benchmark, folder), "directory": self.directory}
         write_json(folder / STUDY, content)
@@ -193,7 +211,7 @@ class Study:
         with _inside(found.directory):
             benchmark = dataclasses.replace(_protocol(found, sources, path), budget=found.budget)
         parts = (found.silos, found.schema, Options(**vars(found.options)), found.address, found.simulated)
-        return Study(benchmark, methods, *parts, found.directory)
+        return Study(benchmark, methods, *parts, found.directory, found.final)
 
 
 def _inside(directory: str | None) -> AbstractContextManager[None]:
@@ -235,6 +253,7 @@ class _StudyFile:
     simulated: bool = False
     origins: dict[str, str] = dataclasses.field(default_factory=dict)
     directory: str = ""
+    final: FinalTerms | None = None
 
 
 def _protocol(found: _StudyFile, sources: Mapping[str, Source], path: Path) -> Benchmark:
@@ -244,15 +263,3 @@ def _protocol(found: _StudyFile, sources: Mapping[str, Source], path: Path) -> B
     if benchmark.version != version:
         raise FedbenchError(f"{path} follows version {version} of {benchmark.name}. Use the fedbench that wrote it.")
     return benchmark.with_metrics(found.metrics or [name for name in benchmark.metrics if name not in OPTIONAL_METRICS])
-
-
-def _check_portable(method: Method, benchmark: Benchmark) -> None:
-    if reason := benchmark.unsuited(method):
-        raise FedbenchError(reason)
-    if method.sha256 is None:
-        raise FedbenchError(
-            f"Other processes cannot find {method.name}, and no code is sent to them. Save it as a .py file, and give "
-            "that as the method."
-        )
-    if odd := [key for key, value in method.settings.items() if not isinstance(value, bool | int | float | str | None)]:
-        raise FedbenchError(f"Across processes, settings must be numbers, text or None. These are not: {odd}.")

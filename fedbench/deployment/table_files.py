@@ -67,6 +67,11 @@ def harmonize_for(path: Path, study: Study, silo: str, mapping: MappingSource = 
     columns, outcome = columns_of(study, silo), study.benchmark.outcome
     if columns == PROSTATE_COLUMNS and outcome == Binary():
         return harmonize(path, "prostate", mapping=mapping)
+    return apply_schema(path, schema_of(columns, outcome), read_mapping(mapping))
+
+
+def schema_of(columns: tuple[Column, ...], outcome: Outcome, any_columns: bool = False) -> Schema:
+    """With `any_columns`, a file needs only one of `columns`."""
     flags = [column.name for column in outcome.flags]
     everything = (*columns, *outcome.columns)
     fields = [Field.of(column, _reader(column)) for column in columns]
@@ -76,13 +81,14 @@ def harmonize_for(path: Path, study: Study, silo: str, mapping: MappingSource = 
     plan: tuple[Field | Step, ...] = (*fields, Require(known))
     optional = tuple(column.name for column in outcome.columns if column.may_be_unknown)
     needs: tuple[tuple[str, ...], ...] = tuple((name,) for name in names if name not in optional)
+    if any_columns:
+        needs = (names[: len(columns)], *needs[len(columns) :])
     if len(optional) == len(outcome.columns):
         needs += (optional,)
         unlabelled = Exclude("no label is known", lambda frame: frame[list(optional)].isna().all(axis=1))
         plan += (partial(_note_absent, optional), unlabelled)
     whole_numbers = tuple(name for name in flags if name in known)
-    reading = Schema("study", plan, needs, names, whole_numbers=whole_numbers)
-    return apply_schema(path, reading, read_mapping(mapping))
+    return Schema("study", plan, needs, names, whole_numbers=whole_numbers)
 
 
 def _note_absent(names: tuple[str, ...], ledger: Ledger) -> None:

@@ -15,13 +15,15 @@ from fedbench.batching import one_thread
 from fedbench.columns import Column
 from fedbench.datasets.base import Card
 from fedbench.datasets.tabular import TabularDataset
+from fedbench.deployment.disclosure import Inspection, Refused, Rules, withheld
 from fedbench.deployment.study import Study
 from fedbench.deployment.table_files import PATIENT, columns_of
 from fedbench.engine.arms import Member, Target
-from fedbench.engine.methods import blamed_on_method
+from fedbench.engine.methods import Method, blamed_on_method
 from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.engine.tables.experiment import Draw
+from fedbench.engine.tables.experiment import Draw, Experiment
 from fedbench.engine.tables.holding import TableHolding
+from fedbench.engine.tables.models import unknown_anywhere
 from fedbench.engine.trials import Trial
 from fedbench.randomness import Random
 from fedbench.runtimes.ledger import Ledger
@@ -29,6 +31,7 @@ from fedbench.runtimes.link import FINISH, Request
 from fedbench.runtimes.site import Site
 
 FEDERATIONS_AT_ONCE = 1000
+RULES_FACT = "disclosure"
 
 
 def with_only(study: Study, silo: str, frame: pd.DataFrame, columns: tuple[Column, ...]) -> TabularBenchmark:
@@ -67,10 +70,10 @@ class TableHospital:
 
     ledger: Ledger | None = None
 
-    def __init__(self, study: Study, silo: str, frame: pd.DataFrame) -> None:
-        self._study, self._name = study, silo
+    def __init__(self, study: Study, silo: str, frame: pd.DataFrame, rules: Rules | None = None) -> None:
+        self._study, self._name, self._frame, self._rules = study, silo, frame, rules
         benchmark = with_only(study, silo, frame, all_columns(study))
-        self._experiments = [benchmark.experiment(study.options.seed, method) for method in study.methods]
+        self._experiments = [self._experiment(benchmark, method) for method in study.methods]
         self._candidates = [method.candidates(benchmark.budget.trials) for method in study.methods]
         self._holding = functools.lru_cache(maxsize=FEDERATIONS_AT_ONCE)(self._new_holding)
         own = with_only(study, silo, frame, columns_of(study, silo))
@@ -86,6 +89,26 @@ class TableHospital:
         # Where patients have several rows, some lie on neither side.
         if tuning.train.size + tuning.test.size != final.train.size:
             self.facts["held out"] = tuning.test.size
+        if rules:
+            self._inspect(benchmark, rules)
+            self.facts[RULES_FACT] = vars(rules)
+
+    def _experiment(self, benchmark: TabularBenchmark, method: Method) -> Experiment:
+        return benchmark.experiment(self._study.options.seed, method)
+
+    def _inspect(self, benchmark: TabularBenchmark, rules: Rules) -> None:
+        study, columns = self._study, unknown_anywhere(all_columns(self._study))
+        if "trees" in benchmark.offers and rules.min_count > 1 and not study.masked:
+            raise Refused(
+                f"This site allows {rules}, and the histograms of trees have cells of one patient. Ask for a study "
+                "with --channel masked, or give --min-count 1."
+            )
+        for position, method in enumerate(study.methods):
+            sides = (False, True) if len(self._candidates[position]) > 1 else (False,)
+            draws = [Draw(self._experiments[position], np.array(study.options.repeats), side) for side in sides]
+            features = benchmark.features_for(method, all_columns(study))
+            trainings = [rows for draw in draws for rows in draw.split(self._name).train]
+            Inspection(rules, self._frame, columns, benchmark.outcome, features).require_safe(trainings)
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -107,7 +130,18 @@ class TableHospital:
             self._holding(which.method, which.repeat, which.tuning),
             site.scored_model(request, not which.without),
         )
-        return torch.from_numpy(holding.score(Target(self._name), predict, request.step == FINISH)[0])
+        target = Target(self._name)
+        scores = holding.score(target, predict, request.step == FINISH)[0]
+        if not self._rules:
+            return torch.from_numpy(scores)
+        truth = holding.draw.truth(target)[0]
+        if which.tuning:
+            # Equal for all candidates, so that the other sites choose.
+            return torch.from_numpy(scores if len(truth) >= self._rules.min_count else np.zeros_like(scores))
+        outputs = dataclasses.replace(holding, metrics=None).score(target, predict, False)[0]
+        benchmark = self._study.benchmark
+        held = withheld(self._rules, benchmark.outcome, benchmark.metrics, outputs, truth)
+        return torch.from_numpy(np.where(held, np.nan, scores))
 
     def _new_holding(self, method: int, repeat: int, tuning: bool) -> TableHolding:
         draw, benchmark = Draw(self._experiments[method], np.array([repeat]), validation=tuning), self._study.benchmark

@@ -8,10 +8,11 @@ from typing import Any, cast
 import numpy as np
 from torch import Tensor
 
-from fedbench.deployment import private, risk_counts, table_files
+from fedbench.deployment import disclosure, final_fit, private, risk_counts, table_files
 from fedbench.deployment.study import Study
-from fedbench.deployment.table_hospital import FEDERATIONS_AT_ONCE, SentTrial, TableHospital, all_columns
+from fedbench.deployment.table_hospital import FEDERATIONS_AT_ONCE, RULES_FACT, SentTrial, TableHospital, all_columns
 from fedbench.engine.benchmark import Scored
+from fedbench.engine.final.fit import Final
 from fedbench.engine.remote import RemoteEngine
 from fedbench.engine.tables.benchmark import TabularBenchmark
 from fedbench.engine.tables.method_run import run_method
@@ -41,7 +42,17 @@ def write_data(benchmark: TabularBenchmark, silo: str, folder: Path) -> None:
 
 def open_hospital(study: Study, silo: str, folder: Path) -> TableHospital:
     frame = table_files.read_table(folder, study, silo)
-    return private.PrivateHospital(study, silo, frame, folder) if study.secret else TableHospital(study, silo, frame)
+    if study.secret:
+        # Noise covers every cell, and a refusal would itself depend on the patients.
+        return private.PrivateHospital(study, silo, frame, folder)
+    rules = disclosure.rules_in(folder, study)
+    if study.final:
+        return final_fit.FinalHospital(study, silo, frame, rules, folder)
+    return TableHospital(study, silo, frame, rules)
+
+
+def conduct_final(study: Study, hub: Hub) -> Final:
+    return final_fit.conduct(study, hub, _Engine(study, 0, hub))
 
 
 def conduct(study: Study, position: int, hub: Hub) -> Scored:
@@ -50,6 +61,13 @@ def conduct(study: Study, position: int, hub: Hub) -> Scored:
     engine = _Engine(study, position, hub)
     scored = run_method(engine, study.benchmark, study.silos, method, options, max(FEDERATIONS_AT_ONCE // at_once, 1))
     privacy = {private.PRIVACY: private.statement(study, hub.facts)} if study.secret else {}
+    if rules := {silo: facts[RULES_FACT] for silo, facts in hub.facts.items() if RULES_FACT in facts}:
+        why = {
+            name: ["its site withheld it, for a small cell", scored.scores.reasons.get(name)] for name in engine.metrics
+        }
+        reasons = {name: " or ".join(filter(None, causes)) for name, causes in why.items()}
+        scored = dataclasses.replace(scored, scores=dataclasses.replace(scored.scores, reasons=reasons))
+        privacy[RULES_FACT] = rules
     return dataclasses.replace(scored, details={**scored.details, **privacy})
 
 
@@ -58,7 +76,10 @@ class _Engine:
 
     def __init__(self, study: Study, position: int, hub: Hub) -> None:
         benchmark, options = cast(TabularBenchmark, study.benchmark), study.options
-        learner = benchmark.learner_for(all_columns(study), study.methods[position])
+        if study.final:
+            learner = final_fit.plan_of(study).learner
+        else:
+            learner = benchmark.learner_for(all_columns(study), study.methods[position])
         self.conditions = Conditions(learner, benchmark.budget, options.seed, options.revision)
         self.outcome, self.metrics = benchmark.outcome, benchmark.metrics
         self._study, self._position, self._hub = study, position, hub

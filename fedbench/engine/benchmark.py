@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from fedbench.channels import PLAIN
+from fedbench.channels import MASKED, PLAIN
 from fedbench.core import Budget, privacy_of
 from fedbench.engine.methods import Method
 from fedbench.engine.models import ModelChoice
@@ -19,6 +19,7 @@ from fedbench.engine.trials import Cost
 from fedbench.errors import FedbenchError
 from fedbench.metrics.intervals import Interval, Uncertainty
 from fedbench.outcomes.base import Outcome
+from fedbench.runtimes.masking import SINGLE_REPLIES
 
 SHORTFALL = "quorum_shortfall"
 """The key in a run's details that names the silos which `Options.quorum` let it go on without."""
@@ -84,6 +85,8 @@ class Benchmark(ABC):
 
     def unsuited(self, method: Method) -> str | None:
         """Why this method cannot run here, if it cannot."""
+        if self.budget.channel == MASKED and method.strategy.single_replies:
+            return f"{method.name} {SINGLE_REPLIES}. Take a method that needs only sums, such as fedavg or glore."
         needs = set(method.strategy.needs) | ({"open features"} if method.brings_features else set())
         needs |= {"privacy"} if privacy_of(method.strategy) else set()
         needs |= {"gradients"} if "trees" in self.offers - needs else set()

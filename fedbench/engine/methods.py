@@ -86,6 +86,11 @@ class Method:
         code = MARKS.get(self.name) if self.ships_with_fedbench else self.code_key
         return self.name, code, {key: plain(self.as_given.get(key, value)) for key, value in self.settings.items()}
 
+    def settings_of(self, chosen: Strategy) -> dict[str, Any]:
+        """What makes one of its candidates, with what the user fixed."""
+        tuned = {key for candidate in self.strategy.candidates for key in candidate}
+        return {key: plain(getattr(chosen, key)) for key in sorted({*tuned, *self.settings})}
+
     def candidates(self, trials: int) -> tuple[Strategy, ...]:
         """The strategies to choose among. What the user fixed stays fixed."""
         # A choice made on training rows would spend privacy that the accountant does not know of.

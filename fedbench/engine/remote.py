@@ -15,7 +15,7 @@ from fedbench.engine.methods import blamed_on_method
 from fedbench.engine.trials import ByTarget, Checkpoint, Conditions, Finished, Trial, run_trial
 from fedbench.errors import FedbenchError
 from fedbench.runtimes.hub import Hub
-from fedbench.runtimes.link import FINISH, PREVIEW, SCORING, VALIDATE, Reply, Request, parts_of
+from fedbench.runtimes.link import FINISH, PREVIEW, REPORTING, SCORING, VALIDATE, Reply, Request, parts_of
 from fedbench.runtimes.lockstep import Ask, in_lockstep
 from fedbench.runtimes.server import odd_shapes
 
@@ -112,7 +112,7 @@ class RemoteSilos:
 
     def _send(self, silos: Sequence[str], request: Request) -> Mapping[str, Reply]:
         # Scores may be undefined, and in tuning a candidate may diverge and just lose.
-        finite = request.step not in SCORING and not self._trial.tuning
+        finite = request.step not in (*SCORING, *REPORTING) and not self._trial.tuning
         return self._ask(silos, call_of(self._agreement.described(self._trial), request, finite))
 
 
@@ -120,4 +120,6 @@ def call_of(federation: Mapping[str, Any], request: Request, finite: bool = Fals
     """`finite` has the server refuse a reply with NaN or infinity."""
     call = {"federation": federation, "number": request.number, "step": request.step, "finite": finite}
     call |= {"tensors": request.tensors, "patients": request.setup.patients, "survey": request.setup.survey}
+    if request.masking:
+        call["masking"] = vars(request.masking)
     return call if request.round is None or request.step == VALIDATE else call | {"round": request.round}

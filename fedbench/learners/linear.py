@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -93,6 +94,21 @@ def _for_each_output(matrix: Tensor, outputs: int) -> Tensor:
     return blocks.reshape(outputs * len(matrix), -1)
 
 
+class Units(NamedTuple):
+    """How a model's weights become coefficients in the units of its table's columns, and of the outcome."""
+
+    to_design: Tensor
+    """From the weights to the coefficients of the design, whose columns may be standardized."""
+    matrix: Tensor
+    """From those to each output's intercept and slopes."""
+    centres: Tensor
+    """(columns,). An unknown number counts as this."""
+    spreads: Tensor
+    """(columns,). A step of about the size that the data has."""
+    level: float = 0.0
+    """Is added to the intercepts."""
+
+
 class LinearModel:
     """Weights are coordinates in a `basis`: a matrix from the design's coefficients to them, and its inverse.
 
@@ -120,6 +136,10 @@ class LinearModel:
         """Each output's intercept and slopes on the design's columns."""
         self._check_shape(weights)
         return (self._to_raw * weights).sum(-1) if self._rebased else weights.double()
+
+    def units(self) -> Units:
+        zeros = torch.zeros(self._learner.columns, dtype=torch.float64)
+        return Units(self._to_raw, torch.eye(len(self._to_raw), dtype=torch.float64), zeros, zeros + 1)
 
     def _check_shape(self, weights: Tensor) -> None:
         # The kernels do not check bounds.

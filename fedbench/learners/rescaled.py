@@ -12,6 +12,7 @@ from torch import Tensor
 
 from fedbench.batching import differentiated
 from fedbench.core import ConvexModel, HiddenLayerModel, Learner, Model, NetworkModel, Strategy, Training
+from fedbench.learners.linear import LinearModel, Units
 from fedbench.learners.rows import TableRows
 from fedbench.outcomes.base import Outcome
 from fedbench.randomness import Random
@@ -37,6 +38,10 @@ class Rescaled:
             return torch.cat([self.inner.survey(rows, rest).flatten(), scatter])
         total = rows.y.sum(0, keepdim=True)
         return torch.cat([torch.full_like(total, len(rows)), total, self.inner.survey(rows).flatten()])
+
+    def needed_of(self, survey: Tensor, strategy: Strategy) -> Tensor:
+        trimmed = getattr(self.inner, "needed_of", None)
+        return torch.cat([survey[:2], trimmed(survey[2:-1], strategy), survey[-1:]]) if trimmed else survey
 
     def model(self, strategy: Strategy, survey: Tensor | None, patients: int) -> Model:
         assert survey is not None
@@ -101,6 +106,10 @@ class _ConvexModel(_Model):
 
     def solve(self, rows: TableRows, mean: Tensor | None, precision: Tensor | None) -> Tensor:
         return cast(ConvexModel, self._inner).solve(self._standardized(rows), mean, precision)
+
+    def units(self) -> Units:
+        inner = cast(LinearModel, self._inner).units()
+        return inner._replace(matrix=self._spread * inner.matrix, level=float(self._centre))
 
     def inputs(self, rows: TableRows) -> Tensor:
         return cast(ConvexModel, self._inner).inputs(rows)

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from fedbench.core import Learner, Strategy
 from fedbench.learners import logistic_kernels as kernels
-from fedbench.learners.linear import DerivedDesignModel, Linear, LinearModel, whitening
+from fedbench.learners.linear import DerivedDesignModel, Linear, LinearModel, Units, whitening
 from fedbench.learners.rescaled import Rescaled
 from fedbench.learners.rows import TableRows
 from fedbench.outcomes.base import Outcome
@@ -58,6 +58,14 @@ class StandardizedLinear(Linear):
             factors = torch.where(factors > 0, factors, 1.0)
             basis = self._as_recorded(means, factors)
         return _StandardizedModel(self, patients, basis, means, factors)
+
+    def needed_of(self, survey: Tensor, strategy: Strategy) -> Tensor:
+        """For a saved model. The products of two columns, which can tell of one patient, serve only to whiten."""
+        if strategy.preconditioned:
+            return survey
+        needed = torch.eye(self.columns + 1, dtype=torch.bool)
+        needed[0] = True
+        return torch.cat([survey[: 3 * self.columns], survey[3 * self.columns :] * needed.flatten()])
 
     def design(self, rows: TableRows, means: Tensor, factors: Tensor) -> Tensor:
         """(weights, rows): ones, and then each column's deviation from its mean times its factor."""
@@ -112,6 +120,13 @@ class _StandardizedModel(DerivedDesignModel):
         super().__init__(learner, patients, basis)
         self._standardizer, self._scale = learner, (means, factors)
         self._designs: dict[TableRows, Tensor] = {}
+
+    def units(self) -> Units:
+        means, factors = self._scale
+        matrix = torch.diag(torch.nn.functional.pad(factors, (1, 0), value=1.0))
+        matrix[0, 1:] = -means * factors
+        spreads = torch.where(factors > 0, 1 / factors, 0.0)
+        return Units(self._to_raw, torch.block_diag(*[matrix] * self.outcome.outputs), means, spreads)
 
     def _design(self, rows: TableRows) -> Tensor:
         # Each federation has its own scale, so the design lives and dies with the model.

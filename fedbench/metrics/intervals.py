@@ -48,13 +48,17 @@ class ResampledT:
     def estimate(self, values: np.ndarray) -> float:
         return float(mean_of_defined(values))
 
+    def variance_factor(self, repeats: int) -> float:
+        """From the variance between repeats to that of their mean."""
+        return 1 / repeats + self.test_share / (1 - self.test_share)
+
     def interval(self, values: np.ndarray) -> Interval:
         from scipy.special import stdtrit
 
         values = values[~np.isnan(values)]
         if len(values) < self.fewest_repeats:
             return Interval(self.estimate(values))
-        variance = (1 / len(values) + self.test_share / (1 - self.test_share)) * values.var(ddof=1)
+        variance = self.variance_factor(len(values)) * values.var(ddof=1)
         mean, reach = float(values.mean()), float(stdtrit(len(values) - 1, 0.975)) * math.sqrt(variance)
         return Interval(mean, mean - reach, mean + reach)
 

@@ -2,6 +2,8 @@
 
 import math
 
+import pandas as pd
+
 from fedbench.metrics.intervals import Interval
 
 
@@ -10,6 +12,17 @@ def fixed(value: float | None, decimals: int = 2, *, signed: bool = False) -> st
         return ""
     # A difference keeps its sign however small it is, because the sign says whether an interval holds 0.
     return f"{round(value, 9 if signed else decimals) + 0.0:{'+' if signed else ''}.{decimals}f}"
+
+
+def digits(value: float, count: int = 4) -> str:
+    """`count` significant ones, for figures of any size."""
+    return (
+        "" if math.isnan(value) else f"{value:,.0f}" if 10**count <= abs(value) < 1e12 else f"{value + 0.0:.{count}g}"
+    )
+
+
+def significant(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.apply(lambda column: column.map(digits) if column.dtype.kind == "f" else column)
 
 
 def with_interval(interval: Interval, scale: float = 1.0, decimals: int = 2) -> str:

@@ -14,6 +14,8 @@ from fedbench.randomness import Random
 
 SURVEY = "<survey>"
 """The step that asks for `Learner.survey`. No method of a strategy can have this name."""
+KEYS = "<keys>"
+"""The step in which a silo makes its secret for this federation's masks, and answers with the public key."""
 VALIDATE = "<validate>"
 """The step in which a silo scores a global model on the way."""
 PREVIEW = "<preview>"
@@ -21,6 +23,15 @@ PREVIEW = "<preview>"
 FINISH = "<finish>"
 """The step in which a silo personalizes the final model and scores it."""
 SCORING = (VALIDATE, PREVIEW, FINISH)
+DESCRIBE, EVALUATE, KEEP = REPORTING = ("<describe>", "<evaluate>", "<keep>")
+"""After a final fit, a silo describes its patients, judges a global model on them, and keeps its own model."""
+INFORMATION = "<information>"
+"""The step whose sum gives a final model's standard errors."""
+
+
+def is_methods(step: str) -> bool:
+    """Whether the step is a method of the strategy."""
+    return not step.startswith("<")
 
 
 @dataclass(eq=False)
@@ -56,6 +67,18 @@ def part_of(model: Model, names: Sequence[str]) -> Tensor:
 
 
 @dataclass(frozen=True)
+class Masking:
+    """Tells a silo to mask its reply."""
+
+    weighted: bool
+    """Whether the reply is first multiplied by the silo's training patients."""
+    silos: Sequence[str] | None = None
+    """Those whose replies are summed. None is every member."""
+    public_keys: Mapping[str, str] | None = None
+    """Each member's, in hexadecimal. They come until every member has had them."""
+
+
+@dataclass(frozen=True)
 class Request:
     number: int
     """Counts a federation's requests from 0, so that one sent twice can be recognized."""
@@ -65,6 +88,7 @@ class Request:
     setup: Setup
     round: int | None = None
     """How many rounds have ended, where a silo cannot count them itself."""
+    masking: Masking | None = None
 
 
 class Link(Protocol):

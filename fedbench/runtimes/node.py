@@ -15,7 +15,7 @@ from fedbench.errors import FedbenchError
 from fedbench.progress import log
 from fedbench.runtimes import wire
 from fedbench.runtimes.ledger import Ledger
-from fedbench.runtimes.link import FINISH, SCORING, Reply, Request, Setup
+from fedbench.runtimes.link import FINISH, SCORING, Masking, Reply, Request, Setup
 from fedbench.runtimes.site import Memory, Site
 from fedbench.runtimes.store import Store
 
@@ -43,26 +43,39 @@ class Hospital(Protocol):
         """A model's scores on this silo's held-out patients, in one of the `SCORING` steps."""
 
 
+class Gate(Protocol):
+    def admit(self, request: Mapping[str, Any]) -> None:
+        """Raises to refuse a request."""
+
+    def record(self, request: Mapping[str, Any], answer: Mapping[str, Any]) -> None: ...
+
+
 class Node:
     """Each request names the one before it, whose file holds the memory to start from.
 
     So a request that comes twice is answered from disk, and one that was cut short starts again from the same memory.
     """
 
-    def __init__(self, hospital: Hospital, folder: Path) -> None:
+    def __init__(self, hospital: Hospital, folder: Path, gate: Gate | None = None) -> None:
         self.dismissed = False
         """Whether the server has said that the study is over."""
-        self._hospital, self._store = hospital, Store(folder)
+        self._hospital, self._store, self._gate = hospital, Store(folder), gate
         self._sites: dict[str, Site] = {}
         self._setups: dict[str, Setup] = {}
 
     def handle(self, data: bytes) -> bytes:
         started, digest = time.perf_counter(), wire.digest(data)
+        request: Mapping[str, Any] = {}
         try:
-            answer = self._answer(wire.decode(data), digest)
+            request = wire.decode(data)
+            if self._gate:
+                self._gate.admit(request)
+            answer = self._answer(request, digest)
         except (FedbenchError, OSError) as error:
             log.error("%s", error)
             answer = {"error": str(error)}
+        if self._gate:
+            self._gate.record(request, answer)
         # The time that the work took can depend on the patients.
         seconds = 0.0 if self._hospital.ledger else time.perf_counter() - started
         return wire.encode({"to": digest, "seconds": seconds, **answer})
@@ -113,7 +126,9 @@ class Node:
             self._setups[key] = Setup(call["patients"], call["survey"])
         site = self._sites[key]
         site.memory = memories.setdefault(key, Memory())
-        request = Request(call["number"], call["step"], tuple(call["tensors"]), self._setups[key], call.get("round"))
+        masking = Masking(**call["masking"]) if "masking" in call else None
+        parts = (call["number"], call["step"], tuple(call["tensors"]), self._setups[key], call.get("round"), masking)
+        request = Request(*parts)
         if request.step not in SCORING:
             return site.handle(request)
         scores = self._hospital.score(federation, site, request)

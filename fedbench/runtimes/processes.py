@@ -27,7 +27,11 @@ _SUPERVISOR = (sys.executable, "-m", "fedbench.runtimes.supervisor")
 def environment(extra: Mapping[str, object] | None = None) -> dict[str, str]:
     """Flower starts its own programs by name, so this Python's scripts come first on the path."""
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
-    return {**os.environ, **NO_TELEMETRY, "PATH": path, **{key: str(value) for key, value in (extra or {}).items()}}
+    # The frameworks' parts talk to each other over loopback, which a hospital's proxy cannot reach.
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+    exempt = exempt if exempt == "*" else ",".join(filter(None, [exempt, "127.0.0.1", "localhost"]))
+    own = {**NO_TELEMETRY, "PATH": path, "NO_PROXY": exempt, "no_proxy": exempt}
+    return {**os.environ, **own, **{key: str(value) for key, value in (extra or {}).items()}}
 
 
 @functools.cache

@@ -2,17 +2,20 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor
 
-from fedbench.channels import channel_of
+from fedbench.batching import in_every_repeat
+from fedbench.channels import MASKED, channel_of
 from fedbench.core import Budget, Learner, Model, Strategy
 from fedbench.errors import FedbenchError, unknown_name
 from fedbench.randomness import Random
 from fedbench.runtimes.link import (
+    KEYS,
     SURVEY,
     Link,
+    Masking,
     Replies,
     Reply,
     Request,
@@ -23,6 +26,7 @@ from fedbench.runtimes.link import (
     parts_of,
     surveyed,
 )
+from fedbench.runtimes.masking import SINGLE_REPLIES, MaskedReplies, as_bytes
 from fedbench.runtimes.site import require_an_end
 
 REVISION = 2
@@ -45,7 +49,10 @@ class Server:
         self.bytes_up = self.bytes_down = 0
         self._strategy, self._learner, self._link, self._revision = strategy, learner, link, revision
         self._channel = channel_of(budget.channel)
+        self._public_keys: dict[str, str] = {}
+        self._without_keys = set(self._members)
         self._asked: Counter[str] = Counter()
+        self._answered = list(self._members)
         self._requests = self._round = 0
         self._rounds_with_requests: set[int] = set()
         self.sizes = self._participants()
@@ -88,6 +95,8 @@ class Server:
             self._asked.update(asked)
             self._rounds_with_requests.add(self._round)
             require_an_end(self._asked[asked[0]], self.budget, f"asked silo {asked[0]!r}")
+        if self.budget.channel == MASKED and asked:
+            return self._masked(asked, name, tensors, weighted=True)
         sent, channel = self._call(asked, name, tensors), self._channel
         if channel is None:
             return sent
@@ -102,7 +111,18 @@ class Server:
     def mean(self, replies: Mapping[str, Any]) -> Any:
         silos = sorted(replies)
         patients = sum(self._members[silo] for silo in silos)
+        if isinstance(replies, MaskedReplies):
+            return replies.summed(patients)
         return _weighted_sum(replies, {silo: self._members[silo] / patients for silo in silos})
+
+    def total(self, step: str, *tensors: Tensor) -> Any:
+        """The sum of all members' replies to a step that is not the strategy's."""
+        if self.budget.channel == MASKED:
+            return self._masked(list(self._members), step, tensors, weighted=False).summed()
+        replies = self._call(list(self._members), step, tensors)
+        # Under a quorum, some members may not have answered.
+        self._answered = sorted(replies)
+        return _weighted_sum(replies, dict.fromkeys(self._answered, 1))
 
     def checkpoints(self) -> Iterator[Tensor]:
         """Run the set-up exchange and the strategy, and yield each global model."""
@@ -148,15 +168,28 @@ class Server:
         return silo
 
     def _survey(self, *earlier: Tensor) -> Tensor:
-        surveys = self._call(list(self._members), SURVEY, earlier)
-        # Under a quorum, some members may not have answered.
-        answered = sorted(surveys)
-        self.setup = Setup(sum(self._members[silo] for silo in answered))
-        return _weighted_sum(surveys, dict.fromkeys(answered, 1))
+        summed = self.total(SURVEY, *earlier)
+        if self.budget.channel == MASKED and not in_every_repeat(summed.isfinite().all()):
+            raise FedbenchError("A column has values too large for a masked sum, which holds 1e36. Rescale it.")
+        self.setup = Setup(sum(self._members[silo] for silo in self._answered))
+        return summed
 
-    def _call(self, silos: Sequence[str], step: str, tensors: tuple[Tensor, ...]) -> Mapping[str, Reply]:
+    def _masked(self, silos: Sequence[str], step: str, tensors: tuple[Tensor, ...], weighted: bool) -> MaskedReplies:
+        if len(silos) == 1 < len(self._members):
+            raise FedbenchError(f"{self._strategy.name} asks one silo alone. So it {SINGLE_REPLIES}.")
+        if not self._public_keys:
+            keys = self._call(list(self._members), KEYS, ())
+            self._public_keys = {silo: as_bytes(cast(Tensor, keys[silo])).hex() for silo in keys}
+        some = None if len(silos) == len(self._members) else silos
+        masking = Masking(weighted, some, self._public_keys if self._without_keys.intersection(silos) else None)
+        self._without_keys.difference_update(silos)
+        return MaskedReplies(self._call(silos, step, tensors, masking), silos, self._strategy.name)
+
+    def _call(
+        self, silos: Sequence[str], step: str, tensors: tuple[Tensor, ...], masking: Masking | None = None
+    ) -> Mapping[str, Reply]:
         round = self._round if self.budget.participation < 1 else None
-        replies = self._link.call(silos, Request(self._requests, step, tensors, self.setup, round))
+        replies = self._link.call(silos, Request(self._requests, step, tensors, self.setup, round, masking))
         self._requests += 1
         self.bytes_down += len(silos) * bytes_in(tensors)
         self.bytes_up += sum(bytes_in(replies[silo]) for silo in replies)

@@ -7,7 +7,7 @@ from typing import cast
 
 from torch import Tensor
 
-from fedbench.channels import channel_of
+from fedbench.channels import MASKED, channel_of
 from fedbench.core import (
     Adjust,
     Budget,
@@ -25,8 +25,20 @@ from fedbench.core import (
 )
 from fedbench.errors import FedbenchError
 from fedbench.randomness import Random
-from fedbench.runtimes import shapes
-from fedbench.runtimes.link import FINISH, SURVEY, VALIDATE, Reply, Request, Setup, initial_weights, part_of, surveyed
+from fedbench.runtimes import masking, shapes
+from fedbench.runtimes.link import (
+    FINISH,
+    KEYS,
+    SURVEY,
+    VALIDATE,
+    Reply,
+    Request,
+    Setup,
+    initial_weights,
+    is_methods,
+    part_of,
+    surveyed,
+)
 from fedbench.runtimes.privacy import noise_for
 
 
@@ -61,13 +73,17 @@ class Site:
     memory: Memory = field(default_factory=Memory)
 
     def handle(self, request: Request) -> Reply:
-        if request.step == SURVEY:
-            return self.learner.survey(self.rows, *request.tensors)
+        if request.step == KEYS:
+            return masking.begin(self.memory.model)
         reply = self._step(request)
-        channel = channel_of(self.budget.channel)
+        if self.budget.channel == MASKED:
+            return masking.send(reply, request, self.name, len(self.rows), self.memory.model, self.random.repeat)
+        channel = channel_of(self.budget.channel) if is_methods(request.step) else None
         return channel.send(reply, request.tensors, self.memory.model, request.step) if channel else reply
 
     def _step(self, request: Request) -> Reply:
+        if request.step == SURVEY:
+            return self.learner.survey(self.rows, *request.tensors)
         silo = SiteSilo(self, request.setup, privacy_of(self.strategy), request.round)
         # Copies give a step what it would get over a network: it can change neither the server's tensors nor replies.
         reply = getattr(self.strategy, request.step)(silo, *map(_copy, request.tensors))
@@ -81,15 +97,18 @@ class Site:
             "A step must return a tensor, or a tuple of tensors."
         )
 
-    def predictor(self, setup: Setup, weights: Tensor) -> Predictor:
-        """This member's own model, after personalization. It stays here, so it needs no noise."""
+    def personalized(self, setup: Setup, weights: Tensor) -> Tensor | Predictor:
+        """This member's own model. It stays here, so it needs no noise."""
         silo = SiteSilo(self, setup, None, self.budget.rounds if self.budget.participation < 1 else None)
         personal = self.strategy.personalize(silo, _copy(weights))
-        if isinstance(personal, Tensor):
-            return global_predictor(self.strategy, silo.model, personal)
-        if callable(personal):
+        if isinstance(personal, Tensor) or callable(personal):
             return personal
         raise FedbenchError(f"personalize must return weights or a function of rows, not {type(personal).__name__}.")
+
+    def predictor(self, setup: Setup, weights: Tensor) -> Predictor:
+        if isinstance(personal := self.personalized(setup, weights), Tensor):
+            return global_predictor(self.strategy, setup.model(self.learner, self.strategy), personal)
+        return personal
 
     def scored_model(self, request: Request, member: bool = True) -> Predictor:
         """What this silo scores in one of the `SCORING` steps. One that is no `member` gets the global model."""

@@ -12,6 +12,7 @@ from fedbench.strategies.fedavg import FedAvg
 
 @dataclass(frozen=True)
 class Cyclic(FedAvg):
+    single_replies = True
     # The model ends each round at one silo and leans toward it, so slower paces are worth trying.
     candidates = tuple({"pace": pace} for pace in (1, 0.3, 0.1, 0.03, 0.01, 3))
 

@@ -15,6 +15,7 @@ class Ensemble(Strategy):
     """The global model has a row per member: its share of the patients, then its weights."""
 
     needs = frozenset({"tabular"})
+    single_replies = True
 
     def local(self, silo: Silo, weights: Tensor) -> Tensor:
         if hasattr(silo.model, "solve"):

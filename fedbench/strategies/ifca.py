@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from fedbench.channels import MASKED
 from fedbench.core import Federation, GradientStrategy, Model, Rows, Silo
 from fedbench.errors import FedbenchError
 
@@ -30,6 +31,22 @@ class Ifca(GradientStrategy):
         chosen = self.choice(silo, models)
         return chosen, silo.train(chosen @ models)
 
+    def in_its_row(self, silo: Silo, models: Tensor) -> tuple[Tensor, Tensor]:
+        """A reply that can be summed, at the cost of a row for every cluster."""
+        chosen, trained = self.local(silo, models)
+        return chosen[:, None] * trained, chosen[:, None]
+
+    def _sums(self, fed: Federation, models: Tensor) -> tuple[Tensor, Tensor]:
+        """Each cluster's weights summed over patients, and those patients."""
+        if fed.budget.channel == MASKED:
+            totals, patients = fed.mean(fed.ask(self.in_its_row, models))
+            return totals * sum(fed.sizes.values()), (patients * sum(fed.sizes.values())).round()
+        totals, patients = torch.zeros_like(models), torch.zeros_like(models[:, :1])
+        for silo, (chosen, trained) in fed.ask(self.local, models).items():
+            counted = fed.sizes[silo] * chosen[:, None]
+            totals, patients = totals + counted * trained, patients + counted
+        return totals, patients
+
     def federate(self, fed: Federation) -> Iterator[Tensor]:
         if self.clusters < 1:
             raise FedbenchError(f"clusters must be at least 1, not {self.clusters}.")
@@ -37,10 +54,7 @@ class Ifca(GradientStrategy):
         noise = fed.random.about("clusters").normal(self.clusters, len(start)).to(start.dtype)
         models = start + self.spread * noise * ~fed.part("buffers")
         for _ in range(fed.rounds):
-            totals, patients = torch.zeros_like(models), torch.zeros_like(models[:, :1])
-            for silo, (chosen, trained) in fed.ask(self.local, models).items():
-                counted = fed.sizes[silo] * chosen[:, None]
-                totals, patients = totals + counted * trained, patients + counted
+            totals, patients = self._sums(fed, models)
             models = torch.where(patients > 0, totals / patients.clamp(min=1), models)
             yield models[(-patients[:, 0]).argsort(stable=True)]
 

@@ -14,6 +14,8 @@ from fedbench.strategies.fedavg import FedAvg
 class Median(FedAvg):
     """Every silo has one vote, whatever its size."""
 
+    single_replies = True
+
     def federate(self, fed: Federation) -> Iterator[Tensor]:
         weights = fed.initial_weights
         for _ in range(fed.rounds):

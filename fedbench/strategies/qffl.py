@@ -20,19 +20,18 @@ class QFfl(GradientStrategy):
     """It is not tuned: it trades the mean for evenness, so the mean loss would always choose 0."""
 
     def local(self, silo: Silo, weights: Tensor) -> tuple[Tensor, Tensor]:
-        return silo.train(weights), silo.loss(weights)
+        """The silo's terms in the step's numerator and denominator. Buffers are only averaged."""
+        trained, loss = silo.train(weights), silo.loss(weights).clamp(min=1e-10)
+        buffers, lipschitz = silo.part("buffers"), 1 / (self.pace * silo.budget.rate)
+        gradient = torch.where(buffers, 0.0, lipschitz * (weights - trained))
+        curvature = self.q * loss ** (self.q - 1) * gradient.square().sum() + lipschitz * loss**self.q
+        return torch.where(buffers, trained, loss**self.q * gradient), curvature
 
     def federate(self, fed: Federation) -> Iterator[Tensor]:
         if self.q < 0:
             raise FedbenchError(f"q must be 0 or more, not {self.q}.")
         weights, buffers = fed.initial_weights, fed.part("buffers")
-        lipschitz = 1 / (self.pace * fed.budget.rate)
         for _ in range(fed.rounds):
-            terms = {}
-            for silo, (trained, loss) in fed.ask(self.local, weights).items():
-                loss, gradient = loss.clamp(min=1e-10), torch.where(buffers, 0.0, lipschitz * (weights - trained))
-                curvature = self.q * loss ** (self.q - 1) * gradient.square().sum() + lipschitz * loss**self.q
-                terms[silo] = torch.where(buffers, trained, loss**self.q * gradient), curvature
-            total, curvature = fed.mean(terms)
+            total, curvature = fed.mean(fed.ask(self.local, weights))
             weights = torch.where(buffers, total, weights - total / curvature)
             yield weights

@@ -35,13 +35,16 @@ class Shrinkage(Glore):
         for weights, hessian in self.newton(fed):
             yield torch.cat([weights[None], hessian])
 
+    def precision(self, hessian: Tensor, head: Tensor) -> Tensor:
+        """The prior's, from the pooled Hessian per patient."""
+        # The part of the Hessian that belongs to the mean outputs. The rest is that of the slopes on centred columns.
+        intercepts = hessian[head]
+        level = intercepts.mT @ torch.linalg.solve_ex(intercepts[:, head], intercepts).result
+        return self.strength * (hessian - level) + self.intercept_strength * level
+
     def personalize(self, silo: Silo, weights: Tensor) -> Tensor:
         pooled, hessian = weights[0], weights[1:]
-        # The part of the Hessian that belongs to the mean outputs. The rest is that of the slopes on centred columns.
-        intercepts = hessian[silo.model.head]
-        level = intercepts.mT @ torch.linalg.solve_ex(intercepts[:, silo.model.head], intercepts).result
-        precision = self.strength * (hessian - level) + self.intercept_strength * level
-        return torch.cat([silo.solve(pooled, precision)[None], hessian])
+        return torch.cat([silo.solve(pooled, self.precision(hessian, silo.model.head))[None], hessian])
 
     def predict(self, model: Model, weights: Tensor, rows: Rows) -> Tensor:
         return model.predict(weights[0], rows)

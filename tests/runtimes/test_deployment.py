@@ -6,13 +6,13 @@ import ssl
 import time
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from fedbench.api.deploy import deploy
-from fedbench.engine.options import Options
-from fedbench.running.run import Run
+from fedbench.api.train import train
 from fedbench.runtimes.processes import free_port
-from tests.runtimes.support import Command, method_of, small
+from tests.runtimes.support import Command, small
 
 pytest.importorskip("flwr")
 
@@ -64,10 +64,15 @@ def status_of(path, port, authority, source):
     return connection.getresponse().status
 
 
-def test_a_killed_node_and_a_killed_server_carry_on_to_the_same_result(tmp_path, start):
+def test_a_masked_study_behind_a_proxy_outlives_a_killed_node_and_server(tmp_path, start, monkeypatch):
+    # Nothing listens there, so any call that took the proxy would fail.
+    for name in ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"):
+        monkeypatch.setenv(name, f"http://127.0.0.1:{free_port()}")
+    for name in ("NO_PROXY", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
     (tmp_path / "stalling.py").write_text(METHOD)
     benchmark, port = small(silos=2, trials=1), free_port()
-    plan = {"address": f"127.0.0.1:{port}", "repeats": 2}
+    plan = {"address": f"127.0.0.1:{port}", "train": True, "channel": "masked"}
     folders = deploy(benchmark, tmp_path / "stalling.py", tmp_path / "study", **plan)
     node_stalled, server_stalled = tmp_path / "node-stalled", tmp_path / "server-stalled"
 
@@ -90,16 +95,17 @@ def test_a_killed_node_and_a_killed_server_carry_on_to_the_same_result(tmp_path,
     server.reaches(server_stalled.exists, "the end of the second round")
     assert "Waiting for silo 'gb'" in server.said
     server.kill()
-    start("serve", folders["server"]).ends_with(0, "stalling")
+    start("serve", folders["server"]).ends_with(0, "report.html")
     for site in (steady, shaky):
         site.ends_with(0, "The study has ended")
 
-    run = Run.read(folders["server"] / "runs" / "stalling")
-    expected = benchmark.run_method(method_of(benchmark, tmp_path / "stalling.py"), Options(range(2), benchmark.seed))
-    for series, values in expected.scores.values.items():
-        np.testing.assert_allclose(run.scores.values[series], values, rtol=0, atol=1e-9)
-    assert (run.manifest.bytes, run.manifest.patients) == (expected.cost.bytes, benchmark.patients())
-    assert "quorum_shortfall" not in run.manifest.details
+    found, expected = (
+        pd.read_csv(folders["server"] / "model/coefficients.csv"),
+        train(benchmark, tmp_path / "stalling.py"),
+    )
+    np.testing.assert_allclose(found[["estimate", "se"]], expected[["estimate", "se"]], rtol=1e-7)
+    assert (folders["gb"] / "model" / "model.json").exists()
+    assert "bytes, masked" in (folders["gb"] / "sent.log").read_text()
 
 
 def test_a_node_of_another_version_and_one_that_never_returns_fail_the_run(tmp_path, start):

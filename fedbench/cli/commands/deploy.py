@@ -16,6 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     text = "where the hospitals reach the Flower server (default: 127.0.0.1:9092)"
     parser.add_argument("--address", metavar="HOST:PORT", help=text)
     parser.add_argument("--insecure", action="store_true", help="no TLS and no keys; on loopback only")
+    text = "fit one final model on all rows, with its report, instead of comparing methods on splits"
+    parser.add_argument("--train", action="store_true", help=text)
+    options.add_penalty(parser)
     options.add_model(parser)
     options.add_settings(parser)
     options.add_traffic(parser)
@@ -35,7 +38,7 @@ def main(arguments: argparse.Namespace) -> None:
         arguments.out or Path("deployment"),
         settings=options.settings_of(arguments),
         **{name: getattr(arguments, name) for name in passed},
-        model=arguments.model,
+        **{name: getattr(arguments, name) for name in ("model", "train", "penalty")},
         **options.traffic_of(arguments),
     )
     server = shlex.quote(str(folders.pop("server")))

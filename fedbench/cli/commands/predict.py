@@ -1,24 +1,31 @@
-"""Detect lesions in new MRI studies with a model that `fedbench train` saved. For research only."""
+"""Apply a model that `fedbench train` saved to new patients: a table, or images. For research only."""
 
 import argparse
 from pathlib import Path
 
-from fedbench.cli import options
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, help="a folder with plans.json, such as runs/mine/models/federated")
-    parser.add_argument("images", type=Path, help="a folder with CASE_t2w, CASE_adc and CASE_hbv, as .mha or NIfTI")
-    parser.add_argument("--probabilities", action="store_true", help="also keep the probability maps")
-    options.add_output(parser, "runs/predictions")
+    parser.add_argument("model", type=Path, help="a table model's folder, or one such as runs/mine/models/federated")
+    text = "a table, or a folder with CASE_t2w, CASE_adc and CASE_hbv, as .mha or NIfTI"
+    parser.add_argument("images", type=Path, metavar="patients", help=text)
+    parser.add_argument("--site", metavar="NAME", help="for a table: take this site's own version of the model")
+    parser.add_argument("--mapping", type=Path, metavar="TOML", help="for a table: names headers and words not known")
+    parser.add_argument("--probabilities", action="store_true", help="for images: also keep the probability maps")
+    text = "a CSV file for a table, or a folder for images (default: runs/predictions.csv, or runs/predictions)"
+    parser.add_argument("--out", type=Path, metavar="PATH", help=text)
+    parser.add_argument("--overwrite", action="store_true", help="replace that file or folder")
 
 
 def main(arguments: argparse.Namespace) -> None:
     from fedbench.api.predict import predict
+    from fedbench.deployment.table_model import is_table_model
     from fedbench.report.tables import render
 
-    out = arguments.out or Path("runs", "predictions")
-    cases = predict(
-        arguments.model, arguments.images, out, probabilities=arguments.probabilities, overwrite=arguments.overwrite
-    )
-    print(f"{render(cases)}\nDetection maps: {out}")
+    table = is_table_model(arguments.model)
+    out = arguments.out or Path("runs", "predictions.csv" if table else "predictions")
+    passed = {name: getattr(arguments, name) for name in ("probabilities", "overwrite", "site", "mapping")}
+    found = predict(arguments.model, arguments.images, out, **passed)
+    if table:
+        print(f"Predictions for {found['prediction'].notna().sum():,} of {len(found):,} rows: {out}")
+    else:
+        print(f"{render(found)}\nDetection maps: {out}")

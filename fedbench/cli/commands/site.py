@@ -11,9 +11,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--mapping", type=Path, metavar="TOML", help="names the headers, units and words not known")
     text = "how long to keep trying a server that refuses this node (default: 120)"
     parser.add_argument("--wait", type=float, metavar="SECONDS", help=text)
+    text = "the fewest patients that any cell may hold (default: 3); it is kept in the folder"
+    parser.add_argument("--min-count", type=int, metavar="N", help=text)
+    text = "the most terms that a model may have for each row (default: 0.33); it is kept in the folder"
+    parser.add_argument("--max-terms", type=float, metavar="SHARE", help=text)
 
 
 def main(arguments: argparse.Namespace) -> None:
     from fedbench.api.deploy import site
 
-    site(arguments.folder, data=arguments.data, mapping=arguments.mapping, wait=arguments.wait)
+    passed = ("data", "mapping", "wait", "min_count", "max_terms")
+    site(arguments.folder, **{name: getattr(arguments, name) for name in passed})

@@ -1,6 +1,7 @@
-"""Train the folds of an imaging benchmark, all at once or a few at a time, and save its models.
+"""Train a model to keep: a table's final model with the study's report, or an imaging benchmark's folds.
 
-Finished folds stay in the cache, where `run` and `reproduce` find them. A killed command goes on where it stopped.
+On images, finished folds stay in the cache, where `run` and `reproduce` find them. A killed command goes on where it
+stopped.
 """
 
 import argparse
@@ -10,8 +11,14 @@ from fedbench.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("benchmark", help="picai or picai-phantom")
-    parser.add_argument("--method", default="fedavg", metavar="NAME_OR_FILE.py", help="default: fedavg")
+    parser.add_argument("benchmark", help="a name from `fedbench list`")
+    text = "default: fedavg. On tables, glore gives the exact pooled regression"
+    parser.add_argument("--method", default="fedavg", metavar="NAME_OR_FILE.py", help=text)
+    options.add_model(parser)
+    options.add_penalty(parser)
+    options.add_channel(parser)
+    text = "on tables, the most sites that are left out in turn to validate the model (default: 50)"
+    parser.add_argument("--free-riders", type=int, metavar="N", help=text)
     text = "federated (the default), local-rumc, local-zgt, centralized, or the groups references and leave-centre-out"
     parser.add_argument("--arm", default="federated", help=text)
     parser.add_argument("--fold", type=int, action="append", metavar="K", help="only this fold, from 0 to 4")
@@ -21,12 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, metavar="N", help="the seed of the training (default: the protocol's)")
     options.add_jobs(parser)
     options.add_ray(parser)
-    parser.add_argument("--out", type=Path, metavar="DIR", help="save the models there, with a run to submit")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="save the model there, with its report or its run")
     parser.add_argument("--overwrite", action="store_true", help="replace that folder, if fedbench wrote it")
 
 
 def main(arguments: argparse.Namespace) -> None:
     from fedbench.api.train import train
+    from fedbench.report.numbers import significant
     from fedbench.report.tables import render
 
     table = train(
@@ -42,5 +50,8 @@ def main(arguments: argparse.Namespace) -> None:
         ray_address=arguments.ray,
         out=arguments.out,
         overwrite=arguments.overwrite,
+        **{name: getattr(arguments, name) for name in ("model", "penalty", "channel", "free_riders")},
     )
-    print(render(table), end="")
+    print(render(significant(table) if "estimate" in table else table), end="")
+    if "estimate" in table and arguments.out:
+        print(f"Report: {arguments.out / 'report.html'}")

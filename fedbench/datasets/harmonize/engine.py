@@ -119,7 +119,7 @@ class _Interpreter:
         return self._read(text, exact=not isinstance(cell, str))
 
     def _read(self, text: str, exact: bool) -> Value | Changed:
-        if text in MISSING:
+        if text in MISSING and text not in map(tidy, self.field.levels):
             return None
         return self.field.read(text, replace(self.notation, decimal=".") if exact else self.notation)
 

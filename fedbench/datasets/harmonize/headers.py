@@ -99,6 +99,10 @@ def _recognized(source: str, field: Field, free: dict[int, str], headers: Sequen
     matches = [Match(position, factor) for _, position, factor in ranked]
     if field.several == "first":
         return matches
+    # A study's own columns may differ only in punctuation, as `CD4+` and `CD4-` do.
+    exact = [match for match in matches if tidy(headers[match.position]) == tidy(field.name)]
+    if len(exact) == 1 and not field.headers:
+        return exact
     # `PI-RADS 2` beside `PI-RADS` may be a second lesion, and must not be passed over.
     rivals = [
         position

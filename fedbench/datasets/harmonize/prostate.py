@@ -1,5 +1,7 @@
 """A hospital's prostate biopsies, in the columns of the public cohorts: `age, psa, volume, pirads, label`."""
 
+from dataclasses import replace
+
 from fedbench.datasets.harmonize import grades
 from fedbench.datasets.harmonize.cells import Codes, Number, each, identifier, yes_or_no
 from fedbench.datasets.harmonize.ledger import PATIENT, Ledger
@@ -73,6 +75,18 @@ _READ = (
         several="highest",
     ),
 )
+# 5-alpha reductase inhibitors halve PSA and shrink the gland by about 30%.
+_FOR_ARI = (
+    Adjust("psa", "doubled, for 5-ARI use", lambda f: f.ari == 1, lambda f: f.psa * 2),
+    Adjust("volume", "divided by 0.7, for 5-ARI use", lambda f: f.ari == 1, lambda f: f.volume / 0.7),
+)
+
+
+def before_biopsy() -> Schema:
+    """For patients to predict. No row is dropped or merged, so an unreadable cell stops the file."""
+    known = COLUMNS[:-1]
+    fields = (replace(field, lenient=False) for field in _READ if field.name in (*known, "ari"))
+    return Schema("prostate", (*fields, _note_unknown_ari, *_FOR_ARI), tuple((name,) for name in known), known)
 
 
 def schema(fill_median: bool = False) -> Schema:
@@ -87,9 +101,7 @@ def schema(fill_median: bool = False) -> Schema:
             "psa: 999 may be a code for unknown; if it is, say so in a mapping file", lambda f: f.psa == 999, "kept"
         ),
         _note_unknown_ari,
-        # 5-alpha reductase inhibitors halve PSA and shrink the gland by about 30%.
-        Adjust("psa", "doubled, for 5-ARI use", lambda f: f.ari == 1, lambda f: f.psa * 2),
-        Adjust("volume", "divided by 0.7, for 5-ARI use", lambda f: f.ari == 1, lambda f: f.volume / 0.7),
+        *_FOR_ARI,
         *([fill] if fill_median else []),
         Require(COLUMNS),
         _note_one_class,

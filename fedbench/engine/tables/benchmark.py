@@ -111,18 +111,18 @@ class TabularBenchmark(Benchmark):
 
     def learner_for(self, raw: tuple[Column, ...], method: Method | None = None) -> Learner:
         """For tables with these columns. It takes no data."""
-        features = self._features(method, raw)
+        features = self.features_for(method, raw)
         columns = model_columns(features, raw)
         limits.check_model_columns(len(Indicators(columns).names), self.outcome.outputs)
         if self.model is None:
-            return self.learner(columns, _encoder(features, raw))
+            return self.learner(columns, encoder(features, raw))
         columns = columns if self.features else models.unknown_anywhere(columns)
         return models.learner_of(self.model, columns, features, self.outcome, self.device)
 
     def experiment(self, seed: int, method: Method | None = None) -> Experiment:
         """The data as the learner gets it, in `method`'s columns if it brings its own."""
         raw = self.dataset.all_columns
-        return self._experiment(seed, self._features(method, raw), self.learner_for(raw, method))
+        return self._experiment(seed, self.features_for(method, raw), self.learner_for(raw, method))
 
     def linear_experiment(self, seed: int, method: Method | None = None) -> Experiment:
         """The data as the linear references get it: in the model's columns, or else in all that some silo has."""
@@ -134,7 +134,7 @@ class TabularBenchmark(Benchmark):
     def _own_features(self, method: Method | None) -> Features | None:
         return method.strategy.features if method and method.brings_features else self.features
 
-    def _features(self, method: Method | None, raw: tuple[Column, ...]) -> Features | None:
+    def features_for(self, method: Method | None, raw: tuple[Column, ...]) -> Features | None:
         """Only a linear model needs indicators. The others encode levels and unknown values for themselves."""
         own = self._own_features(method)
         if self.model is None or not (own is None or isinstance(own, Indicators)):
@@ -154,7 +154,7 @@ class TabularBenchmark(Benchmark):
         return min(self.chunk, 25) if isinstance(learner, Trees) else self.chunk
 
     def _experiment(self, seed: int, features: Features | None, learner: Learner) -> Experiment:
-        dataset, encode = self.dataset, _encoder(features, self.dataset.all_columns)
+        dataset, encode = self.dataset, encoder(features, self.dataset.all_columns)
         tables = {silo: np.array(encode(frame), order="C") for silo, frame in dataset.items()}
         return Experiment(
             tables, self._targets, learner, self.splits, self.budget, seed, dataset.patient_ids, self.outcome
@@ -276,7 +276,7 @@ class TabularBenchmark(Benchmark):
         return values
 
 
-def _encoder(features: Features | None, raw: tuple[Column, ...]) -> Encode:
+def encoder(features: Features | None, raw: tuple[Column, ...]) -> Encode:
     def encode(frame: pd.DataFrame) -> np.ndarray:
         return as_numbers(frame, raw) if features is None else apply_features(features, frame, raw).to_numpy()
 

@@ -59,7 +59,7 @@ class Task:
         return sum(len(arm.targets) for arm in self.arms)
 
     def evaluate(self, engine: SplitEngine, repeats: np.ndarray) -> Evaluation:
-        choices, tuning_bytes = self._choose(engine, repeats)
+        choices, tuning_bytes = self.choose(engine, repeats)
         each_round = PREVIEW if self.curves else None
         trials = [
             Trial(self.candidates[choice], arm, repeats[choices == choice], int(choice), each_round=each_round)
@@ -90,7 +90,7 @@ class Task:
             for position, candidate in enumerate(self.candidates)
         ]
 
-    def _choose(self, engine: SplitEngine, repeats: np.ndarray) -> tuple[np.ndarray, int]:
+    def choose(self, engine: SplitEngine, repeats: np.ndarray) -> tuple[np.ndarray, int]:
         """Each repeat's candidate with the least loss over all held-out patients, and the bytes that this took."""
         if len(self.candidates) == 1:
             return np.zeros(len(repeats), int), 0

@@ -69,6 +69,20 @@ class UnstratifiedSplits(RepeatedSplits):
         return super().draw(silo, np.zeros_like(labels), seed, repeats, patients)
 
 
+@dataclass(frozen=True)
+class AllRows:
+    """A final model trains on every row."""
+
+    def draw(
+        self, silo: str, labels: np.ndarray, seed: int, repeats: np.ndarray, patients: np.ndarray | None = None
+    ) -> Split:
+        everyone = np.tile(np.arange(len(labels), dtype=np.int32), (len(repeats), 1))
+        return Split(everyone, everyone[:, :0])
+
+    def train_size(self, patients: int) -> int:
+        return patients
+
+
 def split_numbers(seed: int, repeats: np.ndarray) -> np.ndarray:
     """Repeat r has the r-th draw of `RandomState(seed).randint(0, 10_000_000)`."""
     return _first_numbers(seed, 1 << int(repeats.max()).bit_length())[repeats]

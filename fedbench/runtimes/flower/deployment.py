@@ -17,7 +17,7 @@ from fedbench.errors import FedbenchError
 from fedbench.files import write_text
 from fedbench.progress import log
 from fedbench.runtimes import places
-from fedbench.runtimes.flower import keys
+from fedbench.runtimes.flower import keys, probe
 from fedbench.runtimes.flower.address import Address
 from fedbench.runtimes.node import Node
 from fedbench.runtimes.processes import environment, free_port, last_lines, running
@@ -70,6 +70,8 @@ def serving(folder: Path, address: Address, state: Path) -> Iterator[Callable[[]
     tls += ["--ssl-keyfile", folder / keys.SERVER_KEY, "--enable-supernode-auth"]
     host = "127.0.0.1" if address.loopback else "0.0.0.0"
     _check_free(host, address.port)
+    if address.secure:
+        probe.check_own_certificate(folder / keys.CERTIFICATE)
     link = [sys.executable, "-m", "fedbench.runtimes.flower.superlink", "--host", host, "--port", address.port]
     # The SuperLink would detach a SuperExec of its own, which could then outlive it.
     link += ["--isolation", "process", *(tls if address.secure else ["--insecure"])]
@@ -108,6 +110,7 @@ def take_part(
     with _relay(node) as relay:
         variables = {"FLWR_HOME": state / "flwr", places.RELAY: relay, **_QUICK_TASKS}
         while not node.dismissed:
+            probe.check_server(address, folder / keys.AUTHORITY)
             output.unlink(missing_ok=True)
             with running([*command, "--port", free_port()], output, variables) as process:
                 while process.poll() is None and not node.dismissed:
@@ -121,6 +124,7 @@ def take_part(
                 log.info("The connection to the server was lost. Connecting again.")
                 refused_since = None
                 continue
+            probe.check_server(address, folder / keys.AUTHORITY)
             if "Failed to initialize the connection" not in printed:
                 raise FedbenchError(f"The SuperNode did not start. Its log, {output}, ends:\n{last_lines(output)}")
             if refused_since is None:

@@ -10,13 +10,15 @@ TASK, STUDY = "fedbench", "study"
 DEFAULT_SITES = "/srv/fedbench/sites"
 
 
-def write_job(folder: Path, name: str, silos: Sequence[str], quorum: int | None, source: str) -> Path:
+def write_job(folder: Path, name: str, silos: Sequence[str], quorum: int | None, patience: float, source: str) -> Path:
     """`source` is a module that defines `Controller` and `Executor`. Returns the folder for the server's study."""
     meta = {"name": name, "resource_spec": {}, "deploy_map": {"app": ["server", *silos]}}
     write_json(folder / "meta.json", meta | {"min_clients": quorum or len(silos)})
     config = folder / "app" / "config"
     workflow = {"id": "study", "path": "fedbench_job.Controller", "args": {}}
-    server = {"server": {"task_request_interval": 0.1}, "workflows": [workflow], "components": []}
+    server: dict[str, object] = {"server": {"task_request_interval": 0.1}, "workflows": [workflow], "components": []}
+    # NVFlare would abort the job a minute after a client has gone, however long the study is to wait for it.
+    server["dead_client_grace_period"] = patience + 60
     executor = {"path": "fedbench_job.Executor", "args": {"sites": DEFAULT_SITES}}
     client = {"executors": [{"tasks": [TASK], "executor": executor}], "components": []}
     for side, settings in (("server", server), ("client", client)):

@@ -1,0 +1,166 @@
+"""A final model's figures as tables. All follow from the sums that the sites sent."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from scipy.special import expit, logit, xlogy
+
+from fedbench.engine.final import description
+from fedbench.engine.final.fit import Final
+from fedbench.engine.final.performance import DISCRIMINATION, Performance, judged_as, output_names
+from fedbench.errors import listed
+from fedbench.metrics import sample_size
+from fedbench.metrics.meta_analysis import random_effects
+
+SITE, SUMMARY, NEW_SITE = "site", "summary", "new site"
+RATIOS = {"binary": "odds_ratio", "classes": "odds_ratio", "labels": "odds_ratio", "survival": "hazard_ratio"}
+CLOSE_ENOUGH = 0.1
+"""In standard errors. Estimates further from the exact fit are said to be so."""
+_Z = stats.norm.ppf(0.975)
+
+
+def _by_term(final: Final, **figures: np.ndarray) -> pd.DataFrame:
+    """Classes stand against the first, and a Cox model has no intercept."""
+    outcome, terms = final.plan.benchmark.outcome, ["intercept", *final.plan.terms]
+    names, classes = output_names(outcome), outcome.name == "classes"
+    if classes:
+        figures["estimate"] = figures["estimate"] - figures["estimate"][0]
+    table = pd.DataFrame({"output": np.repeat(names, len(terms)), "term": terms * len(names)})
+    table = table.assign(**{name: values.ravel() for name, values in figures.items()})
+    pairs = zip(final.plan.columns, final.fitted.profiles, strict=True)
+    never = [f"{column.name} unknown" for column, profile in pairs if profile.known == profile.patients]
+    never = [name for name in never if name not in {column.name for column in final.plan.columns}]
+    shown = ~table["term"].isin(never) & ~(classes & (table["output"] == names[0]))
+    table = table[shown].iloc[int(outcome.name == "survival") :].reset_index(drop=True)
+    return table if outcome.shape else table.drop(columns="output")
+
+
+def coefficients(final: Final) -> pd.DataFrame:
+    """With 95% Wald intervals, which are blank where the data does not determine a term."""
+    assert final.coefficients is not None and final.errors
+    table = _by_term(final, estimate=final.coefficients, se=final.errors.se)
+    reach = stats.t.ppf(0.975, final.errors.freedom) * table["se"]
+    table = table.assign(low=table["estimate"] - reach, high=table["estimate"] + reach)
+    table["p"] = 2 * stats.t.sf((table["estimate"] / table["se"]).abs(), final.errors.freedom)
+    if ratio := RATIOS.get(final.plan.benchmark.outcome.name):
+        for name, source in ((ratio, "estimate"), (f"{ratio}_low", "low"), (f"{ratio}_high", "high")):
+            with np.errstate(over="ignore"):
+                table[name] = np.exp(table[source]).mask(table["term"] == "intercept")
+    return table
+
+
+def site_coefficients(final: Final, by_site: Mapping[str, np.ndarray]) -> pd.DataFrame:
+    tables = {site: _by_term(final, estimate=own) for site, own in by_site.items()}
+    return pd.concat(tables, names=["site"]).reset_index("site").reset_index(drop=True)
+
+
+def judged(final: Final) -> Mapping[str, list[Performance]]:
+    return final.left_out or final.apparent
+
+
+def measures(final: Final) -> dict[str, str]:
+    """Each one's name in the tables, by its field in `Performance`."""
+    outcome = judged_as(final.plan.benchmark.outcome)
+    names = {"discrimination": DISCRIMINATION[outcome.name], "slope": "calibration_slope"}
+    return names if outcome.name == "survival" else names | {"intercept": "calibration_intercept"}
+
+
+def validation(final: Final) -> pd.DataFrame:
+    """For each measure: a row for each site, the random-effects summary, and the range expected at a new site."""
+    outcome, sites = final.plan.benchmark.outcome, judged(final)
+    rows = []
+    for position, output in enumerate(output_names(outcome)):
+        own = [performances[position] for performances in sites.values()]
+        for field, measure in measures(final).items():
+            estimates, errors = (np.array([getattr(one, name) for one in own]) for name in (field, f"{field}_se"))
+            common = {"output": output, "measure": measure}
+            rows += [common | row for row in _measured(list(sites), estimates, errors, measure in ("auc", "c_index"))]
+    table = pd.DataFrame(rows).assign(model="left out" if final.left_out else "apparent")
+    return table if outcome.shape else table.drop(columns="output")
+
+
+@np.errstate(all="ignore")
+def _measured(
+    sites: list[str], estimates: np.ndarray, errors: np.ndarray, bounded: bool
+) -> Iterator[dict[str, object]]:
+    """A figure between 0 and 1 is pooled on the logit scale (Snell et al. 2018)."""
+    centres, spreads = (logit(estimates), errors / (estimates * (1 - estimates))) if bounded else (estimates, errors)
+    back = expit if bounded else np.asarray
+    for site, estimate, error, centre, spread in zip(sites, estimates, errors, centres, spreads, strict=True):
+        low, high = back([centre - _Z * spread, centre + _Z * spread])
+        yield {"of": SITE, "site": site, "estimate": estimate, "se": error, "low": low, "high": high}
+    found = random_effects(centres, spreads)
+    estimate, low, high, new_low, new_high = back(
+        [found.estimate, found.low, found.high, found.new_low, found.new_high]
+    )
+    spread = {"tau2": found.tau2, "i2": found.i2, "sites": found.sites}
+    yield {"of": SUMMARY, "site": "", "estimate": estimate, "low": low, "high": high, **spread}
+    yield {"of": NEW_SITE, "site": "", "estimate": estimate, "low": new_low, "high": new_high}
+
+
+def patients(final: Final) -> pd.DataFrame:
+    """A row for each site and column, or level. A mean is that of the known values, and a level's is its share."""
+    columns, rows = (*final.plan.columns, *final.plan.benchmark.outcome.columns), []
+    for site, profiles in final.profiles.items():
+        for column, one in zip(columns, profiles, strict=True):
+            common = {
+                "site": site,
+                "column": column.name,
+                "patients": one.patients,
+                "missing": one.patients - one.known,
+            }
+            for level, mean in zip(column.levels or ("",), one.means, strict=True):
+                sd = math.sqrt(one.variance * one.known / (one.known - 1)) if one.known > 1 and not level else math.nan
+                rows.append(common | {"level": level, "mean": mean if one.known else math.nan, "sd": sd})
+    return pd.DataFrame(rows)
+
+
+def enough_patients(final: Final) -> pd.DataFrame:
+    """Riley's criteria, for the R² that this model reached, corrected for optimism."""
+    outcome, rows = final.plan.benchmark.outcome, []
+    terms = len(final.plan.terms)
+    if final.errors:
+        terms = max(int(np.isfinite(final.errors.se[-1, 1:]).sum()), 1)
+    for position, output in enumerate(output_names(outcome)):
+        own = [performances[position] for performances in final.apparent.values()]
+        count, events, loss, null = (sum(getattr(one, name) for one in own) for name in Performance._fields[:4])
+        if outcome.name == "number":
+            variance = description.pooled([profiles[-1] for profiles in final.profiles.values()]).variance
+            r2 = max(1 - 2 * loss / max(count - terms - 1, 1) / (variance * count / (count - 1)), 0) if variance else 0
+            needs = sample_size.for_number(terms, r2)
+        elif not events or (outcome.name != "survival" and events == count):
+            continue
+        elif outcome.name == "survival":
+            r2 = sample_size.adjusted_r2(2 * (null - loss), count, terms)
+            needs = sample_size.for_survival(terms, r2, events / count)
+        else:
+            null = -xlogy(events, events / count) - xlogy(count - events, 1 - events / count)
+            r2 = sample_size.adjusted_r2(2 * (null - loss), count, terms)
+            needs = sample_size.for_binary(terms, r2, events / count)
+        common = {"output": output, "terms": terms, "r2": r2, "patients": int(count)}
+        rows += [common | {"criterion": criterion, "needed": needed} for criterion, needed in needs.items()]
+    return pd.DataFrame(rows, columns=["output", "terms", "r2", "patients", "criterion", "needed"])
+
+
+def cautions(final: Final) -> list[str]:
+    """What a reader must know before using the figures."""
+    found = []
+    if final.errors:
+        table = coefficients(final)
+        if loose := list(dict.fromkeys(table["term"][table["se"].isna()])):
+            found.append(
+                f"The data does not determine {listed(loose, 8)}: such a term is constant, repeats others, or "
+                "separates the outcomes. Merge or drop it, or give a --penalty."
+            )
+        if final.errors.distance > CLOSE_ENOUGH:
+            found.append(
+                f"The estimates lie {final.errors.distance:.2g} standard errors from the exact fit, so their intervals "
+                "are only a guide. glore finds the exact fit, and --set rounds=N gives any method more rounds."
+            )
+    needs = enough_patients(final)
+    if (needs["needed"] > needs["patients"]).any():
+        found.append("By Riley's criteria there are too few patients for this many terms, so the model may overfit.")
+    return found
