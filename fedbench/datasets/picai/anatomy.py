@@ -43,6 +43,10 @@ class Scanner:
     """Contrast, which z-scoring does not undo."""
     noise: tuple[float, float, float]
     bias: float
+    conspicuity: float = 1.0
+    """The share of a lesion's or a mimic's contrast that the scan shows."""
+    outline: float = 1.0
+    """How wide the centre draws a lesion, as a multiple of its true radius."""
 
 
 SCANNERS = {
@@ -70,7 +74,9 @@ class Blob:
         return np.sqrt(z[:, None, None] + y[:, None] + x)
 
 
-def draw_anatomy(random: np.random.Generator, positive: bool) -> tuple[list[Blob], list[Blob]]:
+def draw_anatomy(
+    random: np.random.Generator, positive: bool, conspicuity: float = 1.0
+) -> tuple[list[Blob], list[Blob]]:
     """The benign structures in the order in which they are painted, and the lesions."""
 
     def blob(centre: object, radii: object, tissue: tuple[int, int, int], opacity: float = 1.0) -> Blob:
@@ -95,7 +101,7 @@ def draw_anatomy(random: np.random.Generator, positive: bool) -> tuple[list[Blob
             towards = random.normal(size=3)
             centre = middle + towards / np.linalg.norm(towards) * random.uniform(0.4, 1) * (gland - 0.8 * radii)
             if all(np.linalg.norm((centre - other.centre) / (radii + other.radii)) > 1.15 for other in others):
-                return [blob(centre, radii, tissue, random.uniform(0.65, 1))]
+                return [blob(centre, radii, tissue, conspicuity * random.uniform(0.65, 1))]
         return []
 
     lesions: list[Blob] = []
@@ -114,7 +120,7 @@ def scan_study(
     """T2W, ADC and HBV on their own oblique grids, and the mask, with ISUP grades, on the T2W's."""
     from scipy.ndimage import gaussian_filter
 
-    benign, lesions = draw_anatomy(random, positive)
+    benign, lesions = draw_anatomy(random, positive, scanner.conspicuity)
     tilt = random.uniform(0, 0.35)
     direction = np.array([[1, 0, 0], [0, np.cos(tilt), np.sin(tilt)], [0, -np.sin(tilt), np.cos(tilt)]])
     table_position = random.uniform(-40, 40, 3)
@@ -151,5 +157,5 @@ def scan_study(
 
     mask = np.zeros(t2w[1].shape, np.uint8)
     for lesion in lesions:
-        mask[lesion.distance(t2w[0]) <= 1] = random.integers(2, 6)
+        mask[lesion.distance(t2w[0]) <= scanner.outline] = random.integers(2, 6)
     return scans, mask

@@ -1,6 +1,7 @@
 """`picai-phantom`: generated studies, written in PI-CAI's layout and read back by the same loader."""
 
 import itertools
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from filelock import FileLock
 
 from fedbench.datasets.base import Card, SiloCard
 from fedbench.datasets.fetch import cache_folder
-from fedbench.datasets.picai.anatomy import FIELD_OF_VIEW_MM, SCANNERS, scan_study
+from fedbench.datasets.picai.anatomy import FIELD_OF_VIEW_MM, SCANNERS, Scanner, scan_study
 from fedbench.datasets.picai.images import itk, write_volume
 from fedbench.datasets.picai.preprocessing import for_each
 from fedbench.datasets.picai.public import CENTRES
@@ -72,6 +73,19 @@ class _Entry(NamedTuple):
 
 def load(cases: int = 300, size: int = 64, seed: int = 0, jobs: int = 1) -> Studies:
     """About `cases` studies that preprocess to 16 x `size` x `size`. The cache keeps them, and gaps are mended."""
+    return generated(CARD, SCANNERS, CENTRES, cases, size, seed, jobs)
+
+
+def generated(
+    card: Card,
+    scanners: Mapping[str, Scanner],
+    centres: Mapping[str, tuple[int, int, int]],
+    cases: int,
+    size: int,
+    seed: int,
+    jobs: int,
+) -> Studies:
+    """`centres` has each one's studies, patients and positives, which are scaled to `cases`."""
     if cases not in CASES or size not in SIZES or seed < 0:
         raise FedbenchError(
             f"Phantoms take {CASES[0]} to {CASES[-1]:,} cases, a size from {SIZES[0]} to {SIZES[-1]} "
@@ -79,9 +93,9 @@ def load(cases: int = 300, size: int = 64, seed: int = 0, jobs: int = 1) -> Stud
         )
     itk()
     recipe = f"synthetic-v{FORMAT}-cases{cases}-size{size}-seed{seed}"
-    folder = cache_folder() / CARD.name / recipe
+    folder = cache_folder() / card.name / recipe
     labels, splits = folder / "picai_labels", folder / "splits.json"
-    entries = _roster(cases)
+    entries = _roster(cases, centres)
     pixel_mm = FIELD_OF_VIEW_MM / size
 
     def scans_of(entry: _Entry) -> tuple[Path, ...]:
@@ -92,7 +106,7 @@ def load(cases: int = 300, size: int = 64, seed: int = 0, jobs: int = 1) -> Stud
 
     def generate(entry: _Entry) -> None:
         random = np.random.default_rng([seed, entry.study])
-        scans, mask = scan_study(random, SCANNERS[entry.silo], entry.positive, pixel_mm)
+        scans, mask = scan_study(random, scanners[entry.silo], entry.positive, pixel_mm)
         for path, (array, grid) in zip((*scans_of(entry), mask_of(entry)), (*scans, (mask, scans[0][1])), strict=True):
             write_volume(path, array, grid, synthetic=True)
 
@@ -103,15 +117,15 @@ def load(cases: int = 300, size: int = 64, seed: int = 0, jobs: int = 1) -> Stud
         if not (splits.exists() and (labels / MARKSHEET).exists()):
             _write_tables(entries, labels / MARKSHEET, splits)
     studies = read_studies(labels, splits, [EXPERT_MASKS], {entry.case: scans_of(entry) for entry in entries})
-    return Studies(CARD, studies, recipe, Preprocessing((16, size, size), (3.0, pixel_mm, pixel_mm)))
+    return Studies(card, studies, recipe, Preprocessing((16, size, size), (3.0, pixel_mm, pixel_mm)))
 
 
-def _roster(cases: int) -> list[_Entry]:
+def _roster(cases: int, centres: Mapping[str, tuple[int, int, int]]) -> list[_Entry]:
     """Patients are dealt to the folds in turn, positives first, which stratifies the folds in each centre."""
     entries: list[_Entry] = []
     folds = itertools.cycle(range(FOLDS))
-    total = sum(centre.cases for centre in CENTRES.values())
-    for silo, centre in CENTRES.items():
+    total = sum(centre[0] for centre in centres.values())
+    for silo, centre in centres.items():
         studies, patients, positive = (round(count * cases / total) for count in centre)
         first = len(entries)
         for number in range(studies):
