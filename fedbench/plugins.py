@@ -12,7 +12,7 @@ STUDIES = (
     *("tcga-pancancer", "metabric", "immunotherapy", "lymph-nodes", "microbiome", "brain-age"),
 )
 """The published multi-centre tables. Each is a dataset and a benchmark."""
-_ADDED_LATER = ("blood-cells", "suite", *STUDIES)
+_ADDED_LATER = ("blood-cells", "picai-phantom-hard", "suite", *STUDIES)
 
 
 def registered(group: str) -> dict[str, EntryPoint]:

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from fedbench.api.run import Result, as_meant, with_model, with_traffic
+from fedbench.benchmarks.own_images import OwnImages
 from fedbench.channels import MASKED
 from fedbench.core import privacy_of
 from fedbench.datasets.harmonize.mapping import MappingSource
-from fedbench.deployment import apps, disclosure, final_fit, gate, private, serving, table_files, tables
+from fedbench.deployment import apps, disclosure, final_fit, gate, images, private, serving, table_files, tables
 from fedbench.deployment.simulation import write_nvflare_job, write_sites
 from fedbench.deployment.study import STATE, FinalTerms, Study
 from fedbench.engine.benchmark import Benchmark
@@ -187,6 +188,8 @@ def serve(
                 (runs / OUTPUT_MARK).unlink()
             for name, result in results.items():
                 result.save(runs / name)
+                if (models := state / serving.RESULTS / name / "models").is_dir():
+                    shutil.copytree(models, runs / name / models.name)
         serving.forget_replies(state)
     return results
 
@@ -264,6 +267,9 @@ def _set_rules(study: Study, folder: Path, own_data: bool, **given: Any) -> None
 def _bring_in(path: Path, mapping: MappingSource, study: Study, folder: Path) -> None:
     if isinstance(study.benchmark, SampleBenchmark):
         raise FedbenchError("--data takes a table. This study's own file says where each silo's datasets are.")
+    if isinstance(study.benchmark, OwnImages):
+        images.bring_in(path, study, folder)
+        return
     if not isinstance(study.benchmark, TabularBenchmark):
         raise FedbenchError(f"--data takes a table. List a centre's images in {folder / 'cases.json'}.")
     frame, report = table_files.harmonize_for(path, study, folder.name, mapping)

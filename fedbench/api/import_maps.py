@@ -10,8 +10,9 @@ from fedbench.api.score_lesions_files import Alignment, LesionClass, find_volume
 from fedbench.api.train import imaging_benchmark
 from fedbench.datasets.picai import Study
 from fedbench.engine.benchmark import Benchmark, Scored
-from fedbench.engine.images.benchmark import prediction_file
+from fedbench.engine.images.benchmark import Part
 from fedbench.engine.images.detections import write_detections
+from fedbench.engine.images.scoring import LESIONS
 from fedbench.engine.methods import NAME_PATTERN, RESERVED_NAMES
 from fedbench.engine.options import Options
 from fedbench.engine.scores import Series
@@ -42,6 +43,8 @@ def import_maps(
     How they were made is not checked, so the run claims no rounds and no bytes.
     """
     found = imaging_benchmark(benchmark)
+    if found.seeds > 1 or found.scorer is not LESIONS:
+        raise FedbenchError(f"Only lesions from one training can be imported, and {found.name} takes more than that.")
     taken = [*RESERVED_NAMES, *(series.method for series in found.reference_series)]
     if not NAME_PATTERN.fullmatch(name) or name in taken:
         raise FedbenchError(f"--name takes lower-case letters, digits and hyphens, other than {', '.join(taken)}.")
@@ -70,7 +73,7 @@ def import_maps(
     options, series = Options(range(found.repeats), found.seed), Series(name, "federated")
     with output_folder(Path(out), overwrite) as folder, tempfile.TemporaryDirectory() as scratch:
         volumes = progress_bar("reading", len(studies), "case", iterable=map(read, studies))
-        write_detections(prediction_file(Path(scratch), series), volumes, synthetic=found.synthetic)
+        write_detections(Part(series).file_in(Path(scratch)), volumes, synthetic=found.synthetic)
         chosen_class.check_used()
         scores = found.rescore(Path(scratch), name, options)
         details = {"imported": "Detection maps made elsewhere. Their training, budget and cost are not known."}

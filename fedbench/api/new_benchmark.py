@@ -1,4 +1,4 @@
-"""Turning a user's tables into a benchmark."""
+"""Turning a user's tables or images into a benchmark."""
 
 import dataclasses
 import os
@@ -7,17 +7,20 @@ from functools import partial
 from pathlib import Path
 
 from fedbench import benchmarks, limits
-from fedbench.benchmarks import own
+from fedbench.benchmarks import own, own_images
 from fedbench.datasets.own import files, inference, loading, review, target_inference
 from fedbench.datasets.own.definition import Definition, check_roles, stored_model
+from fedbench.datasets.own_images import definition as images
 from fedbench.datasets.tabular import TabularDataset
 from fedbench.engine.methods import NAME_PATTERN
 from fedbench.engine.tables.indicators import Indicators
 from fedbench.engine.tables.splits import MIN_PATIENTS
-from fedbench.errors import FedbenchError, listed
+from fedbench.errors import FedbenchError, listed, unknown_name
 from fedbench.files import write_text
 from fedbench.plugins import definitions_folder
 from fedbench.progress import log
+
+_IMAGE_OUTCOMES = ("contours", "lesions")
 
 
 def new_benchmark(
@@ -40,6 +43,8 @@ def new_benchmark(
     time: str | None = None,
     event: str | None = None,
     classes: Sequence[str] = (),
+    sites: str | Path | None = None,
+    external: str | None = None,
 ) -> Path:
     """Write `benchmarks/<name>.toml`, after which every command takes `name`. The data stays where it is.
 
@@ -49,6 +54,9 @@ def new_benchmark(
 
     `outcome` is `binary` by default, or `classes`, `number`, or `labels`, for which `label` lists several columns. For
     survival, give `time` and `event` in place of both. `classes` confirms the classes, and gives their order.
+
+    For images, `data` is a folder with one of nnU-Net's raw datasets for each site, or one dataset and the table
+    `sites`. `external` names a site that only tests. `outcome` is `contours` by default, or `lesions`.
     """
     path = definitions_folder() / f"{name}.toml"
     if not NAME_PATTERN.fullmatch(name):
@@ -56,6 +64,12 @@ def new_benchmark(
     if name in benchmarks.summaries():
         remedy = f"delete {path}" if path.exists() else "see `fedbench list`"
         raise FedbenchError(f"There is a benchmark named {name} already. Take another name, or {remedy}.")
+    if images.holds_images(Path(data)):
+        if any([label, site, positive, columns, ignore, model, patient, negative, time, event, classes]):
+            raise FedbenchError(f"{data} holds images, which take only --sites, --external, --outcome and --synthetic.")
+        return _of_images(path, Path(data), sites, outcome, external, synthetic)
+    if sites is not None or external is not None or outcome in _IMAGE_OUTCOMES:
+        raise FedbenchError(f"That is for images, and {data} holds no dataset.json, nor folders that have one.")
     model = None if model is None else stored_model(model)
     kind, headers = target_inference.outcome_columns(outcome, _as_list(label), time, event)
     request = target_inference.Request(kind, headers, *map(_as_list, (positive, negative, classes)))
@@ -65,15 +79,15 @@ def new_benchmark(
     tables = files.read_tables(
         Path(data), site, sheet=sheet, encoding=encoding, decimal=decimal, check_headers=check_width
     )
-    sites = files.site_rows(tables, site, headers, kind)
-    target = target_inference.infer_target(request, sites)
+    by_site = files.site_rows(tables, site, headers, kind)
+    target = target_inference.infer_target(request, by_site)
     taken = {header for table in tables.values() for role in roles if (header := files.role_header(table, role))}
     if patient is not None:
         taken |= {files.required_header(table, patient) for table in tables.values()}
     features = inference.feature_names(tables.values(), taken, columns, ignore)
     outputs = target.outcome.outputs if target.outcome else 1
     limits.check_model_columns(len(features), outputs)
-    inferred = inference.infer_columns(sites, features, chosen=bool(columns))
+    inferred = inference.infer_columns(by_site, features, chosen=bool(columns))
     limits.check_model_columns(len(Indicators(inferred).names), outputs)
     definition = Definition(
         name=name,
@@ -88,14 +102,14 @@ def new_benchmark(
         decimal=decimal,
     )
     # As a warning, because Python shows no lower level unless asked, and a wrong mapping spoils every result.
-    for counts in target_inference.counts_by_site(target, sites):
+    for counts in target_inference.counts_by_site(target, by_site):
         log.warning("%s", counts)
-    frames = loading.frames_of(definition, sites)
-    dataset = loading.dataset_of(definition, sites, frames)
+    frames = loading.frames_of(definition, by_site)
+    dataset = loading.dataset_of(definition, by_site, frames)
     _require_patients(dataset)
     _require_spread(dataset, target.measured)
     if patient is None:
-        inference.warn_of_repeated_ids(sites, [*taken, *features])
+        inference.warn_of_repeated_ids(by_site, [*taken, *features])
     for warning in (*review.doubtful_columns(frames, target), *review.uneven_columns(dataset)):
         log.warning("%s", warning)
     definition = dataclasses.replace(
@@ -108,6 +122,24 @@ def new_benchmark(
             "everywhere. For that one, rename those columns or leave them out with --ignore."
         )
     write_text(path, definition.text())
+    return path
+
+
+def _of_images(
+    path: Path, data: Path, sites: str | Path | None, outcome: str | None, external: str | None, synthetic: bool
+) -> Path:
+    if outcome not in (None, *_IMAGE_OUTCOMES):
+        raise unknown_name("outcome of images", str(outcome), _IMAGE_OUTCOMES)
+    protocol = images.Protocol(outcome == "lesions", external, synthetic)
+    defined = images.ImageDefinition(path.stem, data, None if sites is None else Path(sites), protocol)
+    benchmark = own_images.of_definition(defined)
+    benchmark.learner_of(benchmark.design.federated)
+
+    def relative(place: Path) -> Path:
+        return Path(os.path.relpath(place.resolve(), path.parent.resolve()))
+
+    stored = dataclasses.replace(defined, images=relative(data), sites=defined.sites and relative(defined.sites))
+    write_text(path, stored.text())
     return path
 
 

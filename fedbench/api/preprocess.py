@@ -1,23 +1,26 @@
 """Preparing an MRI dataset for training."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from fedbench import datasets
 from fedbench.datasets import picai
 from fedbench.datasets.fetch import check_free_space
+from fedbench.datasets.picai import new_studies
 from fedbench.datasets.picai.nnunet_raw import write_nnunet_raw
+from fedbench.datasets.picai.preprocessing import for_each
 from fedbench.datasets.picai.studies import check_folds
 from fedbench.errors import FedbenchError, unknown_name
 from fedbench.outputs import check_output, output_folder
 
-MRI_DATASETS = ("picai", "picai-phantom")
+MRI_DATASETS = ("picai", "picai-phantom", "picai-phantom-hard")
 
 
 def preprocess(
-    name: str,
+    name: str | Path,
     *,
     masks: str | None = None,
     folds: Sequence[int] | None = None,
@@ -28,14 +31,28 @@ def preprocess(
     jobs: int = 1,
     nnunet_raw: Path | str | None = None,
     overwrite: bool = False,
-) -> picai.Prepared:
+    out: Path | str | None = None,
+    series: Mapping[str, str] | None = None,
+) -> Any:
     """Fill the cache with a dataset's preprocessed studies, and with `nnunet_raw` write them for nnU-Net too.
 
     `folds` keeps the validation cases of those folds, and `available` the studies whose images are here.
-    `shape` and `spacing` are (z, y, x), and default to the dataset's.
+    `shape` and `spacing` are (z, y, x), and default to the dataset's. The result is a `Prepared`.
+
+    `name` may instead be a folder of new studies, such as a scanner's DICOM files. They are written into `out`, and
+    the result lists them. `series` picks a channel's DICOM series, as in `{"t2w": "5"}`.
     """
-    if name not in MRI_DATASETS:
-        raise unknown_name("MRI dataset", name, MRI_DATASETS)
+    if name not in MRI_DATASETS and Path(name).is_dir():
+        if masks or folds or available or (out or nnunet_raw) is None:
+            raise FedbenchError("A folder of new studies needs --out, and has no masks or folds.")
+        grid = replace(
+            default := picai.Preprocessing(), shape=shape or default.shape, spacing=spacing or default.spacing
+        )
+        return _new_studies(Path(name), series, grid, Path(out or nnunet_raw or ""), overwrite, jobs)
+    if name not in MRI_DATASETS or not isinstance(name, str):
+        raise unknown_name("MRI dataset or folder", str(name), MRI_DATASETS)
+    if out is not None or series:
+        raise FedbenchError(f"--out and --series are for a folder of new studies. {name} goes into the cache.")
     if masks and name != "picai":
         raise FedbenchError(f"{name} has one set of masks, so it takes no --masks.")
     check_folds(folds or ())
@@ -56,3 +73,15 @@ def preprocess(
         with output_folder(Path(nnunet_raw), overwrite) as folder:
             write_nnunet_raw(prepared, folder, jobs)
     return prepared
+
+
+def _new_studies(
+    folder: Path, series: Mapping[str, str] | None, grid: picai.Preprocessing, out: Path, overwrite: bool, jobs: int
+) -> list[str]:
+    check_output(out, overwrite)
+    studies = new_studies.find(folder, series)
+    with output_folder(out, overwrite) as scratch:
+        for_each(
+            lambda case: new_studies.write(case, studies[case], grid, scratch), list(studies), "preprocessing", jobs
+        )
+    return list(studies)

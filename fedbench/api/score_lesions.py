@@ -29,7 +29,7 @@ from fedbench.metrics.lesion.matching import PICAI_RULES
 from fedbench.outputs import check_output, output_folder
 from fedbench.report.lesion_scores import LesionScores
 
-DATASETS = ("picai", "picai-phantom")
+DATASETS = ("picai", "picai-phantom", "picai-phantom-hard")
 # One mistake often spoils every case, and then there is no use in reading them all.
 MAX_FAULTS = 10
 

@@ -14,7 +14,7 @@ from fedbench.api.run import as_meant, with_model, with_traffic
 from fedbench.datasets.picai.studies import FOLDS, check_folds
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.images.benchmark import ImagingBenchmark
-from fedbench.engine.images.ensemble import Ensemble
+from fedbench.engine.images.saving import save_model
 from fedbench.engine.methods import MethodLike, resolve
 from fedbench.engine.models import ModelLike
 from fedbench.engine.options import Options
@@ -71,7 +71,9 @@ def train(
         return train_table(standard, chosen, settings or {}, penalty, seed, free_riders, folder, overwrite)
     if not isinstance(standard, ImagingBenchmark):
         raise FedbenchError(f"train takes tables, or images for nnU-Net. {standard.name} is neither.")
-    _refuse("images", penalty=penalty, free_riders=free_riders)
+    _refuse("images", penalty=penalty)
+    if standard.grid is None:
+        _refuse("images that nnU-Net plans for", network=network)
     wanted = standard.design.named(arm)
     folds = sorted({whole("A fold", fold) for fold in (() if folds is None else folds)} or range(FOLDS))
     check_folds(folds)
@@ -80,6 +82,7 @@ def train(
     if reason := found.unsuited(resolved):
         raise FedbenchError(reason)
     options = Options(range(found.repeats), found.seed if seed is None else seed, jobs, ray_address=ray_address)
+    options = dataclasses.replace(options, free_riders=found.free_riders if free_riders is None else free_riders)
     if resolved.sha256 is None:
         raise FedbenchError("A method must be built in, or come from a file, for its training to be found again.")
     if out is not None:
@@ -92,7 +95,10 @@ def train(
     if out is not None:
         with output_folder(Path(out), overwrite, _UNLISTED) as folder, tempfile.TemporaryDirectory() as predictions:
             for ensemble in ensembles:
-                _save_model(found, ensemble, folder / "models" / ensemble.arm.name)
+                chosen_folds = (job.load(ensemble.chosen_round) for job in ensemble.jobs)
+                save_model(
+                    folder / "models" / ensemble.arm.name, found, ensemble.arm, ensemble.chosen_round, chosen_folds
+                )
             if wanted in ((found.design.federated,), found.design.references) and found.learner == standard.learner:
                 scored = None if wanted == found.design.references else resolved
                 found.write_predictions(scored, options, Path(predictions))
@@ -110,7 +116,7 @@ def _refuse(kind: str, **given: object) -> None:
 
 def imaging_benchmark(benchmark: str | Benchmark) -> ImagingBenchmark:
     if not isinstance(found := benchmarks.get(benchmark), ImagingBenchmark):
-        raise FedbenchError(f"{found.name} has no images. This takes picai or picai-phantom.")
+        raise FedbenchError(f"{found.name} has no images for nnU-Net, as picai and its phantoms do.")
     return found
 
 
@@ -123,18 +129,5 @@ def _learner(own: NnUNet | MonaiUNet, network: str | None, schedule: str | None)
         return MonaiUNet(own.plan or SMALL_PLAN, own.recipe)
     if network not in PLANS:
         raise unknown_name("network", network, [*PLANS, "monai"])
-    return dataclasses.replace(own if isinstance(own, NnUNet) else NnUNet(recipe=own.recipe), plan=PLANS[network])
-
-
-def _save_model(benchmark: ImagingBenchmark, ensemble: Ensemble, folder: Path) -> None:
-    from fedbench.learners.imaging.nnunet_folder import write_model
-
-    notes = {
-        "benchmark": benchmark.name,
-        "data": "synthetic" if benchmark.synthetic else "real",
-        "terms": benchmark.studies.card.terms,
-        "centres": ensemble.arm.hospitals,
-        "round": ensemble.chosen_round,
-        "shape": benchmark.grid.shape,
-    }
-    write_model(folder, (job.load(ensemble.chosen_round) for job in ensemble.jobs), benchmark.grid.spacing, notes)
+    own = own if isinstance(own, NnUNet) else NnUNet(recipe=own.recipe)
+    return dataclasses.replace(own, plan=PLANS[network], batch_dice=None if network == "planned" else own.batch_dice)

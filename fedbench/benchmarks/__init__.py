@@ -27,6 +27,7 @@ _BENCHMARKS = {
     "spc": ("spc", "SPC", "Your own SEER and Taiwan registry exports"),
     "picai": ("picai", "PICAI", "Real biparametric MRI from 3 centres"),
     "picai-phantom": ("picai", "PICAI_PHANTOM", "Synthetic MRI, small enough for a CPU"),
+    "picai-phantom-hard": ("picai", "PHANTOM_HARD", "Synthetic MRI from unlike centres, with three training seeds"),
     "blood-cells": ("blood_cells", "BLOOD_CELLS", "Real microscope images from 2 sources, which are not hospitals"),
 }
 _STUDIES = {
@@ -82,9 +83,12 @@ def _from_outside(name: str) -> Benchmark:
     if name not in summaries():
         raise unknown_name("benchmark", name, summaries())
     from fedbench import datasets
-    from fedbench.benchmarks import own
+    from fedbench.benchmarks import own, own_images
     from fedbench.datasets.own.definition import read_definition
+    from fedbench.datasets.own_images import definition as images
 
     if name in plugins.registered("datasets"):
         return own.of_dataset(name, datasets.load(name))
-    return own.of_definition(read_definition(plugins.own_definitions()[name]))
+    if images.defines_images(path := plugins.own_definitions()[name]):
+        return own_images.of_definition(images.read_definition(path))
+    return own.of_definition(read_definition(path))

@@ -1,9 +1,12 @@
-"""`picai` and `picai-phantom`."""
+"""`picai` and its phantoms."""
+
+import dataclasses
 
 from fedbench.core import Budget
-from fedbench.datasets.picai import Preprocessing, phantom, public
+from fedbench.datasets.picai import Preprocessing, phantom, phantom_hard, public
 from fedbench.engine.images.benchmark import ImagingBenchmark
 from fedbench.engine.images.design import Folds
+from fedbench.engine.images.draws import over_seeds
 from fedbench.learners.imaging import PAPER_PLAN, SMALL_PLAN, NnUNet, Recipe
 from fedbench.metrics.intervals import Interval
 
@@ -47,4 +50,13 @@ PICAI_PHANTOM = ImagingBenchmark(
     grid=Preprocessing((16, 32, 32), (3.0, 2.0, 2.0)),
     learner=NnUNet(SMALL_PLAN, Recipe(epoch_steps=10, momentum=0.9, positive_share=0.8), mirror=False),
     budget=Budget(rounds=5, steps=60, rate=0.05, batch_size=2, server_rate=0.1, trials=1),
+)
+
+PHANTOM_HARD = dataclasses.replace(
+    PICAI_PHANTOM,
+    name="picai-phantom-hard",
+    title="Lesion detection in hard synthetic MRI: the external centre",
+    load=phantom_hard.load,
+    design=Folds(clients=("A", "B"), external="C"),
+    uncertainty=over_seeds(3),
 )

@@ -65,11 +65,24 @@ def add_boards(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--boards", type=Path, default=Path("leaderboards"), metavar="DIR", help=text)
 
 
+def add_series(parser: argparse.ArgumentParser) -> None:
+    text = "for DICOM: the series of t2w, adc or hbv, by its number or by words of its description, as in t2w=5"
+    parser.add_argument("--series", action="append", default=[], metavar="CHANNEL=SERIES", help=text)
+
+
+def series_of(arguments: argparse.Namespace) -> dict[str, str]:
+    return _pairs(arguments.series, "--series", "t2w=5")
+
+
 def settings_of(arguments: argparse.Namespace) -> dict[str, str]:
+    return _pairs(arguments.set, "--set", "rounds=2")
+
+
+def _pairs(texts: list[str], flag: str, example: str) -> dict[str, str]:
     settings: dict[str, str] = {}
-    for text in arguments.set:
+    for text in texts:
         key, equals, value = (part.strip() for part in text.partition("="))
         if not equals or key in settings:
-            raise FedbenchError(f"--set takes KEY=VALUE, once for each key, as in --set rounds=2. It got {text!r}.")
+            raise FedbenchError(f"{flag} takes KEY=VALUE, once for each key, as in {flag} {example}. It got {text!r}.")
         settings[key] = value
     return settings

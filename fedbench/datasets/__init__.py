@@ -20,6 +20,7 @@ _MODULES = {
     "spc-synthetic": "spc.synthetic",
     "picai": "picai.public",
     "picai-phantom": "picai.phantom",
+    "picai-phantom-hard": "picai.phantom_hard",
     "blood-cells": "blood_cells",
 } | {name: f"studies.{name.replace('-', '_')}" for name in plugins.STUDIES}
 
@@ -53,7 +54,10 @@ def load(name: str, **options: Any) -> Any:
         return dataset
     if path := plugins.own_definitions().get(name):
         from fedbench.datasets.own import definition, loading
+        from fedbench.datasets.own_images import definition as images
 
+        if images.defines_images(path):
+            return images.load(images.read_definition(path), **options)
         return loading.load(definition.read_definition(path), **options)
     raise unknown_name("dataset", name, names())
 

@@ -108,7 +108,8 @@ class Inspection:
             if column.levels:
                 counts = np.bincount(known.astype(int), minlength=len(column.levels))
                 for level in np.flatnonzero(small(counts)):
-                    common = column.levels[counts.argmax()]
+                    far = np.abs(np.arange(len(counts)) - level) if column.kind == "ordinal" else -counts
+                    common = column.levels[np.where(counts >= self.rules.min_count, far, np.inf).argmin()]
                     yield (
                         f"{name} is {column.levels[level]!r} for only {counts[level]}. Merge that level with another, "
                         f"such as {common!r}, or drop those rows."

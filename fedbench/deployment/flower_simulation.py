@@ -1,8 +1,8 @@
 """The process that holds Flower's simulation. Its argument is the number of silos."""
 
-import os
 import sys
 
+import joblib
 import torch
 from flwr.simulation import run_simulation
 
@@ -14,6 +14,6 @@ from fedbench.runtimes.flower.server import server_app
 if __name__ == "__main__":
     silos, wants_gpu = map(int, sys.argv[1:])
     resources = {"num_cpus": 1, "num_gpus": float(wants_gpu and torch.cuda.is_available())}
-    ray = {"num_cpus": min(silos, os.cpu_count() or 1), "include_dashboard": False}
+    ray = {"num_cpus": min(silos, joblib.cpu_count()), "include_dashboard": False}
     config = {"client_resources": resources, "init_args": ray}
-    run_simulation(server_app(serve), client_app(answer), silos, backend_config=config)  # type: ignore[arg-type]
+    run_simulation(server_app(serve), client_app(answer), silos, backend_config=config)

@@ -65,7 +65,7 @@ def _lines(request: Mapping[str, Any], answer: Mapping[str, Any]) -> Iterator[st
     for call, reply in zip(request.get("calls", ()), answer.get("replies", ()), strict=False):
         step, parts = call["step"], link.parts_of(link.as_reply(reply))
         meaning = _MEANINGS.get(step, f"the reply to the method's step {step!r}")
-        fit = " ".join(f"{key}={value!r}" for key, value in call["federation"].items())
+        fit = " ".join(f"{key}={value!r:.60}" for key, value in call["federation"].items())
         sent = f"{link.bytes_in(parts):,} bytes, masked" if "masking" in call else "; ".join(map(_shown, parts))
         yield f"exchange {request['number']} ({fit}): {meaning}: {sent}"
 

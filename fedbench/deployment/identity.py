@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from fedbench import benchmarks, schema
-from fedbench.benchmarks import own
+from fedbench.benchmarks import own, own_images
 from fedbench.benchmarks.federation import of_file
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.methods import Method
@@ -16,7 +16,7 @@ from fedbench.engine.sources import Source
 from fedbench.errors import FedbenchError
 
 # These are sent beside the description, or do not bear on a method's scores.
-_FREE = {"budget", "load", "title", "repeats", "seed", "chunk", "untrained"}
+_FREE = {"budget", "load", "title", "repeats", "seed", "chunk", "untrained", "_plans"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Description:
     form: Form | None = None
     hashes: dict[str, str] = dataclasses.field(default_factory=dict)
     """Of the user's files."""
+    images: own_images.ImageRecipe | None = None
 
 
 def described(benchmark: Benchmark) -> dict[str, Any]:
@@ -42,6 +43,7 @@ def described(benchmark: Benchmark) -> dict[str, Any]:
         "model": benchmark.model and (benchmark.model.kind, benchmark.model.name),
         "device": benchmark.device,
         "form": isinstance(benchmark, SampleBenchmark) and vars(benchmark.form),
+        "images": isinstance(benchmark, own_images.OwnImages) and dataclasses.asdict(benchmark.recipe),
         "hashes": {key: source.sha256 for key, source in benchmark.sources.items()},
     }
     plain = {"name": benchmark.name, "synthetic": benchmark.synthetic, "recipe": recipe}
@@ -75,6 +77,8 @@ def rebuilt(description: Description, sources: Mapping[str, Source]) -> Benchmar
     found: Benchmark
     if "benchmark" in sources:
         found = dataclasses.replace(of_file(sources["benchmark"], description.form), name=name)
+    elif description.images:
+        found = own_images.of_recipe(name, description.images, _no_data)
     else:
         found = own.of_recipe(name, recipe, _no_data) if recipe else benchmarks.get(name)
     if description.model:

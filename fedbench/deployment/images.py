@@ -1,4 +1,4 @@
-"""Imaging benchmarks across processes: the clients train five folds, and the external centre tests the ensemble.
+"""Imaging benchmarks across processes: the clients train five folds, and then the ensemble is tested.
 
 Images, masks and detection maps stay at their centre.
 """
@@ -8,7 +8,7 @@ import functools
 import itertools
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, cast
@@ -18,24 +18,27 @@ import torch
 from torch import Tensor
 
 from fedbench import schema as stored
+from fedbench.benchmarks.own_images import OwnImages
 from fedbench.datasets import picai
 from fedbench.datasets.base import Card, SiloCard
-from fedbench.datasets.picai.studies import FOLDS
+from fedbench.datasets.own_images import definition, raw
+from fedbench.datasets.picai.studies import FOLDS, TEST_FOLD
 from fedbench.deployment.study import STATE, Study
 from fedbench.engine import arms
 from fedbench.engine.arms import Member, Target
 from fedbench.engine.benchmark import Scored
 from fedbench.engine.images.benchmark import ImagingBenchmark
 from fedbench.engine.images.design import History, conditions_of, record_of, trial_of
-from fedbench.engine.images.ensemble import detect_at, mean_of
-from fedbench.engine.images.holding import ScanHolding
+from fedbench.engine.images.ensemble import detect, mean_of
+from fedbench.engine.images.holding import ScanHolding, Volumes
+from fedbench.engine.images.saving import save_model
 from fedbench.engine.methods import blamed_on_method
 from fedbench.engine.remote import RemoteEngine, RemoteSilos, call_of
 from fedbench.engine.scores import FEDERATED, Scores, Series
 from fedbench.engine.trials import Checkpoint, Cost, Round, Trial, scored_round
 from fedbench.errors import FedbenchError
 from fedbench.files import write_json
-from fedbench.metrics.lesion import Cohort, read_metrics, write_metrics
+from fedbench.learners.imaging import MonaiUNet, NnUNet
 from fedbench.progress import log
 from fedbench.randomness import Random
 from fedbench.runtimes.hub import Hub
@@ -45,6 +48,7 @@ from fedbench.runtimes.store import Store
 
 PATIENCE = 6 * 3600.0
 CASES, FORMAT_VERSION = "cases.json", 1
+MODELS, BLUEPRINT = "models", "plan"
 
 
 def silos(benchmark: ImagingBenchmark) -> Sequence[str]:
@@ -54,7 +58,9 @@ def silos(benchmark: ImagingBenchmark) -> Sequence[str]:
 def schema(benchmark: ImagingBenchmark, silos: Sequence[str]) -> Mapping[str, Any]:
     if tuple(silos) != (centres := benchmark.design.centres):
         raise FedbenchError(f"{benchmark.name} has the silos {', '.join(centres)}, and no others. Leave out --silos.")
-    return {"shape": list(benchmark.grid.shape), "spacing": list(benchmark.grid.spacing)}
+    if benchmark.seeds > 1:
+        raise FedbenchError(f"{benchmark.name} trains with {benchmark.seeds} seeds, and a deployment with one.")
+    return {"shape": list(benchmark.grid.shape), "spacing": list(benchmark.grid.spacing)} if benchmark.grid else {}
 
 
 def write_data(benchmark: ImagingBenchmark, silo: str, folder: Path) -> None:
@@ -70,12 +76,30 @@ def write_data(benchmark: ImagingBenchmark, silo: str, folder: Path) -> None:
             shutil.copy2(path, target)
         return f"{kind}/{path.name}"
 
+    studies = benchmark.prepared.studies if benchmark.grid else benchmark.studies
+    _write_cases(folder, studies.only(studies[silo]), benchmark.synthetic, bring)
+
+
+def bring_in(dataset: Path, study: Study, folder: Path) -> None:
+    """List a hospital's own raw dataset in its folder. The images stay where they are."""
+    benchmark = cast(OwnImages, study.benchmark)
+    recipe, description = benchmark.recipe, raw.read_description(dataset)
+    if (description.meaning, description.file_ending) != (recipe.description.meaning, recipe.description.file_ending):
+        raise FedbenchError(f"{dataset} differs from the study in its channels, labels or file ending.")
+    cases = {case: (case, files) for case, files in raw.find_cases(dataset, description).items()}
+    if len(cases) < definition.MIN_PATIENTS:
+        raise FedbenchError(f"{dataset} has fewer than {definition.MIN_PATIENTS} cases.")
+    studies = definition.studies_of(benchmark.name, recipe.protocol, recipe.description, {folder.name: cases})
+    _write_cases(folder, studies, benchmark.synthetic, lambda path, kind: str(path.resolve()))
+
+
+def _write_cases(folder: Path, studies: picai.Studies, synthetic: bool, place: Callable[[Path, str], str]) -> None:
     cases = [
-        vars(one) | {"mask": bring(one.mask, "masks"), "scans": [bring(scan, "images") for scan in one.scans]}
-        for one in benchmark.prepared.studies[silo]
+        {key: getattr(one, key) for key in ("case", "patient", "silo", "positive", "fold")}
+        | {"mask": place(one.mask, "masks"), "scans": [place(scan, "images") for scan in one.scans]}
+        for one in studies.studies
     ]
-    data = "synthetic" if benchmark.synthetic else "real"
-    notes = {"format_version": FORMAT_VERSION, "data": data, "origin": benchmark.studies.origin}
+    notes = {"format_version": FORMAT_VERSION, "data": "synthetic" if synthetic else "real", "origin": studies.origin}
     write_json(folder / CASES, notes | {"cases": cases})
 
 
@@ -88,7 +112,10 @@ class _Cases:
 def _read_cases(folder: Path, silo: str, benchmark: ImagingBenchmark) -> picai.Studies:
     found = stored.read(folder / CASES, _Cases, "a list of cases", FORMAT_VERSION)
     cases = stored.parse(found.cases, list[picai.Study], folder / CASES, folder)
-    if {one.silo for one in cases} != {silo} or not all(one.fold in range(FOLDS) for one in cases):
+    if isinstance(benchmark, OwnImages):
+        cases = [raw.RawStudy(**vars(one), description=benchmark.recipe.description) for one in cases]
+    folds = range(0 if benchmark.design.external else TEST_FOLD, FOLDS)
+    if {one.silo for one in cases} != {silo} or not all(one.fold in folds for one in cases):
         raise FedbenchError(f"Every case in {folder / CASES} needs silo {silo!r} and a fold from 0 to {FOLDS - 1}.")
     card = Card(benchmark.name, benchmark.title, "", "", "", {silo: SiloCard(silo)}, synthetic=benchmark.synthetic)
     return picai.Studies(card, (), found.origin).only(cases)
@@ -108,53 +135,73 @@ class Centre:
         own = _read_cases(folder, silo, benchmark)
         self._benchmark = dataclasses.replace(benchmark, load=lambda: own)
         self._study, self._name, self._state = study, silo, folder / STATE
-        self._prepared = self._benchmark.prepared
-        external = silo == benchmark.external
-        self.facts = {
+        self._scorer, tests = benchmark.scorer, silo in benchmark.design.testers
+        self.facts: dict[str, Any] = {
             "silo": silo,
             "terms": study.terms,
-            "hashes": self._benchmark.fingerprint(study.options) if external else {"data": own.digest()},
+            "hashes": self._benchmark.fingerprint(study.options) if tests else {"data": own.digest()},
             "patients": len({one.patient for one in own.studies}),
             "training": [len(own.select(fold=fold, part="train")) for fold in range(FOLDS)],
         }
+        if benchmark.grid:
+            self._benchmark.volumes_for(benchmark.learner)
+        elif silo in benchmark.design.clients:
+            self.facts["fingerprint"] = definition.fingerprint_of(own, silo)
+
+    def _set_up(self, federation: Mapping[str, Any]) -> tuple[NnUNet | MonaiUNet, Volumes]:
+        learner = _learner(self._benchmark, federation.get(BLUEPRINT))
+        return learner, self._benchmark.volumes_for(learner)
 
     def working(self) -> AbstractContextManager[None]:
         return blamed_on_method()
 
     def site(self, federation: Mapping[str, Any]) -> Site:
         fold, benchmark = federation["fold"], self._benchmark
-        rows = None if fold is None else ScanHolding(self._prepared, fold).training(Member((self._name,)))
+        learner, volumes = self._set_up(federation)
+        rows = None if fold is None else ScanHolding(volumes, fold).training(Member((self._name,)))
         strategy = self._study.methods[federation["method"]].strategy
         random = Random(torch.tensor(fold or 0), (self._study.options.seed,))
-        return Site(self._name, rows, strategy, benchmark.learner, benchmark.budget, random)
+        return Site(self._name, rows, strategy, learner, benchmark.budget, random)
 
     def score(self, federation: Mapping[str, Any], site: Site, request: Request) -> Tensor:
+        volumes, scorer = self._set_up(federation)[1], self._scorer
         if (fold := federation["fold"]) is None:
-            return self._test(site, federation["patients"], request.tensors)
-        holding, final = ScanHolding(self._prepared, fold), request.step == FINISH
+            return self._test(site, volumes, federation["patients"], request.tensors)
+        holding, final = ScanHolding(volumes, fold, scorer), request.step == FINISH
         score = holding.score(Target(self._name), site.scored_model(request), final).item()
         if not final:
             return torch.tensor(score, dtype=torch.float64)
         # The score of this centre's own models is pooled over the folds so far, from results that stay here.
         paths = [self._state / f"{site.strategy.name}-held-out-{number}.json" for number in range(fold + 1)]
-        write_metrics(paths[-1], Cohort(holding.held_out), {"synthetic": self._benchmark.synthetic})
-        pooled = Cohort({name: case for path in paths for name, case in read_metrics(path).cases.items()})
+        scorer.write(paths[-1], scorer.pooled(holding.held_out), self._benchmark.synthetic)
+        pooled = scorer.pooled({name: case for path in paths for name, case in scorer.read(path).cases.items()})
         return torch.tensor(pooled.subset(sorted(pooled.cases)).score, dtype=torch.float64)
 
-    def _test(self, site: Site, patients: Sequence[int], tensors: Sequence[Tensor]) -> Tensor:
+    def _test(self, site: Site, volumes: Volumes, patients: Sequence[int], tensors: Sequence[Tensor]) -> Tensor:
         """`tensors` are the folds' weights, and then their surveys if there are any."""
         setups = itertools.starmap(Setup, itertools.zip_longest(patients, tensors[FOLDS:]))
         models = [setup.model(site.learner, site.strategy) for setup in setups]
         folds = [global_predictor(site.strategy, *pair) for pair in zip(models, tensors[:FOLDS], strict=True)]
         path = self._state / f"{site.strategy.name}-detections.parquet"
-        detect_at(self._name, path, self._prepared, mean_of(folds, self._prepared.settings.spacing))
-        return torch.from_numpy(self._benchmark.at_external(path, self._study.options))
+        ensemble = mean_of(folds, volumes.spacing, self._scorer)
+        detect(self._benchmark.tested(self._name), path, volumes, ensemble, self._scorer)
+        return torch.from_numpy(self._benchmark.at_centre(self._name, [path], self._study.options))
+
+
+def _learner(benchmark: ImagingBenchmark, blueprint: str | None) -> NnUNet | MonaiUNet:
+    return benchmark.planned(blueprint) if isinstance(benchmark, OwnImages) and blueprint else benchmark.learner
 
 
 def conduct(study: Study, position: int, hub: Hub) -> Scored:
     """Folds run one after another, so that one network's weights are in flight at a time."""
     method, benchmark = study.methods[position], cast(ImagingBenchmark, study.benchmark)
-    clients, external, store = benchmark.design.clients, benchmark.external, Store(hub.folder / "checkpoints")
+    clients, testers, store = benchmark.design.clients, benchmark.design.testers, Store(hub.folder / "checkpoints")
+    common: dict[str, Any] = {"method": position}
+    if isinstance(benchmark, OwnImages):
+        common[BLUEPRINT] = benchmark.blueprint(
+            [hub.facts[one]["fingerprint"] for one in sorted(clients) if one in hub.facts]
+        )
+    learner = _learner(benchmark, common.get(BLUEPRINT))
 
     def checkpoints(trial: Trial, silos: RemoteSilos) -> Checkpoint:
         def keep(round: Round, weights: Tensor, setup: Setup) -> Round:
@@ -166,21 +213,29 @@ def conduct(study: Study, position: int, hub: Hub) -> Scored:
 
         return keep
 
-    conditions = conditions_of(benchmark.learner, benchmark.budget, study.options.seed)
-    engine = RemoteEngine(conditions, hub, _Agreement(position, hub), checkpoints)
+    conditions = conditions_of(learner, benchmark.budget, study.options.seed)
+    engine = RemoteEngine(conditions, hub, _Agreement(common, hub), checkpoints)
     trials = [trial_of(method.strategy, arms.federated(clients), fold) for fold in range(FOLDS)]
     folds = [finished for trial in trials for finished in engine.run([trial])]
     if len(folds) < FOLDS:
         raise FedbenchError(f"The method cannot go on without {', '.join(map(repr, clients))}, even with a quorum.")
     history = History([[record_of(round, clients) for round in fold.rounds] for fold in folds])
     kept = [store.get(f"{fold}-{history.chosen_round}") or {} for fold in range(FOLDS)]
-    ensemble = {"method": position, "fold": None, "patients": [one["patients"] for one in kept]}
+    if isinstance(learner, NnUNet):
+        models = (
+            (Setup(one["patients"], one["survey"]).model(learner, method.strategy), one["weights"]) for one in kept
+        )
+        folder = hub.folder.with_name("results") / method.name / MODELS / FEDERATED
+        save_model(folder, benchmark, benchmark.design.federated, history.chosen_round, models)
+    ensemble = common | {"fold": None, "patients": [one["patients"] for one in kept]}
     tensors = tuple(one[key] for key in ("weights", "survey") for one in kept if one[key] is not None)
-    if not (tested := hub.call({external: [call_of(ensemble, Request(-1, FINISH, tensors, Setup(0)))]})):
-        raise FedbenchError(f"Nothing can be scored without silo {external!r}, even with a quorum.")
-    values = {Series(method.name, FEDERATED): parts_of(tested[external][0])[0].numpy()[:, None]}
+    if not (tested := hub.call(dict.fromkeys(testers, (call_of(ensemble, Request(-1, FINISH, tensors, Setup(0))),)))):
+        raise FedbenchError(f"Nothing can be scored without silo {', '.join(map(repr, testers))}, even with a quorum.")
+    lost = np.full((len(study.options.repeats), len(benchmark.metrics)), np.nan)
+    columns = [parts_of(tested[silo][0])[0].numpy() if silo in tested else lost for silo in testers]
+    values = {Series(method.name, FEDERATED): np.stack(columns, 1)}
     return Scored(
-        Scores((external,), benchmark.metrics, values, benchmark.undefined_when),
+        Scores(testers, benchmark.metrics, values, benchmark.undefined_when),
         functools.reduce(Cost.maximum, (fold.cost for fold in folds)),
         history.details({target.hospital: score.item() for target, score in folds[-1].scores.items()}),
         history.curves(method.name, benchmark.outcome.criterion) if study.options.curves else None,
@@ -189,11 +244,11 @@ def conduct(study: Study, position: int, hub: Hub) -> Scored:
 
 @dataclasses.dataclass(frozen=True)
 class _Agreement:
-    position: int
+    common: Mapping[str, Any]
     hub: Hub
 
     def described(self, trial: Trial) -> Mapping[str, Any]:
-        return {"method": self.position, "fold": int(trial.repeats[0])}
+        return {**self.common, "fold": int(trial.repeats[0])}
 
     def training_size(self, silo: str, trial: Trial) -> int:
         return self.hub.facts[silo]["training"][trial.repeats[0]]

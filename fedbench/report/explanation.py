@@ -12,9 +12,14 @@ from fedbench.metrics.metric import Metric
 
 
 def explanation(board: Board) -> str:
-    sentences = [*_method(board), *_conditions(board), *_left_out(board), *_older_entries(board)] if board.rows else []
+    sentences = (
+        [*_method(board), *_conditions(board), *_seeds(board), *_left_out(board), *_older_entries(board)]
+        if board.rows
+        else []
+    )
     if board.benchmark.published:
         sentences.append("Rows marked published are a paper's figures × 100, and were not rerun.")
+        sentences.append("Each is from one training, so no difference between them is known to exceed that of seeds.")
     return " ".join(sentences)
 
 
@@ -66,6 +71,25 @@ def _conditions(board: Board) -> Iterator[str]:
             f"Only {riders} of the {silos} silos were left out in turn, so the free-riding mean is theirs alone. The "
             "LSO gap compares like with like."
         )
+
+
+def _seeds(board: Board) -> Iterator[str]:
+    """For networks on a fixed test set, whose first repeats are the training seeds."""
+    if not (seeds := getattr(board.benchmark.uncertainty, "whole", 0)):
+        return
+    if seeds == 1 or board.rows[0].scores.repeats < seeds:
+        yield "Each row was trained with one seed, so no difference here is known to exceed the spread between seeds."
+        return
+    by_seed = {row.name: board.ranking.factor * board.over_silos(board.counted(row))[:seeds] for row in board.rows}
+    (leader, best), *others = by_seed.items()
+    beyond = [name for name, own in others if abs(best.mean() - own.mean()) > max(np.ptp(best), np.ptp(own))]
+    widest = max(map(np.ptp, by_seed.values()))
+    within = [name for name, _ in others if name not in beyond]
+    yield f"Between its {seeds} training seeds, a row's score spreads by up to {widest:.1f}."
+    if beyond:
+        yield f"These lie further from {leader} than either spreads between seeds: {listed(beyond, 30)}."
+    if within:
+        yield f"These do not lie that far from {leader}: {listed(within, 30)}."
 
 
 def _left_out(board: Board) -> Iterator[str]:

@@ -30,17 +30,16 @@ def interval_text(interval: Interval, decimals: int = 3) -> str:
 
 def ensembles_table(benchmark: ImagingBenchmark, ensembles: Sequence[Ensemble], options: Options) -> pd.DataFrame:
     """How far each arm is. A finished one has its round, and its external score unless it trained on that centre."""
-    rows = []
+    rows, design = [], benchmark.design
     for ensemble in ensembles:
         ended = " ".join(str(job.fold) for job in ensemble.jobs if job.done)
         row = {"arm": ensemble.arm.name, "folds trained": ended}
         if ensemble.done:
             row["chosen round"] = str(ensemble.chosen_round)
             row["validation score"] = fixed(ensemble.history.curve[ensemble.chosen_round - 1], 3)
-        if ensemble.done and benchmark.external not in ensemble.arm.hospitals:
-            cohort = Detections(ensemble.detections()).score(benchmark.studies[benchmark.external])
-            draws = benchmark.resampled(cohort, benchmark.external, options)[:, benchmark.metrics.index("score")]
-            row[f"score at {benchmark.external}"] = interval_text(benchmark.uncertainty.interval(draws))
+        for centre in design.testers if ensemble.done and design.external not in ensemble.arm.hospitals else ():
+            draws = benchmark.at_centre(centre, [ensemble.detections(centre)], options)[:, 0]
+            row[f"{benchmark.metrics[0]} at {centre}"] = interval_text(benchmark.uncertainty.interval(draws))
         rows.append(row)
     return pd.DataFrame(rows).fillna("").assign(data="synthetic" if benchmark.synthetic else "real")
 

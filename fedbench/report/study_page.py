@@ -101,9 +101,7 @@ def _model(folder: Path, final: Final, tables: Mapping[str, pd.DataFrame]) -> It
         yield Table(shown, f"The shared model{suffix}. coefficients.csv has every digit.")
         study_plots.draw_terms(path := _picture(folder, "terms", position, suffix), final, rows)
         most = f" It has the {study_plots.MOST_TERMS} clearest." if len(rows) > study_plots.MOST_TERMS + 1 else ""
-        yield Picture(
-            path, f"A forest plot of the terms{suffix}. A measurement's step is one standard deviation.{most}"
-        )
+        yield Picture(path, f"A forest plot of the terms{suffix}. A stated step is one standard deviation.{most}")
     if "site_coefficients" in tables:
         yield "Each site also has a version of its own, in site_coefficients.csv. `fedbench predict --site` takes it."
 

@@ -11,6 +11,7 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from fedbench.engine.final.fit import Final
 from fedbench.engine.final.performance import Performance
+from fedbench.engine.tables.indicators import Indicators
 from fedbench.report.figures import COLOURS, figure
 from fedbench.report.numbers import digits
 from fedbench.report.study_tables import NEW_SITE, RATIOS, SITE, SUMMARY
@@ -39,6 +40,8 @@ def draw_terms(path: Path, final: Final, table: pd.DataFrame) -> None:
         for column, one in pairs
         if not column.levels and not math.isclose(one.variance, one.means[0] * (1 - one.means[0]), abs_tol=1e-12)
     }
+    # Someone's own terms, such as a spline's, may share a column's name and not its meaning.
+    steps = steps if isinstance(final.plan.features, Indicators) else {}
     shown = table[(table["term"] != "intercept") & table["se"].notna()].nsmallest(MOST_TERMS, "p").sort_index()
     ratio = RATIOS.get(outcome.name)
     values = shown[["estimate", "low", "high"]].to_numpy() * np.array(

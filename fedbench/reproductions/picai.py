@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -12,10 +13,12 @@ from fedbench.engine.images.baselines import untrained_cohort
 from fedbench.engine.images.benchmark import ImagingBenchmark
 from fedbench.engine.images.detections import Detections
 from fedbench.engine.images.ensemble import Ensemble
+from fedbench.engine.images.gpus import threads_for
 from fedbench.engine.options import Options
 from fedbench.errors import FedbenchError
 from fedbench.metrics.averages import lso_gap
 from fedbench.metrics.intervals import Interval
+from fedbench.metrics.lesion import Cohort
 from fedbench.report.imaging import interval_text, overlays, plot_rounds
 from fedbench.report.numbers import fixed, with_interval
 from fedbench.report.page import Block, Heading, Table
@@ -45,7 +48,10 @@ def reproduce(request: Request, folder: Path) -> Reproduction:
         ensembles = benchmark.train([*benchmark.design.references, benchmark.design.federated], None, options, root)
         files = {ensemble.arm.name: ensemble.detections() for ensemble in ensembles}
         files["threshold"] = benchmark.threshold_detections(root)
-        leaving = [benchmark.ensemble(arm, None, options.seed, root) for arm in benchmark.design.leave_centre_out]
+        leaving = [
+            benchmark.ensemble(arm, None, options.seed, root, threads_for(options))
+            for arm in benchmark.design.leave_centre_out
+        ]
     cohorts = {name: Detections(path).score(benchmark.studies[benchmark.external]) for name, path in files.items()}
     cohorts["untrained network"] = untrained_cohort(ensembles[-1].jobs[0], benchmark.external)
     figures = {
@@ -124,7 +130,7 @@ def _leave_centre_out(benchmark: ImagingBenchmark, ensembles: Sequence[Ensemble]
             "This is not in the paper, and more than doubles the training. It appears here once this has run: "
             f"fedbench train {benchmark.name} --arm leave-centre-out"
         )
-    held_out, score = {own.arm: own.held_out() for own in ensembles}, benchmark.metrics.index("score")
+    held_out, score = {own.arm: cast(Cohort, own.held_out()) for own in ensembles}, benchmark.metrics.index("score")
     joined, left = (
         np.stack([benchmark.resampled(held_out[arm], centre, options)[:, score] for centre, arm in chosen.items()], 1)
         for chosen in (dict.fromkeys(benchmark.design.without, benchmark.design.all_centres), benchmark.design.without)

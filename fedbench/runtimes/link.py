@@ -137,5 +137,16 @@ def parts_of(reply: Reply) -> tuple[Tensor, ...]:
     return reply if isinstance(reply, tuple) else (reply,)
 
 
+def home_of(learner: Learner) -> torch.device | None:
+    """The device on which a learner's federations keep their tensors. None leaves them where they are."""
+    return getattr(learner, "home", None)
+
+
+def placed(reply: Reply, home: torch.device | None) -> Reply:
+    if home is None:
+        return reply
+    return tuple(part.to(home) for part in reply) if isinstance(reply, tuple) else reply.to(home)
+
+
 def bytes_in(reply: Reply) -> int:
     return sum(part.numel() * part.element_size() for part in parts_of(reply))

@@ -21,9 +21,11 @@ from fedbench.runtimes.link import (
     Request,
     Setup,
     bytes_in,
+    home_of,
     initial_weights,
     part_of,
     parts_of,
+    placed,
     surveyed,
 )
 from fedbench.runtimes.masking import SINGLE_REPLIES, MaskedReplies, as_bytes
@@ -98,6 +100,9 @@ class Server:
         if self.budget.channel == MASKED and asked:
             return self._masked(asked, name, tensors, weighted=True)
         sent, channel = self._call(asked, name, tensors), self._channel
+        if home := home_of(self._learner):
+            arrived = sent
+            sent = Replies(arrived, lambda silo: placed(arrived[silo], home))
         if channel is None:
             return sent
         # The method may go on to change its tensors in place.
@@ -112,7 +117,7 @@ class Server:
         silos = sorted(replies)
         patients = sum(self._members[silo] for silo in silos)
         if isinstance(replies, MaskedReplies):
-            return replies.summed(patients)
+            return placed(replies.summed(patients), home_of(self._learner))
         return _weighted_sum(replies, {silo: self._members[silo] / patients for silo in silos})
 
     def total(self, step: str, *tensors: Tensor) -> Any:

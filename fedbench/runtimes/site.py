@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import cast
 
+import torch
 from torch import Tensor
 
 from fedbench.channels import MASKED, channel_of
@@ -34,6 +35,7 @@ from fedbench.runtimes.link import (
     Reply,
     Request,
     Setup,
+    home_of,
     initial_weights,
     is_methods,
     part_of,
@@ -75,11 +77,20 @@ class Site:
     def handle(self, request: Request) -> Reply:
         if request.step == KEYS:
             return masking.begin(self.memory.model)
+        if is_methods(request.step) and (home := self._settled()):
+            request = replace(request, tensors=tuple(tensor.to(home) for tensor in request.tensors))
         reply = self._step(request)
         if self.budget.channel == MASKED:
             return masking.send(reply, request, self.name, len(self.rows), self.memory.model, self.random.repeat)
         channel = channel_of(self.budget.channel) if is_methods(request.step) else None
         return channel.send(reply, request.tensors, self.memory.model, request.step) if channel else reply
+
+    def _settled(self) -> torch.device | None:
+        """Brings its memory, which may have come from disk, to the learner's device."""
+        if home := home_of(self.learner):
+            for kept in (self.memory.state, self.memory.model):
+                kept.update({key: value.to(home) for key, value in kept.items() if isinstance(value, Tensor)})
+        return home
 
     def _step(self, request: Request) -> Reply:
         if request.step == SURVEY:
@@ -100,7 +111,7 @@ class Site:
     def personalized(self, setup: Setup, weights: Tensor) -> Tensor | Predictor:
         """This member's own model. It stays here, so it needs no noise."""
         silo = SiteSilo(self, setup, None, self.budget.rounds if self.budget.participation < 1 else None)
-        personal = self.strategy.personalize(silo, _copy(weights))
+        personal = self.strategy.personalize(silo, _copy(weights).to(self._settled()))
         if isinstance(personal, Tensor) or callable(personal):
             return personal
         raise FedbenchError(f"personalize must return weights or a function of rows, not {type(personal).__name__}.")

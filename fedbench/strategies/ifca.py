@@ -25,7 +25,7 @@ class Ifca(GradientStrategy):
     def choice(self, silo: Silo, models: Tensor) -> Tensor:
         """One-hot, since an index into the models would keep repeats from being batched."""
         best = torch.stack([silo.loss(weights) for weights in models]).argmin()
-        return (torch.arange(len(models)) == best).to(models.dtype)
+        return (torch.arange(len(models), device=models.device) == best).to(models.dtype)
 
     def local(self, silo: Silo, models: Tensor) -> tuple[Tensor, Tensor]:
         chosen = self.choice(silo, models)
@@ -51,7 +51,7 @@ class Ifca(GradientStrategy):
         if self.clusters < 1:
             raise FedbenchError(f"clusters must be at least 1, not {self.clusters}.")
         start = fed.initial_weights
-        noise = fed.random.about("clusters").normal(self.clusters, len(start)).to(start.dtype)
+        noise = fed.random.about("clusters").normal(self.clusters, len(start)).to(start)
         models = start + self.spread * noise * ~fed.part("buffers")
         for _ in range(fed.rounds):
             totals, patients = self._sums(fed, models)

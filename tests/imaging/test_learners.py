@@ -88,7 +88,7 @@ def test_the_planner_has_the_stock_planners_settings(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(tmp_path))
     stock = vars(ExperimentPlanner(folder.name))
     for key, value in vars(_Planner()).items():
-        if not key.startswith("dataset"):
+        if not key.startswith(("dataset", "_", "raw_", "plans_")):
             assert value[:13] == stock[key][:13] if isinstance(value, tuple) else value == stock[key], key
 
 

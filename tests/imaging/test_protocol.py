@@ -126,7 +126,7 @@ def test_bad_models_and_maps_are_named(quick, saved, command, as_phantom, tmp_pa
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["prostate"], "has no images"),
+        (["prostate", "--fold", "1"], "does not apply to tables"),
         (["picai-phantom", "--fold", "5"], "no fold 5"),
         (["picai-phantom", "--arm", "local"], "Unknown arm"),
         (["picai-phantom", "--method", "glore"], "needs 'convex'"),

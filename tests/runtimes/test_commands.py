@@ -55,7 +55,7 @@ def test_a_hospital_brings_its_own_table(tmp_path, command, name):
     rows.rename(columns=str.upper).to_csv(tmp_path / "ours.csv", sep=";", decimal=",", index=False)
     command("deploy", name, "--method", "fedavg", "--runtime", "nvflare", "--silos", "oslo", "--out", tmp_path / "d")
     site = tmp_path / "d" / "sites" / "oslo"
-    done = command("site", site, "--data", tmp_path / "ours.csv")
+    done = command("site", site, "--data", tmp_path / "ours.csv", "--min-count", 1)
     assert done.returncode == 0, done.stderr
     found = pd.read_parquet(site / "table.parquet")
     pd.testing.assert_frame_equal(found, rows, check_dtype=False, check_categorical=False)

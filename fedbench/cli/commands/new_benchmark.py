@@ -1,4 +1,7 @@
-"""Make a benchmark of your own tables: a folder with a file per site, or one table with a site column."""
+"""Make a benchmark of your own tables or images.
+
+Give a folder with a table or an nnU-Net raw dataset for each site, one table with --site, or one dataset with --sites.
+"""
 
 import argparse
 from pathlib import Path
@@ -12,12 +15,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--outcome",
-        choices=["binary", "classes", "labels", "number", "survival"],
-        help="what --label holds (default: binary)",
+        choices=["binary", "classes", "labels", "number", "survival", "contours", "lesions"],
+        help="what --label holds (default: binary). Images are contours, or lesions",
     )
     parser.add_argument("--time", metavar="COLUMN", help="for survival: the time to the event or to censoring")
     parser.add_argument("--event", metavar="COLUMN", help="for survival: whether the event happened")
     parser.add_argument("--site", metavar="COLUMN", help="for one table: the column that names each row's site")
+    parser.add_argument("--sites", type=Path, metavar="FILE", help="for images: a table of case, site and patient")
+    parser.add_argument("--external", metavar="SITE", help="for images: a site that only tests")
     parser.add_argument("--patient", metavar="COLUMN", help="patient IDs: a patient's rows are never split up")
     several = {
         "--positive": ("VALUE", "a value of the label or event that is positive, unless it is 0/1 or yes/no"),
@@ -39,10 +44,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> None:
     from fedbench.api.new_benchmark import new_benchmark
+    from fedbench.datasets import load
     from fedbench.datasets.own.definition import read_definition
+    from fedbench.datasets.own_images.definition import defines_images
 
     given = {key: value for key, value in vars(arguments).items() if key not in ("main", "column", "class")}
     path = new_benchmark(**given, columns=arguments.column, classes=vars(arguments)["class"])
+    if defines_images(path):
+        print(f"{load(path.stem)!r}\nWrote {path}. Check the rounds and steps there.")
+        print(f"Next: fedbench train {path.stem} --out runs/{path.stem}")
+        return
     definition = read_definition(path)
     print(f"Wrote {path}, with the {definition.model_title} model on these columns. Check their kinds there.")
     for column in definition.columns:

@@ -3,13 +3,16 @@
 import argparse
 from pathlib import Path
 
+from fedbench.cli import options
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="a table model's folder, or one such as runs/mine/models/federated")
-    text = "a table, or a folder with CASE_t2w, CASE_adc and CASE_hbv, as .mha or NIfTI"
+    text = "a table; a folder of DICOM files or of CASE_t2w, CASE_adc and CASE_hbv; or images named as nnU-Net's"
     parser.add_argument("images", type=Path, metavar="patients", help=text)
     parser.add_argument("--site", metavar="NAME", help="for a table: take this site's own version of the model")
     parser.add_argument("--mapping", type=Path, metavar="TOML", help="for a table: names headers and words not known")
+    options.add_series(parser)
     parser.add_argument("--probabilities", action="store_true", help="for images: also keep the probability maps")
     text = "a CSV file for a table, or a folder for images (default: runs/predictions.csv, or runs/predictions)"
     parser.add_argument("--out", type=Path, metavar="PATH", help=text)
@@ -24,8 +27,8 @@ def main(arguments: argparse.Namespace) -> None:
     table = is_table_model(arguments.model)
     out = arguments.out or Path("runs", "predictions.csv" if table else "predictions")
     passed = {name: getattr(arguments, name) for name in ("probabilities", "overwrite", "site", "mapping")}
-    found = predict(arguments.model, arguments.images, out, **passed)
+    found = predict(arguments.model, arguments.images, out, **passed, series=options.series_of(arguments))
     if table:
         print(f"Predictions for {found['prediction'].notna().sum():,} of {len(found):,} rows: {out}")
     else:
-        print(f"{render(found)}\nDetection maps: {out}")
+        print(f"{render(found)}\nPredictions: {out}")

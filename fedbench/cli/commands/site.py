@@ -6,7 +6,7 @@ from pathlib import Path
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="this hospital's folder from `fedbench deploy`")
-    text = "the hospital's own table, to harmonize into that folder first"
+    text = "the hospital's own table or nnU-Net raw dataset, to bring into that folder first"
     parser.add_argument("--data", type=Path, metavar="FILE", help=text)
     parser.add_argument("--mapping", type=Path, metavar="TOML", help="names the headers, units and words not known")
     text = "how long to keep trying a server that refuses this node (default: 120)"

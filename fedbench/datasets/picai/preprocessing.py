@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fedbench.datasets.fetch import cache_folder, check_free_space
+from fedbench.datasets.picai.dicom import Series
 from fedbench.datasets.picai.images import Grid, itk, read_volume, resample
 from fedbench.datasets.picai.studies import CHANNELS, Preprocessing, Studies, Study
 from fedbench.errors import DataUnavailable, FedbenchError, check_jobs
@@ -22,6 +23,7 @@ from fedbench.progress import log, progress_bar
 
 # Raise it whenever the same files and settings would give another result.
 FORMAT = 1
+LEAST_KEPT = 0.8
 
 Result = TypeVar("Result")
 
@@ -61,10 +63,10 @@ def target_grid(scan: Grid, settings: Preprocessing) -> Grid:
 
 
 def preprocess_study(
-    scans: Sequence[Path], settings: Preprocessing, mask: tuple[np.ndarray, Grid] | None = None
+    scans: Sequence[Path | Series], settings: Preprocessing, mask: tuple[np.ndarray, Grid] | None = None
 ) -> Volume:
-    """Align the T2W, ADC and HBV files by position, resample, crop or pad, and z-score. Nothing is cached."""
-    volumes = [read_volume(path) for path in scans]
+    """Align the T2W, ADC and HBV by position, resample, crop or pad, and z-score. Nothing is cached."""
+    volumes = [scan.read() if isinstance(scan, Series) else read_volume(scan) for scan in scans]
     original_grid = volumes[0][1]
     grid = target_grid(original_grid, settings)
     image = np.stack([resample(array, source, grid) for array, source in volumes])
@@ -107,6 +109,10 @@ class Prepared(Mapping[str, Volume]):
     def _by_case(self) -> dict[str, Study]:
         return {study.case: study for study in self.studies.studies}
 
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        return self.settings.spacing
+
     def path_of(self, study: Study) -> Path:
         """Named after the source files, so that an edited scan or another mask never meets an old result."""
         files = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in study.scans]
@@ -114,11 +120,15 @@ class Prepared(Mapping[str, Volume]):
         return self.folder / f"{study.case}-{key.hexdigest()[:12]}.npz"
 
     def store(self, study: Study) -> Volume:
-        volume = preprocess_study(study.scans, self.settings, study.read_mask())
+        volume = preprocess_study(study.scans, self.settings, mask := study.read_mask())
         if study.positive and not volume.mask.any():
             raise FedbenchError(
                 f"{study.case} is positive, but no lesion is left on the preprocessed grid. "
                 "Check the mask's origin, or choose a larger shape or a finer spacing."
+            )
+        if study.positive and (kept := least_share_inside(*mask, volume.grid)) < LEAST_KEPT:
+            log.warning(
+                "The crop keeps only %.0f%% of a lesion of %s. A larger shape keeps more.", 100 * kept, study.case
             )
         grids = json.dumps([astuple(volume.grid), astuple(volume.original_grid)])
         with atomic_file(self.path_of(study)) as scratch:
@@ -130,6 +140,19 @@ class Prepared(Mapping[str, Volume]):
         from fedbench.datasets.picai.torch_data import VolumeDataset
 
         return VolumeDataset(self, tuple(study.case for study in studies), transform)
+
+
+def least_share_inside(mask: np.ndarray, source: Grid, crop: Grid) -> float:
+    """Of any one lesion's voxels."""
+    from scipy import ndimage
+
+    box = ndimage.find_objects(mask)[0]
+    lesions = ndimage.label(mask[box], np.ones((3, 3, 3)))[0]
+    indices = (np.argwhere(lesions) + [axis.start for axis in box])[:, ::-1]
+    steps = (source.positions(indices) - crop.origin) @ np.reshape(crop.direction, (3, 3)) / crop.spacing
+    inside = ((steps > -0.5) & (steps < np.subtract(crop.shape[::-1], 0.5))).all(1)
+    own = lesions[lesions > 0]
+    return float((np.bincount(own, inside)[1:] / np.bincount(own)[1:]).min())
 
 
 def _load(path: Path) -> Volume:

@@ -27,6 +27,8 @@ CHANNELS = ("t2w", "adc", "hbv")
 SCAN_EXTENSIONS = (".mha", ".nii.gz", ".nii")
 SCAN_NAMES = f"CASE_t2w, CASE_adc and CASE_hbv, ending in {', '.join(SCAN_EXTENSIONS)}"
 FOLDS = 5
+TEST_FOLD = -1
+"""Of a study that no fold trains on or validates."""
 MARKSHEET = "clinical_information/marksheet.csv"
 EXPERT_MASKS = "csPCa_lesion_delineations/human_expert/resampled"
 
@@ -111,7 +113,8 @@ class Studies(Mapping[str, tuple[Study, ...]]):
             raise unknown_name("part", part, ("train", "val"))
         check_folds([] if fold is None else [fold])
         chosen = (study for study in self.studies if not silos or study.silo in silos)
-        return tuple(study for study in chosen if fold is None or (study.fold == fold) == (part == "val"))
+        wanted = {fold} if part == "val" else set(range(FOLDS)) - {fold}
+        return tuple(study for study in chosen if fold is None or study.fold in wanted)
 
     def only(self, studies: Iterable[Study]) -> Studies:
         """The same dataset, cut down to `studies`."""

@@ -1,4 +1,4 @@
-"""Folds and then an external centre: who trains together, and how the folds' validation scores choose a round."""
+"""Folds and then a test: who trains together, and how the folds' validation scores choose a round."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from fedbench.core import Budget, Learner, Strategy
+from fedbench.datasets.picai import Studies, Study
+from fedbench.datasets.picai.studies import TEST_FOLD
 from fedbench.engine import arms
 from fedbench.engine.arms import Arm, Member, Target
 from fedbench.engine.curves import Points, curves_of
@@ -26,11 +28,19 @@ class Folds:
     """Every arm scores its last round at all centres, on the studies that a fold held out."""
 
     clients: tuple[str, ...]
-    external: str
+    external: str | None
+    """The centre that tests. Without one, each client holds some of its patients out of every fold."""
 
     @property
     def centres(self) -> tuple[str, ...]:
-        return (*self.clients, self.external)
+        return (*self.clients, self.external) if self.external else self.clients
+
+    @property
+    def testers(self) -> tuple[str, ...]:
+        return (self.external,) if self.external else self.clients
+
+    def tested(self, studies: Studies, centre: str) -> tuple[Study, ...]:
+        return tuple(study for study in studies[centre] if self.external or study.fold == TEST_FOLD)
 
     @property
     def federated(self) -> Arm:
@@ -46,14 +56,20 @@ class Folds:
 
     @property
     def all_centres(self) -> Arm:
-        return self._federation("all-centres", self.centres)
+        return self._federation("all-centres", self.centres) if self.external else self.federated
 
     @property
     def without(self) -> dict[str, Arm]:
         """The federation that each centre rides on."""
         others = {left: arms.free_riding(left, self.centres).hospitals for left in self.clients}
-        found = {left: self._federation(f"without-{left.lower()}", rest) for left, rest in others.items()}
-        return found | {self.external: self.federated}
+        found = {left: self._federation(f"without-{left.lower()}", rest) for left, rest in others.items() if rest}
+        if self.external:
+            return found | {self.external: self.federated}
+        # With two centres, each rides on the other's local model.
+        return {
+            left: self.locals[self.clients.index(arm.hospitals[0])] if len(arm.members) == 1 else arm
+            for left, arm in found.items()
+        }
 
     @property
     def leave_centre_out(self) -> tuple[Arm, ...]:

@@ -1,4 +1,4 @@
-"""A centre's detection maps in one small Parquet file: a row for each run of equal voxels, in C order.
+"""A centre's detection maps or labels in one small Parquet file: a row for each run of equal voxels, in C order.
 
 Its metadata lists every case with the shape of its map, so that a case without candidates is not a missing one.
 """
@@ -82,13 +82,17 @@ class Detections:
 
     def dice(self, studies: Sequence[Study]) -> np.ndarray:
         """Each study's, of the candidates with a confidence of a half or more."""
+        self.require_exactly(studies)
         masks = ((study.case, study.read_mask()[0]) for study in studies)
         return np.array([dice_of(self.of(case, mask.shape) >= 0.5, mask) for case, mask in masks])
 
+    def require_exactly(self, studies: Sequence[Study]) -> None:
+        if odd := sorted(self.shapes.keys() ^ {study.case for study in studies}):
+            raise FedbenchError(f"{self.path} must cover the test studies, and lacks or adds {listed(odd)}.")
+
     def score(self, studies: Sequence[Study]) -> Cohort:
         """Needs the masks, but no images. The file must cover exactly these studies."""
-        if odd := sorted(self.shapes.keys() ^ {study.case for study in studies}):
-            raise FedbenchError(f"{self.path} must cover the external centre, and lacks or adds {listed(odd)}.")
+        self.require_exactly(studies)
 
         def pairs() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
             for study in studies:

@@ -9,15 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from fedbench.core import Predictor
-from fedbench.datasets.picai import Prepared, Study
+from fedbench.datasets.picai import Study
 from fedbench.engine.arms import Arm
-from fedbench.engine.images.design import History
+from fedbench.engine.images.design import Folds, History
 from fedbench.engine.images.detections import write_detections
-from fedbench.engine.images.holding import probabilities
+from fedbench.engine.images.holding import Volumes, outputs_of
 from fedbench.engine.images.jobs import JOURNAL, FoldJob
+from fedbench.engine.images.scoring import LESIONS, Results, Scorer
 from fedbench.engine.trials import Cost
-from fedbench.metrics.lesion import Cohort
-from fedbench.outcomes.segmentation import EXTRACTION
 from fedbench.progress import progress_bar
 from fedbench.runtimes.site import global_predictor
 
@@ -29,7 +28,7 @@ class Ensemble:
     arm: Arm
     jobs: tuple[FoldJob, ...]
     folder: Path
-    external: str
+    design: Folds
 
     @property
     def done(self) -> bool:
@@ -60,9 +59,10 @@ class Ensemble:
             "per_round": parts | {"bytes": self.cost.bytes // max(self.cost.rounds, 1)},
         }
 
-    def held_out(self) -> Cohort:
+    def held_out(self) -> Results:
         """Every study, scored by the last round of the fold that did not train on it."""
-        return Cohort({name: case for job in self.jobs for name, case in job.held_out().cases.items()})
+        cases = {name: case for job in self.jobs for name, case in job.held_out().cases.items()}
+        return self.jobs[0].scorer.pooled(cases)
 
     def prune(self) -> None:
         """Keep the chosen round and the last. Until all five folds have ended, any round may yet be chosen."""
@@ -71,27 +71,32 @@ class Ensemble:
             for round in set(range(1, len(job.rounds()))) - {self.chosen_round}:
                 job.checkpoint(round).unlink(missing_ok=True)
 
-    def detections(self) -> Path:
-        """The file of the ensemble's detection maps at the external centre."""
-        if not (path := self.folder / "detections.parquet").exists():
-            prepared = self.jobs[0].prepared
+    def detections(self, centre: str | None = None) -> Path:
+        """The file of the ensemble's predictions for a centre's test studies. By default, the external centre's."""
+        centre, first = centre or self.design.testers[0], self.jobs[0]
+        path = self.folder / ("detections.parquet" if self.design.external else f"detections-{centre}.parquet")
+        if not path.exists():
             folds = [global_predictor(job.strategy, *job.load(self.chosen_round)) for job in self.jobs]
-            detect_at(self.external, path, prepared, mean_of(folds, prepared.settings.spacing))
+            predict = mean_of(folds, first.prepared.spacing, first.scorer)
+            detect(self.design.tested(first.prepared.studies, centre), path, first.prepared, predict, first.scorer)
         return path
 
 
-def mean_of(predictors: Sequence[Predictor], spacing: tuple[float, ...]) -> Callable[[np.ndarray], np.ndarray]:
-    """From an image to the mean of the predictors' probability maps."""
-    return lambda image: np.mean([probabilities(predictor, image, spacing) for predictor in predictors], axis=0)
+def mean_of(
+    predictors: Sequence[Predictor], spacing: tuple[float, ...], scorer: Scorer = LESIONS
+) -> Callable[[np.ndarray], np.ndarray]:
+    """From an image to the ensemble's maps."""
+    return lambda image: scorer.mean(outputs_of(predictor, image, spacing) for predictor in predictors)
 
 
-def detect_at(centre: str, path: Path, prepared: Prepared, predict: Callable[[np.ndarray], np.ndarray]) -> None:
-    """Probabilities go back to each mask's own grid before lesions are extracted, as a submitter's would."""
+def detect(
+    studies: Sequence[Study], path: Path, prepared: Volumes, predict: Callable[[np.ndarray], np.ndarray], scorer: Scorer
+) -> None:
+    """Maps go back to each mask's own grid before anything is marked in them, as a submitter's would."""
 
-    def detect(study: Study) -> tuple[str, np.ndarray]:
+    def marked(study: Study) -> tuple[str, np.ndarray]:
         volume = prepared[study.case]
-        return study.case, EXTRACTION(volume.restore(predict(volume.image), study.read_mask()[1]))
+        return study.case, scorer.marked(volume.restore(predict(volume.image), study.read_mask()[1]))
 
-    studies = prepared.studies[centre]
-    maps = progress_bar("predicting", len(studies), "case", iterable=map(detect, studies))
+    maps = progress_bar("predicting", len(studies), "case", iterable=map(marked, studies))
     write_detections(path, maps, synthetic=prepared.studies.card.synthetic)

@@ -41,12 +41,15 @@ def duration(seconds: float) -> str:
     return f"{seconds:.0f} seconds"
 
 
-def estimate(learner: NnUNet | MonaiUNet, budget: Budget, grid: Preprocessing, jobs: Sequence[Arm]) -> Estimate:
+def estimate(learner: NnUNet | MonaiUNet, budget: Budget, grid: Preprocessing | None, jobs: Sequence[Arm]) -> Estimate:
     """`jobs` has an arm once for each fold to train. A few steps on noise are timed; validation is not counted."""
-    noise = Cases.unlabelled(
-        np.random.default_rng(0).standard_normal((CHANNELS, *grid.shape), np.float32), grid.spacing
-    )
-    model = learner.model(FedAvg(), learner.survey(noise), 1)
+
+    def noise_of(channels: int, shape: tuple[int, ...]) -> Cases:
+        image = np.random.default_rng(0).standard_normal((channels, *(1, *shape)[-3:]), np.float32)
+        return Cases.unlabelled(image, grid.spacing if grid else (1.0,) * 3)
+
+    model = learner.model(FedAvg(), learner.survey(noise_of(CHANNELS, grid.shape)) if grid else None, 1)
+    noise = noise_of(model.parts.channels, grid.shape if grid else model.parts.plan.patch)
     plan = dataclasses.replace(model.parts.plan, batch_size=budget.batch_size or model.parts.plan.batch_size)
     probe = plan if model.hardware.device.type == "cuda" else _shrunk(plan)
     model = dataclasses.replace(learner, plan=probe).model(FedAvg(), None, 1)
@@ -76,5 +79,7 @@ def _shrunk(plan: Plan) -> Plan:
     """The same network on less data. One full step of the paper's plan would take a CPU minutes."""
     if _voxels(plan) <= MAX_CPU_PROBE_VOXELS:
         return plan
-    _, height, width = np.prod(plan.strides, axis=0).tolist()
-    return dataclasses.replace(plan, patch=(plan.patch[0], max(height, 64), max(width, 64)), batch_size=1)
+    pairs = zip(plan.patch[1:], np.prod(plan.strides, axis=0).tolist()[1:], strict=True)
+    return dataclasses.replace(
+        plan, patch=(plan.patch[0], *(min(size, max(stride, 64)) for size, stride in pairs)), batch_size=1
+    )

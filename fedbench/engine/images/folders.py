@@ -1,12 +1,14 @@
 """What an imaging benchmark's kept work is named after."""
 
 import dataclasses
+from pathlib import Path
 from typing import Any
 
 from fedbench import keys
 from fedbench.core import Budget
 from fedbench.datasets.picai import Preprocessing
 from fedbench.engine.methods import Method
+from fedbench.files import write_text
 from fedbench.learners.imaging import MonaiUNet, NnUNet, Recipe
 from fedbench.learners.imaging.plans import Plan
 
@@ -22,12 +24,27 @@ keys.freeze(
 )
 
 
-def threshold_key(version: int, data: str, grid: Preprocessing) -> str:
+ARITHMETIC = "arithmetic.txt"
+
+
+def for_arithmetic(folder: Path, arithmetic: str) -> Path:
+    """An arm's folder, unless it was begun under another arithmetic. Version 0.1 recorded none, so its work goes on."""
+    record = folder / ARITHMETIC
+    if not record.exists() or record.read_text("utf-8").strip() == arithmetic:
+        return folder
+    return folder.with_name(f"{folder.name}-{keys.digest(arithmetic)[:8]}")
+
+
+def claim(folder: Path, arithmetic: str) -> None:
+    write_text(folder / ARITHMETIC, arithmetic + "\n")
+
+
+def threshold_key(version: int, data: str, grid: Preprocessing | None) -> str:
     return keys.digest(version, data, grid)[:16]
 
 
 def training_keys(
-    version: int, method: Method, learner: Any, data: str, grid: Preprocessing, budget: Budget, seed: int
+    version: int, method: Method, learner: Any, data: str, grid: Preprocessing | None, budget: Budget, seed: int
 ) -> tuple[str, str]:
     """The key of an arm's folder, and the one that version 0.1 gave it, which spelled `mu=1` and `mu=1.0` apart."""
     # Weeks of training must be found again after an upgrade, so neither fedbench's version nor its own files count.

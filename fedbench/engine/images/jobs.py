@@ -6,7 +6,7 @@ import os
 import shutil
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +16,19 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from fedbench.batching import with_threads
 from fedbench.core import Model, Strategy
-from fedbench.datasets.picai import Prepared
 from fedbench.engine.arms import Arm
 from fedbench.engine.images.design import record_of, trial_of
-from fedbench.engine.images.holding import ScanHolding
+from fedbench.engine.images.gpus import on_a_free_gpu
+from fedbench.engine.images.holding import ScanHolding, Volumes
+from fedbench.engine.images.scoring import LESIONS, Results, Scorer
 from fedbench.engine.in_process import LocalSilos
 from fedbench.engine.methods import blamed_on_method
 from fedbench.engine.overruns import OverrunWatch
 from fedbench.engine.trials import Conditions, Cost, Round, run_trial, scored_round
 from fedbench.errors import FedbenchError
 from fedbench.files import atomic_file, read_json, sweep, write_json
-from fedbench.metrics.lesion import Cohort, read_metrics, write_metrics
 from fedbench.progress import log
 from fedbench.runtimes.journal import JournalLink
 from fedbench.runtimes.link import VALIDATE, Setup
@@ -38,12 +39,15 @@ DONE, HELD_OUT, JOURNAL = "done.json", "held-out.json", "journal"
 
 @dataclass(frozen=True, eq=False)
 class FoldJob:
-    prepared: Prepared
+    prepared: Volumes
     arm: Arm
     fold: int
     strategy: Strategy
     conditions: Conditions
     folder: Path
+    scorer: Scorer = LESIONS
+    threads: int = field(default_factory=torch.get_num_threads)
+    """Its weights depend on their number, so a worker takes this many."""
 
     @property
     def done(self) -> bool:
@@ -57,9 +61,9 @@ class FoldJob:
         """Each round's `validation` score by centre, its bytes, and the `seconds` and `cpu_seconds` of its training."""
         return read_json(self.folder / DONE)["rounds"]
 
-    def held_out(self) -> Cohort:
+    def held_out(self) -> Results:
         """The last round on the fold's validation cases of all centres. Members use their personalized models."""
-        return read_metrics(self.folder / HELD_OUT)
+        return self.scorer.read(self.folder / HELD_OUT)
 
     def checkpoint(self, round: int) -> Path:
         return self.folder / f"round-{round:03}.safetensors"
@@ -89,7 +93,8 @@ def train_fold(job: FoldJob) -> None:
         if not job.done:
             for folder in (job.folder, job.folder / JOURNAL):
                 sweep(folder)
-            _train(job)
+            with with_threads(job.threads), on_a_free_gpu():
+                _train(job)
         shutil.rmtree(job.folder / JOURNAL, ignore_errors=True)
     finally:
         lock.release()
@@ -111,7 +116,11 @@ def _end_with_parent() -> None:
 def _train(job: FoldJob) -> None:
     if finished := len(list(job.folder.glob("round-*.json"))):
         log.info("Resuming %s, fold %d, after round %d.", job.arm.name, job.fold, finished)
-    trial, holding, fold = trial_of(job.strategy, job.arm, job.fold), ScanHolding(job.prepared, job.fold), job.fold
+    trial, holding, fold = (
+        trial_of(job.strategy, job.arm, job.fold),
+        ScanHolding(job.prepared, job.fold, job.scorer),
+        job.fold,
+    )
     silos = LocalSilos(
         trial,
         job.conditions,
@@ -124,8 +133,9 @@ def _train(job: FoldJob) -> None:
         cost = run_trial(trial, job.conditions, torch.tensor(fold), silos, checkpoints).cost
     checkpoints.watch(cost)
     with saving(job.folder / DONE):
-        notes = {"synthetic": job.prepared.studies.card.synthetic}
-        write_metrics(job.folder / HELD_OUT, Cohort(holding.held_out), notes)
+        job.scorer.write(
+            job.folder / HELD_OUT, job.scorer.pooled(holding.held_out), job.prepared.studies.card.synthetic
+        )
         write_json(job.folder / DONE, {"cost": vars(cost), "rounds": checkpoints.records})
 
 
@@ -174,6 +184,6 @@ def _checkpoint_at(path: Path) -> dict[str, Tensor] | None:
 
 
 def _save_checkpoint(path: Path, weights: Tensor, setup: Setup) -> None:
-    tensors = {"weights": weights.contiguous(), "patients": torch.tensor(setup.patients)}
+    tensors = {"weights": weights.cpu().contiguous(), "patients": torch.tensor(setup.patients)}
     with saving(path), atomic_file(path) as scratch:
         save_file(tensors if setup.survey is None else {**tensors, "survey": setup.survey}, scratch)

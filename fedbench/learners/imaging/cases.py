@@ -9,7 +9,7 @@ import numpy as np
 
 CHANNELS = 3
 CLASSES = 2
-MAX_HELD_BYTES = 2**28
+MAX_HELD_BYTES = 2**26
 
 
 class Volume(Protocol):

@@ -1,7 +1,7 @@
 """A segmentation network behind the `Model` contract: one flat vector of weights in, and one out."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol
 
 import torch
@@ -10,11 +10,14 @@ from torch import Tensor, nn
 from fedbench.batching import differentiated, with_gradient, without_gradient
 from fedbench.core import Adjust, Training
 from fedbench.errors import FedbenchError
-from fedbench.learners.imaging.batches import Batch, batches
+from fedbench.learners.imaging.augmentation import Augmentation
+from fedbench.learners.imaging.batches import Batch, Crops, batches
 from fedbench.learners.imaging.cases import Cases
+from fedbench.learners.imaging.hardware import Hardware
 from fedbench.learners.imaging.plans import Plan
-from fedbench.learners.imaging.recipe import Hardware, Recipe
+from fedbench.learners.imaging.recipe import Recipe
 from fedbench.learners.seeding import seeded
+from fedbench.outcomes.base import Outcome
 from fedbench.outcomes.segmentation import Segmentation
 from fedbench.randomness import Random
 
@@ -26,6 +29,11 @@ class Parts(Protocol):
     """What a library contributes."""
 
     plan: Plan
+    channels: int
+
+    @property
+    def augmentation(self) -> Augmentation | None:
+        """What a device can do with `Crops`."""
 
     def network(self) -> nn.Module:
         """Newly initialized, from the global generator."""
@@ -34,8 +42,8 @@ class Parts(Protocol):
 
     def criterion(self, network: nn.Module, images: Tensor, masks: list[Tensor]) -> Tensor: ...
 
-    def sampler(self, cases: Cases, batch_size: int) -> Callable[[], Batch]:
-        """Draws augmented patches from the global generators."""
+    def sampler(self, cases: Cases, batch_size: int, crops: bool = False) -> Callable[[], Batch | Crops]:
+        """Draws augmented patches, or else `crops`, from the global generators."""
 
     def logits(self, network: nn.Module, image: Tensor, device: torch.device) -> Tensor:
         """(classes, z, y, x), by sliding a window over the whole image."""
@@ -44,16 +52,25 @@ class Parts(Protocol):
 class SegmentationModel:
     """The weights are the network's parameters, each once, heads included. Its norms keep no running statistics."""
 
-    outcome = Segmentation()
-
-    def __init__(self, parts: Parts, recipe: Recipe) -> None:
+    def __init__(self, parts: Parts, recipe: Recipe, contours: Outcome | None = None) -> None:
         self.parts, self.recipe, self.hardware = parts, recipe, Hardware.find(recipe, parts.plan)
+        self.outcome = contours or Segmentation()
+        self.memory_format = self.hardware.memory_format_of(len(parts.plan.patch))
+        if self.hardware.device.type == "cuda":
+            # Every step has the same shapes, so the search for the fastest convolutions pays.
+            torch.backends.cudnn.benchmark = True
+
+    @cached_property
+    def _criterion(self) -> Callable[[Tensor, list[Tensor]], Tensor]:
+        """Only training is compiled. A prediction's windows come in other shapes."""
+        criterion = partial(self.parts.criterion, self._network)
+        return torch.compile(criterion) if self.hardware.compiled else criterion
 
     @cached_property
     def _network(self) -> nn.Module:
         with seeded(0):
             network = self.parts.network()
-        return network.to(self.hardware.device, memory_format=self.hardware.memory_format)  # type: ignore[call-overload]
+        return network.to(self.hardware.device, memory_format=self.memory_format)  # type: ignore[call-overload]
 
     @cached_property
     def _parameters(self) -> list[nn.Parameter]:
@@ -62,11 +79,11 @@ class SegmentationModel:
     @property
     def head(self) -> Tensor:
         heads = set(self.parts.heads(self._network).parameters())
-        return torch.cat([torch.full((parameter.numel(),), parameter in heads) for parameter in self._parameters])
+        return flatten([torch.full_like(one, one in heads, dtype=torch.bool) for one in self._parameters])
 
     def initial_weights(self, random: Random) -> Tensor:
         with seeded(random.seed()):
-            return flatten(list(self.parts.network().parameters()))
+            return flatten(list(self.parts.network().parameters())).to(self.hardware.device)
 
     def network_with(self, weights: Tensor) -> nn.Module:
         """The model's one network, which holds `weights` until the next call."""
@@ -87,7 +104,7 @@ class SegmentationModel:
         scaler = torch.GradScaler(
             "cuda", float(memory.get("scale", 2**16)), enabled=hardware.low_precision == torch.half
         )
-        draw = self.parts.sampler(rows, training.batch_size or self.parts.plan.batch_size)
+        draw = self.parts.sampler(rows, training.batch_size or self.parts.plan.batch_size, hardware.augments)
         with batches(draw, training.random.seed(), training.steps, hardware) as stream:
             for step, batch in enumerate(stream):
                 optimizer.param_groups[0]["lr"] = recipe.rate(training, step)
@@ -95,7 +112,7 @@ class SegmentationModel:
                 scaler.unscale_(optimizer)
                 norm = nn.utils.clip_grad_norm_(self._parameters, recipe.max_gradient_norm)
                 # The scaler skips a step that overflowed, so a strategy must not count its gradient either.
-                if training.adjust and norm.isfinite():
+                if training.adjust and (not scaler.is_enabled() or norm.isfinite()):
                     self._adjust(training.adjust)
                 scaler.step(optimizer)
                 scaler.update()
@@ -118,7 +135,7 @@ class SegmentationModel:
     def _mean_loss(self, weights: Tensor, rows: Cases, wanted: bool) -> tuple[Tensor, Tensor]:
         """With its gradient, which is summed batch by batch, because fifty batches' graphs would not fit in memory."""
         self.network_with(weights).train().zero_grad()
-        sampler, losses = self.parts.sampler(rows, self.parts.plan.batch_size), []
+        sampler, losses = self.parts.sampler(rows, self.parts.plan.batch_size, self.hardware.augments), []
         with torch.set_grad_enabled(wanted), batches(sampler, 0, LOSS_BATCHES, self.hardware) as stream:
             for batch in stream:
                 loss = self._loss_on(batch)
@@ -126,10 +143,10 @@ class SegmentationModel:
                     (loss / LOSS_BATCHES).backward()
                 losses.append(loss.detach())
         gradient = self._flatten_or_zero([parameter.grad for parameter in self._parameters])
-        return torch.stack(losses).float().mean().cpu(), gradient
+        return torch.stack(losses).float().mean(), gradient
 
     def predict(self, weights: Tensor, rows: Cases) -> Tensor:
-        """(cases, z, y, x): each voxel's logit of being in a lesion."""
+        """(cases, z, y, x): each voxel's logit of being in a lesion. Contours have a first axis more, for labels."""
         return without_gradient(lambda at: self._predict(at, rows), weights)
 
     @torch.no_grad()
@@ -138,22 +155,33 @@ class SegmentationModel:
         for volume in rows:
             with self.hardware.autocast():
                 logits = self.parts.logits(network, torch.from_numpy(volume.image), self.hardware.device)
-            maps.append((logits[1].float() - logits[0].float()).cpu())
+            logits = logits.float()
+            maps.append((logits[1] - logits[0] if isinstance(self.outcome, Segmentation) else logits).cpu())
         return torch.stack(maps)
 
-    def _loss_on(self, batch: Batch) -> Tensor:
+    def _loss_on(self, batch: Batch | Crops) -> Tensor:
         device = self.hardware.device
-        images = batch[0].to(device, non_blocking=True, memory_format=self.hardware.memory_format)
+        if isinstance(batch, Crops):
+            assert self.parts.augmentation
+            batch = self.parts.augmentation(batch, device)
+        images = batch[0].to(device, non_blocking=True, memory_format=self.memory_format)
         masks = [mask.to(device, non_blocking=True) for mask in batch[1]]
         with self.hardware.autocast():
-            return self.parts.criterion(self._network, images, masks)
+            return self._criterion(images, masks)
 
     def _optimizer(self, momentum: Tensor | None) -> torch.optim.SGD:
         recipe = self.recipe
         optimizer = torch.optim.SGD(
-            self._parameters, momentum=recipe.momentum, weight_decay=recipe.weight_decay, nesterov=True
+            self._parameters,
+            momentum=recipe.momentum,
+            weight_decay=recipe.weight_decay,
+            nesterov=True,
+            fused=self.hardware.fused or None,
         )
         optimizer.zero_grad()
+        if momentum is None and self.hardware.fused:
+            # The fused step would leave its new buffers uninitialized if the scaler skipped the first step.
+            momentum = torch.zeros_like(flatten(self._parameters))
         if momentum is not None:
             for parameter, part in zip(self._parameters, self._split(momentum), strict=True):
                 optimizer.state[parameter]["momentum_buffer"] = torch.empty_like(parameter).copy_(part)
@@ -179,5 +207,5 @@ class SegmentationModel:
 
 
 def flatten(tensors: Sequence[Tensor]) -> Tensor:
-    """On the CPU and in index order, so that silos with different hardware and memory formats agree."""
-    return torch.cat([tensor.detach().reshape(-1) for tensor in tensors]).cpu()
+    """In index order, so that silos with different memory formats agree. It stays on the tensors' device."""
+    return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])

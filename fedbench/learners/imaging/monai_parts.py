@@ -19,6 +19,8 @@ LESION_CENTRED_SHARE = 0.5
 
 
 class MonaiParts:
+    channels, augmentation = CHANNELS, None
+
     def __init__(self, plan: Plan, positive_share: float | None) -> None:
         self.plan, self.positive_share = plan, positive_share
         self._criterion = DiceCELoss(include_background=False, to_onehot_y=True, softmax=True, batch=True)
@@ -33,7 +35,7 @@ class MonaiParts:
     def criterion(self, network: nn.Module, images: Tensor, masks: list[Tensor]) -> Tensor:
         return self._criterion(network(images).float(), masks[0])
 
-    def sampler(self, cases: Cases, batch_size: int) -> Callable[[], Batch]:
+    def sampler(self, cases: Cases, batch_size: int, crops: bool = False) -> Callable[[], Batch]:
         return partial(_draw, cases, cases.chances(self.positive_share), batch_size, self.plan.patch)
 
     def logits(self, network: nn.Module, image: Tensor, device: torch.device) -> Tensor:

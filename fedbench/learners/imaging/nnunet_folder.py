@@ -12,32 +12,42 @@ from torch import Tensor
 from fedbench.errors import FedbenchError
 from fedbench.files import atomic_file, read_json, write_json
 from fedbench.learners.imaging.model import SegmentationModel, flatten
-from fedbench.learners.imaging.nnunet_parts import MIRROR_AXES, TRAINERS, NnUNetParts
-from fedbench.learners.imaging.nnunet_plans import CONFIGURATION, DATASET, plan_in, plans_json
+from fedbench.learners.imaging.nnunet_parts import TRAINERS, NnUNetParts
+from fedbench.learners.imaging.nnunet_plans import CONFIGURATION, DATASET, Blueprint, plan_in, plans_json
 from fedbench.learners.imaging.recipe import Recipe
 
-FORMAT = 1
+FORMAT, OWN_IMAGES = 1, 2
+"""A model on PI-CAI's grid, and one of a user's own images, which nnU-Net itself preprocesses."""
 CHECKPOINT = "checkpoint_final.pth"
 
 
 def write_model(
-    folder: Path, folds: Iterable[tuple[Any, Tensor]], spacing: Sequence[float], notes: Mapping[str, Any]
+    folder: Path, folds: Iterable[tuple[Any, Tensor]], spacing: Sequence[float] | None, notes: Mapping[str, Any]
 ) -> None:
-    """`folds` are nnU-Net models with their weights. `notes` go into `dataset.json`, where nnU-Net ignores them."""
+    """`folds` are nnU-Net models with their weights. `notes` go into `dataset.json`, where nnU-Net ignores them.
+
+    `spacing` is that of a fixed grid. A user's own images have theirs in the plan.
+    """
     for fold, (model, weights) in enumerate(folds):
         parts = model.parts
-        network = model.network_with(weights).to("cpu", memory_format=torch.contiguous_format)
+        state = model.network_with(weights).state_dict(keep_vars=True)
+        # The state lists most tensors twice, and those must stay one in the file.
+        copies = {id(one): one.detach().to("cpu", memory_format=torch.contiguous_format) for one in state.values()}
         checkpoint = {
-            "network_weights": network.state_dict(),
+            "network_weights": {name: copies[id(one)] for name, one in state.items()},
             "trainer_name": TRAINERS[parts.loss].__name__,
-            "init_args": {"configuration": CONFIGURATION, "fold": fold},
-            "inference_allowed_mirroring_axes": MIRROR_AXES if parts.mirror else None,
+            "init_args": {"configuration": parts.blueprint.configuration, "fold": fold},
+            "inference_allowed_mirroring_axes": parts.mirror_axes if parts.mirror else None,
         }
         with atomic_file(folder / f"fold_{fold}" / CHECKPOINT) as scratch, scratch.open("wb") as file:
             torch.save(checkpoint, file)
-    write_json(folder / "plans.json", plans_json(parts.plan, spacing))
-    own = {"format": FORMAT, "mirror": parts.mirror, "folds": fold + 1, **notes}
-    write_json(folder / "dataset.json", {**DATASET, "fedbench": own})
+    blueprint = parts.blueprint
+    write_json(
+        folder / "plans.json",
+        plans_json(parts.plan, spacing, blueprint.own["batch_dice"]) if spacing else blueprint.plans,
+    )
+    own = {"format": FORMAT if spacing else OWN_IMAGES, "mirror": parts.mirror, "folds": fold + 1, **notes}
+    write_json(folder / "dataset.json", {**blueprint.dataset, "fedbench": own})
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,11 +67,16 @@ def read_model(folder: Path) -> SavedModel:
             "`fedbench train --out DIR` writes one as DIR/models/ARM."
         )
     try:
-        notes = read_json(folder / "dataset.json")["fedbench"]
-        if notes["format"] != FORMAT:
-            raise FedbenchError(f"{folder} has format {notes['format']}, and this fedbench reads {FORMAT}. Upgrade it.")
-        configuration = read_json(folder / "plans.json")["configurations"][CONFIGURATION]
-        parts = NnUNetParts(plan_in(configuration), "ce", bool(notes["mirror"]), None)
+        dataset, plans = (read_json(folder / name) for name in ("dataset.json", "plans.json"))
+        if (notes := dataset["fedbench"])["format"] not in (FORMAT, OWN_IMAGES):
+            raise FedbenchError(f"{folder} has format {notes['format']}, which this fedbench cannot read. Upgrade it.")
+        if notes["format"] == FORMAT:
+            configuration = plans["configurations"][CONFIGURATION]
+            blueprint = Blueprint(plans_json(plan_in(configuration)), DATASET)
+        else:
+            blueprint = Blueprint(plans, dataset, next(iter(plans["configurations"])))
+            configuration = blueprint.own
+        parts = NnUNetParts(blueprint, "ce", bool(notes["mirror"]), None)
         folds, spacing = range(notes["folds"]), tuple(configuration["spacing"])
     except (KeyError, TypeError, ValueError) as error:
         raise FedbenchError(
@@ -77,4 +92,8 @@ def read_model(folder: Path) -> SavedModel:
         return flatten(list(network.parameters()))
 
     stored = [weights(folder / f"fold_{fold}" / CHECKPOINT) for fold in folds]
-    return SavedModel(SegmentationModel(parts, Recipe()), stored, spacing, notes)
+    if notes["format"] == FORMAT:
+        return SavedModel(SegmentationModel(parts, Recipe()), stored, spacing, notes)
+    # As nnU-Net's own predictor computes: in float32 on a CPU.
+    recipe = Recipe(mixed_precision=torch.cuda.is_available())
+    return SavedModel(SegmentationModel(parts, recipe, blueprint.contours), stored, spacing, notes)

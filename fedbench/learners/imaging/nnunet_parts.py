@@ -1,8 +1,9 @@
 """The stock nnunetv2, in this process: no fork of it, no folders of its own and no environment variables."""
 
 import contextlib
+import functools
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,23 +19,22 @@ from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 from torch import Tensor, nn
 
 from fedbench.batching import one_thread
-from fedbench.learners.imaging.batches import Batch
-from fedbench.learners.imaging.cases import CHANNELS, CLASSES, Cases
-from fedbench.learners.imaging.nnunet_plans import CONFIGURATION, DATASET, plans_json
-from fedbench.learners.imaging.plans import Plan
+from fedbench.learners.imaging.augmentation import Augmentation
+from fedbench.learners.imaging.batches import Batch, Crops
+from fedbench.learners.imaging.cases import Cases
+from fedbench.learners.imaging.nnunet_plans import Blueprint, plan_in
 
 TRAINERS: dict[str, Any] = {"dice+ce": nnUNetTrainer, "ce": nnUNetTrainerCELoss}
-MIRROR_AXES = (0, 1, 2)
 FOREGROUND_SHARE = 0.33
 
 
 class _Trainer(nnUNetTrainer):
     """Lends the trainer's builders. Its own constructor would print, and open logs under `nnUNet_results`."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plans_manager = PlansManager(plans_json(plan))
-        self.configuration_manager = self.plans_manager.get_configuration(CONFIGURATION)
-        self.label_manager = self.plans_manager.get_label_manager(DATASET)
+    def __init__(self, blueprint: Blueprint) -> None:
+        self.plans_manager = PlansManager(blueprint.plans)
+        self.configuration_manager = self.plans_manager.get_configuration(blueprint.configuration)
+        self.label_manager = self.plans_manager.get_label_manager(blueprint.dataset)
         self.enable_deep_supervision, self.is_ddp = True, False
 
     def _do_i_compile(self) -> bool:
@@ -49,6 +49,7 @@ class _Dataset:
     """`Cases`, as nnU-Net's loader reads them."""
 
     cases: Cases
+    labels: tuple[int, ...]
 
     @property
     def identifiers(self) -> list[str]:
@@ -57,18 +58,39 @@ class _Dataset:
     def load_case(self, name: str) -> tuple[np.ndarray, np.ndarray, None, dict[str, Any]]:
         volume = self.cases.read(name)
         mask = volume.mask[None]
-        lesion_voxels = np.transpose(np.unravel_index(np.flatnonzero(mask > 0), mask.shape))
-        return volume.image, mask, None, {"class_locations": {1: lesion_voxels}}
+        return volume.image, mask, None, {"class_locations": _Places(mask, self.labels)}
+
+
+class _Places(Mapping[int, np.ndarray]):
+    """Each label's voxels. They are searched for only in the patches that are centred on one."""
+
+    def __init__(self, mask: np.ndarray, labels: tuple[int, ...]) -> None:
+        self._labels = labels
+        self._of = functools.cache(
+            lambda label: np.transpose(np.unravel_index(np.flatnonzero(mask == label), mask.shape))
+        )
+
+    def __getitem__(self, label: int) -> np.ndarray:
+        return self._of(label)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._labels)
+
+    def __len__(self) -> int:
+        return len(self._labels)
 
 
 @dataclass(frozen=True)
 class _Sampler:
     loader: nnUNetDataLoader
 
-    def __call__(self) -> Batch:
+    def __call__(self) -> Batch | Crops:
         # The loader's `generate_train_batch` gives the same, but first searches all loaded libraries for thread pools.
         with torch.no_grad(), one_thread():
             patches = [self._patch(position, name) for position, name in enumerate(self.loader.get_indices())]
+        if self.loader.transforms is None:
+            images, labels = (torch.stack([patch[key] for patch in patches]) for key in ("image", "segmentation"))
+            return Crops(images, labels, int(np.random.randint(2**31)))
         masks = zip(*(patch["segmentation"] for patch in patches), strict=True)
         return torch.stack([patch["image"] for patch in patches]), [torch.stack(scale) for scale in masks]
 
@@ -78,7 +100,9 @@ class _Sampler:
         corners = loader.get_bbox(image.shape[1:], loader.get_do_oversample(position), properties["class_locations"])
         box = np.transpose(corners).tolist()
         image, mask = crop_and_pad_nd(image, box, 0), crop_and_pad_nd(mask, box, -1, cast_cropped_to=np.int16)
-        return loader.transforms(image=torch.from_numpy(image), segmentation=torch.from_numpy(mask))
+        flat = 0 if loader.patch_size_was_2d else slice(None)
+        patch = {"image": torch.from_numpy(image[:, flat]), "segmentation": torch.from_numpy(mask[:, flat])}
+        return loader.transforms(**patch) if loader.transforms else patch
 
 
 class _Placed(nn.Module):
@@ -90,15 +114,17 @@ class _Placed(nn.Module):
 
 
 class NnUNetParts:
-    def __init__(self, plan: Plan, loss: str, mirror: bool, positive_share: float | None) -> None:
-        self.plan, self.loss, self.mirror, self.positive_share = plan, loss, mirror, positive_share
-        self._trainer = _Trainer(plan)
+    def __init__(self, blueprint: Blueprint, loss: str, mirror: bool, positive_share: float | None) -> None:
+        self.blueprint, self.loss, self.mirror, self.positive_share = blueprint, loss, mirror, positive_share
+        self.plan, self.channels = plan_in(blueprint.own), len(blueprint.dataset["channel_names"])
+        self.mirror_axes = tuple(range(len(self.plan.patch)))
+        self._trainer = _Trainer(blueprint)
         self._criterion = TRAINERS[loss]._build_loss(self._trainer)
 
     def network(self) -> nn.Module:
         trainer = self._trainer
         return trainer.build_network_architecture(
-            trainer.plans_manager, trainer.configuration_manager, CHANNELS, CLASSES
+            trainer.plans_manager, trainer.configuration_manager, self.channels, len(self.blueprint.dataset["labels"])
         )
 
     def heads(self, network: Any) -> nn.Module:
@@ -109,23 +135,30 @@ class NnUNetParts:
         # On a GPU, autocast takes the softmax in float32. On a CPU it does not.
         return self._criterion([logits.float() for logits in network(images)], masks)
 
-    def sampler(self, cases: Cases, batch_size: int) -> Callable[[], Batch]:
+    @functools.cached_property
+    def augmentation(self) -> Augmentation:
+        rotation, in_plane, *_ = self._trainer.configure_rotation_dummyDA_mirroring_and_inital_patch_size()
+        scales, masked = self._trainer._get_deep_supervision_scales(), self.blueprint.own["use_mask_for_norm"]
+        return Augmentation(self.plan.patch, rotation[1], in_plane, scales, masked)
+
+    def sampler(self, cases: Cases, batch_size: int, crops: bool = False) -> Callable[[], Batch | Crops]:
         trainer, patch = self._trainer, list(self.plan.patch)
         rotation, in_plane, crop, mirror_axes = trainer.configure_rotation_dummyDA_mirroring_and_inital_patch_size()
-        scales = trainer._get_deep_supervision_scales()
-        transforms = trainer.get_training_transforms(patch, rotation, scales, mirror_axes, in_plane)
+        scales, masked = trainer._get_deep_supervision_scales(), self.blueprint.own["use_mask_for_norm"]
+        transforms = trainer.get_training_transforms(patch, rotation, scales, mirror_axes, in_plane, masked)
         for step in transforms.transforms:
             # The blur would time two algorithms and keep the faster, so that a rerun could round differently.
             if isinstance(blur := getattr(step, "transform", None), GaussianBlurTransform):
                 blur.benchmark = False
         sampling = (trainer.label_manager, FOREGROUND_SHARE, cases.chances(self.positive_share))
-        return _Sampler(nnUNetDataLoader(_Dataset(cases), batch_size, crop, patch, *sampling, transforms=transforms))
+        dataset = _Dataset(cases, tuple(trainer.label_manager.foreground_labels))
+        loader = nnUNetDataLoader(dataset, batch_size, crop, patch, *sampling, transforms=None if crops else transforms)
+        return _Sampler(loader)
 
     def logits(self, network: Any, image: Tensor, device: torch.device) -> Tensor:
         trainer, network.decoder.deep_supervision = self._trainer, False
         with contextlib.redirect_stdout(io.StringIO()):
             predictor = nnUNetPredictor(use_mirroring=self.mirror, device=device, allow_tqdm=False)
-        predictor.manual_initialization(
-            _Placed(network), trainer.plans_manager, trainer.configuration_manager, None, DATASET, "", MIRROR_AXES
-        )
+        managers = (trainer.plans_manager, trainer.configuration_manager)
+        predictor.manual_initialization(_Placed(network), *managers, None, self.blueprint.dataset, "", self.mirror_axes)
         return predictor.predict_sliding_window_return_logits(image)

@@ -1,17 +1,24 @@
-"""Between a `Plan` and nnU-Net's planner and `plans.json`."""
+"""Between fedbench and nnU-Net's planner and `plans.json`."""
 
-from collections.abc import Sequence
+import contextlib
+import copy
+import io
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
-from nnunetv2.experiment_planning.experiment_planners.default_experiment_planner import ExperimentPlanner
+from nnunetv2.experiment_planning.experiment_planners import default_experiment_planner as stock
 from nnunetv2.utilities.get_network_from_plans import get_network_from_plans
 from torch import Tensor
 
 from fedbench.errors import FedbenchError
 from fedbench.learners.imaging.fingerprint import summarize
 from fedbench.learners.imaging.plans import Plan
+from fedbench.outcomes.contours import Contours
 
 CONFIGURATION = "3d_fullres"
 DATASET: dict[str, Any] = {
@@ -20,24 +27,80 @@ DATASET: dict[str, Any] = {
     "file_ending": ".nii.gz",
 }
 NETWORK = "dynamic_network_architectures.architectures.unet.PlainConvUNet"
+_NAME = "Dataset500_fedbench"
 
 
-class _Planner(ExperimentPlanner):
+@dataclass(frozen=True)
+class Blueprint:
+    """nnU-Net's `plans.json` and `dataset.json`, and the configuration that is trained."""
+
+    plans: dict[str, Any]
+    dataset: dict[str, Any]
+    configuration: str = CONFIGURATION
+
+    def __post_init__(self) -> None:
+        # nnU-Net imports and calls whatever a plan names, and a plan may come from a stranger.
+        network = self.own["architecture"]
+        named = [network["arch_kwargs"][key] for key in network["_kw_requires_import"]]
+        if network["network_class_name"] != NETWORK or not all(name is None or name in _LAYERS for name in named):
+            raise FedbenchError("The plan names another network than nnU-Net's plain U-Net.")
+
+    @property
+    def own(self) -> dict[str, Any]:
+        return self.plans["configurations"][self.configuration]
+
+    @property
+    def contours(self) -> Contours:
+        return Contours(tuple(sorted(self.dataset["labels"], key=self.dataset["labels"].get)))
+
+    def text(self) -> str:
+        return json.dumps(vars(self), default=lambda value: value.tolist())
+
+    def resized(self, plan: Plan) -> "Blueprint":
+        changed = copy.deepcopy(self)
+        changed.own.update(patch_size=list(plan.patch), batch_size=plan.batch_size)
+        return changed
+
+
+_LAYERS = {"torch.nn.LeakyReLU"} | {
+    f"torch.nn.modules.{layer}{axes}d" for layer in ("conv.Conv", "instancenorm.InstanceNorm") for axes in (2, 3)
+}
+
+
+class _Planner(stock.ExperimentPlanner):
     """nnU-Net's planner with its defaults for an 8 GB GPU. Its own constructor would look for images on disk."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        dataset: Mapping[str, Any] = DATASET,
+        fingerprint: Mapping[str, Any] | None = None,
+        reader: str = "SimpleITKIO",
+    ) -> None:
         from dynamic_network_architectures.architectures.unet import PlainConvUNet
 
-        self.dataset_json, self.dataset_fingerprint = DATASET, {"median_relative_size_after_cropping": 1.0}
-        self.preprocessor_name = "DefaultPreprocessor"
+        self.dataset_json, self._reader = dict(dataset), reader
+        self.dataset_fingerprint = fingerprint or {"median_relative_size_after_cropping": 1.0}
+        self.dataset_name, self.raw_dataset_folder, self.plans_identifier = _NAME, "", "fedbenchPlans"
+        self.preprocessor_name, self.suppress_transpose, self.overwrite_target_spacing = (
+            "DefaultPreprocessor",
+            False,
+            None,
+        )
+        self.anisotropy_threshold, self.lowres_creation_threshold = stock.ANISO_THRESHOLD, 0.25
         self.UNet_class = PlainConvUNet
-        self.UNet_base_num_features, self.UNet_max_features_3d = 32, 320
+        self.UNet_base_num_features, self.UNet_max_features_2d, self.UNet_max_features_3d = 32, 512, 320
         self.UNet_blocks_per_stage_encoder = self.UNet_blocks_per_stage_decoder = (2,) * 14
         self.UNet_featuremap_min_edge_length = 4
-        self.UNet_reference_val_3d = 560_000_000
+        self.UNet_reference_val_2d, self.UNet_reference_val_3d = 85_000_000, 560_000_000
         self.UNet_vram_target_GB = self.UNet_reference_val_corresp_GB = 8
-        self.UNet_reference_val_corresp_bs_3d = self.UNet_min_batch_size = 2
-        self.max_dataset_covered = 0.05
+        self.UNet_reference_val_corresp_bs_2d, self.UNet_reference_val_corresp_bs_3d = 12, 2
+        self.UNet_min_batch_size, self.max_dataset_covered = 2, 0.05
+
+    def determine_reader_writer(self) -> type:
+        return type(self._reader, (), {})
+
+    def save_plans(self, plans: dict[str, Any]) -> None:
+        pass
 
     @staticmethod
     def static_estimate_VRAM_usage(patch: Sequence[int], channels: int, classes: int, *architecture: Any) -> int:
@@ -48,12 +111,45 @@ class _Planner(ExperimentPlanner):
         return network.compute_conv_feature_map_size(patch)
 
 
-def plan_from(survey: Tensor | None) -> Plan:
-    """What nnU-Net plans for the silos whose fingerprints add up to `survey`."""
+def planned(
+    fingerprint: Mapping[str, Any],
+    dataset: Mapping[str, Any],
+    reader: str,
+    configuration: str | None = None,
+    keep_axes: bool = False,
+) -> Blueprint:
+    """What the stock planner makes of this fingerprint. By default, volumes get `3d_fullres` and flat images `2d`."""
+    planner = _Planner({**dataset, "numTraining": len(fingerprint["spacings"])}, fingerprint, reader)
+    planner.suppress_transpose = keep_axes
+    # On its way, the planner copies a file between the folders that its environment variables name.
+    with (
+        mock.patch.multiple(stock, shutil=mock.DEFAULT, nnUNet_preprocessed=""),
+        contextlib.redirect_stdout(io.StringIO()),
+    ):
+        plans = planner.plan_experiment()
+    wanted = configuration or (CONFIGURATION if CONFIGURATION in plans["configurations"] else "2d")
+    if wanted not in plans["configurations"] or wanted not in ("2d", CONFIGURATION):
+        raise FedbenchError(f"The configuration must be 2d, or for volumes {CONFIGURATION}. It is {wanted!r}.")
+    plans |= {
+        "configurations": {wanted: plans["configurations"][wanted]},
+        "experiment_planner_used": "ExperimentPlanner",
+    }
+    return Blueprint(**json.loads(Blueprint(plans, planner.dataset_json, wanted).text()))
+
+
+def plan_from(survey: Tensor | None) -> tuple[Plan, bool]:
+    """For studies on one grid, whose silos' histograms add up to `survey`. With it, whether Dice is over a batch."""
     if survey is None:
         raise FedbenchError("An nnU-Net without a plan needs the silos' fingerprints.")
     cases, shape, spacing = summarize(survey)
-    return plan_in(_Planner().get_plans_for_configuration(spacing, shape, "", float(shape.prod() * cases), {}))
+    fingerprint = {
+        "spacings": [spacing] * cases,
+        "shapes_after_crop": [shape] * cases,
+        "median_relative_size_after_cropping": 1.0,
+        "foreground_intensity_properties_per_channel": {},
+    }
+    own = planned(fingerprint, DATASET, "SimpleITKIO", CONFIGURATION, keep_axes=True).own
+    return plan_in(own), own["batch_dice"]
 
 
 def plan_in(configuration: dict[str, Any]) -> Plan:
@@ -66,7 +162,7 @@ def plan_in(configuration: dict[str, Any]) -> Plan:
     return Plan(frozen(configuration["patch_size"]), int(configuration["batch_size"]), *stages)
 
 
-def plans_json(plan: Plan, spacing: Sequence[float] = (1.0, 1.0, 1.0)) -> dict[str, Any]:
+def plans_json(plan: Plan, spacing: Sequence[float] = (1.0, 1.0, 1.0), batch_dice: bool = True) -> dict[str, Any]:
     """`spacing` matters only to nnU-Net's own preprocessing."""
     stages, planner = len(plan.features), _Planner()
     resample_data, data_settings, resample_mask, mask_settings = planner.determine_resampling()
@@ -107,10 +203,10 @@ def plans_json(plan: Plan, spacing: Sequence[float] = (1.0, 1.0, 1.0)) -> dict[s
             "arch_kwargs": network,
             "_kw_requires_import": ["conv_op", "norm_op", "dropout_op", "nonlin"],
         },
-        "batch_dice": True,
+        "batch_dice": batch_dice,
     }
     return {
-        "dataset_name": "Dataset500_fedbench",
+        "dataset_name": _NAME,
         "plans_name": "fedbenchPlans",
         "image_reader_writer": "SimpleITKIO",
         "transpose_forward": [0, 1, 2],

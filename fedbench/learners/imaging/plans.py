@@ -6,7 +6,8 @@ import numpy as np
 
 from fedbench.errors import FedbenchError
 
-Triple = tuple[int, int, int]
+Triple = tuple[int, ...]
+"""A pair, for flat images."""
 
 
 @dataclass(frozen=True)

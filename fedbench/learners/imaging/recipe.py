@@ -1,18 +1,13 @@
-"""How a network is optimized, and on what hardware."""
+"""How a network is optimized."""
 
 import math
-import os
 from dataclasses import dataclass, field
-
-import torch
 
 from fedbench.core import Training
 from fedbench.errors import FedbenchError, unknown_name
-from fedbench.learners.imaging.plans import Plan
 
 SCHEDULES = ("restart", "continuous")
 POLY_EXPONENT = 0.9
-MAX_WORKERS = 12
 
 
 @dataclass(frozen=True)
@@ -31,6 +26,11 @@ class Recipe:
     """float16 on a GPU, and bfloat16 on a CPU that has instructions for it."""
     workers: int | None = field(default=None, repr=False)
     """Processes that augment. None is up to 12 with a GPU, and 0 without. It changes no result, nor a job's folder."""
+    channels_last: bool | None = None
+    compiled: bool | None = None
+    fused: bool | None = None
+    augment_on_device: bool | None = None
+    """None leaves these four to the `Hardware`."""
 
     def __post_init__(self) -> None:
         if self.schedule not in SCHEDULES:
@@ -47,34 +47,3 @@ class Recipe:
         before, rounds = (training.round, training.rounds) if self.continues(training) else (0, 1)
         epoch = (before * training.steps + step) // self.epoch_steps
         return training.rate * (1 - epoch / math.ceil(rounds * training.steps / self.epoch_steps)) ** POLY_EXPONENT
-
-
-@dataclass(frozen=True)
-class Hardware:
-    device: torch.device
-    low_precision: torch.dtype | None
-    workers: int
-
-    @staticmethod
-    def find(recipe: Recipe, plan: Plan) -> "Hardware":
-        """The first GPU that CUDA_VISIBLE_DEVICES shows, or else the CPU."""
-        if torch.cuda.is_available():
-            workers = min(MAX_WORKERS, os.cpu_count() or 1) if recipe.workers is None else recipe.workers
-            return Hardware(torch.device("cuda"), torch.float16 if recipe.mixed_precision else None, workers)
-        # Emulated bfloat16 is slower than float32. And in torch 2.13, a bfloat16 convolution over a feature map that is
-        # two slices deep gets garbage for its weights' gradient.
-        deep_enough = plan.patch[0] // math.prod(stride[0] for stride in plan.strides) > 2
-        native = recipe.mixed_precision and deep_enough and torch.cpu._is_avx512_bf16_supported()
-        return Hardware(torch.device("cpu"), torch.bfloat16 if native else None, recipe.workers or 0)
-
-    @property
-    def memory_format(self) -> torch.memory_format:
-        return torch.channels_last_3d if self.low_precision == torch.bfloat16 else torch.contiguous_format
-
-    def autocast(self) -> torch.autocast:
-        """Wrap single steps in it: it caches the cast weights until it is left."""
-        return torch.autocast(self.device.type, self.low_precision, enabled=self.low_precision is not None)
-
-    def __str__(self) -> str:
-        name = torch.cuda.get_device_name() if self.device.type == "cuda" else "CPU"
-        return f"{name}, {str(self.low_precision or torch.float32).removeprefix('torch.')}"

@@ -1,0 +1,119 @@
+"""Training steps a second beside the stock nnU-Net trainer, on the paper's plan and synthetic studies of PI-CAI's size.
+
+    python perf/gpu.py [--steps 100] [--sweep] [--learn] [--small]
+
+Both sides include their own loading and augmentation, and neither counts its first steps. `--sweep` also turns each of
+the GPU's options the other way. `--learn` trains picai-phantom on this device. `--small` takes the small plan, which a
+CPU can run, and only shows that this script works.
+"""
+
+import argparse
+import contextlib
+import dataclasses
+import io
+import json
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import fedbench
+from fedbench.benchmarks.picai import PICAI, PICAI_PHANTOM
+from fedbench.core import Training
+from fedbench.datasets.picai import Prepared, phantom, preprocess
+from fedbench.engine.images.benchmark import ImagingBenchmark
+from fedbench.engine.images.estimate import duration
+from fedbench.learners.imaging import Cases, NnUNet
+from fedbench.learners.imaging.hardware import Hardware
+from fedbench.learners.imaging.nnunet_parts import TRAINERS
+from fedbench.learners.imaging.nnunet_plans import CONFIGURATION, DATASET, plans_json
+from fedbench.randomness import Random
+
+GPU, WARM_UP = torch.cuda.is_available(), 20
+OPTIONS = {"channels_last": "channels_last", "compiled": "compiled", "fused": "fused", "augment_on_device": "augments"}
+
+
+def measured(name: str, train: Callable[[int], object], steps: int) -> float:
+    """A run of `WARM_UP` steps is subtracted, which takes the start of the workers out."""
+
+    def seconds(count: int) -> float:
+        start = time.perf_counter()
+        train(count)
+        if GPU:
+            torch.cuda.synchronize()
+        return time.perf_counter() - start
+
+    seconds(WARM_UP)
+    if GPU:
+        torch.cuda.reset_peak_memory_stats()
+    rate = steps / (seconds(WARM_UP + steps) - seconds(WARM_UP))
+    peak = f", {torch.cuda.max_memory_allocated() / 1e9:.1f} GB at the peak" if GPU else ""
+    print(f"{name}: {rate:.2f} steps a second{peak}", flush=True)
+    return rate
+
+
+def ours(name: str, learner: NnUNet, prepared: Prepared, steps: int) -> float:
+    torch.compiler.reset()
+    model, random = learner.model(None, None, 1), Random(torch.tensor(0), ("perf",))
+    rows, weights = Cases(prepared, tuple(prepared), prepared.spacing), model.initial_weights(random)
+    batch = model.parts.plan.batch_size
+    return measured(
+        name, lambda count: model.train(weights, rows, Training(count, batch, 0.01, 0, 1, random, {})), steps
+    )
+
+
+def stock(learner: NnUNet, prepared: Prepared, steps: int, folder: Path) -> float:
+    from nnunetv2.training.dataloading.nnunet_dataset import nnUNetDatasetBlosc2
+
+    plans = plans_json(learner.plan, prepared.spacing) | {"continue_training": False}
+    cases = folder / plans["dataset_name"] / plans["configurations"][CONFIGURATION]["data_identifier"]
+    cases.mkdir(parents=True)
+    (cases.parent / "dataset.json").write_text(json.dumps(DATASET))
+    for name, volume in prepared.items():
+        properties = {"class_locations": {1: np.argwhere(volume.mask[None])}}
+        nnUNetDatasetBlosc2.save_case(volume.image, volume.mask[None].astype(np.int16), properties, str(cases / name))
+    os.environ.update(nnUNet_preprocessed=str(folder), nnUNet_results=str(folder))
+    torch.backends.cudnn.benchmark = True
+    with contextlib.redirect_stdout(io.StringIO()):
+        trainer = TRAINERS[learner.loss](plans, CONFIGURATION, "all", DATASET, Hardware.find(learner.recipe).device)
+        trainer.initialize()
+        loaders = trainer.get_dataloaders()
+    try:
+        return measured(
+            "stock nnU-Net", lambda count: [trainer.train_step(next(loaders[0])) for _ in range(count)], steps
+        )
+    finally:
+        for loader in loaders:
+            getattr(loader, "_finish", lambda: None)()
+
+
+def compare(benchmark: ImagingBenchmark, steps: int, sweep: bool) -> None:
+    learner, hardware = benchmark.learner, Hardware.find(benchmark.learner.recipe)
+    prepared = preprocess(phantom.load(30, benchmark.grid.shape[1], jobs=-1), benchmark.grid, jobs=-1, skip_faulty=True)
+    print(f"On {hardware} ({hardware.arithmetic(torch.get_num_threads())}), with synthetic studies:")
+    with tempfile.TemporaryDirectory() as folder:
+        theirs = stock(learner, prepared, steps, Path(folder))
+    rate = ours("fedbench", learner, prepared, steps)
+    for option, state in OPTIONS.items() if sweep else ():
+        recipe = dataclasses.replace(learner.recipe, **{option: (other := not getattr(hardware, state))})
+        ours(f"  with {option}={other}", dataclasses.replace(learner, recipe=recipe), prepared, steps)
+    silos = sum(len(arm.members) for arm in (benchmark.design.federated, *benchmark.design.references))
+    whole = 5 * silos * benchmark.budget.rounds * benchmark.budget.steps / rate
+    print(f"The ratio is {rate / theirs:.2f}. `reproduce {benchmark.name}` would train for {duration(whole)}.")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=100)
+    for flag in ("--sweep", "--learn", "--small"):
+        parser.add_argument(flag, action="store_true")
+    arguments = parser.parse_args()
+    if not (GPU or arguments.small):
+        parser.error("There is no GPU here. --small tries the script on a CPU.")
+    compare(PICAI_PHANTOM if arguments.small else PICAI, arguments.steps, arguments.sweep)
+    if arguments.learn:
+        print(fedbench.train("picai-phantom").to_string(index=False))
