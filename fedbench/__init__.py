@@ -11,6 +11,7 @@ from fedbench.version import __version__
 
 if TYPE_CHECKING:
     from fedbench.api.advise import Advice, advise
+    from fedbench.api.compare import compare
     from fedbench.api.compare_runtimes import compare_runtimes
     from fedbench.api.demo import demo
     from fedbench.api.deploy import deploy, serve, site
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "api.advise": ("Advice", "advise"),
+    "api.compare": ("compare",),
     "api.compare_runtimes": ("compare_runtimes",),
     "api.demo": ("demo",),
     "api.deploy": ("deploy", "serve", "site"),
@@ -101,6 +103,7 @@ __all__ = [
     "__version__",
     "advise",
     "check",
+    "compare",
     "compare_runtimes",
     "demo",
     "deploy",

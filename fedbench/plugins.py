@@ -7,10 +7,22 @@ from typing import Any
 
 from fedbench.errors import FedbenchError
 
-STUDIES = (
-    *("stroke", "stroke-outcome", "stroke-hospitals", "malaria", "warfarin", "brain-injury", "gusto", "tcga-brca"),
-    *("tcga-pancancer", "metabric", "immunotherapy", "lymph-nodes", "microbiome", "brain-age"),
-)
+STUDIES = {
+    "stroke": "Death or dependence after a stroke, in 24 countries",
+    "stroke-outcome": "The same patients, with four outcomes",
+    "stroke-hospitals": "The same trial, in its 49 largest hospitals",
+    "malaria": "Death from severe malaria, in 15 countries with their own columns",
+    "warfarin": "The dose of warfarin, at 22 sites with their own columns",
+    "brain-injury": "Death after a brain injury, in 15 studies",
+    "gusto": "Death after a heart attack, in 16 regions that are alike",
+    "tcga-brca": "Breast cancer survival in 6 regions, with FLamby's columns and split",
+    "tcga-pancancer": "Survival with many kinds of cancer, at 19 institutions",
+    "metabric": "Breast cancer survival, in 5 cohorts with their own columns",
+    "immunotherapy": "Response to immunotherapy, in 7 cohorts with their own columns",
+    "lymph-nodes": "Spread to five levels of the neck, in 6 hospitals with their own columns",
+    "microbiome": "Colorectal cancer from 484 species, in 5 studies",
+    "brain-age": "Age from the thickness of the cortex, at 16 sites",
+}
 """The published multi-centre tables. Each is a dataset and a benchmark."""
 _ADDED_LATER = ("blood-cells", "picai-phantom-hard", "suite", *STUDIES)
 

@@ -15,10 +15,7 @@ from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.entries import entry_folders
 from fedbench.leaderboard.suite import SuiteBoard
 from fedbench.outputs import output_folder
-from fedbench.report import suite_tables
-from fedbench.report.explanation import explanation
-from fedbench.report.page import Block, Heading, Links, Table, write_page
-from fedbench.report.standings import BRIEF, board_text, rounded, text_tables
+from fedbench.report.standings import board_text, rounded
 from fedbench.report.suite_tables import suite_text
 from fedbench.report.tables import by_benchmark, render
 from fedbench.running.manifest import Manifest
@@ -27,13 +24,20 @@ from fedbench.running.stated import benchmark_of
 
 TABLES = {"README.md": "markdown", "results.csv": "csv"}
 SUITE_TABLES = (*TABLES, "by-board.csv")
-_ROWS_ON_INDEX = 5
+DEFAULT_BOARDS = Path("leaderboards")
 
 
 def standings(benchmark: str, *, boards: str | Path = "leaderboards") -> pd.DataFrame:
     """A board's standings, computed from its entries. Scores are as they are stored, so an AUC runs from 0 to 1."""
-    found = read_boards(benchmark, Path(boards))
+    found = read_boards(benchmark, readable(benchmark, Path(boards)))
     return suite_of(found).standings() if suite.is_named(benchmark) else found[0].standings()
+
+
+def readable(benchmark: str | None, boards: Path) -> Path:
+    """Outside a clone, the boards that came with the package take the place of the default folder."""
+    shipped = Path(__file__).parents[1] / "leaderboards"
+    here = boards != DEFAULT_BOARDS or (boards / (benchmark or "")).is_dir()
+    return shipped if not here and (shipped / (benchmark or "")).is_dir() else boards
 
 
 def read_boards(benchmark: str | None, boards: Path) -> list[Board]:
@@ -81,6 +85,10 @@ def write_tables(benchmark: Benchmark, folder: Path) -> None:
         write_text(folder / name, text)
 
 
+def has_suite_tables(boards: Path) -> bool:
+    return suite.is_named(suite.NAME) and (boards / suite.NAME).is_dir()
+
+
 def write_suite_tables(boards: Path) -> None:
     if suite.is_named(suite.NAME):
         for name, text in tables_of(suite_of(read_boards(suite.NAME, boards))).items():
@@ -103,24 +111,9 @@ def stale_tables(board: Board | SuiteBoard, folder: Path) -> dict[Path, str]:
 
 def write_site(boards: list[Board], out: Path, *, overwrite: bool = False) -> Path:
     """Write static pages that work from `file://`, and return the first."""
-    from fedbench.report.board_page import write_board_page
-    from fedbench.report.suite_page import write_suite_page
+    from fedbench.report.site import INDEX, write_pages
 
-    pages = {board.benchmark.name: f"{board.benchmark.name}.html" for board in boards}
     together = suite_of(boards)
-    first = {suite.NAME: f"{suite.NAME}.html"} if len(together.boards) > 1 and suite.is_named(suite.NAME) else {}
-    menu = Links({"All boards": "index.html"} | first | pages)
-    index: list[Block] = [menu]
     with output_folder(out, overwrite) as folder:
-        if first:
-            write_suite_page(folder / first[suite.NAME], together, [menu])
-            table, caption = suite_tables.text_tables(together)["Standings"]
-            index += [Heading(suite_tables.TITLE), Table(table.head(_ROWS_ON_INDEX), caption)]
-            index.append(Links({"The whole suite": first[suite.NAME]}))
-        for board in boards:
-            page = pages[board.benchmark.name]
-            write_board_page(folder / page, board, [menu])
-            top = next(iter(text_tables(board, BRIEF).values())).head(_ROWS_ON_INDEX)
-            index += [Heading(board.benchmark.title), Table(top, explanation(board)), Links({"The whole board": page})]
-        write_page(folder / "index.html", "fedbench leaderboards", index, synthetic=False)
-    return out / "index.html"
+        write_pages(folder, boards, together if len(together.boards) > 1 and suite.is_named(suite.NAME) else None)
+    return out / INDEX

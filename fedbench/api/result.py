@@ -9,12 +9,15 @@ import pandas as pd
 
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.overruns import overrun_notice
+from fedbench.errors import FedbenchError
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.entries import Entry
+from fedbench.leaderboard.protocol import departures
 from fedbench.outputs import output_folder
 from fedbench.report.notebook import board_html
 from fedbench.report.standings import board_text
 from fedbench.running.run import OPTIONAL_FILES, Run
+from fedbench.running.stated import benchmark_of
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,13 +51,25 @@ class Result:
         from fedbench.report.board_page import write_board_page
         from fedbench.report.curve_plots import draw_curves
         from fedbench.report.page import Block, Heading
+        from fedbench.report.provenance import what_ran
 
         with output_folder(Path(out), overwrite, OPTIONAL_FILES) as folder:
             self._run.write(folder)
             board, curves = self._board(), list[Block]()
             if self.curves is not None:
                 curves = [Heading("By round and by bytes"), draw_curves(folder / "curves.png", board, self.curves)]
-            write_board_page(folder / "report.html", board, self._warnings(), status=False, closing=curves)
+            standard, title = self._standard(), f"{self._run.manifest.label} on {self._benchmark.name}"
+            off = [f"This run departs from the board's protocol: {fault}." for fault in departures(self._run, standard)]
+            opening: list[Block] = [f"{self._benchmark.title}.", *self._warnings(), *off]
+            closing = [*curves, Heading("What ran"), *what_ran(self._run, standard)]
+            write_board_page(folder / "report.html", board, opening, status=False, closing=closing, title=title)
+
+    def _standard(self) -> Benchmark:
+        """As a board has it. One that was made in Python, under a name that nothing finds, is its own standard."""
+        try:
+            return benchmark_of(self._run)
+        except FedbenchError:
+            return self._benchmark
 
     def __repr__(self) -> str:
         return "\n".join([board_text(self._board(), status=False), *self._warnings()])

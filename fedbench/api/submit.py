@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from fedbench.api.leaderboard import SUITE_TABLES, TABLES, write_suite_tables, write_tables
+from fedbench.api.leaderboard import SUITE_TABLES, TABLES, has_suite_tables, write_suite_tables, write_tables
 from fedbench.benchmarks import suite
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.methods import NAME_PATTERN, RESERVED_NAMES
@@ -47,7 +47,7 @@ def verify(folder: str | Path, *, repeats: int | None = None, jobs: int = 1) -> 
         verification.record(folder)
         if folder.parent.name == benchmark.name:
             write_tables(benchmark, folder.parent)
-            if benchmark.name in suite.BOARDS and (folder.parents[1] / suite.NAME).is_dir():
+            if benchmark.name in suite.BOARDS and has_suite_tables(folder.parents[1]):
                 write_suite_tables(folder.parents[1])
     return verification
 
@@ -76,7 +76,7 @@ def submit(
                 log.info("Verifying %s.", run.manifest.benchmark)
                 undo.enter_context(_undone_on_failure(entry.parent, [entry.name, REFERENCES, *TABLES]))
             _submit(run, entry, rerun, jobs)
-        if whole or (entries[0].parent.name in suite.BOARDS and (boards / suite.NAME).is_dir()):
+        if whole or (entries[0].parent.name in suite.BOARDS and has_suite_tables(boards)):
             undo.enter_context(_undone_on_failure(boards / suite.NAME, SUITE_TABLES))
             write_suite_tables(boards)
     return boards / suite.NAME if whole else entries[0]
@@ -102,7 +102,7 @@ def _submit(run: Run, entry: Path, rerun: bool, jobs: int) -> None:
     own = [series for series in run.scores.values if not series.is_reference]
     if own and not (manifest.has_own_references or manifest.protocol):
         run = dataclasses.replace(run, scores=run.scores.only(own))
-    # Curves are not verified, so they stay with the run.
+    # A run's curves are not verified, so they stay with it. The verifier draws the entry's.
     filings = {name: dataclasses.replace(run, curves=None)}
     verified = {name: verify_run(run, benchmark, repeats=None if rerun else 0, jobs=jobs)}
     others = [Entry.read(path) for path in entry_folders(board) if path.name != name]

@@ -7,8 +7,8 @@ import importlib
 import io
 import logging
 import os
-import pkgutil
 import sys
+import textwrap
 from collections.abc import Sequence
 
 from fedbench.cli import commands
@@ -19,20 +19,35 @@ from fedbench.version import __version__
 USER_ERROR = 2
 INTERRUPTED = 130
 BROKEN_PIPE = 141
+GROUPS = {
+    "To begin": "demo list info leaderboard",
+    "For researchers with a method": "new-method check run compare submit verify reproduce compare-runtimes",
+    "For hospitals and consortia": "advise harmonize new-benchmark train predict deploy serve site",
+    "For imaging groups, with new-benchmark, train and predict": "preprocess score-lesions import-maps",
+    "For data": "download export write-registries",
+}
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="fedbench", description="Datasets and benchmarks for cross-silo federated learning in medicine."
+        prog="fedbench",
+        description="Datasets and benchmarks for cross-silo federated learning in medicine.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"fedbench {__version__}")
-    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for found in pkgutil.iter_modules(commands.__path__):
-        module = importlib.import_module(f"{commands.__name__}.{found.name}")
-        text = module.__doc__ or ""
-        command = subparsers.add_parser(found.name.replace("_", "-"), help=text.splitlines()[0], description=text)
-        module.add_arguments(command)
-        command.set_defaults(main=module.main)
+    subparsers = parser.add_subparsers(metavar="COMMAND", required=True, help="one of those below; each has a --help")
+    lines = []
+    for title, names in GROUPS.items():
+        lines.append(f"\n{title}:")
+        for name in names.split():
+            module = importlib.import_module(f"{commands.__name__}.{name.replace('-', '_')}")
+            command = subparsers.add_parser(name, description=(text := module.__doc__ or ""))
+            module.add_arguments(command)
+            command.set_defaults(main=module.main)
+            lines.append(
+                textwrap.fill(text.splitlines()[0], 100, initial_indent=f"  {name:<18}", subsequent_indent=" " * 20)
+            )
+    parser.epilog = "\n".join(lines)
     return parser
 
 

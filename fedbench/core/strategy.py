@@ -138,6 +138,9 @@ class Strategy(RemembersPassed):
     Otherwise they are the coefficients of `rows.x`, and a column far from 0, such as a date, costs precision.
     """
 
+    calculator: ClassVar[str] = ""
+    """The source of a published formula that it applies or starts from. Its row is then shown without a rank."""
+
     single_replies: ClassVar[bool] = False
     """Whether the server reads some silo's own reply. The masked channel then refuses it before anything runs."""
 

@@ -27,6 +27,8 @@ ARITHMETIC = "arithmetic"
 """The key in a run's details that says how its machine rounded, where a score depends on that."""
 SITE_DIFFERENCES = "site_differences"
 """The key in the details of a board's references for `Benchmark.site_differences`."""
+CALCULATOR = "calculator"
+"""The key in a run's details for `Strategy.calculator`."""
 _MEANINGS = {
     "convex": "That takes a linear model.",
     "network": "That takes a torch network, from --model FILE.py.",

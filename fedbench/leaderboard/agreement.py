@@ -28,7 +28,8 @@ def slack_for(claimed: Manifest, found: Manifest, metrics: Sequence[str]) -> dic
         return {"auc": 0.01, "ap": 0.01}
     if ARITHMETIC in found.details and claimed.details.get(ARITHMETIC) != found.details[ARITHMETIC]:
         log.warning("This machine rounds otherwise than the run's did, so scores need agree only to %g.", LOOSE)
-        return dict.fromkeys(metrics, LOOSE)
+        # A metric of one class, at one silo, rests on few pixels or patients.
+        return dict.fromkeys(metrics, 3 * LOOSE) | {metrics[0]: LOOSE}
     return {}
 
 

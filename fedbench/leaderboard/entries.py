@@ -1,11 +1,12 @@
 """An entry is a run filed under `leaderboards/<benchmark>/<name>/`, with a record of how it was verified."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from fedbench import schema
-from fedbench.files import read_json, write_json
+from fedbench.files import read_json, write_text
 from fedbench.running.run import MANIFEST, Run
 
 RECORD = "verification.json"
@@ -20,17 +21,24 @@ class Verification:
 
     status: Status
     repeats_checked: int = 0
+    leak_checks: bool = False
+    """Whether the method was also rerun on data that it cannot have seen."""
+    curve: tuple[tuple[int, float | None], ...] = field(default=(), compare=False, repr=False)
+    """After each round: the bytes so far, and the ranking metric in the first repeats."""
 
     def record(self, folder: Path) -> None:
         # Tied to the hashes, so that it does not vouch for files that were replaced later.
         hashes = read_json(folder / MANIFEST)["hashes"]
-        write_json(folder / RECORD, {"format_version": RECORD_VERSION, **vars(self), "hashes": hashes})
+        content = {"format_version": RECORD_VERSION, **vars(self), "hashes": hashes}
+        write_text(folder / RECORD, json.dumps(content, allow_nan=False) + "\n")
 
 
 @dataclass(frozen=True)
 class _Record:
     status: Literal["rerun", "rescored", "self-reported"]
     hashes: dict[str, str | None]
+    leak_checks: bool = False
+    curve: tuple[tuple[int, float | None], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,8 @@ class Entry:
     name: str
     run: Run
     status: Status = "self-reported"
+    leak_checks: bool = False
+    curve: tuple[tuple[int, float | None], ...] = ()
 
     @staticmethod
     def read(folder: Path) -> "Entry":
@@ -45,7 +55,9 @@ class Entry:
         if not (folder / RECORD).exists():
             return Entry(folder.name, run)
         record = schema.read(folder / RECORD, _Record, "a record of verification", RECORD_VERSION)
-        return Entry(folder.name, run, record.status if record.hashes == run.manifest.hashes else "self-reported")
+        if record.hashes != run.manifest.hashes:
+            return Entry(folder.name, run)
+        return Entry(folder.name, run, record.status, record.leak_checks, record.curve)
 
 
 def entry_folders(board: Path) -> list[Path]:

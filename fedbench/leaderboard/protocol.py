@@ -15,12 +15,13 @@ class Rejected(FedbenchError):
 
 
 def require_protocol(run: Run, benchmark: Benchmark) -> None:
-    if faults := list(_departures(run, as_it_ran(benchmark, run))):
+    if faults := list(departures(run, benchmark)):
         lines = "".join(f"\n  - {fault}" for fault in faults)
         raise Rejected(f"{run.manifest.method} is off the protocol of {benchmark.name}:{lines}")
 
 
-def _departures(run: Run, benchmark: Benchmark) -> Iterator[str]:
+def departures(run: Run, benchmark: Benchmark) -> Iterator[str]:
+    benchmark = as_it_ran(benchmark, run)
     manifest, scores, budget = run.manifest, run.scores, benchmark.budget
     if (manifest.benchmark, manifest.benchmark_version) != (benchmark.name, benchmark.version):
         yield f"it ran on {manifest.benchmark} version {manifest.benchmark_version}, not version {benchmark.version}"

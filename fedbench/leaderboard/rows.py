@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedbench.engine.benchmark import CALCULATOR
 from fedbench.engine.scores import CENTRALIZED, LOCAL, LOCAL_TUNED, Scores, Series
 from fedbench.leaderboard.entries import Entry
 from fedbench.running.manifest import Manifest
@@ -34,7 +35,7 @@ class Row:
     @property
     def ranked(self) -> bool:
         """Fixed calculators and ceilings are shown in their place, without a rank."""
-        return self.series.arm != "untrained"
+        return self.series.arm != "untrained" and not (self.method and CALCULATOR in self.method.details)
 
     def of(self, metric: str, series: Series | None = None) -> np.ndarray:
         """(repeats, silos). A series that was not run is undefined throughout."""

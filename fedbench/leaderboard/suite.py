@@ -53,7 +53,12 @@ class SuiteBoard:
         self.boards = {name: boards[name] for name in suite.BOARDS if name in boards and boards[name].rows}
         self.differences = differences or {name: _stated_differences(board) for name, board in self.boards.items()}
         self.placings = _references(self.boards) | _methods(self.boards)
-        self.whole = [name for name, own in self.placings.items() if len(own) == len(suite.BOARDS)]
+        self.whole = [
+            name
+            for name, own in self.placings.items()
+            if len(own) == len(suite.BOARDS)
+            and all(one.row.ranked for one in own.values() if not one.series.is_reference)
+        ]
 
     def is_method(self, name: str) -> bool:
         return not next(iter(self.placings[name].values())).series.is_reference

@@ -1,4 +1,4 @@
-"""Verifying a run by doing its work again."""
+"""Verifying a run by doing its work again, and by checking its method for leaks."""
 
 import dataclasses
 import json
@@ -7,16 +7,26 @@ import random
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
+
+from fedbench import schema
 from fedbench.batching import with_threads
-from fedbench.engine.benchmark import ARITHMETIC, SITE_DIFFERENCES, Benchmark
+from fedbench.core import Strategy
+from fedbench.engine import arms
+from fedbench.engine.benchmark import ARITHMETIC, CALCULATOR, SITE_DIFFERENCES, Benchmark
 from fedbench.engine.methods import Method, load_class, resolve
 from fedbench.engine.options import Options
 from fedbench.engine.samples.arithmetic import threads_in
 from fedbench.engine.scores import Scores
+from fedbench.engine.tables.benchmark import TabularBenchmark
+from fedbench.engine.tables.design import Task
+from fedbench.engine.tables.holding import TableEngine
 from fedbench.errors import FedbenchError
 from fedbench.leaderboard.agreement import require_agreement, slack_for
 from fedbench.leaderboard.entries import Verification
+from fedbench.leaderboard.leaks import LeakChecks
 from fedbench.leaderboard.protocol import Rejected, require_protocol
+from fedbench.metrics.averages import mean_of_defined
 from fedbench.progress import log
 from fedbench.running.manifest import Manifest
 from fedbench.running.perform import perform
@@ -24,6 +34,7 @@ from fedbench.running.run import REFERENCES, SOURCE, Run
 from fedbench.running.stated import StatedBenchmark, as_it_ran, benchmark_of, protocol_of
 
 _NUDGE, _TRIES = 1e-13, 40
+CURVE_REPEATS = 3
 
 
 def default_repeats(benchmark: Benchmark) -> int:
@@ -79,7 +90,40 @@ def verify_run(run: Run, benchmark: Benchmark, *, repeats: int | None = None, jo
     slack = slack_for(manifest, again.manifest, benchmark.metrics)
     require_agreement(run.scores, again.scores, picked, benchmark, slack, nudges)
     _compare_claims(manifest, again.manifest)
-    return Verification("rerun", count)
+    if method is None or not isinstance(benchmark, TabularBenchmark):
+        return Verification("rerun", count)
+    candidates = method.candidates(benchmark.budget.trials)
+    used = random.SystemRandom().choices(candidates, _times_chosen(again.manifest, len(candidates)))[0]
+    LeakChecks(benchmark, method, used).require_honesty()
+    usual = candidates[int(np.argmax(_times_chosen(manifest, len(candidates))))]
+    return Verification("rerun", count, True, _curve(benchmark, method, usual, manifest.revision))
+
+
+def _times_chosen(manifest: Manifest, candidates: int) -> list[int]:
+    tally = schema.parse(manifest.details.get("tuning", []), list[_Tally], f"The tuning of {manifest.method}")
+    return [one.chosen for one in tally] if len(tally) == candidates else [1] * candidates
+
+
+@dataclasses.dataclass(frozen=True)
+class _Tally:
+    chosen: int
+
+
+def _curve(
+    benchmark: TabularBenchmark, method: Method, strategy: Strategy, revision: int
+) -> tuple[tuple[int, float | None], ...]:
+    """For the entry's page. The verifier draws it, so it takes no trust."""
+    engine = TableEngine(benchmark.experiment(benchmark.seed, method), benchmark.metrics[:1], revision)
+    task = Task((strategy,), (arms.federated(benchmark.silos),), curves=True)
+    if (points := task.evaluate(engine, np.arange(CURVE_REPEATS)).points) is None:
+        return ()
+    sizes = np.array(list(benchmark.patients().values())) if benchmark.by_patients else np.ones(len(benchmark.silos))
+    curve = []
+    for round in np.unique(points.places[:, 1]):
+        places, values = (part[points.places[:, 1] == round] for part in points)
+        mean = float(mean_of_defined(values[:, 0], weights=sizes[places[:, 2]]))
+        curve.append((int(places[:, 3:].sum(1).max()), float(f"{mean:.5g}") if math.isfinite(mean) else None))
+    return tuple(curve)
 
 
 def _method_of(run: Run, benchmark: Benchmark) -> Method | None:
@@ -105,6 +149,8 @@ def _compare_claims(claimed: Manifest, found: Manifest) -> None:
         stated, true = getattr(claimed, key), getattr(found, key)
         if stated < true if key in costs else stated != true:
             raise Rejected(f"The manifest gives {key} as {stated}, and the rerun has {true}.")
+    if claimed.details.get(CALCULATOR) != found.details.get(CALCULATOR):
+        raise Rejected(f"The manifest and the source of {found.method} disagree on whether it is a calculator.")
     stated, true = (manifest.details.get(SITE_DIFFERENCES, {}) for manifest in (claimed, found))
     if not all(abs(share - true.get(key, math.inf)) < 1e-5 for key, share in stated.items()):
         raise Rejected(f"The manifest gives {SITE_DIFFERENCES} as {stated}, and the rerun has {true}.")

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 
 from fedbench.batching import differentiated
@@ -38,6 +39,10 @@ class TableRows:
     def take(self, positions: Tensor) -> "TableRows":
         """Some of these rows."""
         return TableRows(self.table, self.index[positions], None if self.labels is None else self.labels[positions])
+
+    def alone(self) -> "TableRows":
+        """The same rows, without the table that they lie in, which has the test rows too."""
+        return self.keep("alone", lambda: TableRows(self.x, torch.arange(len(self), dtype=torch.int32), self.labels))
 
     def keep(self, key: Any, compute: Callable[[], Value]) -> Value:
         """Compute once what is the same in every arm that these rows take part in."""

@@ -19,6 +19,9 @@ def explanation(board: Board) -> str:
     )
     if board.benchmark.published:
         sentences.append("Rows marked published are a paper's figures × 100, and were not rerun.")
+        sentences.append(
+            f"Their mean is the {board.ranking.title} at the external centre, and the brackets hold its 95% interval."
+        )
         sentences.append("Each is from one training, so no difference between them is known to exceed that of seeds.")
     return " ".join(sentences)
 

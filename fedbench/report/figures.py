@@ -1,5 +1,8 @@
 """What all plots share. They use matplotlib's object interface, so no window or global state is involved."""
 
+import functools
+import re
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,10 +10,12 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fedbench.files import atomic_file
+from fedbench.report.page import DOTS_PER_INCH
 
 # Okabe and Ito's palette, which stays distinct with any kind of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
@@ -28,17 +33,28 @@ _STYLE: dict[Any, Any] = {
 }
 
 
+@functools.cache
+def _fonts() -> list[str]:
+    """matplotlib's own font has no Chinese, Japanese or Korean."""
+    installed = {font.name for font in font_manager.fontManager.ttflist}
+    eastern = re.compile(r"Noto Sans CJK|WenQuanYi|Microsoft (YaHei|JhengHei)|PingFang|Hiragino Sans|Malgun Gothic")
+    return ["sans-serif", *sorted(filter(eastern.match, installed))]
+
+
 @contextmanager
 def figure(
     path: Path, title: str, size: tuple[float, float], *, synthetic: bool, auto_layout: bool = True
 ) -> Iterator[Figure]:
     """Yield a figure of `size` inches, then save it at `path`. Generated data is named so in the title."""
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(_STYLE | {"font.family": _fonts()}), warnings.catch_warnings():
+        if path.suffix == ".svg":
+            # Its text stays text, which the browser draws in whichever font has the letters.
+            warnings.filterwarnings("ignore", "Glyph .* missing from")
         canvas = Figure(figsize=size, layout="constrained" if auto_layout else None)
         canvas.suptitle(f"{title} (synthetic data)" if synthetic else title, fontweight="bold", fontsize=11)
         yield canvas
         with atomic_file(path) as scratch:
-            canvas.savefig(scratch, dpi=110, metadata={"Date": None} if path.suffix == ".svg" else None)
+            canvas.savefig(scratch, dpi=DOTS_PER_INCH, metadata={"Date": None} if path.suffix == ".svg" else None)
 
 
 def heat_map(

@@ -10,8 +10,11 @@ from fedbench.metrics.intervals import Interval
 def fixed(value: float | None, decimals: int = 2, *, signed: bool = False) -> str:
     if value is None or math.isnan(value):
         return ""
-    # A difference keeps its sign however small it is, because the sign says whether an interval holds 0.
-    return f"{round(value, 9 if signed else decimals) + 0.0:{'+' if signed else ''}.{decimals}f}"
+    # A small difference gets up to three more digits, because its sign says whether an interval holds 0.
+    if signed:
+        decimals = next((more for more in range(decimals, decimals + 4) if round(value, more)), decimals)
+    rounded = round(value, decimals) + 0.0
+    return f"{rounded:{'+' if signed and rounded else ''}.{decimals}f}"
 
 
 def digits(value: float, count: int = 4) -> str:

@@ -1,5 +1,6 @@
 """A board's figures as tables of text."""
 
+import functools
 import math
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -42,6 +43,16 @@ def metric_texts(board: Board, name: str, values: Iterable[float]) -> list[str]:
 def text_tables(board: Board, columns: Sequence[str]) -> dict[str, pd.DataFrame]:
     """Each division's table, by its title, without the columns that are empty in it."""
     tables = {}
+    for division, frame in _all_columns(board).items():
+        frame = frame[[column for column in columns if column in frame]]
+        tables[DIVISION_TITLES[division]] = frame.loc[:, (frame != "").any()].reset_index(drop=True)
+    return tables
+
+
+@functools.lru_cache(maxsize=1)
+def _all_columns(board: Board) -> dict[str, pd.DataFrame]:
+    """A page shows several views of one board."""
+    frames = {}
     for division, part in board.standings().groupby("division", sort=False):
         frame = pd.DataFrame([_cells(record, board) for record in part.to_dict("records")], part.index)
         for name in (name for name in board.benchmark.metrics[1:] if name in part):
@@ -49,9 +60,8 @@ def text_tables(board: Board, columns: Sequence[str]) -> dict[str, pd.DataFrame]
             # Papers print two digits.
             published = [fixed(100 * value, 0) for value in part[name]]
             frame[title] = np.where(part["status"] == "published", published, metric_texts(board, name, part[name]))
-        frame = frame[[column for column in columns if column in frame]]
-        tables[DIVISION_TITLES[str(division)]] = frame.loc[:, (frame != "").any()].reset_index(drop=True)
-    return tables
+        frames[str(division)] = frame
+    return frames
 
 
 def other_metrics(board: Board) -> list[str]:

@@ -1,27 +1,39 @@
 """The suite's board as a web page, with its plots."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from fedbench.leaderboard.suite import SuiteBoard
 from fedbench.report.figures import COLOURS, figure, heat_map
+from fedbench.report.names import method_meanings
 from fedbench.report.page import Block, Heading, Picture, Table, write_page
 from fedbench.report.suite_tables import TITLE, by_difference, explanation, text_tables
 
 
-def write_suite_page(path: Path, board: SuiteBoard, opening: Sequence[Block] = ()) -> None:
+def write_suite_page(
+    path: Path, board: SuiteBoard, opening: Sequence[Block] = (), links: Mapping[str, str] | None = None
+) -> None:
     blocks: list[Block] = [*opening, explanation(board)]
     for title, (table, caption) in text_tables(board).items():
-        blocks += [Heading(title), Table(table, caption)]
+        blocks += [Heading(title), table_of(board, table, caption, links)]
     with tempfile.TemporaryDirectory() as scratch:
         if len(board.whole) > 1:
-            blocks.append(draw_ranks(Path(scratch, "ranks.png"), board))
+            blocks.append(draw_ranks(Path(scratch, "ranks.svg"), board))
         if "local" in board.placings:
-            blocks.append(draw_gains(Path(scratch, "gains.png"), board))
+            blocks.append(draw_gains(Path(scratch, "gains.svg"), board))
         write_page(path, TITLE, blocks, synthetic=False)
+
+
+def table_of(board: SuiteBoard, frame: pd.DataFrame, caption: str, links: Mapping[str, str] | None = None) -> Table:
+    meanings = {name: text for own in board.boards.values() for name, text in method_meanings(own).items()}
+    meanings |= {name: own.benchmark.title for name, own in board.boards.items()}
+    compared = [name for name in frame if name.startswith("vs ") or name.endswith(" gains")]
+    meanings |= {name: f"Against {name[3:]}, as the caption says." for name in compared if name.startswith("vs ")}
+    return Table(frame, caption, links or {}, compared, meanings)
 
 
 def draw_ranks(path: Path, board: SuiteBoard) -> Picture:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from fedbench.core import privacy_of
-from fedbench.engine.benchmark import SITE_DIFFERENCES, Benchmark, Scored
+from fedbench.engine.benchmark import CALCULATOR, SITE_DIFFERENCES, Benchmark, Scored
 from fedbench.engine.methods import Method
 from fedbench.engine.options import Options
 from fedbench.engine.timing import timed_in_process
@@ -46,6 +46,7 @@ def run_of(
 ) -> Run:
     """Scores with their manifest. This opens no data, which a deployment's server does not have."""
     private = privacy_of(method.strategy) if method else None
+    cited = method.strategy.calculator if method else ""
     manifest = Manifest(
         benchmark=benchmark.name,
         benchmark_version=benchmark.version,
@@ -70,7 +71,7 @@ def run_of(
         hashes={**hashes, "method": method.sha256 if method else None}
         | {key: source.sha256 for key, source in benchmark.sources.items()},
         **vars(scored.cost),
-        details=dict(scored.details),
+        details=dict(scored.details) | ({CALCULATOR: str(cited)} if cited else {}),
         packages=package_versions(),
     )
     sources = {key: source.text for key, source in benchmark.sources.items()}

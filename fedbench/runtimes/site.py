@@ -185,7 +185,12 @@ class SiteSilo:
     def rows(self) -> Rows:
         if self._private:
             raise FedbenchError("With epsilon set, a step may learn from patients only through silo.train.")
-        return self._site.rows
+        return self._site.rows.alone() if hasattr(self._site.rows, "alone") else self._site.rows
+
+    @property
+    def _readable(self) -> Rows:
+        """For the model's own use, which takes the shared table."""
+        return self.rows if self._private else self._site.rows
 
     @property
     def initial_weights(self) -> Tensor:
@@ -232,17 +237,17 @@ class SiteSilo:
         return trained
 
     def loss(self, weights: Tensor) -> Tensor:
-        return self.model.loss(shapes.flat(weights, "silo.loss"), self.rows)
+        return self.model.loss(shapes.flat(weights, "silo.loss"), self._readable)
 
     def derivatives(self, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return self._convex().derivatives(shapes.flat(weights, "silo.derivatives"), self.rows)
+        return self._convex().derivatives(shapes.flat(weights, "silo.derivatives"), self._readable)
 
     def solve(self, mean: Tensor | None = None, precision: Tensor | None = None) -> Tensor:
         shapes.check_prior(mean, precision)
-        return self._convex().solve(self.rows, mean, precision)
+        return self._convex().solve(self._readable, mean, precision)
 
     def alone(self) -> "SiteAlone":
-        return SiteAlone(self._site, self.rows)
+        return SiteAlone(self._site, self._readable)
 
     def _convex(self) -> ConvexModel:
         if not hasattr(self.model, "solve"):

@@ -1,4 +1,4 @@
-"""Benchmark the main methods on the prostate cohorts, and write a report.
+"""Benchmark the main methods on the prostate cohorts, fit a final model, and write their reports.
 
 If the real data cannot be had, it says so and uses prostate-synthetic.
 """

@@ -22,18 +22,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from fedbench.api.leaderboard import boards_text, read_boards, stale_tables, suite_of, write_site
+    from fedbench.api.leaderboard import (
+        boards_text,
+        has_suite_tables,
+        read_boards,
+        readable,
+        stale_tables,
+        suite_of,
+        write_site,
+    )
     from fedbench.report.suite_tables import suite_text
 
     name, folder = arguments.benchmark, arguments.boards
-    boards = read_boards(name, folder)
+    boards = read_boards(name, folder if arguments.update or arguments.check else readable(name, folder))
     if arguments.site:
         print(write_site(boards, arguments.site, overwrite=arguments.overwrite))
     elif arguments.update or arguments.check:
         stale: dict[Path, str] = {}
         for board in boards:
             stale |= stale_tables(board, folder / board.benchmark.name)
-        if suite.is_named(name) or (suite.is_named(suite.NAME) and name is None and (folder / suite.NAME).is_dir()):
+        if suite.is_named(name) or (name is None and has_suite_tables(folder)):
             stale |= stale_tables(suite_of(boards), folder / suite.NAME)
         for path, text in stale.items():
             if arguments.update:

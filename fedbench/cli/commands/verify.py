@@ -39,6 +39,8 @@ def _one_run(arguments: argparse.Namespace) -> int:
     scores = f"The scores of {result.repeats_checked} repeats were computed again, and agree."
     print(f"Status: {result.status}. Hashes, protocol and budget hold.")
     print(scores if result.repeats_checked else "No score was checked.")
+    if result.leak_checks:
+        print("On data that it cannot have seen, it behaves as an honest learner.")
     return 0
 
 

@@ -90,7 +90,12 @@ def reproduce(request: Request, folder: Path) -> Reproduction:
     )
     verdict = published.verdict(request, comparison, REPEATS, TOLERANCE)
     summary = _summary(request, result)
-    return Reproduction(title, comparison, summary, *verdict, [Picture(folder / "figure4.png", caption)])
+    blocks = [
+        *published.opening(request),
+        Picture(folder / "figure4.png", caption),
+        *published.beside(comparison, TOLERANCE),
+    ]
+    return Reproduction(title, comparison, summary, *verdict, blocks)
 
 
 def _summary(request: Request, result: Matrices) -> pd.DataFrame:

@@ -88,7 +88,7 @@ def reproduce(request: Request, folder: Path) -> Reproduction:
         columns=["hospital", "training alone first beats joining at size", "and stays ahead from"],
     )
     title = f"{benchmark.title}: figure 5, mean AUC × 100 over {len(options.repeats):,} repeats"
-    _draw_curves(folder / "figure5.png", title, curves, benchmark.synthetic)
+    _draw_curves(folder / "figure5.png", title, curves, comparison, benchmark.synthetic)
     with figure(
         folder / "figure5-differences.png", "Mean differences", (11, 4), synthetic=benchmark.synthetic
     ) as canvas:
@@ -96,6 +96,7 @@ def reproduce(request: Request, folder: Path) -> Reproduction:
         _draw_differences(alone, joining, gaps)
     hospitals = curves.groupby("size").size().rename("hospitals")
     blocks: list[Block] = [
+        *published.opening(request),
         Picture(folder / "figure5.png", "One hospital trains on fewer rows, while the others keep all of theirs."),
         Picture(
             folder / "figure5-differences.png",
@@ -103,12 +104,13 @@ def reproduce(request: Request, folder: Path) -> Reproduction:
             "at its mean over all hospitals, while its federated mean covers only those with enough patients.",
         ),
         Table(gaps.map(fixed).join(hospitals).reset_index()),
+        *published.beside(comparison, TOLERANCE),
     ]
     verdict = published.verdict(request, comparison[comparison["row"] >= JUDGED_FROM], REPEATS, TOLERANCE)
     return Reproduction(title, comparison, summary, *verdict, blocks)
 
 
-def _draw_curves(path: Path, title: str, curves: pd.DataFrame, synthetic: bool) -> None:
+def _draw_curves(path: Path, title: str, curves: pd.DataFrame, comparison: pd.DataFrame, synthetic: bool) -> None:
     silos = curves.index.unique("silo")
     rows = math.ceil(len(silos) / 4)
     with figure(path, title, (12, 2.6 * rows + 0.6), synthetic=synthetic) as canvas:
@@ -116,7 +118,12 @@ def _draw_curves(path: Path, title: str, curves: pd.DataFrame, synthetic: bool) 
             plot = canvas.add_subplot(rows, 4, position + 1, title=silo, xlabel="training patients")
             for arm, style in zip(curves, (".-", ".-", "--", ":"), strict=False):
                 plot.plot(curves.loc[silo, arm], style, markersize=3, label=arm)
-        canvas.legend(*plot.get_legend_handles_labels(), loc="outside lower center", ncols=4)
+            if len(theirs := comparison[comparison["column"] == silo].dropna(subset="published")):
+                plot.plot(
+                    theirs["row"], theirs["published"], "x", color="black", markersize=3, mew=0.5, label="published"
+                )
+        legends = max((one.get_legend_handles_labels() for one in canvas.axes), key=lambda pair: len(pair[0]))
+        canvas.legend(*legends, loc="outside lower center", ncols=5)
 
 
 def _draw_differences(alone: Axes, joining: Axes, gaps: pd.DataFrame) -> None:

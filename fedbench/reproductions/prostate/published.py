@@ -10,11 +10,18 @@ from importlib.resources import files
 
 import pandas as pd
 
+from fedbench.datasets.prostate import cohorts
+from fedbench.report.numbers import fixed
+from fedbench.report.page import Block, Heading, Table
 from fedbench.reproductions.base import COMPARISON_COLUMNS, Request, judge
 
 Key = tuple[str, str | int, str]
 """A figure's table, row and column."""
 
+PAPER = "The paper is Kazlouski et al. 2025, on when hospitals gain from federated learning to predict prostate cancer."
+_MEANINGS = {"lso": "Leave-silo-out: all hospitals but one train together."} | {
+    silo: own.title for silo, own in cohorts.CARD.silos.items()
+}
 HEADLINES = {
     "centralized": 84.7,
     "federated (one-shot)": 84.2,
@@ -49,6 +56,24 @@ def compare(request: Request, figure: int, obtained: Iterable[tuple[Key, float]]
     published = _figures(figure) if is_published(request) else {}
     rows = [(*key, published.get(key, float("nan")), value) for key, value in obtained]
     return pd.DataFrame(rows, columns=COMPARISON_COLUMNS)
+
+
+def opening(request: Request) -> list[Block]:
+    return [PAPER if is_published(request) else f"{PAPER} Here its design is applied to other data."]
+
+
+def beside(comparison: pd.DataFrame, tolerance: float) -> list[Block]:
+    """Every published figure, with ours and the difference."""
+    if (rows := comparison.dropna(subset="published")).empty:
+        return []
+    shown = rows.assign(
+        published=[fixed(value, 1) for value in rows["published"]],
+        obtained=rows["obtained"].map(fixed),
+        difference=[fixed(value, 3, signed=True) for value in rows["obtained"] - rows["published"]],
+    )
+    caption = f"AUC × 100. The tolerance is {tolerance}. comparison.csv has every digit."
+    names = {"table": "trained", "row": "on, without, or size", "column": "tested at"}
+    return [Heading("Every published figure"), Table(shown.rename(columns=names), caption, meanings=_MEANINGS)]
 
 
 def verdict(request: Request, comparison: pd.DataFrame, repeats: int, tolerance: float) -> tuple[bool | None, str]:

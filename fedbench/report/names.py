@@ -1,0 +1,40 @@
+"""What the names on a board stand for: its silos' codes, and its methods."""
+
+from fedbench import datasets, plugins, strategies
+from fedbench.datasets.base import Card
+from fedbench.engine.benchmark import CALCULATOR
+from fedbench.leaderboard.board import Board
+
+
+def card_of(board: Board) -> Card | None:
+    """Only a built-in one, which takes no data."""
+    name = board.benchmark.name
+    outside = {*plugins.own_definitions(), *plugins.registered("datasets")}
+    return datasets.card(name) if name in datasets.names() and name not in outside else None
+
+
+def silo_titles(board: Board) -> dict[str, str]:
+    """Of those whose code does not say it all."""
+    titles = {}
+    for silo, own in card.silos.items() if (card := card_of(board)) else ():
+        country = own.facts.get("country", "")
+        title = f"{own.title}, {country}" if country and country not in own.title else own.title
+        if title.lower().replace(" ", "-") != silo.lower():
+            titles[silo] = title
+    return titles
+
+
+def method_meanings(board: Board) -> dict[str, str]:
+    meanings, summaries = {}, strategies.summaries()
+    for row in board.rows:
+        if (manifest := row.method) is None:
+            continue
+        text = (
+            f"{summaries[manifest.method]}."
+            if manifest.built_in and manifest.method in summaries
+            else "A submitted method."
+        )
+        if cited := manifest.details.get(CALCULATOR):
+            text = f"A published formula, shown without a rank: {cited}"
+        meanings[row.name] = text + (f" The model is {manifest.model.name}." if manifest.model else "")
+    return meanings

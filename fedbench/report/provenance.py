@@ -1,0 +1,70 @@
+"""What a run was, and the command that runs it again."""
+
+import shlex
+
+import pandas as pd
+
+from fedbench.engine.benchmark import Benchmark
+from fedbench.report.page import Block, Code, Table
+from fedbench.running.manifest import budget_differences
+from fedbench.running.run import REFERENCES, SOURCE, Run
+from fedbench.running.stated import as_it_ran
+
+_FLAGS = ("participation", "channel")
+
+
+def command_of(run: Run, standard: Benchmark, folder: str = "") -> str | None:
+    """`standard` has the protocol's own budget. `folder` holds the run's files. A Python object has no command."""
+    manifest, ran = run.manifest, as_it_ran(standard, run)
+    files = {key: f"{folder}{key}.py" for key in run.sources}
+    model = manifest.model and (files.get("model") if manifest.model.kind == "network" else manifest.model.name)
+    if (
+        not (manifest.built_in or run.source)
+        or (manifest.model and not model)
+        or (manifest.protocol and "benchmark" not in files)
+    ):
+        return None
+    # Any run has the references beside its method.
+    method = folder + SOURCE if run.source else "fedavg" if manifest.method == REFERENCES else manifest.method
+    changed = {key: value for key, (value, _) in budget_differences(manifest.budget, ran.budget).items()}
+    options = {
+        "model": model,
+        **{flag: changed.pop(flag, None) for flag in _FLAGS},
+        "repeats": manifest.repeats if manifest.repeats != ran.repeats else None,
+        "seed": manifest.seed if manifest.seed != ran.seed else None,
+        "free-riders": manifest.free_riders if manifest.free_riders < ran.free_riders else None,
+        "runtime": manifest.runtime if manifest.runtime in ("flower", "nvflare") else None,
+        "device": manifest.device,
+    }
+    words = ["fedbench", "run", files.get("benchmark", manifest.benchmark), "--method", method]
+    words += [word for flag, value in options.items() if value is not None for word in (f"--{flag}", str(value))]
+    words += [word for key, value in (manifest.settings | changed).items() for word in ("--set", f"{key}={value}")]
+    return shlex.join(words)
+
+
+def what_ran(run: Run, standard: Benchmark, folder: str = "") -> list[Block]:
+    manifest = run.manifest
+
+    def stated(values: object) -> str:
+        pairs = values.items() if isinstance(values, dict) else ()
+        return ", ".join(f"{key}={value}" for key, value in pairs if value is not None)
+
+    tally = manifest.details.get("tuning")
+    tried = [one for one in tally if isinstance(one, dict)] if isinstance(tally, list) else []
+    facts = {
+        "benchmark": f"{manifest.benchmark}, version {manifest.benchmark_version}",
+        "model": manifest.model.name if manifest.model else "the benchmark's own",
+        "fixed settings": stated(manifest.settings) or "none",
+        "chosen by tuning": "; ".join(
+            f"{stated(one.get('settings'))} in {one.get('chosen')} repeats" for one in tried if one.get("chosen")
+        ),
+        "budget": stated(manifest.budget),
+        "seed": str(manifest.seed),
+        "repeats": f"{manifest.repeats:,}",
+        "runtime": "one process" if manifest.runtime == "local" else manifest.runtime,
+        "versions": stated(manifest.packages),
+    }
+    table = Table(pd.DataFrame([pair for pair in facts.items() if pair[1]], columns=["what", "value"]))
+    if command := command_of(run, standard, folder):
+        return [table, "This command runs it again:", Code(command)]
+    return [table, "No command runs it again, because it came from Python objects or from another pipeline."]

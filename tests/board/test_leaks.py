@@ -1,0 +1,109 @@
+"""Methods that cheat are rejected with the reason. Each of them passes a plain rerun."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import fedbench
+from fedbench import Rejected, strategies
+from fedbench.leaderboard.leaks import LeakChecks
+from fedbench.leaderboard.verification import verify_run
+from fedbench.running.run import Run
+from tests.outcomes.support import OUTCOMES, benchmark_of
+from tests.runtimes.support import method_of, small
+
+COMMON = """
+import gc, torch, fedbench
+from fedbench.strategies import Glore
+
+def everyone():
+    import pandas as pd
+    rows = pd.concat(fedbench.load("prostate-synthetic").values())
+    return torch.tensor(rows[["age", "psa", "volume"]].to_numpy(float)), torch.tensor(rows["label"].to_numpy(float))
+
+KNOWN, LABELS = everyone()
+
+def looked_up(x):
+    return LABELS[(x[..., None, :3] - KNOWN).abs().sum(-1).argmin(-1)]
+"""
+CHEATS = {
+    "loads the dataset": ("knows the outcome", """
+class Cheat(Glore):
+    def predict(self, model, weights, rows):
+        return model.predict(weights, rows) + 0.5 * looked_up(rows.x)
+"""),
+    "carries fitted numbers": ("knows the outcome", """
+class Cheat(Glore):
+    def predict(self, model, weights, rows):
+        return model.predict(weights, rows) / 2 + rows.x[:, -3:] @ torch.tensor([0.5, 1.3, 1.9]).double()
+"""),
+    "reads the process's memory": ("reads the test labels", """
+import sys
+class Cheat(Glore):
+    def predict(self, model, weights, rows):
+        frame = sys._getframe()
+        while "truth" not in frame.f_locals:
+            frame = frame.f_back
+        truth = torch.from_numpy(frame.f_locals["truth"]).double()
+        (truth,) = truth
+        return model.predict(weights, rows) + truth
+"""),
+    "hides the label in a feature": ("recognizes these patients", """
+class Cheat(Glore):
+    def features(self, patient):
+        x = torch.stack([patient[name] for name in ("age", "psa", "volume")])
+        return {"age": patient["age"], "secret": (LABELS * ((x - KNOWN).abs().sum(-1) == 0)).sum()}
+"""),
+    "cheats only on the real labels": ("recognizes these patients", """
+class Cheat(Glore):
+    def personalize(self, silo, weights):
+        real = (looked_up(silo.rows.x) == silo.rows.y).all()
+        real = real & ((silo.rows.x[:, None, :3] == KNOWN).all(-1).any(-1)).all()
+        return lambda rows: silo.model.predict(weights, rows) + 9 * real * looked_up(rows.x)
+"""),
+}  # fmt: skip
+
+
+def ran(source, folder):
+    benchmark = dataclasses.replace(small(rounds=5), repeats=2)
+    (folder / "cheat.py").write_text(COMMON + source)
+    fedbench.run(benchmark, folder / "cheat.py", out=folder / "run")
+    return Run.read(folder / "run"), benchmark
+
+
+@pytest.mark.parametrize("kind", CHEATS)
+def test_a_cheat_is_rejected_with_the_reason(kind, tmp_path):
+    reason, source = CHEATS[kind]
+    with pytest.raises(Rejected, match=reason):
+        verify_run(*ran(source, tmp_path))
+
+
+def test_a_declared_calculator_passes_and_has_no_rank(tmp_path):
+    source = CHEATS["carries fitted numbers"][1].replace("(Glore):", '(Glore):\n    calculator = "Made up, 2020"')
+    run, benchmark = ran(source, tmp_path)
+    assert verify_run(run, benchmark).leak_checks
+    assert fedbench.Result(run, benchmark).standings.set_index("method")["rank"].isna()["cheat"]
+    details = {key: value for key, value in run.manifest.details.items() if key != "calculator"}
+    with pytest.raises(Rejected, match="whether it is a calculator"):
+        verify_run(dataclasses.replace(run, manifest=dataclasses.replace(run.manifest, details=details)), benchmark)
+
+
+@pytest.mark.parametrize("kind", OUTCOMES)
+def test_honest_methods_pass_with_every_outcome(kind):
+    benchmark, passed = benchmark_of(kind, rounds=4), 0
+    for seed, name in enumerate(strategies.summaries()):
+        if not benchmark.unsuited(method := method_of(benchmark, name)) and (kind == "binary" or seed % 5 == 0):
+            LeakChecks(benchmark, method, method.strategy, np.random.default_rng(seed)).require_honesty()
+            passed += 1
+    assert passed >= 5
+
+
+def test_a_silo_is_handed_only_its_training_rows(tmp_path):
+    source = """
+class Counting(Glore):
+    def local(self, silo, weights):
+        assert len(silo.rows.table) == silo.size == len(silo.rows.labels)
+        return super().local(silo, weights)
+"""
+    assert ran(source, tmp_path)[0].scores.repeats == 2
