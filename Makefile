@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint format boards verify
+.PHONY: demo test lint format boards verify site
 
 demo: .venv/.core
 	$(BIN)/fedbench demo
@@ -27,6 +27,11 @@ boards: .venv/.core
 verify: .venv/.dev
 	$(BIN)/fedbench verify leaderboards
 
+site: .venv/.docs
+	rm -rf site
+	$(BIN)/fedbench leaderboard --site site
+	$(BIN)/mkdocs build --site-dir site/manual
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -34,6 +39,10 @@ $(BIN)/python:
 	$(PIP) --editable .
 	touch $@
 
+.venv/.docs: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable ".[docs]"
+	touch $@ .venv/.core
+
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --editable ".[dev]"
-	touch $@ .venv/.core
+	touch $@ .venv/.core .venv/.docs

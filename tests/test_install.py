@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[1]
 # The libraries of the extras are in this environment, so the installed copy is told that they are not.
 WITHOUT_EXTRAS = """
 import sys
-for name in "SimpleITK monai nnunetv2 flwr nvflare ray datasets opacus pyreadstat".split():
+for name in "SimpleITK monai nnunetv2 flwr nvflare ray datasets opacus pyreadstat pydicom".split():
     sys.modules[name] = None
 import fedbench
 assert fedbench.__file__.startswith(sys.argv.pop(1)), fedbench.__file__
@@ -32,6 +32,7 @@ def source(tmp_path_factory):
     """A repository with what the package is built from."""
     folder = tmp_path_factory.mktemp("source")
     shutil.copytree(ROOT / "fedbench", folder / "fedbench", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(ROOT / "leaderboards" / "heart", folder / "leaderboards" / "heart")
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, folder)
     for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "All"]):
@@ -56,6 +57,7 @@ def test_the_wheel_runs_and_names_each_missing_extra(from_wheel, tmp_path):
         "run prostate-synthetic --method mine.py --repeats 2 --set rounds=2",
         "reproduce prostate-synthetic --repeats 2",
         "list",
+        "leaderboard heart",
         "info picai",
     ]
     needing = {
@@ -78,7 +80,9 @@ def test_a_git_url_installs_the_same_files(source, from_wheel, tmp_path):
         paths = (path for path in (root / "fedbench").rglob("*.*") if "__pycache__" not in path.parts)
         return {path.relative_to(root): path.read_bytes() for path in paths}
 
-    assert files(tmp_path) == files(from_wheel) == files(source)
+    assert files(tmp_path) == files(from_wheel) and files(source).items() < files(tmp_path).items()
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
-    listing = subprocess.run([tmp_path / "bin/fedbench", "list"], cwd=tmp_path, env=environment, capture_output=True)
-    assert b"prostate-19" in listing.stdout
+    listing = subprocess.run(
+        [tmp_path / "bin/fedbench", "leaderboard"], cwd=tmp_path, env=environment, capture_output=True
+    )
+    assert b"fedavg" in listing.stdout

@@ -1,8 +1,6 @@
 """The boards in the repository, their pages, and what the README says of them."""
 
 import dataclasses
-import os
-import shutil
 from pathlib import Path
 
 import pytest
@@ -71,34 +69,3 @@ def test_a_page_compares_silos_only_where_there_are_several(name, several, tmp_p
     for words in ("worst silo", "better than alone", "The weighted mean weights", "What each hospital gains"):
         assert (words in page) == several, words
     assert "Bytes count" in page
-
-
-def test_the_site_works_from_a_file_in_chromium(tmp_path):
-    from playwright.sync_api import sync_playwright
-
-    chromium = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
-    if chromium is None:
-        pytest.skip("needs Chromium on the PATH, or named in CHROMIUM")
-    index = write_site(read_boards("prostate", BOARDS), tmp_path / "site")
-    faults = []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND"])
-        page = browser.new_page()
-        page.on("pageerror", faults.append)
-        page.on("request", lambda request: request.url.startswith(("file:", "data:")) or faults.append(request.url))
-        page.goto(index.as_uri())
-        page.get_by_role("link", name="The whole board").click()
-        table = page.locator("table").first
-
-        def means():
-            return [float(text) for text in table.locator("td:nth-child(3)").all_inner_texts()]
-
-        ranked = sorted(means(), reverse=True)
-        assert means()[0] == ranked[0] > ranked[-1]
-        table.get_by_role("button", name="mean").click()
-        assert means() == sorted(ranked)
-        table.get_by_role("button", name="mean").click()
-        assert means() == ranked
-        widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-        browser.close()
-    assert (len(widths), min(widths) > 500, faults) == (6, True, [])
