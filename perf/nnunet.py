@@ -58,7 +58,7 @@ def overhead(pairs: int, folder: Path) -> None:
         for loader in loaders:
             for _ in range(budget.steps):
                 batch = loader.generate_train_batch()
-                batch["data"] = batch["data"].contiguous(memory_format=model.hardware.memory_format)
+                batch["data"] = batch["data"].contiguous(memory_format=model.memory_format)
                 with model.hardware.autocast():
                     trainer.train_step(batch)
 

@@ -7,11 +7,12 @@ from torch.utils.data import TensorDataset
 
 from fedbench.core import Budget
 from fedbench.datasets import blood_cells
-from fedbench.engine.samples.benchmark import SEEDS, Form, SampleBenchmark, over_seeds
+from fedbench.engine.samples.benchmark import SEEDS, Form, SampleBenchmark
 from fedbench.engine.samples.data import SampleData
 from fedbench.engine.samples.outcome import DatasetOutcome
 from fedbench.errors import require
 from fedbench.learners.networks.architecture import Architecture
+from fedbench.metrics.intervals import over_seeds
 from fedbench.outcomes.masks import Masks
 
 

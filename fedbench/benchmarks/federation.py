@@ -14,7 +14,7 @@ from fedbench.datasets.tabular import TabularDataset
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.methods import NAME_PATTERN
 from fedbench.engine.models import NETWORK, ModelChoice, ModelLike, slug
-from fedbench.engine.samples.benchmark import REPEATS, SEEDS, Form, SampleBenchmark, over_seeds
+from fedbench.engine.samples.benchmark import REPEATS, SEEDS, Form, SampleBenchmark
 from fedbench.engine.samples.data import TRAIN, SampleData
 from fedbench.engine.samples.outcome import DatasetOutcome
 from fedbench.engine.sources import Source
@@ -22,6 +22,7 @@ from fedbench.errors import FedbenchError, unknown_name
 from fedbench.learners.networks.architecture import Architecture
 from fedbench.learners.networks.on_samples import Collate, network_for
 from fedbench.learners.seeding import seeded
+from fedbench.metrics.intervals import over_seeds
 from fedbench.outcomes.base import Outcome
 from fedbench.scalars import whole
 

@@ -16,9 +16,9 @@ from fedbench.datasets.picai import Studies
 from fedbench.engine.arms import Arm
 from fedbench.engine.images.benchmark import ImagingBenchmark
 from fedbench.engine.images.design import Folds
-from fedbench.engine.images.draws import over_seeds
 from fedbench.errors import FedbenchError
 from fedbench.learners.imaging import MonaiUNet, NnUNet, Recipe
+from fedbench.metrics.intervals import over_seeds
 from fedbench.outcomes.contours import Contours
 from fedbench.outcomes.segmentation import Segmentation
 

@@ -6,9 +6,8 @@ from fedbench.core import Budget
 from fedbench.datasets.picai import Preprocessing, phantom, phantom_hard, public
 from fedbench.engine.images.benchmark import ImagingBenchmark
 from fedbench.engine.images.design import Folds
-from fedbench.engine.images.draws import over_seeds
 from fedbench.learners.imaging import PAPER_PLAN, SMALL_PLAN, NnUNet, Recipe
-from fedbench.metrics.intervals import Interval
+from fedbench.metrics.intervals import Interval, over_seeds
 
 # Moradi et al. (2025), at the external centre: AUROC, AP and score with their 95% intervals, and the chosen round.
 # The paper gives its single sites' choices in epochs, of which a round has 25.

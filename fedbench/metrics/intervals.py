@@ -68,7 +68,10 @@ class Bootstrap:
     """For a fixed test set, where each repeat scores a resample of its patients."""
 
     whole: int = 0
-    """So many repeats come first that score the test set as it is. Their mean is the estimate, or else that of all."""
+    """So many repeats come first that score the test set as it is. Their mean is the estimate, or else that of all.
+
+    Each is of another training seed, and the later repeats take those seeds in turn.
+    """
     description: str = "percentile intervals of a patient-level bootstrap"
     fewest_repeats: ClassVar[int] = 100
     """The range of a few draws is far narrower than the middle 95% of many."""
@@ -82,5 +85,25 @@ class Bootstrap:
         estimate = self.estimate(values)
         if len(values) < self.fewest_repeats or len(draws) < self.fewest_repeats / 2:
             return Interval(estimate)
+        if self.whole > 1:
+            return Interval(estimate, estimate - (reach := self._reach(values)), estimate + reach)
         low, high = np.percentile(draws, [2.5, 97.5])
         return Interval(estimate, float(low), float(high))
+
+    def _reach(self, values: np.ndarray) -> float:
+        """Student's t for the seeds and the normal for the patients, added as Banerjee (1961) does.
+
+        Percentiles would not do: the range of three seeds holds their true mean only three times in four.
+        """
+        from scipy.special import ndtri, stdtrit
+
+        seeds = values[: self.whole]
+        by_patients = np.nanvar((values - np.resize(seeds, len(values)))[self.whole :], ddof=1)
+        by_seeds = seeds.var(ddof=1) / self.whole
+        return math.sqrt(stdtrit(self.whole - 1, 0.975) ** 2 * by_seeds + ndtri(0.975) ** 2 * by_patients)
+
+
+def over_seeds(seeds: int) -> Bootstrap:
+    if seeds == 1:
+        return Bootstrap(1)
+    return Bootstrap(seeds, f"intervals over {seeds} training seeds, by Student's t, and a bootstrap of the patients")

@@ -10,9 +10,10 @@ from fedbench.benchmarks.federation import of_file
 from fedbench.core import Budget
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.models import NETWORK, ModelChoice
-from fedbench.engine.samples.benchmark import SampleBenchmark, over_seeds
+from fedbench.engine.samples.benchmark import SampleBenchmark
 from fedbench.engine.sources import Source
 from fedbench.errors import FedbenchError
+from fedbench.metrics.intervals import over_seeds
 from fedbench.metrics.metric import Metric
 from fedbench.outcomes.base import Outcome
 from fedbench.progress import log

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from fedbench import FedbenchError
 from fedbench.metrics import averages
 from fedbench.metrics.clinical import net_benefit_of_all
-from fedbench.metrics.intervals import Bootstrap, Interval, ResampledT
+from fedbench.metrics.intervals import Bootstrap, Interval, ResampledT, over_seeds
 from fedbench.outcomes import Binary
 
 
@@ -94,6 +94,14 @@ def test_resampled_t_widens_the_plain_interval_by_the_overlap():
     found = ResampledT(0.2).interval(values)
     assert (found.high - found.low) / (plain.high - plain.low) == pytest.approx(np.sqrt(1 + 200 / 4))
     assert np.isnan(ResampledT(0.2).interval(values[:1]).low)
+
+
+def test_an_interval_over_seeds_is_students_and_the_patients_widen_it():
+    seeds = np.array([0.70, 0.76, 0.79])
+    found = over_seeds(3).interval(np.resize(seeds, 300))
+    assert (found.low, found.high) == pytest.approx(stats.ttest_1samp(seeds, 0).confidence_interval())
+    draws = stats.norm.ppf(np.arange(1, 2000) / 2000, scale=0.1)
+    assert over_seeds(3).interval(np.r_[0, 0, 0, draws]).high == pytest.approx(0.196, abs=0.002)
 
 
 def test_bootstrap_takes_percentiles_of_the_draws():

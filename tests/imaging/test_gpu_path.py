@@ -14,7 +14,6 @@ from fedbench.batching import with_threads
 from fedbench.benchmarks.picai import DESIGN
 from fedbench.core import Budget, Training
 from fedbench.engine.images import folders, gpus
-from fedbench.engine.images.draws import across_seeds
 from fedbench.engine.methods import resolve
 from fedbench.engine.options import Options
 from fedbench.learners.imaging import SMALL_PLAN, NnUNet, Recipe
@@ -141,11 +140,3 @@ def test_work_is_not_reused_under_other_threads_and_the_first_releases_is_adopte
         assert not once.ensemble(DESIGN.locals[0], method, 0, tmp_path).jobs[0].done
         (first.folder / folders.ARITHMETIC).unlink()
         assert once.ensemble(DESIGN.locals[0], method, 0, tmp_path).jobs[0].done
-
-
-def test_draws_over_seeds_give_students_interval():
-    whole = np.array([[0.70], [0.76], [0.79]])
-    found = across_seeds(np.repeat(whole[:, None], 20_000, 1), whole, Options(range(20_000), 0))[:, 0]
-    assert list(found[:3]) == [0.70, 0.76, 0.79]
-    expected = stats.ttest_1samp(whole[:, 0], 0).confidence_interval()
-    assert list(np.percentile(found[3:], [2.5, 97.5])) == pytest.approx(list(expected), abs=0.008)

@@ -27,7 +27,7 @@ from fedbench.engine.images import folders
 from fedbench.engine.images.baselines import best_threshold
 from fedbench.engine.images.design import Folds, conditions_of
 from fedbench.engine.images.detections import Detections
-from fedbench.engine.images.draws import across_seeds, draw_patients, over_seeds
+from fedbench.engine.images.draws import draw_patients
 from fedbench.engine.images.ensemble import Ensemble, detect
 from fedbench.engine.images.estimate import duration, estimate
 from fedbench.engine.images.gpus import jobs_for, threads_for
@@ -41,7 +41,7 @@ from fedbench.engine.workers import map_calls
 from fedbench.errors import FedbenchError
 from fedbench.learners.imaging import Cases, MonaiUNet, NnUNet
 from fedbench.learners.imaging.hardware import Hardware
-from fedbench.metrics.intervals import Bootstrap
+from fedbench.metrics.intervals import Bootstrap, over_seeds
 from fedbench.metrics.lesion import Cohort
 from fedbench.outcomes.base import Outcome
 from fedbench.outcomes.segmentation import Segmentation
@@ -201,10 +201,10 @@ class ImagingBenchmark(Benchmark):
     def at_centre(self, centre: str, paths: Sequence[Path], options: Options) -> np.ndarray:
         """(repeats, metrics), from a file of predictions for each training seed."""
         studies = self.tested(centre)
-        draws = self._draws(studies, [0, *options.repeats], options)
+        draws = self._draws(studies, options.repeats, options)
         found = (self.scorer.draws(Detections(path), studies, *draws) for path in paths)
         values = np.array([np.stack([own[metric] for metric in self.metrics], 1) for own in found])
-        return across_seeds(values[:, 1:], values[:, 0], options)
+        return values[np.asarray(options.repeats) % len(paths), np.arange(len(options.repeats))]
 
     def resampled(self, cohort: Cohort, centre: str, options: Options) -> np.ndarray:
         """(repeats, metrics) of lesions in all of a centre's studies. All cohorts get the same draws."""

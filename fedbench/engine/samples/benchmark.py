@@ -34,17 +34,12 @@ from fedbench.errors import FedbenchError
 from fedbench.learners.networks.architecture import Architecture
 from fedbench.learners.networks.network import Network, NetworkError
 from fedbench.learners.networks.on_samples import SampleNetwork
-from fedbench.metrics.intervals import Bootstrap
 from fedbench.outcomes.masks import Masks
 from fedbench.runtimes.store import Progress
 from fedbench.strategies.fedavg import FedAvg
 from fedbench.version import __version__
 
 REPEATS, SEEDS = 300, 3
-
-
-def over_seeds(seeds: int) -> Bootstrap:
-    return Bootstrap(seeds, f"percentile intervals over {seeds} training seeds and a bootstrap of the test patients")
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,10 @@ from fedbench.reproductions.base import COMPARISON_COLUMNS, Request, judge
 Key = tuple[str, str | int, str]
 """A figure's table, row and column."""
 
-PAPER = "The paper is Kazlouski et al. 2025, on when hospitals gain from federated learning to predict prostate cancer."
+PAPER = (
+    "The paper is Kazlouski et al. 2025, Towards practical federated learning and evaluation for medical prediction "
+    "models."
+)
 _MEANINGS = {"lso": "Leave-silo-out: all hospitals but one train together."} | {
     silo: own.title for silo, own in cohorts.CARD.silos.items()
 }

@@ -1,0 +1,63 @@
+"""Each tutorial's commands, run in order in an empty folder, and the manual's build."""
+
+import json
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from tests.test_docs import ROOT, blocks
+
+
+@pytest.fixture
+def follow(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "examples", "examples")
+
+    def run(name):
+        for line in "".join(blocks(ROOT / "docs" / f"tutorial-{name}.md", "sh")).splitlines():
+            program, *arguments = shlex.split(line)
+            if program == "python":
+                runpy.run_path(*arguments, run_name="__main__")
+            else:
+                done = command(*arguments)
+                assert done.returncode == 0, f"{line}\n{done.stderr}"
+
+    return run
+
+
+def test_a_researcher_gets_to_a_verified_entry(mirror, follow):
+    shutil.copytree(ROOT / "leaderboards/immunotherapy/references", "leaderboards/immunotherapy/references")
+    follow("researcher")
+    verification = json.loads(Path("leaderboards/immunotherapy/mine/verification.json").read_text())
+    assert (verification["status"], verification["leak_checks"]) == ("rerun", True)
+    assert {path.suffix for path in Path("runs/ablation").iterdir()} >= {".tex", ".pdf"}
+
+
+def test_a_consortium_gets_to_a_model(follow):
+    pytest.importorskip("flwr")
+    follow("consortium")
+    assert "sodium" in pd.read_csv("runs/risks.csv")["note"][1]
+    assert Path("runs/model/report.html").exists() and Path("study/sites/north").is_dir()
+
+
+def test_an_imaging_group_gets_to_outlines(follow):
+    pytest.importorskip("nnunetv2")
+    from PIL import Image
+
+    follow("imaging")
+    assert Image.open("runs/outlines/visitor.png").getextrema() == (0, 1)
+
+
+def test_the_manual_builds_with_no_warning(tmp_path):
+    pytest.importorskip("mkdocs")
+    build = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    done = subprocess.run(build, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    indexed = {page["location"] for page in json.loads((tmp_path / "search/search_index.json").read_text())["docs"]}
+    assert {"glossary.html", "reference.html#fedbench.compare", "submitting.html#leaks"} <= indexed
