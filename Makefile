@@ -30,7 +30,8 @@ verify: .venv/.dev
 site: .venv/.docs
 	rm -rf site
 	$(BIN)/fedbench leaderboard --site site
-	$(BIN)/mkdocs build --site-dir site/manual
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs --doctree-dir build/manual . site/manual
+	cp site/manual/README.html site/manual/index.html
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

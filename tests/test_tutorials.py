@@ -55,9 +55,10 @@ def test_an_imaging_group_gets_to_outlines(follow):
 
 
 def test_the_manual_builds_with_no_warning(tmp_path):
-    pytest.importorskip("mkdocs")
-    build = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    pytest.importorskip("sphinx")
+    build = [sys.executable, "-m", "sphinx", "--quiet", "--fail-on-warning", "--conf-dir", "docs", ".", tmp_path]
     done = subprocess.run(build, cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    indexed = {page["location"] for page in json.loads((tmp_path / "search/search_index.json").read_text())["docs"]}
-    assert {"glossary.html", "reference.html#fedbench.compare", "submitting.html#leaks"} <= indexed
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "paired difference from the first" in (tmp_path / "docs/reference.html").read_text("utf-8")
+    assert "free-riding" in (tmp_path / "docs/glossary.html").read_text("utf-8")
+    assert '"docs/submitting"' in (tmp_path / "searchindex.js").read_text("utf-8")

@@ -119,7 +119,7 @@ class Outcome(ABC):
 
     @abstractmethod
     def base_rate(self, targets: np.ndarray) -> np.ndarray:
-        """The (repeats, *shape) outputs of a model that knows only these (repeats, patients, ...) training targets."""
+        """The `(repeats, *shape)` outputs of a model that knows only these `(repeats, patients, ...)` targets."""
 
     def blend(self, outputs: Tensor, shares: Tensor) -> Tensor:
         """An ensemble's outputs, from its members' along the first axis. `shares` broadcast over those."""
