@@ -1,4 +1,4 @@
-"""Sphinx builds the manual from the repository's root, so that its links also work where the pages are read as files."""
+"""Sphinx builds the manual from the repository's root, so that its links also work in the files themselves."""
 
 from typing import Any
 

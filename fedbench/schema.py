@@ -1,5 +1,6 @@
 """Stored JSON and TOML as typed values. A dataclass's annotations are its schema."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,9 +15,21 @@ Value = TypeVar("Value")
 def parse(found: Any, kind: type[Value], source: object, folder: Path = Path()) -> Value:
     """A field that `found` lacks has its default. `source` names it in the message, and paths start at `folder`."""
     try:
-        return msgspec.convert(found, kind, dec_hook=lambda _, text: folder / text)
+        value = msgspec.convert(found, kind, dec_hook=lambda _, text: folder / text)
     except msgspec.ValidationError as error:
         raise FedbenchError(f"{source} is damaged: {error}.") from error
+    _hold_defaults(value)
+    return value
+
+
+def _hold_defaults(value: Any) -> None:
+    """msgspec leaves a default on the class, where `vars` does not see it."""
+    if dataclasses.is_dataclass(value):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        vars(value).update(fields)
+        value = fields
+    for part in value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ():
+        _hold_defaults(part)
 
 
 def read(path: Path, kind: type[Value], what: str, version: int) -> Value:

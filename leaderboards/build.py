@@ -24,13 +24,12 @@ EXTRA_ENTRIES = {
     },
     "prostate-19": {"fedavg-epsilon-3": ("fedavg", {"epsilon": 3})},
 }
-METHODS = {"linear": list(strategies.summaries()), "mlp": ["fedavg", "lf2l"], "trees": ["boosting"]}
 
 
 def due(name: str, model: str) -> Iterator[tuple[str, Method]]:
     benchmark = with_model(name, model, None)
     extra = EXTRA_ENTRIES.get(name, {}) if model == "linear" else {}
-    for entry, (method, settings) in ({method: (method, {}) for method in METHODS[model]} | extra).items():
+    for entry, (method, settings) in ({method: (method, {}) for method in strategies.summaries()} | extra).items():
         found, entry = resolve(method, settings, benchmark.budget)[0], f"{entry}-{model}" if benchmark.model else entry
         if not benchmark.unsuited(found) and not (BOARDS / name / entry).exists():
             yield entry, found

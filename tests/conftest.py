@@ -12,6 +12,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 MIRROR = Path(os.environ["FEDBENCH_MIRROR"]).resolve() if os.environ.get("FEDBENCH_MIRROR") else None
+LONG_FILES = (
+    *("runtimes/test_deployment", "imaging/test_protocol", "studies/test_real", "runtimes/test_simulators"),
+    *("imaging/test_own_images", "stored/test_deployments", "runtimes/test_ray", "test_tutorials", "test_install"),
+)
+
+
+def pytest_collection_modifyitems(items):
+    """Long files start first, so that no worker is left alone with one at the end."""
+    places = {f"tests/{name}.py": place for place, name in enumerate(LONG_FILES)}
+    items.sort(key=lambda item: places.get(item.nodeid.split("::")[0], len(places)))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -4,12 +4,14 @@ A new version of a format gets a folder of its own, and these tests stay. The te
 work, which `stored/make_v1.py` made.
 """
 
+import dataclasses
 import shutil
 from pathlib import Path
 
 import pytest
 
 import fedbench
+from fedbench import schema
 from fedbench.deployment.serving import open_node
 from fedbench.metrics.lesion import read_metrics
 from fedbench.runtimes import wire
@@ -49,3 +51,15 @@ def test_lesion_metrics_open(v1):
     cohort = read_metrics(v1 / "lesions.json")
     assert {name: case.confidence for name, case in cohort.cases.items()} == {"clear": 0, "false": 0.25, "hit": 0.75}
     assert (cohort.lesions, cohort.score) == (1, 1)
+
+
+def test_a_field_that_a_file_leaves_out_is_held_as_if_it_were_given():
+    @dataclasses.dataclass(frozen=True)
+    class Inner:
+        revision: int = 1
+
+    @dataclasses.dataclass(frozen=True)
+    class Outer:
+        parts: list[Inner]
+
+    assert vars(schema.parse({"parts": [{}]}, Outer, "It").parts[0]) == {"revision": 1}

@@ -66,6 +66,6 @@ def test_repeats_that_rounding_decides_pass_by_their_mean_and_cannot_be_flattere
 def test_a_page_compares_silos_only_where_there_are_several(name, several, tmp_path):
     write_site(read_boards(name, BOARDS), tmp_path / "site")
     page = (tmp_path / "site" / f"{name}.html").read_text("utf-8")
-    for words in ("worst silo", "better than alone", "The weighted mean weights", "What each hospital gains"):
+    for words in ("worst silo", "better than alone", "each silo weighted by its patients", "What each hospital gains"):
         assert (words in page) == several, words
-    assert "Bytes count" in page
+    assert "Every tensor that was sent" in page

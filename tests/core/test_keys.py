@@ -150,7 +150,7 @@ def test_so_does_a_built_in_method(monkeypatch):
 
 def test_a_users_classes_are_spelled_as_python_prints_them():
     @dataclass(frozen=True)
-    class Other(NnUNet):
+    class Other(strategies.FedProx):
         depth: int = 2
         sizes: list = field(default_factory=lambda: [(1,), ()])
 

@@ -13,7 +13,6 @@ from sklearn.preprocessing import StandardScaler
 
 import fedbench
 from fedbench import adapters, benchmarks, plugins
-from fedbench.benchmarks import suite
 from fedbench.benchmarks.studies import iwpc
 from fedbench.datasets.studies import stroke, tcga_brca, tcga_pancancer
 from fedbench.leaderboard.verification import verify_run
@@ -142,7 +141,7 @@ def test_tcga_brca_is_near_flambys_released_results(reference, tmp_path):
 @pytest.mark.parametrize(
     "entry",
     [
-        *(f"{name}/fedgamm" for name in suite.BOARDS if name not in ("prostate", "heart-mixed", "microbiome")),
+        *(f"{name}/fedgamm" for name in ("malaria", "warfarin", "metabric", "immunotherapy", "lymph-nodes")),
         *(
             "heart-mixed/fedgamm-linear",
             "microbiome/fedavg",

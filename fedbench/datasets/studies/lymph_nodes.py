@@ -62,6 +62,8 @@ CARD = Card(
         "Where only a level's parts a and b are given, it is involved if either is, and free if both are.",
         "All patients are kept. Level II is known for 2,819: for 2,776 as a whole, and for the others by its parts.",
         "Left out: the dates, and the N stage, dissections and extracapsular spread, which give the labels away.",
+        "Hospitals differ widely in how well level II can be predicted, from an AUC near 0.5 to over 0.8. So an "
+        "unweighted mean over them lies well below the board's, which counts patients.",
     ),
 )
 

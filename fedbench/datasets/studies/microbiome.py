@@ -1,6 +1,7 @@
 """`microbiome`: colorectal cancer from the species in a stool sample, in five studies."""
 
-import numpy as np
+import functools
+from decimal import Context, Decimal
 
 from fedbench.datasets.base import Card, SiloCard
 from fedbench.datasets.studies.assembly import binary, by_site, number
@@ -29,16 +30,22 @@ CARD = Card(
     notes=(
         "The other facts about each person are left out, because they describe the disease.",
         "The package chose its species on all the data, test rows included.",
+        "Each study has far fewer people than species, so training alone is weak: at hannigan it is no better than "
+        "chance. A mean over the five studies moves by points with the splits and the penalty.",
     ),
 )
+
+
+@functools.lru_cache(maxsize=64)
+def _log10(value: float) -> float:
+    """NumPy's last digit depends on the processor, and would change the data's hash."""
+    return float(Decimal(value).log10(Context(prec=20)))
 
 
 def load() -> TabularDataset:
     people = r_object(PEOPLE, "CRC_meta")
     shares = r_object(SPECIES, "CRC_abd").to_pandas().T.loc[people.index]
-    features = [
-        number(str(species).removeprefix("s__"), np.log10(shares[species] + 1e-5), "log10(share + 1e-5)")
-        for species in shares
-    ]
+    logs = (shares + 1e-5).map(_log10)
+    features = [number(str(species).removeprefix("s__"), logs[species], "log10(share + 1e-5)") for species in logs]
     sites = people.studyID.astype(str).str.split(".").str[0].map(_STUDIES)
     return by_site(CARD, sites, features, binary(people.study_condition == "CRC"))

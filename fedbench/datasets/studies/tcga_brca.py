@@ -30,6 +30,7 @@ CARD = Card(
     notes=(
         "The regions have FLamby's numbers. Eight patients that it gives no region are left out.",
         "Its test sets hold 14, 4, 8, 3, 2 and 1 deaths. That serves to reproduce its figures, and is too few to rank.",
+        "The last region's one death gives it a C-index of 1. So means on this split are higher than on random ones.",
     ),
 )
 

@@ -62,9 +62,9 @@ CARD = Card(
 def followed_up() -> pd.DataFrame:
     """The patients of all sources, each with the `source` as the file spells it."""
     with pd.ExcelFile(fetch(FILE), engine="calamine") as book:
-        table = book.parse("TCGA-CDR")
+        table = pd.read_excel(book, "TCGA-CDR")
         # One source has the code NA.
-        sources = book.parse("TSS_Info", header=2, dtype=str, keep_default_na=False)
+        sources = pd.read_excel(book, "TSS_Info", header=2, dtype=str, keep_default_na=False)
     names = dict(zip(sources["TSS Code"], sources["Source Site"], strict=True))
     table = table[table.Redaction.isna() & table.OS.notna() & (table["OS.time"] > 0)]
     return table.assign(source=table.bcr_patient_barcode.str[5:7].map(names))
