@@ -23,7 +23,7 @@ from fedbench.report.numbers import with_interval
 from fedbench.report.page import Block, Code, Heading, Line, Table, write_page
 from fedbench.report.provenance import what_ran
 
-_SUMMARY = ("rank", "method", "mean", "tie", "free-riding", "vs local", "vs centralized", "rounds", "bytes", "ε, δ")
+_SUMMARY = ("rank", "method", "mean", "tie", "vs local", "vs centralized", "rounds", "bytes", "ε, δ")
 
 
 def write_entry_page(path: Path, board: Board, entry: Entry, opening: Sequence[Block]) -> None:
@@ -35,7 +35,7 @@ def write_entry_page(path: Path, board: Board, entry: Entry, opening: Sequence[B
         *opening,
         method_meanings(board).get(entry.name, "What the board's methods are compared with."),
     ]
-    caption = f"{board.ranking.title}{scaled(board.ranking)}. Differences have paired 95% intervals."
+    caption = f"The mean {board.ranking.title}{scaled(board.ranking)}. Differences have paired 95% intervals."
     blocks += [table_of(board, shown[shown["method"].isin([row.name for row in rows])], caption)]
     blocks += [Heading("Verification"), _checks(entry), Code(shlex.join(["fedbench", "verify", folder]))]
     if method := next((row for row in rows if row.method), None):
@@ -63,7 +63,9 @@ def _by_hospital(board: Board, row: Row) -> Table:
         table[name] = standings.metric_texts(board, metric, board.per_silo(row.of(metric, series)))
     gaps = map(board.benchmark.uncertainty.interval, (row.of(metric) - row.of(metric, alone)).T)
     table["vs local"] = [with_interval(gap, board.ranking.factor, standings.decimals_of(board, metric)) for gap in gaps]
-    return table_of(board, table.loc[:, (table != "").any()], f"{board.ranking.title}{scaled(board.ranking)} at each.")
+    return table_of(
+        board, table.loc[:, (table != "").any()], f"The {board.ranking.title}{scaled(board.ranking)} at each."
+    )
 
 
 def _curves(board: Board, entry: Entry) -> Iterator[Block]:

@@ -34,7 +34,10 @@ def write_pages(folder: Path, boards: Sequence[Board], suite: SuiteBoard | None)
         suite_page.write_suite_page(folder / SUITE, suite, [Links(menu)], pages)
         table, caption = suite_tables.text_tables(suite)["Standings"]
         index += [Heading(suite_tables.TITLE), suite_tables.explanation(suite)]
-        index += [suite_page.table_of(suite, table.head(_ROWS_ON_INDEX), caption), Links({"The whole suite": SUITE})]
+        index += [
+            suite_page.table_of(suite, table.head(_ROWS_ON_INDEX).drop(columns="most bytes"), caption),
+            Links({"The whole suite": SUITE}),
+        ]
     for board in progress_bar("writing", len(boards), "board", iterable=boards):
         _write_board(folder, board, pages[board.benchmark.name], menu)
     index += [Heading("Every board"), Table(pd.DataFrame(map(_overview, boards)), links=pages)]
