@@ -42,12 +42,18 @@ def command_of(run: Run, standard: Benchmark, folder: str = "") -> str | None:
     return shlex.join(words)
 
 
+def stated(values: object) -> str:
+    """A manifest's details may hold anything in the place of a mapping."""
+    pairs = values.items() if isinstance(values, dict) else ()
+    return ", ".join(f"{key}={value}" for key, value in pairs if value is not None)
+
+
+def facts_table(facts: dict[str, str]) -> Table:
+    return Table(pd.DataFrame([pair for pair in facts.items() if pair[1]], columns=["what", "value"]))
+
+
 def what_ran(run: Run, standard: Benchmark, folder: str = "") -> list[Block]:
     manifest = run.manifest
-
-    def stated(values: object) -> str:
-        pairs = values.items() if isinstance(values, dict) else ()
-        return ", ".join(f"{key}={value}" for key, value in pairs if value is not None)
 
     tally = manifest.details.get("tuning")
     tried = [one for one in tally if isinstance(one, dict)] if isinstance(tally, list) else []
@@ -64,7 +70,7 @@ def what_ran(run: Run, standard: Benchmark, folder: str = "") -> list[Block]:
         "runtime": "one process" if manifest.runtime == "local" else manifest.runtime,
         "versions": stated(manifest.packages),
     }
-    table = Table(pd.DataFrame([pair for pair in facts.items() if pair[1]], columns=["what", "value"]))
+    table = facts_table(facts)
     if command := command_of(run, standard, folder):
         return [table, "This command runs it again:", Code(command)]
     return [table, "No command runs it again, because it came from Python objects or from another pipeline."]

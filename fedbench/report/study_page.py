@@ -14,6 +14,7 @@ from fedbench.files import write_text
 from fedbench.report import study_plots, study_tables
 from fedbench.report.numbers import digits, fixed
 from fedbench.report.page import Block, Heading, Picture, Table, write_page
+from fedbench.report.provenance import facts_table, stated
 from fedbench.report.tables import render
 from fedbench.running.manifest import package_versions
 
@@ -199,15 +200,12 @@ def _sample_size(final: Final, table: pd.DataFrame) -> Table:
 def _what_ran(final: Final) -> Iterator[Block]:
     plan, options, benchmark = final.plan, final.options, final.plan.benchmark
 
-    def stated(settings: Mapping[str, object]) -> str:
-        return ", ".join(f"{key}={value}" for key, value in settings.items() if value is not None) or "none"
-
     facts = {
         "date": f"{datetime.now(UTC):%Y-%m-%d}",
         "benchmark": f"{benchmark.name}, version {benchmark.version}",
         "model": benchmark.model.name if benchmark.model else "linear" if "convex" in benchmark.offers else "mlp",
         "method": plan.method.name + (f", from a file with sha256 {plan.method.sha256}" if plan.method.source else ""),
-        "settings": stated(plan.method.settings_of(final.fitted.strategy)),
+        "settings": stated(plan.method.settings_of(final.fitted.strategy)) or "none",
         "ridge penalty": "" if plan.used_penalty is None else f"{plan.used_penalty:g}",
         "budget": stated(vars(benchmark.budget)),
         "seed": str(options.seed),
@@ -215,7 +213,7 @@ def _what_ran(final: Final) -> Iterator[Block]:
         "cost of the final fit": f"{final.rounds} rounds, {final.bytes:,} bytes",
         "versions": stated(package_versions()),
     }
-    yield Table(pd.DataFrame([pair for pair in facts.items() if pair[1]], columns=["what", "value"]))
+    yield facts_table(facts)
     sites = pd.DataFrame(
         {"site": list(final.hashes), "sha256 of its table": [one[:16] for one in final.hashes.values()]}
     )

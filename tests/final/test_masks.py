@@ -9,10 +9,8 @@ from scipy import stats
 
 from fedbench import FedbenchError, strategies
 from fedbench.channels import masked
-from fedbench.engine.models import ModelChoice
 from fedbench.engine.options import Options
-from tests.networks.support import NETWORK
-from tests.runtimes.support import method_of, small
+from tests.runtimes.support import method_of, small, suited_to
 
 REPEAT = torch.tensor(0)
 
@@ -53,15 +51,7 @@ def test_a_missing_silo_or_a_new_secret_gives_no_sum():
 
 @pytest.mark.parametrize("name", strategies.summaries())
 def test_masked_and_plain_scores_agree_or_the_method_is_refused(name, tmp_path):
-    benchmark = small(trials=2)
-    if benchmark.unsuited(method := method_of(benchmark, name)):
-        benchmark = small("spc-synthetic", rounds=1, steps=2)
-    if needed := method.strategy.needs & {"network", "trees"}:
-        (tmp_path / "net.py").write_text(NETWORK)
-        benchmark = small().with_model(ModelChoice.of("trees" if "trees" in needed else tmp_path / "net.py"))
-        benchmark = dataclasses.replace(
-            benchmark, budget=dataclasses.replace(benchmark.budget, rounds=3, steps=2, trials=1)
-        )
+    benchmark, method = suited_to(name, tmp_path, trials=2)
     hidden = dataclasses.replace(benchmark, budget=dataclasses.replace(benchmark.budget, channel="masked"))
     if name in ("cyclic", "median", "ensemble"):
         assert "only their sum" in hidden.unsuited(method)

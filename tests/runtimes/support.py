@@ -12,6 +12,8 @@ import psutil
 
 from fedbench import benchmarks
 from fedbench.engine.methods import resolve
+from fedbench.engine.models import ModelChoice
+from tests.networks.support import NETWORK
 
 LONG = 600
 """Seconds that anything may take on a machine under load."""
@@ -85,3 +87,16 @@ class Command:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     send(process)
         self.process.wait()
+
+
+def suited_to(name, folder, trials):
+    """A small benchmark on which this built-in method runs, and the method. Costly models try one setting fewer."""
+    benchmark = small(trials=trials)
+    if benchmark.unsuited(method := method_of(benchmark, name)):
+        benchmark = small("spc-synthetic", rounds=1, steps=2)
+    if needed := method.strategy.needs & {"network", "trees"}:
+        (folder / "net.py").write_text(NETWORK)
+        benchmark = small().with_model(ModelChoice.of("trees" if "trees" in needed else folder / "net.py"))
+        budget = dataclasses.replace(benchmark.budget, rounds=3, steps=2, trials=trials - 1)
+        benchmark = dataclasses.replace(benchmark, budget=budget)
+    return benchmark, method

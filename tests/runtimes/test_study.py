@@ -14,28 +14,19 @@ from fedbench.benchmarks import own
 from fedbench.deployment import serving
 from fedbench.deployment.simulation import write_sites
 from fedbench.deployment.study import Study
-from fedbench.engine.models import ModelChoice
 from fedbench.engine.options import Options
 from fedbench.errors import FedbenchError
-from tests.networks.support import FEDERATION, NETWORK
+from tests.networks.support import FEDERATION
 from tests.outcomes.support import OUTCOMES, benchmark_of
 from tests.runtimes.handover import REPEATS, carry_out, check_against_in_process, lay_out
-from tests.runtimes.support import assert_same, method_of, small
+from tests.runtimes.support import assert_same, method_of, small, suited_to
 
 pytestmark = pytest.mark.usefixtures("ticking_clock")
 
 
 @pytest.mark.parametrize("name", strategies.summaries())
 def test_every_method_gives_its_in_process_result(tmp_path, name):
-    benchmark = small(trials=3)
-    if benchmark.unsuited(method := method_of(benchmark, name)):
-        benchmark = small("spc-synthetic", rounds=1, steps=2)
-    if needed := method.strategy.needs & {"network", "trees"}:
-        (tmp_path / "net.py").write_text(NETWORK)
-        benchmark = small().with_model(ModelChoice.of("trees" if "trees" in needed else tmp_path / "net.py"))
-        benchmark = dataclasses.replace(
-            benchmark, budget=dataclasses.replace(benchmark.budget, rounds=3, steps=2, trials=2)
-        )
+    benchmark, method = suited_to(name, tmp_path, trials=3)
     check_against_in_process(tmp_path, benchmark, method)
 
 
