@@ -21,40 +21,46 @@ _NO_GRADIENT = (
 )
 
 
-def batched(kernel: Callable[..., Any]) -> Callable[..., Any]:
+def batched(kernel: Callable[..., Any], *constants: Any) -> Callable[..., Any]:
     """Turn a NumPy kernel over many repeats into a torch function of one repeat.
 
     The kernel gets each tensor as a contiguous array with a leading repeat axis, of length 1 for a tensor that all
     repeats share, and other arguments as they are. It returns an array, or a tuple of arrays, with that axis.
+    `constants` come before the arguments of every call, and are converted only once.
     """
+    fixed = _unwrapped(constants, [], None, [])
 
-    @functools.wraps(kernel, updated=())
     def call(*arguments: Any) -> Any:
-        level = None
-        unwrapped, followed = [], []
-        for argument in arguments:
-            if not isinstance(argument, torch.Tensor):
-                unwrapped.append(argument)
-            elif functorch.is_batchedtensor(argument):
-                level = functorch.maybe_get_level(argument)
-                with torch._C._DisableFuncTorch():
-                    array = functorch.get_unwrapped(argument).numpy()
-                axis = functorch.maybe_get_bdim(argument)
-                unwrapped.append(np.ascontiguousarray(np.moveaxis(array, axis, 0) if axis else array))
-            elif functorch.is_gradtrackingtensor(argument):
-                raise FedbenchError(_NO_GRADIENT)
-            else:
-                if argument.requires_grad:
-                    followed.append(argument)
-                # Under `torch.func.grad` even a constant's `detach` would be wrapped, and have no storage.
-                with torch._C._DisableFuncTorch():
-                    unwrapped.append(np.ascontiguousarray(argument.detach().numpy()[None]))
+        unwrapped, level, followed = _unwrapped(arguments, *fixed)
         result = kernel(*unwrapped)
         if isinstance(result, tuple):
             return tuple(_wrap(array, level, followed) for array in result)
         return _wrap(result, level, followed)
 
-    return call
+    return call if constants else functools.wraps(kernel, updated=())(call)
+
+
+def _unwrapped(
+    arguments: tuple[Any, ...], earlier: list[Any], level: int | None, followed: list[torch.Tensor]
+) -> tuple[list[Any], int | None, list[torch.Tensor]]:
+    """A kernel's arguments after the `earlier` ones, the level of their batch, and those that torch is following."""
+    unwrapped = list(earlier)
+    # Under `torch.func.grad` even a constant's `detach` would be wrapped, and have no storage.
+    with torch._C._DisableFuncTorch():
+        for argument in arguments:
+            if not isinstance(argument, torch.Tensor):
+                unwrapped.append(argument)
+            elif functorch.is_batchedtensor(argument):
+                level, axis = functorch.maybe_get_level(argument), functorch.maybe_get_bdim(argument)
+                array = functorch.get_unwrapped(argument).numpy()
+                unwrapped.append(np.ascontiguousarray(np.moveaxis(array, axis, 0) if axis else array))
+            elif functorch.is_gradtrackingtensor(argument):
+                raise FedbenchError(_NO_GRADIENT)
+            else:
+                if argument.requires_grad:
+                    followed = [*followed, argument]
+                unwrapped.append(np.ascontiguousarray(argument.detach().numpy()[None]))
+    return unwrapped, level, followed
 
 
 def as_batch(array: np.ndarray, repeat: torch.Tensor) -> torch.Tensor:
@@ -161,9 +167,9 @@ def with_gradient(
 def _wrap(array: np.ndarray, level: int | None, followed: list[torch.Tensor]) -> torch.Tensor:
     # Under `torch.func.grad` a new tensor would be wrapped, and its batch must lie inside that wrapper.
     with torch._C._DisableFuncTorch():
-        tensor = torch.from_numpy(array)
+        tensor = torch.from_numpy(array[0, ...] if level is None else array)
     tensor = _Opaque.apply(tensor, *followed) if followed else tensor
-    return tensor[0] if level is None else functorch._add_batch_dim(tensor, 0, level)
+    return tensor if level is None else functorch._add_batch_dim(tensor, 0, level)
 
 
 def one_thread() -> AbstractContextManager[None]:

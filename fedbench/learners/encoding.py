@@ -12,6 +12,7 @@ was constant in training stays 0, so a category first seen at test time counts a
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -53,6 +54,17 @@ class Encoding:
     @property
     def width(self) -> int:
         return self.basis.shape[1]
+
+    @cached_property
+    def spans(self) -> Tensor:
+        """(slots, 2): the range of inputs outside which a slot's row of `basis` is 0 in every repeat."""
+        used = np.asarray(of_all_repeats(self.basis).any(0))
+        ends = np.where(used.any(1), self.width - used[:, ::-1].argmax(1), 0)
+        return torch.from_numpy(np.stack([used.argmax(1), ends], 1))
+
+    def tables(self, rows: TableRows) -> tuple[Tensor, ...]:
+        """The first arguments of the compiled network."""
+        return rows.table, self.plan, self.centres, self.basis, self.spans
 
     def only(self, columns: Collection[str]) -> "Encoding":
         """The same inputs, in which every other column stays at its training mean."""

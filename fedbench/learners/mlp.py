@@ -4,12 +4,13 @@ import copy
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from fedbench.batching import differentiated
+from fedbench.batching import batched, differentiated
 from fedbench.core import Model, Strategy, Training
 from fedbench.errors import FedbenchError
 from fedbench.learners import encoding
@@ -21,6 +22,7 @@ from fedbench.randomness import Random
 
 FINAL_RATE = 0.1
 """The share of the learning rate that is left after the last round. Personalization goes on at it."""
+NOTHING = torch.empty(0, 0, dtype=torch.float64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,14 +104,20 @@ def class_weights(positives: Tensor, patients: int) -> Tensor:
 
 
 class Batches(NamedTuple):
-    """The patients of one round. The first three are (steps, batch), or (1, rows) if every step takes all rows."""
+    """The patients of one round. All but `keep` are (steps, batch), or (1, rows) if every step takes all rows."""
 
     positions: Tensor
+    keep: Tensor
+    """(12, batch + steps) dropout factors. Step s reads from column s on, so each patient gets new ones."""
     targets: Tensor
     shares: Tensor
     """Each patient's factor in the step's loss."""
-    keep: Tensor
-    """(12, batch + steps) dropout factors. Step s reads from column s on, so each patient gets new ones."""
+
+
+def compiled_layers(inputs: encoding.Encoding, weights: Tensor, rows: TableRows) -> tuple[Tensor, Tensor]:
+    """The (patients, 6) last hidden layer and the (patients, outputs) outputs, without dropout."""
+    layers = batched(kernels.forward, *inputs.tables(rows))(rows.index[None], NOTHING, weights, 0).T
+    return layers[:, : kernels.NARROW], layers[:, kernels.NARROW :]
 
 
 class MlpModel:
@@ -146,8 +154,8 @@ class MlpModel:
     def embed(self, weights: Tensor, rows: TableRows) -> tuple[Tensor, Tensor]:
         weights = checked(weights, self._penalties)
         if self._device is None and not differentiated(weights):
-            outputs = kernels.forward(*self._tables(rows), weights, rows.index)
-            return outputs[:-1].T, outputs[-1] - self.tilt
+            hidden, logits = compiled_layers(self.encoding, weights, rows)
+            return hidden, logits[:, 0] - self.tilt
         device = self._device or "cpu"
         logits, hidden = network.forward(weights.to(device), self.encoding.inputs(rows.x.to(device)))
         return hidden.cpu(), logits.cpu() - self.tilt
@@ -157,12 +165,12 @@ class MlpModel:
         return fit + (self._penalties * weights.square()).sum() / 2
 
     def train(self, weights: Tensor, rows: TableRows, training: Training) -> Tensor:
-        terms = self._terms(rows, training)
+        terms = [model._gradient(rows, batches) for model, batches in self._terms(rows, training)]
 
         def gradient(at: Tensor, step: int) -> Tensor:
             total = self._penalties * at
-            for model, batches in terms:
-                total = total + model._gradient(at, rows, batches, step)
+            for term in terms:
+                total = total + term(at, step)
             return total
 
         return by_adam(checked(weights, self._penalties), gradient, training)
@@ -175,11 +183,11 @@ class MlpModel:
             chosen, shares = self._sample(rows, training.random.about("batches"), training.steps, training.batch_size)
         draws = training.random.about("dropout").uniform(kernels.WIDE, chosen.shape[1] + training.steps)
         keep = (draws >= self._dropout).double() / (1 - self._dropout)
-        terms = [(self, Batches(rows.index[chosen], rows.y[chosen], shares, keep))]
+        terms = [(self, Batches(rows.index[chosen], keep, rows.y[chosen], shares))]
         if (teacher := training.teacher) is not None:
             taught = torch.sigmoid(teacher.logits[chosen] + self.tilt)
             terms.append(
-                (self.seeing(teacher.columns), Batches(rows.index[chosen], taught, shares * teacher.weight, keep))
+                (self.seeing(teacher.columns), Batches(rows.index[chosen], keep, taught, shares * teacher.weight))
             )
         return terms
 
@@ -194,16 +202,18 @@ class MlpModel:
         ranks = torch.where(draws < border, draws / weight_0, negatives + (draws - border) / weight_1)
         return by_class[ranks.long().clamp(max=len(rows) - 1)], torch.ones_like(draws) * (total / (len(rows) * size))
 
-    def _gradient(self, weights: Tensor, rows: TableRows, batches: Batches, step: int) -> Tensor:
+    def _gradient(self, rows: TableRows, batches: Batches) -> Callable[[Tensor, int], Tensor]:
+        """As a function of the weights and the step."""
         if self._device is None:
-            return kernels.gradient(*self._tables(rows), weights, *batches, step)
-        positions, targets, shares = (part[step % len(part)].to(self._device) for part in batches[:3])
+            return batched(kernels.gradient, *self.encoding.tables(rows), *batches)
+        return partial(self._gradient_by_torch, rows, batches)
+
+    def _gradient_by_torch(self, rows: TableRows, batches: Batches, weights: Tensor, step: int) -> Tensor:
+        parts = (batches.positions, batches.targets, batches.shares)
+        positions, targets, shares = (part[step % len(part)].to(self._device) for part in parts)
         inputs = self.encoding.inputs(rows.keep(self._device, lambda: rows.table.to(self._device))[positions])
         keep = batches.keep[:, step : step + len(positions)].T.to(self._device)
         return network.gradient(weights.to(self._device), inputs, keep, targets, shares).cpu()
 
     def _weights_of(self, rows: TableRows) -> Tensor:
         return torch.where(rows.y > 0, self.class_weights[1], self.class_weights[0])
-
-    def _tables(self, rows: TableRows) -> tuple[Tensor, ...]:
-        return rows.table, self.encoding.plan, self.encoding.centres, self.encoding.basis

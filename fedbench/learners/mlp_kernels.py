@@ -17,18 +17,19 @@ BLOCK = 64
 GAIN, SHIFT, SECOND = WIDE, 2 * WIDE, 3 * WIDE
 SECOND_BIAS = SECOND + WIDE * NARROW
 OUTPUT = SECOND_BIAS + NARROW
-REST = OUTPUT + NARROW + 1
-# Where each quantity begins, in the rows of a block's work array.
-ACTIVE, NORMAL, KEPT, KEEP, BACK, HIDDEN = 0, WIDE, 2 * WIDE, 3 * WIDE, 4 * WIDE, 5 * WIDE
+# Where each quantity begins, in the rows of a block's work array. The last has a row for each output.
+ACTIVE, NORMAL, KEPT, KEEP, BACK, SCALE = 0, WIDE, 2 * WIDE, 3 * WIDE, 4 * WIDE, 5 * WIDE
+FIRST_SUM, SECOND_SUM, REACHING, HIDDEN = SCALE + 1, SCALE + 2, SCALE + 3, SCALE + 4
 LOGIT = HIDDEN + NARROW
-SCALE, FIRST_SUM, SECOND_SUM, WORK = LOGIT + 1, LOGIT + 2, LOGIT + 3, LOGIT + 4
 
 
 @kernel
-def _by_slot(basis: np.ndarray, weights: np.ndarray, slot_weights: np.ndarray, backward: bool) -> None:
+def _by_slot(
+    basis: np.ndarray, spans: np.ndarray, weights: np.ndarray, slot_weights: np.ndarray, backward: bool
+) -> None:
     """Adds `basis @ weights` to `slot_weights` or, backward, `basis.T @ slot_weights` to `weights`. Both are flat."""
     for slot in range(basis.shape[0]):
-        for at in range(basis.shape[1]):
+        for at in range(spans[slot, 0], spans[slot, 1]):
             factor = basis[slot, at]
             if factor != 0:
                 for j in range(WIDE):
@@ -80,10 +81,10 @@ def _first_layer(
 @vectorized_kernel
 def _later_layers(rest: np.ndarray, work: np.ndarray) -> None:
     """Always a whole block, so that every patient meets the same instructions, and equal patients tie."""
-    size = work.shape[1]
-    mean, scale, logit = work[FIRST_SUM], work[SCALE], work[LOGIT]
+    size, outputs = work.shape[1], len(work) - LOGIT
+    mean, scale = work[FIRST_SUM], work[SCALE]
     for i in range(size):
-        mean[i], scale[i], logit[i] = 0.0, NORM_EPSILON, rest[REST - 1]
+        mean[i], scale[i] = 0.0, NORM_EPSILON
     for j in range(WIDE):
         active = work[ACTIVE + j]
         for i in range(size):
@@ -102,7 +103,7 @@ def _later_layers(rest: np.ndarray, work: np.ndarray) -> None:
             normal[i] = (active[i] - mean[i]) * scale[i]
             kept[i] = (normal[i] * gain + shift) * keep[i]
     for k in range(NARROW):
-        hidden, bias, output = work[HIDDEN + k], rest[SECOND_BIAS + k], rest[OUTPUT + k]
+        hidden, bias = work[HIDDEN + k], rest[SECOND_BIAS + k]
         for i in range(size):
             hidden[i] = bias
         for j in range(WIDE):
@@ -111,7 +112,14 @@ def _later_layers(rest: np.ndarray, work: np.ndarray) -> None:
                 hidden[i] += weight * kept[i]
         for i in range(size):
             hidden[i] = _sigmoid(hidden[i])
-            logit[i] += output * hidden[i]
+    for output in range(outputs):
+        logit, bias = work[LOGIT + output], rest[OUTPUT + NARROW * outputs + output]
+        for i in range(size):
+            logit[i] = bias
+        for k in range(NARROW):
+            hidden, weight = work[HIDDEN + k], rest[OUTPUT + k * outputs + output]
+            for i in range(size):
+                logit[i] += weight * hidden[i]
 
 
 @vectorized_kernel
@@ -122,21 +130,29 @@ def _sigmoid(z: float) -> float:
 
 @vectorized_kernel
 def _backward(rest: np.ndarray, work: np.ndarray, total: np.ndarray) -> None:
-    """From the slopes in the `LOGIT` row, adds the gradient of `rest` to `total`, and leaves the first layer's."""
-    size = work.shape[1]
-    slope, first_sum, second_sum, scale = work[LOGIT], work[FIRST_SUM], work[SECOND_SUM], work[SCALE]
-    of_bias = 0.0
+    """From the slopes in the `LOGIT` rows, adds the gradient of `rest` to `total`, and leaves the first layer's."""
+    size, outputs = work.shape[1], len(work) - LOGIT
+    first_sum, second_sum, scale, reaching = work[FIRST_SUM], work[SECOND_SUM], work[SCALE], work[REACHING]
     for i in range(size):
-        of_bias += slope[i]
         first_sum[i] = second_sum[i] = 0.0
-    total[REST - 1] += of_bias
-    for k in range(NARROW):
-        hidden, output, of_weight, of_bias = work[HIDDEN + k], rest[OUTPUT + k], 0.0, 0.0
+    for output in range(outputs):
+        slope, of_bias = work[LOGIT + output], 0.0
         for i in range(size):
-            of_weight += slope[i] * hidden[i]
-            hidden[i] *= (1 - hidden[i]) * output * slope[i]
+            of_bias += slope[i]
+        total[OUTPUT + NARROW * outputs + output] += of_bias
+    for k in range(NARROW):
+        hidden, of_bias = work[HIDDEN + k], 0.0
+        for i in range(size):
+            reaching[i] = 0.0
+        for output in range(outputs):
+            slope, weight, of_weight = work[LOGIT + output], rest[OUTPUT + k * outputs + output], 0.0
+            for i in range(size):
+                of_weight += slope[i] * hidden[i]
+                reaching[i] += weight * slope[i]
+            total[OUTPUT + k * outputs + output] += of_weight
+        for i in range(size):
+            hidden[i] *= (1 - hidden[i]) * reaching[i]
             of_bias += hidden[i]
-        total[OUTPUT + k] += of_weight
         total[SECOND_BIAS + k] += of_bias
     for j in range(WIDE):
         back, kept, keep, normal = work[BACK + j], work[KEPT + j], work[KEEP + j], work[NORMAL + j]
@@ -181,65 +197,95 @@ def _first_layer_backward(starts: np.ndarray, amounts: np.ndarray, count: int, w
                 g[b + one], g[c], g[c + one] = g[b + one] + amount * s3, g[c] + amount * s4, g[c + one] + amount * s5
 
 
-@batched
+@kernel
+def _fill_keep(keep: np.ndarray, first: int, count: int, work: np.ndarray) -> None:
+    for j in range(WIDE):
+        factors, copy = keep[j, first:], work[KEEP + j]
+        for i in range(count):
+            copy[i] = factors[i]
+
+
 @kernel
 def forward(
-    table: np.ndarray, plan: np.ndarray, centres: np.ndarray, basis: np.ndarray, weights: np.ndarray, index: np.ndarray
+    table: np.ndarray,
+    plan: np.ndarray,
+    centres: np.ndarray,
+    basis: np.ndarray,
+    spans: np.ndarray,
+    index: np.ndarray,
+    keep: np.ndarray,
+    weights: np.ndarray,
+    step: int,
 ) -> np.ndarray:
-    """(7, patients): the last hidden layer, then the logits."""
-    result = np.empty((max(len(table), len(basis), len(weights), len(index)), NARROW + 1, index.shape[1]))
+    """(6 + outputs, patients) of one step's batch: the last hidden layer, then the outputs. `keep` may be empty."""
+    first, batch = basis.shape[2] * WIDE, step % index.shape[1]
+    outputs = (weights.shape[1] - first - OUTPUT) // (NARROW + 1)
+    repeats = max(len(table), len(basis), len(weights), len(index), len(keep))
+    result = np.empty((repeats, NARROW + outputs, index.shape[2]))
     starts, amounts = np.empty((BLOCK, plan.shape[1]), np.uintp), np.empty((BLOCK, plan.shape[1]))
-    for r in range(len(result)):
-        w, slot_weights, work = weights[r % len(weights)], np.zeros(basis.shape[1] * WIDE), np.ones((WORK, BLOCK))
-        _by_slot(basis[r % len(basis)], w, slot_weights, False)
-        for start in range(0, index.shape[1], BLOCK):
-            rows = index[r % len(index), start : start + BLOCK]
+    for r in range(repeats):
+        w, slot_weights = weights[r % len(weights)], np.zeros(basis.shape[1] * WIDE)
+        work = np.ones((LOGIT + outputs, BLOCK))
+        _by_slot(basis[r % len(basis)], spans[0], w, slot_weights, False)
+        for start in range(0, index.shape[2], BLOCK):
+            rows = index[r % len(index), batch, start : start + BLOCK]
             _fill_slots(table[r % len(table)], rows, plan[0], centres[r % len(centres)], starts, amounts)
-            _first_layer(starts, amounts, len(rows), slot_weights, w[-REST:], work)
-            _later_layers(w[-REST:], work)
-            for k in range(NARROW + 1):
+            _first_layer(starts, amounts, len(rows), slot_weights, w[first:], work)
+            if keep.size:
+                _fill_keep(keep[r % len(keep)], step + start, len(rows), work)
+            _later_layers(w[first:], work)
+            for k in range(NARROW + outputs):
                 for i in range(len(rows)):
                     result[r, k, start + i] = work[HIDDEN + k, i]
     return result
 
 
-@batched
 @kernel
 def gradient(
     table: np.ndarray,
     plan: np.ndarray,
     centres: np.ndarray,
     basis: np.ndarray,
-    weights: np.ndarray,
+    spans: np.ndarray,
     index: np.ndarray,
+    keep: np.ndarray,
     targets: np.ndarray,
     shares: np.ndarray,
-    keep: np.ndarray,
+    weights: np.ndarray,
     step: int,
 ) -> np.ndarray:
-    """The gradient of the log loss in one step. The arrays from `index` to `keep` are those of `mlp.Batches`."""
+    """The gradient of the log loss in one step. The arrays from `index` to `shares` are those of `mlp.Batches`.
+
+    For any other loss `targets` is empty, and `shares` has its (outputs, patients) derivatives in this step's batch.
+    """
+    first, batch = basis.shape[2] * WIDE, step % index.shape[1]
+    outputs = (weights.shape[1] - first - OUTPUT) // (NARROW + 1)
     repeats = max(len(table), len(basis), len(weights), len(index), len(targets), len(shares), len(keep))
-    result, batch = np.zeros((repeats, weights.shape[1])), step % index.shape[1]
+    result = np.zeros((repeats, weights.shape[1]))
     starts, amounts = np.empty((BLOCK, plan.shape[1]), np.uintp), np.empty((BLOCK, plan.shape[1]))
     for r in range(repeats):
-        w, by_slot, work = weights[r % len(weights)], np.zeros((2, basis.shape[1] * WIDE)), np.zeros((WORK, BLOCK))
-        _by_slot(basis[r % len(basis)], w, by_slot[0], False)
+        w, by_slot = weights[r % len(weights)], np.zeros((2, basis.shape[1] * WIDE))
+        work = np.zeros((LOGIT + outputs, BLOCK))
+        _by_slot(basis[r % len(basis)], spans[0], w, by_slot[0], False)
         for start in range(0, index.shape[2], BLOCK):
-            rows, slope = index[r % len(index), batch, start : start + BLOCK], work[LOGIT]
+            rows = index[r % len(index), batch, start : start + BLOCK]
             _fill_slots(table[r % len(table)], rows, plan[0], centres[r % len(centres)], starts, amounts)
-            _first_layer(starts, amounts, len(rows), by_slot[0], w[-REST:], work)
-            for j in range(WIDE):
-                factors, copy = keep[r % len(keep), j, step + start :], work[KEEP + j]
-                for i in range(len(rows)):
-                    copy[i] = factors[i]
-            _later_layers(w[-REST:], work)
-            target, share = targets[r % len(targets), batch, start:], shares[r % len(shares), batch, start:]
-            for i in range(len(rows)):
-                slope[i] = share[i] * (_sigmoid(slope[i]) - target[i])
-            slope[len(rows) :] = 0.0
-            _backward(w[-REST:], work, result[r, -REST:])
+            _first_layer(starts, amounts, len(rows), by_slot[0], w[first:], work)
+            _fill_keep(keep[r % len(keep)], step + start, len(rows), work)
+            _later_layers(w[first:], work)
+            for output in range(outputs):
+                slope = work[LOGIT + output]
+                if targets.size:
+                    target, share = targets[r % len(targets), batch, start:], shares[r % len(shares), batch, start:]
+                    for i in range(len(rows)):
+                        slope[i] = share[i] * (_sigmoid(slope[i]) - target[i])
+                else:
+                    for i in range(len(rows)):
+                        slope[i] = shares[r % len(shares), output, start + i]
+                slope[len(rows) :] = 0.0
+            _backward(w[first:], work, result[r, first:])
             _first_layer_backward(starts, amounts, len(rows), work, by_slot[1])
-        _by_slot(basis[r % len(basis)], result[r], by_slot[1], True)
+        _by_slot(basis[r % len(basis)], spans[0], result[r], by_slot[1], True)
     return result
 
 

@@ -46,6 +46,11 @@ class Outcome(ABC):
     in_units: ClassVar[bool] = False
     """Whether outputs are in the targets' own unit. Models then train on standardized targets."""
 
+    def __init_subclass__(cls) -> None:
+        # An inherited formula would be that of the parent's loss.
+        if "loss" in vars(cls) and "gradient" not in vars(cls):
+            cls.gradient = Outcome.gradient  # type: ignore[method-assign]
+
     @property
     def columns(self) -> tuple[Column, ...]:
         """Those of a table that hold it."""
@@ -109,9 +114,13 @@ class Outcome(ABC):
         """A fast path for linear models. Without it, torch differentiates `loss`."""
         return None
 
+    def gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The loss's derivative by each output. A formula is quicker than torch's differentiation."""
+        return torch.func.grad(self.loss)(outputs, targets)
+
     def slopes(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss's derivative by each output, and its second derivative or a bound on that. Trees grow by them."""
-        return torch.func.grad(self.loss)(outputs, targets), torch.full_like(outputs, self.curvature)
+        """The `gradient`, and the second derivative by each output or a bound on that. Trees grow by them."""
+        return self.gradient(outputs, targets), torch.full_like(outputs, self.curvature)
 
     def unbounded(self, targets: np.ndarray) -> np.ndarray:
         """(repeats, outputs): those whose intercept has no finite optimum on these (repeats, patients, ...) targets."""

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.special import log_softmax
 from torch import Tensor
 
@@ -79,10 +80,14 @@ class Classes(Outcome):
     def kernel(self) -> Kernel:
         return _derivatives
 
+    def gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        is_true = targets[:, None] == torch.arange(self.outputs, device=targets.device)
+        return outputs.softmax(-1) - is_true.to(outputs.dtype)
+
     def slopes(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Twice the Hessian's diagonal bounds the whole of it."""
         chances = outputs.softmax(-1)
-        return super().slopes(outputs, targets)[0], 2 * chances * (1 - chances)
+        return self.gradient(outputs, targets), 2 * chances * (1 - chances)
 
     def unbounded(self, targets: np.ndarray) -> np.ndarray:
         return _one_hot(targets, self.outputs).sum(1) == 0

@@ -81,9 +81,12 @@ class Labels(Outcome):
     def kernel(self) -> Kernel:
         return _derivatives
 
+    def gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return (outputs.sigmoid() - targets).masked_fill(targets.isnan(), 0.0)
+
     def slopes(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         risks = outputs.sigmoid()
-        return (risks - targets).nan_to_num(0.0), risks * (1 - risks) * ~targets.isnan()
+        return self.gradient(outputs, targets), risks * (1 - risks) * ~targets.isnan()
 
     def unbounded(self, targets: np.ndarray) -> np.ndarray:
         return ~((targets == 0).any(1) & (targets == 1).any(1))

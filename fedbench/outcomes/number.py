@@ -65,6 +65,9 @@ class Number(Outcome):
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return (outputs - targets).square().sum() / 2
 
+    def gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return outputs - targets
+
     @property
     def kernel(self) -> Kernel:
         return _derivatives

@@ -13,6 +13,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from fedbench.batching import batched
 from fedbench.columns import Column
 from fedbench.jit import kernel
 from fedbench.metrics.concordance import c_index
@@ -113,9 +114,12 @@ class Survival(Outcome):
     def kernel(self) -> Kernel:
         return _derivatives
 
+    def gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return _residuals(outputs.double(), targets.double())
+
     def slopes(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """A patient's expected events bound their second derivative."""
-        gradient = super().slopes(outputs, targets)[0]
+        gradient = self.gradient(outputs, targets)
         return gradient, gradient + targets[:, EVENT]
 
     def base_rate(self, targets: np.ndarray) -> np.ndarray:
@@ -131,17 +135,35 @@ def _derivatives(
         x, y = design[r % len(design)], targets[r % len(targets)]
         outputs, expected = np.dot(weights[r], x), np.zeros(len(y))
         means = np.zeros((len(y) if curved else 0, len(x)))
-        order = np.argsort(-y[:, TIME], kind="mergesort")
-        order = order[np.argsort(y[order, SITE], kind="mergesort")]
-        first = 0
-        for end in range(1, len(y) + 1):
-            if end == len(y) or y[order[end], SITE] != y[order[first], SITE]:
-                loss[r] += _one_site(x, y, outputs, order[first:end], expected, means)
-                first = end
+        loss[r] = _all_sites(x, y, outputs, expected, means)
         gradient[r] = np.dot(x, expected - y[:, EVENT])
         if curved:
             hessian[r] = gram(x, expected) - np.dot(means.T, means)
     return loss, gradient, hessian
+
+
+@batched
+@kernel
+def _residuals(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Each patient's expected events, less their observed one."""
+    residuals, nothing = np.zeros((max(len(outputs), len(targets)), outputs.shape[1])), np.zeros((0, 0))
+    for r in range(len(residuals)):
+        y = targets[r % len(targets)]
+        _all_sites(nothing, y, outputs[r % len(outputs)], residuals[r], nothing)
+        residuals[r] -= y[:, EVENT]
+    return residuals
+
+
+@kernel
+def _all_sites(x: np.ndarray, y: np.ndarray, outputs: np.ndarray, expected: np.ndarray, means: np.ndarray) -> float:
+    order = np.argsort(-y[:, TIME], kind="mergesort")
+    order = order[np.argsort(y[order, SITE], kind="mergesort")]
+    loss, first = 0.0, 0
+    for end in range(1, len(y) + 1):
+        if end == len(y) or y[order[end], SITE] != y[order[first], SITE]:
+            loss += _one_site(x, y, outputs, order[first:end], expected, means)
+            first = end
+    return loss
 
 
 @kernel

@@ -15,7 +15,7 @@ from fedbench.engine import arms
 from fedbench.engine.tables import references
 from fedbench.engine.tables.experiment import Draw
 from fedbench.engine.tables.holding import predictions
-from fedbench.outcomes import Segmentation
+from fedbench.outcomes import Number, Segmentation
 from fedbench.strategies import Glore
 from tests.outcomes.support import FEATURES, OUTCOMES, benchmark_of, generated
 
@@ -143,6 +143,25 @@ def test_segmentation_has_monais_dice_and_loss():
     assert Segmentation().metric("dice").compute(logits[None], masks[None])[0] == pytest.approx(expected)
     loss = monai.losses.DiceCELoss(sigmoid=True)(outputs, targets).item()
     assert Segmentation().loss(outputs[:, 0], targets[:, 0]).item() / 4 == pytest.approx(loss)
+
+
+@pytest.mark.parametrize("kind", OUTCOMES)
+@given(seed=SEEDS)
+def test_a_gradient_is_what_torch_makes_of_the_loss(kind, seed):
+    outcome, random = OUTCOMES[kind], np.random.default_rng(seed)
+    frames = generated(kind, random.integers(1, 20, 2), seed)[0].values()
+    targets = torch.from_numpy(outcome.pooled([outcome.targets(frame)[None] for frame in frames])[0]).double()
+    outputs = torch.from_numpy(random.normal(0, 2, (len(targets), *outcome.shape)))
+    expected = torch.func.grad(outcome.loss)(outputs, targets)
+    np.testing.assert_allclose(outcome.gradient(outputs, targets), expected, rtol=1e-8, atol=1e-9)
+
+
+def test_an_outcome_that_changes_its_parents_loss_has_the_gradient_of_its_own():
+    class Absolute(Number):
+        def loss(self, outputs, targets):
+            return (outputs - targets).abs().sum()
+
+    assert Absolute().gradient(torch.tensor([5.0, -3.0]), torch.zeros(2)).tolist() == [1, -1]
 
 
 @pytest.mark.parametrize("kind", ["classes", "labels", "number", "survival"])

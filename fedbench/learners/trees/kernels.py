@@ -80,6 +80,14 @@ def grown(trees: np.ndarray, level: int, sums: np.ndarray, penalty: float, shrin
 
 
 @kernel
+def _is_empty(sums: np.ndarray, column: int, position: int) -> bool:
+    filled = 0
+    for part in range(sums.shape[2]):
+        filled += sums[column, position, part] != 0
+    return filled == 0
+
+
+@kernel
 def _best_split(sums: np.ndarray, total: np.ndarray, base: np.ndarray, penalty: float, node: np.ndarray) -> np.ndarray:
     """Writes it into `node`, and returns the sums of its left side."""
     outputs, chosen, left = len(base), total.copy(), np.empty_like(total)
@@ -89,6 +97,9 @@ def _best_split(sums: np.ndarray, total: np.ndarray, base: np.ndarray, penalty: 
         for unknown_left in range(1 + has_unknown):
             left[:] = unknown_left * sums[column, BINS]
             for last in range(BINS):
+                # An empty bin repeats the split before it. Most are empty in a column of few levels.
+                if last and _is_empty(sums, column, last):
+                    continue
                 gain, on_left, on_right = 0.0, 0.0, 0.0
                 for k in range(outputs):
                     left[k] += sums[column, last, k]
