@@ -26,6 +26,10 @@ EXTRA_ENTRIES = {
 }
 
 
+def boards_of(model: str) -> list[str]:
+    return list(dict.fromkeys((*suite.BOARDS, *plugins.STUDIES, *(["prostate-19"] if model == "linear" else []))))
+
+
 def due(name: str, model: str) -> Iterator[tuple[str, Method]]:
     benchmark = with_model(name, model, None)
     extra = EXTRA_ENTRIES.get(name, {}) if model == "linear" else {}
@@ -37,10 +41,10 @@ def due(name: str, model: str) -> Iterator[tuple[str, Method]]:
 
 if __name__ == "__main__":
     model, *names = sys.argv[1:]
-    for name in names or dict.fromkeys((*suite.BOARDS, "prostate-19", *plugins.STUDIES)):
+    for name in names or boards_of(model):
         benchmark = with_model(name, model, None)
         for entry, method in due(name, model):
             with tempfile.TemporaryDirectory() as out:
-                own = bool(benchmark.model) or method.brings_features
-                fedbench.run(benchmark, method, out=out, references=own, free_riders=None if model == "linear" else 0)
+                riders = 0 if benchmark.model and model != "linear" else None
+                fedbench.run(benchmark, method, out=out, references=method.brings_features, free_riders=riders)
                 print(fedbench.submit(out, boards=BOARDS, name=entry), flush=True)

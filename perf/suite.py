@@ -1,19 +1,20 @@
 """The processor time and peak memory of `fedbench run suite`, once its references are in the cache.
 
-    python perf/suite.py [METHOD ...]
+    python perf/suite.py [--model MODEL] [METHOD ...]
 
-It needs the real data, and a POSIX system. A first run with `one-shot` fills the cache, and is not counted.
+It needs the real data, and a POSIX system. A first run with the first method fills the cache, and is not counted.
 """
 
+import argparse
 import os
 import subprocess
 import sys
 import tempfile
 
 
-def measure(method: str) -> str:
+def measure(method: str, model: str) -> str:
     with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "fedbench", "run", "suite", "--method", method, "--out", out]
+        command = [sys.executable, "-m", "fedbench", "run", "suite", "--method", method, "--model", model, "--out", out]
         process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         printed = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
@@ -24,6 +25,10 @@ def measure(method: str) -> str:
 
 
 if __name__ == "__main__":
-    measure("one-shot")
-    for name in sys.argv[1:] or ("fedavg", "fedgamm"):
-        print(measure(name), flush=True)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("methods", nargs="*", default=["fedavg", "fedgamm"])
+    parser.add_argument("--model", default="linear")
+    arguments = parser.parse_args()
+    measure(arguments.methods[0], arguments.model)
+    for name in arguments.methods:
+        print(measure(name, arguments.model), flush=True)

@@ -11,6 +11,7 @@ from fedbench.api.leaderboard import SUITE_TABLES, TABLES, has_suite_tables, wri
 from fedbench.benchmarks import suite
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.methods import NAME_PATTERN, RESERVED_NAMES
+from fedbench.engine.models import ModelChoice
 from fedbench.engine.options import Options
 from fedbench.errors import FedbenchError
 from fedbench.files import remove
@@ -20,9 +21,9 @@ from fedbench.leaderboard.protocol import Rejected
 from fedbench.leaderboard.verification import default_repeats, verify_run
 from fedbench.outputs import check_output, output_folder
 from fedbench.progress import log
-from fedbench.running.manifest import Manifest
+from fedbench.running.manifest import REFERENCES, Manifest
 from fedbench.running.perform import perform
-from fedbench.running.run import MANIFEST, OPTIONAL_FILES, REFERENCES, Run
+from fedbench.running.run import MANIFEST, OPTIONAL_FILES, Run
 from fedbench.running.stated import as_it_ran, benchmark_of
 from fedbench.running.suite_folder import holds_a_suite, runs_in
 from fedbench.runtimes.store import Progress
@@ -74,7 +75,8 @@ def submit(
         for run, entry in zip(runs, entries, strict=True):
             if whole:
                 log.info("Verifying %s.", run.manifest.benchmark)
-                undo.enter_context(_undone_on_failure(entry.parent, [entry.name, REFERENCES, *TABLES]))
+                references = run.manifest.references_entry or entry.name
+                undo.enter_context(_undone_on_failure(entry.parent, [entry.name, REFERENCES, references, *TABLES]))
             _submit(run, entry, rerun, jobs)
         if whole or (entries[0].parent.name in suite.BOARDS and has_suite_tables(boards)):
             undo.enter_context(_undone_on_failure(boards / suite.NAME, SUITE_TABLES))
@@ -98,9 +100,10 @@ def _entry_for(run: Run, boards: Path, name: str | None, of_a_suite: bool, overw
 
 def _submit(run: Run, entry: Path, rerun: bool, jobs: int) -> None:
     manifest, benchmark, board, name = run.manifest, benchmark_of(run), entry.parent, entry.name
-    # The references are stored once per board, unless they are the run's own or only its files could compute them.
+    # The references are stored once per board and model, unless only the run's files could compute them.
+    references = None if manifest.protocol else manifest.references_entry
     own = [series for series in run.scores.values if not series.is_reference]
-    if own and not (manifest.has_own_references or manifest.protocol):
+    if own and references:
         run = dataclasses.replace(run, scores=run.scores.only(own))
     # A run's curves are not verified, so they stay with it. The verifier draws the entry's.
     filings = {name: dataclasses.replace(run, curves=None)}
@@ -108,16 +111,12 @@ def _submit(run: Run, entry: Path, rerun: bool, jobs: int) -> None:
     others = [Entry.read(path) for path in entry_folders(board) if path.name != name]
     Board.of_checked(benchmark, [*others, Entry(name, run)], board)
     with Progress() as progress:
-        if (
-            run.predictions is None
-            and not manifest.protocol
-            and name != REFERENCES
-            and _lacks_references(board, benchmark)
-        ):
-            log.info("This board lacks some of its references, so they are run now.")
-            options = Options(range(benchmark.repeats), benchmark.seed, jobs, progress=progress)
-            filings = {REFERENCES: perform(benchmark, None, options)} | filings
-            verified[REFERENCES] = verify_run(filings[REFERENCES], benchmark, repeats=None if rerun else 0, jobs=jobs)
+        for title, modelled in _references_due(run, benchmark).items():
+            if title != name and _lacks_references(board / title, benchmark):
+                log.info("This board lacks some of its references, so they are run now.")
+                options = Options(range(benchmark.repeats), benchmark.seed, jobs, progress=progress)
+                filings = {title: perform(modelled, None, options)} | filings
+                verified[title] = verify_run(filings[title], benchmark, repeats=None if rerun else 0, jobs=jobs)
         with _undone_on_failure(board, [*filings, *TABLES]):
             for title, filed in filings.items():
                 _file(filed, verified[title], board / title)
@@ -149,10 +148,21 @@ def _undone_on_failure(board: Path, names: Iterable[str]) -> Iterator[None]:
             raise
 
 
-def _lacks_references(board: Path, benchmark: Benchmark) -> bool:
-    if not (board / REFERENCES).exists():
+def _references_due(run: Run, benchmark: Benchmark) -> dict[str, Benchmark]:
+    """The entries of references that a board needs for this run, each with the benchmark under its model."""
+    manifest = run.manifest
+    if run.predictions is not None or manifest.protocol:
+        return {}
+    if manifest.model and manifest.references_entry:
+        modelled = benchmark.with_model(ModelChoice.of(manifest.model.kind))
+        return {REFERENCES: benchmark, manifest.references_entry: modelled}
+    return {REFERENCES: benchmark}
+
+
+def _lacks_references(entry: Path, benchmark: Benchmark) -> bool:
+    if not entry.exists():
         return True
-    filed = Run.read(board / REFERENCES)
+    filed = Run.read(entry)
     return filed.manifest.benchmark_version < benchmark.version or set(filed.scores.metrics) < set(benchmark.metrics)
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.scores import OPTIONAL_METRICS, Series
 from fedbench.errors import FedbenchError
-from fedbench.running.manifest import budget_differences
-from fedbench.running.run import REFERENCES, Run
+from fedbench.running.manifest import REFERENCES, budget_differences
+from fedbench.running.run import Run
 from fedbench.running.stated import as_it_ran
 
 

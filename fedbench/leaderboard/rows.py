@@ -1,6 +1,7 @@
 """The rows of a board: each entry's method, and each distinct reference once."""
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -25,7 +26,7 @@ class Row:
 
     @property
     def division(self) -> str:
-        return OPEN if self.entry.run.manifest.has_own_references else STANDARD
+        return OPEN if self.entry.run.manifest.is_open else STANDARD
 
     @property
     def method(self) -> Manifest | None:
@@ -47,14 +48,14 @@ class Row:
 def rows_of(entries: Sequence[Entry], metrics: tuple[str, ...]) -> Iterator[Row]:
     silos = entries[0].run.scores.silos if entries else ()
     aligned = [(entry, entry.run.scores.arranged(silos, metrics)) for entry in entries]
-    shared: dict[Series, np.ndarray] = {}
+    shared: dict[str | None, dict[Series, np.ndarray]] = defaultdict(dict)
     for entry, scores in aligned:
-        if not entry.run.manifest.has_own_references:
-            shared |= {series: part for series, part in scores.values.items() if series.is_reference}
+        if home := entry.run.manifest.references_entry:
+            shared[home] |= {series: part for series, part in scores.values.items() if series.is_reference}
     shown: list[Row] = []
     for entry, own in aligned:
         manifest = entry.run.manifest
-        scores = own if manifest.has_own_references else dataclasses.replace(own, values={**shared, **own.values})
+        scores = dataclasses.replace(own, values={**shared[manifest.references_entry], **own.values})
         for series in own.values:
             if series.arm == "federated":
                 yield Row(entry.name, series, scores, entry)

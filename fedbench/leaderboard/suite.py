@@ -18,7 +18,7 @@ from fedbench.engine.scores import CENTRALIZED, CENTRALIZED_MIXED, LOCAL, Series
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.rows import Row
 from fedbench.metrics.intervals import Interval
-from fedbench.running.run import REFERENCES
+from fedbench.running.manifest import REFERENCES
 
 RIVALS = {"local": "local", "centralized": "centralized", "mixed": "centralized-mixed", "fedavg": "fedavg"}
 """What every row is compared with, by the ending of its columns."""

@@ -28,9 +28,9 @@ from fedbench.leaderboard.leaks import LeakChecks
 from fedbench.leaderboard.protocol import Rejected, require_protocol
 from fedbench.metrics.averages import mean_of_defined
 from fedbench.progress import log
-from fedbench.running.manifest import Manifest
+from fedbench.running.manifest import REFERENCES, Manifest
 from fedbench.running.perform import perform
-from fedbench.running.run import REFERENCES, SOURCE, Run
+from fedbench.running.run import SOURCE, Run
 from fedbench.running.stated import StatedBenchmark, as_it_ran, benchmark_of, protocol_of
 
 _NUDGE, _TRIES = 1e-13, 40

@@ -6,8 +6,8 @@ import pandas as pd
 
 from fedbench.engine.benchmark import Benchmark
 from fedbench.report.page import Block, Code, Table
-from fedbench.running.manifest import budget_differences
-from fedbench.running.run import REFERENCES, SOURCE, Run
+from fedbench.running.manifest import REFERENCES, budget_differences
+from fedbench.running.run import SOURCE, Run
 from fedbench.running.stated import as_it_ran
 
 _FLAGS = ("participation", "channel")

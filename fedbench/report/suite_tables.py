@@ -34,6 +34,8 @@ def explanation(board: SuiteBoard) -> str:
         f"Measured on real data, on {len(board.boards)} of the suite's {len(suite.BOARDS)} benchmarks. Each is scored "
         "as on its own board. The model is linear, unless a name ends in another."
     )
+    if any(name.endswith("-mlp") for name in board.placings):
+        text += " On the MLP, methods are not tuned, and all but LF2L see only the columns that every site has."
     if lacking := [name for name in suite.BOARDS if name not in board.boards]:
         return f"{text} This is a partial suite, so nothing is ranked. It lacks {listed(lacking, len(lacking))}."
     return f"{text} Only what is on all of them is ranked."

@@ -20,6 +20,8 @@ from fedbench.limits import MAX_SITES
 from fedbench.version import __version__
 
 FORMAT_VERSION = 1
+REFERENCES = "references"
+"""The name of a run that holds only the reference arms."""
 
 
 @dataclass(frozen=True)
@@ -75,9 +77,17 @@ class Manifest:
         return "-".join(re.findall(r"[a-z0-9]+(?:\.[0-9]+)?", words.lower()))
 
     @property
-    def has_own_references(self) -> bool:
-        """Whether local and centralized training differ from the board's."""
+    def is_open(self) -> bool:
+        """Whether its columns or its model are not the benchmark's own."""
         return self.own_features or self.model is not None
+
+    @property
+    def references_entry(self) -> str | None:
+        """Where a board keeps this run's references. None if they need the user's files, and so stay with the run."""
+        if self.own_features or (self.model and self.model.kind == "network"):
+            return None
+        # No method's entry can have an underscore in its name.
+        return f"{REFERENCES}_{self.model.kind}" if self.model else REFERENCES
 
     @property
     def cost(self) -> Cost:

@@ -10,8 +10,8 @@ from fedbench.engine.methods import Method
 from fedbench.engine.options import Options
 from fedbench.engine.timing import timed_in_process
 from fedbench.errors import FedbenchError
-from fedbench.running.manifest import Manifest, StatedModel, package_versions
-from fedbench.running.run import REFERENCES, Run
+from fedbench.running.manifest import REFERENCES, Manifest, StatedModel, package_versions
+from fedbench.running.run import Run
 from fedbench.running.stated import protocol_of
 
 

@@ -14,8 +14,6 @@ from fedbench.files import sha256_of
 from fedbench.running.manifest import Manifest
 
 MANIFEST, SCORES, SOURCE, PREDICTIONS = "manifest.json", "scores.parquet", "method.py", "predictions"
-REFERENCES = "references"
-"""The name of a run that holds only the reference arms."""
 OPTIONAL_FILES = (SOURCE, PREDICTIONS)
 """Those that a run of the first release may have, and that must not outlast it."""
 

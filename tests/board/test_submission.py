@@ -136,10 +136,32 @@ def test_an_entry_is_self_reported_until_it_is_rerun(tmp_path, command):
     assert command("leaderboard", "--check", "--boards", tmp_path).returncode == 1
 
 
-@pytest.mark.parametrize("name", ["../x", "A b", "references", "", "x" * 81])
+@pytest.mark.parametrize("name", ["../x", "A b", "references", "references_mlp", "", "x" * 81])
 def test_entry_names_stay_inside_the_board(name, honest_run, tmp_path):
     with pytest.raises(fedbench.FedbenchError, match="cannot name an entry"):
         fedbench.submit(honest_run, boards=tmp_path, name=name)
+
+
+def test_a_built_in_models_references_are_filed_once_and_serve_all_its_entries(tmp_path):
+    boards, whole = tmp_path / "boards", fedbench.run("prostate-synthetic", "fedper", model="mlp", out=tmp_path / "a")
+    fedbench.run("prostate-synthetic", "fedavg", model="mlp", references=False, out=tmp_path / "b")
+    fedbench.submit(tmp_path / "b", boards=boards)
+    references = boards / "prostate-synthetic" / "references_mlp"
+    filed = (references / "manifest.json").stat().st_mtime_ns
+    entry = fedbench.submit(tmp_path / "a", boards=boards)
+    assert (references / "manifest.json").stat().st_mtime_ns == filed
+    assert set(pd.read_parquet(entry / "scores.parquet")["method"]) == {"fedper"}
+
+    board, own = fedbench.standings("prostate-synthetic", boards=boards), whole.standings.set_index("method")
+    rows = board.query("division == 'open'").set_index("method")
+    assert rows.index.is_unique
+    for column in ("mean", "vs_local", "vs_centralized"):
+        assert rows.loc["fedper-mlp", column] == pytest.approx(own.loc["fedper", column], abs=1e-6)
+    gap = rows.loc["fedavg-mlp", "mean"] - own.loc["centralized", "mean"]
+    assert rows.loc["fedavg-mlp", "vs_centralized"] == pytest.approx(gap, abs=1e-6)
+    edit_scores(references, nudge("local"))
+    with pytest.raises(fedbench.Rejected, match="auc of local local"):
+        fedbench.verify(references, repeats=12)
 
 
 @pytest.fixture(scope="module")
