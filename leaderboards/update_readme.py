@@ -34,4 +34,4 @@ if __name__ == "__main__":
     table, readme = rows(board := read_suite()), (ROOT / "README.md").read_text("utf-8")
     excerpt = render(table[(table.index < BEST) | table["method"].isin(ALWAYS)], "markdown")
     write_text(ROOT / "README.md", EXCERPT.sub(lambda _: f"<!-- board -->\n{excerpt}<!-- end of board -->", readme))
-    draw_ranks(ROOT / "docs" / "suite-ranks.png", board)
+    draw_ranks(ROOT / "docs" / "suite-ranks.png", board, best=int(table.index[table["method"].isin(ALWAYS)][-1]) + 1)

@@ -36,9 +36,10 @@ def table_of(board: SuiteBoard, frame: pd.DataFrame, caption: str, links: Mappin
     return Table(frame, caption, links or {}, compared, meanings)
 
 
-def draw_ranks(path: Path, board: SuiteBoard) -> Picture:
-    rows = board.standings().dropna(subset="rank")
-    with figure(path, "Mean rank over the suite", (7, 1.4 + 0.24 * len(rows)), synthetic=False) as canvas:
+def draw_ranks(path: Path, board: SuiteBoard, best: int | None = None) -> Picture:
+    rows = board.standings().dropna(subset="rank").iloc[:best]
+    title = "Mean rank over the suite" + (f": the best {len(rows)} of {len(board.whole)}" if best else "")
+    with figure(path, title, (7, 1.4 + 0.24 * len(rows)), synthetic=False) as canvas:
         plot = canvas.subplots()
         for position, row in enumerate(rows.itertuples()):
             colour, marker = (COLOURS[0], "o") if board.is_method(row.method) else (COLOURS[1], "s")

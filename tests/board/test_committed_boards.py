@@ -12,7 +12,7 @@ from fedbench.engine.scores import Series
 from fedbench.leaderboard.verification import verify_run
 from fedbench.report.tables import render
 from fedbench.running.run import Run
-from leaderboards import update_readme
+from leaderboards import build, update_readme
 
 BOARDS = Path(__file__).parents[2] / "leaderboards"
 
@@ -20,6 +20,11 @@ BOARDS = Path(__file__).parents[2] / "leaderboards"
 def test_tables_follow_from_their_entries(command):
     done = command("leaderboard", "--check", "--boards", BOARDS)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("model", ["linear", "mlp", "trees"])
+def test_every_board_has_every_built_in_method_that_applies(model):
+    assert [f"{name}/{entry}" for name in build.boards_of(model) for entry, _ in build.due(name, model)] == []
 
 
 def test_the_readme_shows_true_rows():
@@ -38,9 +43,11 @@ def test_the_readme_shows_true_rows():
         ),
         *(f"prostate/{name}" for name in ("references", "log-shrinkage", "fedavg-epsilon-3")),
         *(f"prostate-19/{name}" for name in ("references", "fedavg", "shrinkage")),
+        *(f"{name}/fedavg-mlp" for name in ("warfarin", "metabric", "lymph-nodes")),
+        "malaria/boosting-trees",
     ],
 )
-def test_todays_code_gives_the_prostate_entries(entry, mirror):
+def test_todays_code_gives_the_committed_entries(entry, mirror):
     assert fedbench.verify(BOARDS / entry, repeats=1).status == "rerun"
 
 
