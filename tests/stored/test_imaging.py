@@ -18,6 +18,8 @@ SCANNED_AT_NS = 1_700_000_000 * 10**9
 CASE = "90000_9000000"
 # Processors and threads round float32 differently. One round of training moves weights a thousand times as far.
 TOLERANCE = 1e-5
+# The same weights give probabilities up to 4e-5 apart on two processors. One wrong fold moves them by 0.1.
+RISK_TOLERANCE = 1e-3
 
 
 @pytest.fixture(autouse=True)
@@ -53,10 +55,11 @@ def test_generated_and_preprocessed_studies_are_used_as_they_are(v1, monkeypatch
 def test_a_saved_model_predicts_what_it_predicted(v1):
     model, stored = v1 / "imaging" / "trained" / "models" / "federated", v1 / "imaging" / "predicted"
     cases = fedbench.predict(model, v1 / "scans", v1 / "again", probabilities=True)
-    assert cases["confidence"].tolist() == pytest.approx(pd.read_csv(stored / "cases.csv")["confidence"], abs=TOLERANCE)
+    confidences = pd.read_csv(stored / "cases.csv")["confidence"]
+    assert cases["confidence"].tolist() == pytest.approx(confidences, abs=RISK_TOLERANCE)
     found, expected = (picai.read_volume(one / "probabilities" / f"{CASE}.mha")[0] for one in (v1 / "again", stored))
     assert np.ptp(expected) > 0.1
-    np.testing.assert_allclose(found, expected, atol=TOLERANCE)
+    np.testing.assert_allclose(found, expected, atol=RISK_TOLERANCE)
 
 
 def test_a_run_with_predictions_is_rescored_and_filed(v1):
