@@ -207,7 +207,8 @@ class PrivateHospital(TableHospital):
                 values = super().score(vars(which), site, request).tolist()
                 scores = dict(zip(self._study.benchmark.metrics, values, strict=True))
                 data = "synthetic" if self._study.benchmark.synthetic else "real"
-                earlier = [pd.read_csv(path, float_precision="round_trip")] if path.exists() else []
+                # Before pandas 3.1, its own parser could change the last digit of an earlier score.
+                earlier = [pd.read_csv(path, engine="pyarrow")] if path.exists() else []
                 table = pd.concat([*earlier, pd.DataFrame([keys | scores | {"data": data}])])
                 write_text(path, table.drop_duplicates([*keys], keep="last").to_csv(index=False, lineterminator="\n"))
         except (FedbenchError, OSError) as error:
