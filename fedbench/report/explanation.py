@@ -69,7 +69,8 @@ def _conditions(board: Board) -> Iterator[str]:
         yield f"In each round, {100 * budget.participation:g}% of the silos took part."
     if budget.channel != PLAIN:
         yield f"Replies went through the channel {budget.channel}."
-    if 0 < (riders := min((row.method.free_riders for row in board.rows if row.method), default=0)) < silos:
+    counts = [row.method.free_riders for row in board.rows if row.method and row.method.free_riders]
+    if (riders := min(counts, default=silos)) < silos:
         yield (
             f"Only {riders} of the {silos} silos were left out in turn, so the free-riding mean is theirs alone. The "
             "LSO gap compares like with like."

@@ -38,7 +38,7 @@ def explanation(board: SuiteBoard) -> str:
         text += " On the MLP, methods are not tuned, and all but LF2L see only the columns that every site has."
     if lacking := [name for name in suite.BOARDS if name not in board.boards]:
         return f"{text} This is a partial suite, so nothing is ranked. It lacks {listed(lacking, len(lacking))}."
-    return f"{text} Only what is on all of them is ranked."
+    return f"{text} Only a row that is on every benchmark is ranked."
 
 
 def text_tables(board: SuiteBoard) -> dict[str, tuple[pd.DataFrame, str]]:

@@ -10,6 +10,7 @@ from fedbench import benchmarks, strategies
 from fedbench.api.leaderboard import read_boards, write_site
 from fedbench.engine.scores import Series
 from fedbench.leaderboard.verification import verify_run
+from fedbench.report.explanation import explanation
 from fedbench.report.tables import render
 from fedbench.running.run import Run
 from leaderboards import build, update_readme
@@ -25,6 +26,13 @@ def test_tables_follow_from_their_entries(command):
 @pytest.mark.parametrize("model", ["linear", "mlp", "trees"])
 def test_every_board_has_every_built_in_method_that_applies(model):
     assert [f"{name}/{entry}" for name in build.boards_of(model) for entry, _ in build.due(name, model)] == []
+
+
+@pytest.mark.parametrize(("name", "warning"), [("metabric", "Only 4 of the 5 silos were left out"), ("heart", None)])
+def test_a_free_riding_mean_of_some_silos_says_so_beside_rows_that_have_none(name, warning):
+    (board,) = read_boards(name, BOARDS)
+    said = explanation(board)
+    assert warning in said if warning else "left out in turn" not in said
 
 
 def test_the_readme_shows_true_rows():
