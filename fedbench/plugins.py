@@ -1,6 +1,8 @@
 """Names that come from outside the package: other packages' entry points, and the user's own definitions."""
 
 import os
+import sys
+from functools import lru_cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any
@@ -29,6 +31,13 @@ _ADDED_LATER = ("blood-cells", "picai-phantom-hard", "suite", *STUDIES)
 
 def registered(group: str) -> dict[str, EntryPoint]:
     """The entry points of `fedbench.<group>`. None of them is imported."""
+    places = (Path(place).absolute() for place in sys.path)
+    return dict(_scan(group, tuple((place, place.stat().st_mtime_ns) for place in places if os.access(place, os.F_OK))))
+
+
+@lru_cache(maxsize=8)
+def _scan(group: str, places: tuple[tuple[Path, int], ...]) -> dict[str, EntryPoint]:
+    """This reads a file of every package. Installing one changes its folder's time in `places`, so it is seen."""
     return {point.name: point for point in entry_points(group=f"fedbench.{group}")}
 
 
