@@ -2,12 +2,13 @@
 
 import os
 import sys
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any
 
 from fedbench.errors import FedbenchError
+from fedbench.progress import log
 
 STUDIES = {
     "stroke": "Death or dependence after a stroke, in 24 countries",
@@ -26,7 +27,6 @@ STUDIES = {
     "brain-age": "Age from the thickness of the cortex, at 16 sites",
 }
 """The published multi-centre tables. Each is a dataset and a benchmark."""
-_ADDED_LATER = ("blood-cells", "picai-phantom-hard", "suite", *STUDIES)
 
 
 def registered(group: str) -> dict[str, EntryPoint]:
@@ -63,9 +63,21 @@ def definitions_folder() -> Path:
     return Path(os.environ.get("FEDBENCH_BENCHMARKS") or "benchmarks").expanduser()
 
 
-def keeps_its_name(dataset: str) -> bool:
-    """Whether a user's dataset has a name that fedbench took only after release 0.1.0."""
-    return dataset in _ADDED_LATER and (dataset in own_definitions() or dataset in registered("datasets"))
+def overrides(name: str) -> bool:
+    """Whether the user's own definition, or another package's dataset, takes the place of this built-in name."""
+    if path := own_definitions().get(name):
+        announce(name, f"your own, defined in {path}")
+    elif point := registered("datasets").get(name):
+        announce(name, point.value)
+    else:
+        return False
+    return True
+
+
+@cache
+def announce(name: str, replacement: str) -> None:
+    """Say, once, that a built-in name now means something else."""
+    log.warning("%s is %s, and not the one that comes with fedbench.", name, replacement)
 
 
 def own_definitions() -> dict[str, Path]:

@@ -56,10 +56,10 @@ def test_lesion_metrics_open(v1):
 def test_a_field_that_a_file_leaves_out_is_held_as_if_it_were_given():
     @dataclasses.dataclass(frozen=True)
     class Inner:
-        revision: int = 1
+        seed: int = 1
 
     @dataclasses.dataclass(frozen=True)
     class Outer:
         parts: list[Inner]
 
-    assert vars(schema.parse({"parts": [{}]}, Outer, "It").parts[0]) == {"revision": 1}
+    assert vars(schema.parse({"parts": [{}]}, Outer, "It").parts[0]) == {"seed": 1}

@@ -260,7 +260,7 @@ def _set_rules(study: Study, folder: Path, own_data: bool, **given: Any) -> None
     changes, tabular = {key: value for key, value in given.items() if value is not None}, study.track is tables
     if changes and (study.secret or not tabular):
         raise FedbenchError("--min-count and --max-terms apply to tables, in a study without an epsilon.")
-    if changes or (own_data and tabular and disclosure.has_defaults(study)):
+    if changes or (own_data and tabular and not study.simulated):
         dataclasses.replace(disclosure.rules_in(folder, study) or disclosure.Rules(), **changes).write(folder)
 
 

@@ -52,7 +52,7 @@ def read_boards(benchmark: str | None, boards: Path) -> list[Board]:
         benchmark = slug(Path(benchmark).stem)
     names = [benchmark] if benchmark else [name for name in (*known, *federations) if (boards / name).is_dir()]
     if suite.is_named(benchmark):
-        names = [name for name in suite.BOARDS if not plugins.keeps_its_name(name)]
+        names = [name for name in suite.BOARDS if not plugins.overrides(name)]
     found = [Board.read(federations.get(name) or benchmarks.get(name), boards / name) for name in names]
     found = [board for board in found if board.rows or board.benchmark.published]
     if not found:
@@ -64,8 +64,8 @@ def read_boards(benchmark: str | None, boards: Path) -> list[Board]:
 
 
 def suite_of(boards: list[Board]) -> SuiteBoard:
-    named = {board.benchmark.name: board for board in boards}
-    return SuiteBoard({name: board for name, board in named.items() if not plugins.keeps_its_name(name)})
+    named = {board.benchmark.name: board for board in boards if board.benchmark.name in suite.BOARDS}
+    return SuiteBoard({name: board for name, board in named.items() if not plugins.overrides(name)})
 
 
 def _is_of_a_federation(entry: Path) -> bool:

@@ -40,7 +40,7 @@ def reproduce(
     given = {name: whole(name, value) for name, value in numbers.items() if value is not None}
     request = Request(benchmarks.get(benchmark).labelled(), **given, ray_address=ray_address)
     # The leave-silo-out study can be made of any tables that have an exact fit and a binary outcome.
-    paper = None if plugins.keeps_its_name(benchmark) else _MODULES.get(benchmark)
+    paper = None if benchmark in _MODULES and plugins.overrides(benchmark) else _MODULES.get(benchmark)
     if paper is None and ("convex" not in request.benchmark.offers or request.benchmark.outcome.name != "binary"):
         raise FedbenchError(f"No paper has results for {benchmark}. Use `fedbench run` to compare methods on it.")
     module = importlib.import_module(f"fedbench.reproductions.{paper or 'prostate'}")

@@ -86,7 +86,7 @@ def run_suite(planned: Callable[[str], tuple[Benchmark, Method, Options]], refer
     results, missing, first_error = {}, {}, None
     for number, name in enumerate(suite.BOARDS, 1):
         log.info("Benchmark %d of %d: %s", number, len(suite.BOARDS), name)
-        if plugins.keeps_its_name(name):
+        if plugins.overrides(name):
             missing[name] = "A benchmark of your own has its name. Rename yours to run the whole suite."
             continue
         benchmark, method, options = planned(name)

@@ -35,7 +35,7 @@ _BENCHMARKS |= {name: ("studies", name.upper().replace("-", "_"), summary) for n
 
 def summaries() -> dict[str, str]:
     """Each benchmark's name, with a line on its data."""
-    found = {name: summary for name, (_, _, summary) in _BENCHMARKS.items() if not plugins.keeps_its_name(name)}
+    found = {name: summary for name, (_, _, summary) in _BENCHMARKS.items() if not plugins.overrides(name)}
     for name, point in plugins.registered("datasets").items():
         found.setdefault(name, plugins.provider(point))
     for name, path in plugins.own_definitions().items():
@@ -56,7 +56,7 @@ def get(benchmark: str | Path | Benchmark) -> Benchmark:
         return benchmark
     if suite.is_named(benchmark):
         raise FedbenchError("The suite is only for run, submit, verify and leaderboard. Name one of its benchmarks.")
-    if benchmark not in _BENCHMARKS or plugins.keeps_its_name(benchmark):
+    if benchmark not in _BENCHMARKS or plugins.overrides(benchmark):
         return _from_outside(benchmark)
     module, attribute, _ = _BENCHMARKS[benchmark]
     # A copy, because a benchmark keeps the data that it loaded, and the files may have changed since.

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 from fedbench import limits, outcomes
 from fedbench.columns import Column
@@ -18,13 +18,11 @@ from fedbench.engine.tables.indicators import Indicators
 from fedbench.engine.tables.models import mlp_learner, terms_of
 from fedbench.engine.tables.splits import RepeatedSplits
 from fedbench.errors import FedbenchError
-from fedbench.learners.linear import Linear
 from fedbench.learners.standardized import linear_learner
 from fedbench.metrics.intervals import ResampledT
 from fedbench.outcomes.base import Outcome
 from fedbench.outcomes.binary import Binary
 from fedbench.strategies.fedavg import FedAvg
-from fedbench.strategies.one_shot import OneShot
 
 TEST_SHARE = 0.2
 # Values of the model's columns in one batch of repeats, which keeps memory near 1 GB.
@@ -34,10 +32,6 @@ _BINARY_METRICS = (
     *(f"net_benefit_{percent}" for percent in (5, 10, 20, 30, 50)),
     "log_loss",
 )
-
-
-def _on_raw_columns(columns: tuple[Column, ...], encode: Encode) -> Linear:
-    return Linear(len(columns))
 
 
 @dataclass(frozen=True)
@@ -52,10 +46,9 @@ class _Linear:
 @dataclass(frozen=True)
 class _Network:
     outcome: Outcome
-    any_offset: bool = True
 
     def __call__(self, columns: tuple[Column, ...], encode: Encode) -> Learner:
-        return mlp_learner(columns, self.outcome, self.any_offset)
+        return mlp_learner(columns, self.outcome)
 
 
 def suited_model(dataset: TabularDataset) -> str:
@@ -89,14 +82,6 @@ def _described(outcome: Outcome | None) -> dict[str, Any] | None:
 @dataclass(frozen=True, kw_only=True)
 class OwnBenchmark(TabularBenchmark):
     recipe: Recipe
-
-    def at_version(self, version: int) -> Self:
-        """Version 1 fits the columns as they are, so its results depend on their units and offsets."""
-        if version != 1 or self.recipe.outcome:
-            return self
-        if self.recipe.model == "mlp":
-            return dataclasses.replace(self, version=1, learner=_Network(self.outcome, any_offset=False))
-        return dataclasses.replace(self, version=1, learner=_on_raw_columns, alone=OneShot())
 
 
 def of_definition(definition: Definition) -> OwnBenchmark:

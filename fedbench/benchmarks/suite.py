@@ -14,4 +14,4 @@ SUMMARY = f"One method on {len(BOARDS)} of the real tables below, ranked togethe
 
 
 def is_named(benchmark: object) -> bool:
-    return benchmark == NAME and not plugins.keeps_its_name(NAME)
+    return benchmark == NAME and not plugins.overrides(NAME)

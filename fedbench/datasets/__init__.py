@@ -63,7 +63,7 @@ def load(name: str, **options: Any) -> Any:
 
 
 def _is_ours(name: str) -> bool:
-    return name in _MODULES and not plugins.keeps_its_name(name)
+    return name in _MODULES and not plugins.overrides(name)
 
 
 def _module(name: str) -> ModuleType:

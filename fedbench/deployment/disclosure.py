@@ -54,12 +54,7 @@ def rules_in(folder: Path, study: Study) -> Rules | None:
     if (folder / RULES).exists():
         return schema.read(folder / RULES, Rules, "a site's disclosure rules", FORMAT_VERSION)
     public = not isinstance(study.benchmark, OwnBenchmark) and study.benchmark.name != "spc"
-    return Rules() if has_defaults(study) and not public else None
-
-
-def has_defaults(study: Study) -> bool:
-    """A study that the first release deployed goes on as it began."""
-    return not study.simulated and study.options.revision > 1
+    return None if study.simulated or public else Rules()
 
 
 class Refused(FedbenchError):

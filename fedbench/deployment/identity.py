@@ -98,7 +98,7 @@ def require_rebuildable(benchmark: Benchmark) -> None:
     if of_datasets:
         return
     description = schema.parse(described(benchmark), Description, benchmark.name)
-    twin = rebuilt(description, benchmark.sources).at_version(benchmark.version).with_metrics(benchmark.metrics)
+    twin = rebuilt(description, benchmark.sources).with_metrics(benchmark.metrics)
     fields = [field.name for field in dataclasses.fields(benchmark) if field.name not in _FREE]
     if type(twin) is not type(benchmark) or any(getattr(twin, key) != getattr(benchmark, key) for key in fields):
         raise FedbenchError(

@@ -28,14 +28,14 @@ from fedbench.engine import arms
 from fedbench.engine.arms import Member, Target
 from fedbench.engine.benchmark import Scored
 from fedbench.engine.images.benchmark import ImagingBenchmark
-from fedbench.engine.images.design import History, conditions_of, record_of, trial_of
+from fedbench.engine.images.design import History, record_of, trial_of
 from fedbench.engine.images.ensemble import detect, mean_of
 from fedbench.engine.images.holding import ScanHolding, Volumes
 from fedbench.engine.images.saving import save_model
 from fedbench.engine.methods import blamed_on_method
 from fedbench.engine.remote import RemoteEngine, RemoteSilos, call_of
 from fedbench.engine.scores import FEDERATED, Scores, Series
-from fedbench.engine.trials import Checkpoint, Cost, Round, Trial, scored_round
+from fedbench.engine.trials import Checkpoint, Conditions, Cost, Round, Trial, scored_round
 from fedbench.errors import FedbenchError
 from fedbench.files import write_json
 from fedbench.learners.imaging import MonaiUNet, NnUNet
@@ -213,7 +213,7 @@ def conduct(study: Study, position: int, hub: Hub) -> Scored:
 
         return keep
 
-    conditions = conditions_of(learner, benchmark.budget, study.options.seed)
+    conditions = Conditions(learner, benchmark.budget, study.options.seed)
     engine = RemoteEngine(conditions, hub, _Agreement(common, hub), checkpoints)
     trials = [trial_of(method.strategy, arms.federated(clients), fold) for fold in range(FOLDS)]
     folds = [finished for trial in trials for finished in engine.run([trial])]

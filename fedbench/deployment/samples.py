@@ -103,7 +103,7 @@ class SampleHospital:
 def conduct(study: Study, position: int, hub: Hub) -> Scored:
     benchmark, options = cast(SampleBenchmark, study.benchmark), study.options
     with study.in_its_directory():
-        conditions = Conditions(benchmark.learner, benchmark.budget, options.seed, options.revision)
+        conditions = Conditions(benchmark.learner, benchmark.budget, options.seed)
     inner, repeats = _Engine(conditions, study, position, hub), np.asarray(options.repeats)
     engine = BySeed(inner, benchmark.seeds, repeats, benchmark.outcome, benchmark.metrics, inner.held_out)
     return run_on(engine, benchmark, study.silos, study.methods[position], options)

@@ -54,10 +54,8 @@ def simulate(benchmark: Benchmark, methods: Sequence[Method], options: Options) 
     require_runtime(options.runtime)
     study = Study.plan(benchmark, methods, options)
     data = benchmark.fingerprint(options)["data"]
-    identity: list[object] = [study.terms, data, options.runtime, options.chunk, options.quorum]
-    # The first release had none of these, and its interrupted simulations are still found.
-    if (extras := [options.curves, min(options.free_riders, len(study.silos))]) != [False, len(study.silos)]:
-        identity.append(extras)
+    free_riders = min(options.free_riders, len(study.silos))
+    identity = [study.terms, data, options.runtime, options.chunk, options.quorum, options.curves, free_riders]
     name = digest_of_facts({"identity": identity}) if options.resume else uuid.uuid4().hex
     folder = cache_folder().resolve() / f"simulations-v{FORMAT_VERSION}" / name
     state = folder / "server" / STATE

@@ -234,7 +234,6 @@ class _StoredOptions:
     patience: float | None
     free_riders: int = MAX_SILOS
     curves: bool = False
-    revision: int = 1
 
 
 @dataclass(frozen=True)
@@ -259,7 +258,7 @@ class _StudyFile:
 def _protocol(found: _StudyFile, sources: Mapping[str, Source], path: Path) -> Benchmark:
     """A study keeps the version and the metrics that it began with."""
     version = found.benchmark_version
-    benchmark = identity.rebuilt(found.benchmark, sources).at_version(version)
+    benchmark = identity.rebuilt(found.benchmark, sources)
     if benchmark.version != version:
         raise FedbenchError(f"{path} follows version {version} of {benchmark.name}. Use the fedbench that wrote it.")
     return benchmark.with_metrics(found.metrics or [name for name in benchmark.metrics if name not in OPTIONAL_METRICS])

@@ -119,7 +119,7 @@ class TableModel:
         self._folder, self._file = folder, schema.read(folder / MODEL, _ModelFile, "a saved model", FORMAT_VERSION)
         found = self._file
         sources = identity.read_copies(found.benchmark, folder)
-        benchmark = identity.rebuilt(found.benchmark, sources).at_version(found.benchmark_version)
+        benchmark = identity.rebuilt(found.benchmark, sources)
         benchmark = cast(TabularBenchmark, dataclasses.replace(benchmark, budget=found.budget))
         self.plan = FinalPlan(benchmark, self._method(), found.columns, found.penalty)
         self.profiles, self.synthetic = found.profiles, found.data == "synthetic"

@@ -80,7 +80,7 @@ class _Engine:
             learner = final_fit.plan_of(study).learner
         else:
             learner = benchmark.learner_for(all_columns(study), study.methods[position])
-        self.conditions = Conditions(learner, benchmark.budget, options.seed, options.revision)
+        self.conditions = Conditions(learner, benchmark.budget, options.seed)
         self.outcome, self.metrics = benchmark.outcome, benchmark.metrics
         self._study, self._position, self._hub = study, position, hub
 

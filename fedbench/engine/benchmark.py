@@ -133,10 +133,6 @@ class Benchmark(ABC):
         """For generated data under a benchmark that is meant for real data, as with a user's own exports."""
         return self if self.synthetic else replace(self, synthetic=True, title=f"{self.title} (synthetic)")
 
-    def at_version(self, version: int) -> Self:
-        """The protocol that a stored run of this version followed, where it is kept. Otherwise, this one."""
-        return self
-
     def with_metrics(self, names: Sequence[str]) -> Self:
         return replace(self, metrics=tuple(names))
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from fedbench.errors import FedbenchError, check_jobs, unknown_name
-from fedbench.runtimes.server import REVISION
 from fedbench.runtimes.store import Progress
 from fedbench.scalars import number, whole
 
@@ -16,7 +15,7 @@ FREE_RIDERS = 20
 
 @dataclass(frozen=True)
 class Options:
-    """Only `repeats`, `seed` and `revision` can change a score, and `quorum` if a silo is lost.
+    """Only `repeats` and `seed` can change a score, and `quorum` if a silo is lost.
 
     Imaging is the exception: workers can get fewer threads, and a network's weights depend on their number.
     """
@@ -40,7 +39,6 @@ class Options:
     """The most silos that are left out in turn."""
     curves: bool = False
     """Whether the method is also scored after each round."""
-    revision: int = REVISION
     progress: Progress | None = field(default=None, compare=False)
     """Keeps finished work until the whole command has ended. Without it, each part removes its own."""
 

@@ -11,7 +11,7 @@ from fedbench.core import Budget, Learner, Predictor, Rows, Strategy
 from fedbench.engine.arms import Arm, Member, Target
 from fedbench.randomness import Random
 from fedbench.runtimes.link import FINISH, Link, Request, Setup
-from fedbench.runtimes.server import REVISION, Server
+from fedbench.runtimes.server import Server
 
 ByTarget = Mapping[Target, np.ndarray]
 """(repeats, metrics) scores. A silo that was lost has none."""
@@ -48,7 +48,6 @@ class Conditions:
     learner: Learner
     budget: Budget
     seed: int
-    revision: int = REVISION
 
     def random(self, repeat: Tensor) -> Random:
         """The same in every arm, so that arms are paired."""
@@ -125,7 +124,7 @@ def run_trial(
 ) -> Finished:
     """The one loop from sites to scores. What is scored on the way never reaches the strategy."""
     shared = (trial.strategy, conditions.learner, conditions.budget)
-    server = Server(*shared, silos, conditions.random(repeat), conditions.revision)
+    server = Server(*shared, silos, conditions.random(repeat))
     rounds = []
     for number, weights in enumerate(server.checkpoints(), 1):
         ended = Round(number, server.bytes_up, server.bytes_down + server.bytes_to_hand_out(weights), {})

@@ -23,9 +23,6 @@ UNSTABLE = 0.03
 
 def slack_for(claimed: Manifest, found: Manifest, metrics: Sequence[str]) -> dict[str, float]:
     """By metric, where a score cannot be expected to agree to `TOLERANCE`."""
-    # In release 0.1.0, the processor's rounding decided how the ensemble ranked equal patients.
-    if claimed.revision == 1 and claimed.built_in and claimed.method == "ensemble":
-        return {"auc": 0.01, "ap": 0.01}
     if ARITHMETIC in found.details and claimed.details.get(ARITHMETIC) != found.details[ARITHMETIC]:
         log.warning("This machine rounds otherwise than the run's did, so scores need agree only to %g.", LOOSE)
         # A metric of one class, at one silo, rests on few pixels or patients.

@@ -73,7 +73,7 @@ def verify_run(run: Run, benchmark: Benchmark, *, repeats: int | None = None, jo
     if "model" in run.sources:
         log.warning("Executing the submitted model.py, with your permissions. This is no sandbox.")
     with_references = manifest.own_features or any(series.is_reference for series in run.scores.values)
-    options = dataclasses.replace(options, repeats=picked, free_riders=manifest.free_riders, revision=manifest.revision)
+    options = dataclasses.replace(options, repeats=picked, free_riders=manifest.free_riders)
     method = _method_of(run, benchmark)
     # A network's weights depend on the number of threads.
     with with_threads(threads_in(manifest.details.get(ARITHMETIC))):
@@ -96,7 +96,7 @@ def verify_run(run: Run, benchmark: Benchmark, *, repeats: int | None = None, jo
     used = random.SystemRandom().choices(candidates, _times_chosen(again.manifest, len(candidates)))[0]
     LeakChecks(benchmark, method, used).require_honesty()
     usual = candidates[int(np.argmax(_times_chosen(manifest, len(candidates))))]
-    return Verification("rerun", count, True, _curve(benchmark, method, usual, manifest.revision))
+    return Verification("rerun", count, True, _curve(benchmark, method, usual))
 
 
 def _times_chosen(manifest: Manifest, candidates: int) -> list[int]:
@@ -109,11 +109,9 @@ class _Tally:
     chosen: int
 
 
-def _curve(
-    benchmark: TabularBenchmark, method: Method, strategy: Strategy, revision: int
-) -> tuple[tuple[int, float | None], ...]:
+def _curve(benchmark: TabularBenchmark, method: Method, strategy: Strategy) -> tuple[tuple[int, float | None], ...]:
     """For the entry's page. The verifier draws it, so it takes no trust."""
-    engine = TableEngine(benchmark.experiment(benchmark.seed, method), benchmark.metrics[:1], revision)
+    engine = TableEngine(benchmark.experiment(benchmark.seed, method), benchmark.metrics[:1])
     task = Task((strategy,), (arms.federated(benchmark.silos),), curves=True)
     if (points := task.evaluate(engine, np.arange(CURVE_REPEATS)).points) is None:
         return ()

@@ -33,11 +33,6 @@ class Comparison:
     results: Mapping[str, Sequence[Scored]]
     """Each runtime's scores of each method. `local` is what the others are held to."""
 
-    @property
-    def outcomes(self) -> Mapping[str, Sequence[Scored]]:
-        """The name that `results` had in release 0.1.0."""
-        return self.results
-
     @cached_property
     def table(self) -> pd.DataFrame:
         """A row for each method and runtime. `difference` is the largest over all scores, from those in process."""

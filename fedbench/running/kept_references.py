@@ -11,9 +11,9 @@ from fedbench.engine.options import Options
 from fedbench.engine.scores import Scores, Series
 from fedbench.engine.tables.benchmark import TabularBenchmark
 from fedbench.runtimes.store import Record, Store
-from fedbench.version import __version__
 
 FORMAT_VERSION = 1
+"""Raise it when a change moves a reference's scores."""
 
 
 def with_references(scores: Scores, benchmark: TabularBenchmark, method: Method, options: Options) -> Scores:
@@ -27,7 +27,7 @@ def with_references(scores: Scores, benchmark: TabularBenchmark, method: Method,
     if (identity := benchmark.identity(method if method.brings_features else None)) is None:
         record = compute()
     else:
-        key = keys.digest(identity, __version__, benchmark.metrics, benchmark.budget, local.seed, list(local.repeats))
+        key = keys.digest(identity, benchmark.metrics, benchmark.budget, local.seed, list(local.repeats))
         record = Store(cache_folder() / f"references-v{FORMAT_VERSION}").once(f"{benchmark.name}-{key[:24]}", compute)
     found = {Series(*series): part.numpy() for series, part in zip(record["series"], record["values"], strict=True)}
     return dataclasses.replace(scores, values={**scores.values, **found})

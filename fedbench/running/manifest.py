@@ -51,7 +51,6 @@ class Manifest:
     runtime: str
     free_riders: int = MAX_SITES
     """The most silos that were left out in turn."""
-    revision: int = 1
     model: StatedModel | None = None
     """None is the benchmark's own."""
     device: str | None = None

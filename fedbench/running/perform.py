@@ -62,7 +62,6 @@ def run_of(
         repeats=len(options.repeats),
         runtime=options.runtime,
         free_riders=options.free_riders,
-        revision=options.revision,
         model=StatedModel(cast(Any, model.kind), model.name) if (model := benchmark.model) else None,
         device=benchmark.device,
         files={key: source.path for key, source in benchmark.sources.items()},

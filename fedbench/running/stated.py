@@ -104,6 +104,6 @@ def source_of(run: Run, key: str) -> Source | None:
 
 
 def as_it_ran(benchmark: Benchmark, run: Run) -> Benchmark:
-    """At the run's version and with its model. This executes nothing."""
-    found, model = benchmark.at_version(run.manifest.benchmark_version), run.manifest.model
-    return found.with_model(ModelChoice(model.kind, model.name, source_of(run, "model"))) if model else found
+    """The benchmark with the run's model. This executes nothing."""
+    model = run.manifest.model
+    return benchmark.with_model(ModelChoice(model.kind, model.name, source_of(run, "model"))) if model else benchmark

@@ -31,17 +31,11 @@ from fedbench.runtimes.link import (
 from fedbench.runtimes.masking import SINGLE_REPLIES, MaskedReplies, as_bytes
 from fedbench.runtimes.site import require_an_end
 
-REVISION = 2
-"""Of how a federation runs. Stored work keeps its own. In 1, `shuffled` was always shared, and a round was counted only
-at the silos that it asked."""
-
 
 class Server:
     """Implements `Federation` over a link, and counts the rounds and the bytes of tensors that cross it."""
 
-    def __init__(
-        self, strategy: Strategy, learner: Learner, budget: Budget, link: Link, random: Random, revision: int = REVISION
-    ) -> None:
+    def __init__(self, strategy: Strategy, learner: Learner, budget: Budget, link: Link, random: Random) -> None:
         self.budget = budget
         self.random, self._draws = random.about("server"), random
         # Sorted, so that sums do not depend on the order in which silos were listed or answered.
@@ -49,7 +43,7 @@ class Server:
         self.patients = sum(self._members.values())
         self.setup = Setup(self.patients)
         self.bytes_up = self.bytes_down = 0
-        self._strategy, self._learner, self._link, self._revision = strategy, learner, link, revision
+        self._strategy, self._learner, self._link = strategy, learner, link
         self._channel = channel_of(budget.channel)
         self._public_keys: dict[str, str] = {}
         self._without_keys = set(self._members)
@@ -66,7 +60,7 @@ class Server:
     @property
     def rounds_used(self) -> int:
         """The rounds in which some silo was asked, or how often the busiest was, if that is more."""
-        return max([*self._asked.values(), len(self._rounds_with_requests) if self._revision > 1 else 0])
+        return max([*self._asked.values(), len(self._rounds_with_requests)])
 
     def bytes_to_hand_out(self, weights: Tensor) -> int:
         """A federation ends by sending every member the model."""
@@ -110,7 +104,7 @@ class Server:
         return Replies(sent, lambda silo: channel.receive(sent[silo], request))
 
     def shuffled(self, *purpose: str | int, shared: bool = False) -> list[str]:
-        repeat = 0 if shared or self._revision == 1 else int(self.random.repeat)
+        repeat = 0 if shared else int(self.random.repeat)
         return self._in_order(self.sizes, "order", *purpose, *(("repeat", repeat) if repeat else ()))
 
     def mean(self, replies: Mapping[str, Any]) -> Any:

@@ -13,8 +13,9 @@ from safetensors import SafetensorError
 
 from fedbench.errors import FedbenchError
 from fedbench.files import is_held
+from fedbench.migrations.records import version_1_record
 from fedbench.progress import log
-from fedbench.runtimes import migrations, wire
+from fedbench.runtimes import wire
 
 Record = dict[str, Any]
 
@@ -31,7 +32,7 @@ class Store:
     def get(self, name: str) -> Record | None:
         path = self._path(name)
         try:
-            return migrations.first_release_record(path) or (wire.decode(path) if path.exists() else None)
+            return (version_1_record(path) or wire.decode(path)) if path.exists() else None
         except wire.Damaged as error:
             log.warning("%s It is computed again.", error)
             return None

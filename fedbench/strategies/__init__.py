@@ -27,9 +27,6 @@ _BUILT_IN = {
     "lf2l": ("lf2l", "Lf2l", "A net on a silo's own columns, blended with one on the federated embedding"),
     "lf2l-literal": ("lf2l", "Lf2lLiteral", "LF2L as its paper words it, which equals training alone"),
     "lf2l-distill": ("lf2l", "Lf2lDistill", "A net on a silo's own columns, taught by the federated embedding"),
-}
-# A plugin may have had one of these names before fedbench did, and keeps it.
-_ADDED_LATER = {
     "fedavgm": ("fedavgm", "FedAvgM", "Momentum at the server, on the averaged update"),
     "feddyn": ("feddyn", "FedDyn", "Local objectives corrected for drift, so that their optima meet the pooled one"),
     "qffl": ("qffl", "QFfl", "FedAvg that gives more weight to the silos with the highest loss"),
@@ -49,7 +46,6 @@ _ADDED_LATER = {
     ),
     "fedgamm": ("fedgamm", "FedGamm", "A mixed model with smooth terms, whose variances are estimated from sums"),
 }
-_BUILT_IN |= _ADDED_LATER
 
 __all__ = [title for _, title, _ in _BUILT_IN.values()]
 
@@ -65,7 +61,7 @@ def summaries() -> dict[str, str]:
 
 def is_shipped(name: str) -> bool:
     """Whether the method is fedbench's own, and not another package's."""
-    return name in _BUILT_IN and not (name in _ADDED_LATER and name in plugins.registered("strategies"))
+    return name in _BUILT_IN and name not in plugins.registered("strategies")
 
 
 def built_in(name: str) -> Any:
@@ -75,6 +71,8 @@ def built_in(name: str) -> Any:
             raise unknown_name("method", name, summaries())
         if getattr(method := plugins.load_plugin(point), "name", None) != name:
             raise FedbenchError(f"{point.value} is registered as {name}, so it must be a Strategy with that `name`.")
+        if name in _BUILT_IN:
+            plugins.announce(name, point.value)
         return method
     return _own(name)
 

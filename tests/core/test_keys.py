@@ -123,15 +123,14 @@ def test_a_deployment_that_stored_a_whole_number_keeps_its_term():
     assert json.dumps(resolve("fedprox", {"mu": 1}, PICAI.budget)[0].terms[2]) == '{"mu": 1}'
 
 
-def test_table_chunks_keep_their_key_and_other_metrics_never_meet_them(monkeypatch):
+def test_table_chunks_of_other_metrics_never_meet(monkeypatch):
     folders = []
-    monkeypatch.setattr(chunks, "__version__", "0.1.0")
     monkeypatch.setattr(Store, "put", lambda store, name, record: folders.append(store.folder.name))
     experiment = benchmarks.get("prostate-synthetic").experiment(7)
     task = Task((strategies.OneShot(),), (memberships.joining("nl", ["nl", "gb"], 50),))
-    for metrics in (["auc"], ["auc", "log_loss"]):
-        chunks.run_tasks(experiment, [task], metrics, Options(range(2), 7), 1, ("toy", 1, "data", None))
-    assert folders[0] == "a3acaef7a158b60aa3570bd4" != folders[-1]
+    for metrics in (["auc"], ["auc"], ["auc", "log_loss"]):
+        chunks.run_tasks(experiment, [task], metrics, Options(range(2), 7), 2, ("toy", 1, "data", None))
+    assert folders[0] == folders[1] != folders[2]
 
 
 @pytest.mark.parametrize("part", ["budget", "learner", "grid"])

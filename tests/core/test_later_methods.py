@@ -119,7 +119,7 @@ def test_check_finds_a_model_for_it(name):
     assert "repeats can be batched" in fedbench.check(name)
 
 
-def test_a_users_file_or_plugin_keeps_a_name_that_fedbench_took_later(tmp_path, monkeypatch):
+def test_a_users_file_or_plugin_wins_over_a_built_in_name(tmp_path, monkeypatch, caplog):
     code = "from fedbench.strategies import FedAvg\nclass Moon(FedAvg):\n    pass\n"
     (tmp_path / "their_moon.py").write_text(code)
     benchmark, options = benchmark_of("binary", rounds=2, trials=1), {"repeats": 2, "references": False}
@@ -130,4 +130,5 @@ def test_a_users_file_or_plugin_keeps_a_name_that_fedbench_took_later(tmp_path, 
     points = {"moon": EntryPoint("moon", "their_moon:Moon", "fedbench.strategies")}
     monkeypatch.setattr("fedbench.plugins.registered", lambda group: points if group == "strategies" else {})
     assert fedbench.run(benchmark, "moon", **options).scores["value"].equals(expected)
+    assert "moon is their_moon:Moon, and not the one that comes with fedbench" in caplog.text
     assert s.Moon.needs == {"network"}

@@ -1,7 +1,7 @@
 """All that the tests of stored work take from fedbench's internals. When those move, this follows; the samples stay."""
 
 import dataclasses
-from functools import partial, partialmethod
+from functools import partial
 
 import pandas as pd
 
@@ -12,16 +12,10 @@ from fedbench.benchmarks import prostate
 from fedbench.deployment import serving
 from fedbench.deployment.study import Study
 from fedbench.learners.imaging.plans import Plan
-from fedbench.runtimes.server import Server
 
 
 def change_prostate_synthetic(monkeypatch, **changes):
     monkeypatch.setattr(prostate, "PROSTATE_SYNTHETIC", dataclasses.replace(prostate.PROSTATE_SYNTHETIC, **changes))
-
-
-def share_the_orders_of_silos(monkeypatch):
-    """The first release gave `fed.shuffled` one order in all repeats, a fault that has been corrected."""
-    monkeypatch.setattr(Server, "shuffled", partialmethod(Server.shuffled, shared=True))
 
 
 def shrink_picai_phantom(monkeypatch):

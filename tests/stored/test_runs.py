@@ -1,11 +1,11 @@
-"""Runs, entries, boards, own benchmarks and unfinished chunks, as the first release stored them."""
+"""Runs, entries, boards and own benchmarks, as the releases stored them."""
 
 import pandas as pd
 import pytest
 
 import fedbench
 from tests.stored import internals
-from tests.stored.support import assert_has_scores, read_json
+from tests.stored.support import read_json
 
 
 @pytest.mark.parametrize("name", ["built-in", "method-file", "gaps", "mixed"])
@@ -50,28 +50,3 @@ def test_an_own_benchmark_gives_the_same_patients(name, v1):
     assert dataset.digest() == manifest["hashes"]["data"]
     result = fedbench.run(name, "fedavg", settings={"trials": 1}, repeats=2, references=False)
     assert result.scores.query("metric == 'auc'")["value"].mean() > 0.6
-
-
-def finish_the_interrupted_run(v1, monkeypatch):
-    """Two of its three chunks are in the cache."""
-    monkeypatch.setenv("FEDBENCH_DATA", str(v1 / "progress" / "cache"))
-    method = v1 / "programs" / "counted.py"
-    result = fedbench.run("prostate-synthetic", method, settings={"rounds": 2}, repeats=3, references=False)
-    assert_has_scores(result.scores, v1 / "progress" / "expected.parquet")
-    return result
-
-
-def test_finished_chunks_are_not_computed_again(v1, monkeypatch, steps_taken):
-    metrics = pd.read_parquet(v1 / "progress" / "expected.parquet")["metric"].unique()
-    internals.change_prostate_synthetic(monkeypatch, chunk=1, metrics=tuple(map(str, metrics)))
-    finish_the_interrupted_run(v1, monkeypatch)
-    resumed = steps_taken()
-    assert not list((v1 / "progress" / "cache").rglob("*.npz"))
-    finish_the_interrupted_run(v1, monkeypatch)
-    assert steps_taken() - resumed == 3 * resumed > 0
-
-
-def test_chunks_leave_no_gap_where_the_benchmark_has_gained_a_metric(v1, monkeypatch):
-    internals.change_prostate_synthetic(monkeypatch, chunk=1)
-    scores = finish_the_interrupted_run(v1, monkeypatch).scores
-    assert (scores.groupby(["metric", "repeat"], observed=False)["value"].count() > 0).all()

@@ -25,7 +25,7 @@ from fedbench.engine.arms import Arm, Member
 from fedbench.engine.benchmark import Benchmark, Scored
 from fedbench.engine.images import folders
 from fedbench.engine.images.baselines import best_threshold
-from fedbench.engine.images.design import Folds, conditions_of
+from fedbench.engine.images.design import Folds
 from fedbench.engine.images.detections import Detections
 from fedbench.engine.images.draws import draw_patients
 from fedbench.engine.images.ensemble import Ensemble, detect
@@ -37,6 +37,7 @@ from fedbench.engine.images.scoring import LESIONS, Scorer, scorer_of
 from fedbench.engine.methods import Method
 from fedbench.engine.options import Options
 from fedbench.engine.scores import CENTRALIZED, FEDERATED, FREE_RIDING, LOCAL, Scores, Series
+from fedbench.engine.trials import Conditions
 from fedbench.engine.workers import map_calls
 from fedbench.errors import FedbenchError
 from fedbench.learners.imaging import Cases, MonaiUNet, NnUNet
@@ -231,7 +232,7 @@ class ImagingBenchmark(Benchmark):
     def ensemble(self, arm: Arm, method: Method | None, seed: int, root: Path, threads: int | None = None) -> Ensemble:
         """An arm's five jobs, trained or not."""
         strategy, learner, folder = self._set_up(arm, method, seed, root, threads := threads or torch.get_num_threads())
-        shared = (strategy, conditions_of(learner, self._budget_of(arm), seed))
+        shared = (strategy, Conditions(learner, self._budget_of(arm), seed))
         volumes = self.volumes_for(learner)
         jobs = (
             FoldJob(volumes, arm, fold, *shared, folder / f"fold-{fold}", self.scorer, threads) for fold in range(FOLDS)

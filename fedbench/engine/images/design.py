@@ -8,19 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedbench.core import Budget, Learner, Strategy
+from fedbench.core import Strategy
 from fedbench.datasets.picai import Studies, Study
 from fedbench.datasets.picai.studies import TEST_FOLD
 from fedbench.engine import arms
 from fedbench.engine.arms import Arm, Member, Target
 from fedbench.engine.curves import Points, curves_of
 from fedbench.engine.scores import FEDERATED
-from fedbench.engine.trials import Conditions, Round, Trial
+from fedbench.engine.trials import Round, Trial
 from fedbench.errors import unknown_name
 from fedbench.metrics.averages import mean_of_defined
 from fedbench.metrics.lesion.metrics_file import strict
 from fedbench.runtimes.link import VALIDATE
-from fedbench.runtimes.server import REVISION
 
 
 @dataclass(frozen=True)
@@ -90,11 +89,6 @@ class Folds:
 
 def trial_of(strategy: Strategy, arm: Arm, fold: int) -> Trial:
     return Trial(strategy, arm, np.array([fold]), each_round=VALIDATE)
-
-
-def conditions_of(learner: Learner, budget: Budget, seed: int) -> Conditions:
-    """Checkpoints take weeks, and those of the first revision must still resume. It had no sampling."""
-    return Conditions(learner, budget, seed, 1 if budget.participation == 1 else REVISION)
 
 
 def record_of(round: Round, centres: Sequence[str]) -> dict[str, Any]:

@@ -37,7 +37,6 @@ from fedbench.learners.networks.on_samples import SampleNetwork
 from fedbench.outcomes.masks import Masks
 from fedbench.runtimes.store import Progress
 from fedbench.strategies.fedavg import FedAvg
-from fedbench.version import __version__
 
 REPEATS, SEEDS = 300, 3
 
@@ -159,9 +158,9 @@ class SampleBenchmark(Benchmark):
         with nullcontext(options.progress) if options.progress else Progress() as progress:
             store = None
             if options.resume and all(code):
-                key = keys.digest(code, __version__, self.version, data, options.seed, self.metrics, self.details)
+                key = keys.digest(code, self.version, data, options.seed, self.metrics, self.details)
                 store = progress.store(cache_folder() / f"progress-v{PROGRESS_VERSION}" / key[:24])
-            conditions = Conditions(self.learner, budget, options.seed, options.revision)
+            conditions = Conditions(self.learner, budget, options.seed)
             inner = SampleEngine(conditions, holding, weights, options, store)
             repeats = np.asarray(options.repeats)
             yield BySeed(

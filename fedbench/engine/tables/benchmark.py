@@ -191,7 +191,7 @@ class TabularBenchmark(Benchmark):
         return (*known, self.model.key, self.device) if self.model else known
 
     def run_method(self, method: Method, options: Options) -> Scored:
-        engine = TableEngine(self.experiment(options.seed, method), self.metrics, options.revision)
+        engine = TableEngine(self.experiment(options.seed, method), self.metrics)
         return run_method(
             engine, self, self.silos, method, options, self._chunk(engine.experiment), self.identity(method)
         )

@@ -20,7 +20,6 @@ from fedbench.engine.workers import map_calls
 from fedbench.errors import FedbenchError
 from fedbench.progress import log, progress_bar
 from fedbench.runtimes.store import Progress, Record, Store
-from fedbench.version import __version__
 
 PROGRESS_VERSION = 1
 
@@ -36,7 +35,7 @@ def run_tasks(
     """Each task's evaluation over all repeats, in this process or on its workers."""
     if options.runtime != "local":
         raise FedbenchError(f"This runs only in process, not on {options.runtime}.")
-    total = in_chunks(TableEngine(experiment, metrics, options.revision), tasks, options, chunk, identity)
+    total = in_chunks(TableEngine(experiment, metrics), tasks, options, chunk, identity)
     return total.by_task()
 
 
@@ -58,7 +57,7 @@ def in_chunks(
         store = None
         if identity is not None and options.resume:
             budget, seed = engine.conditions.budget, engine.conditions.seed
-            key = keys.digest(identity, __version__, tasks, engine.metrics, budget, seed, repeats.tobytes(), size)
+            key = keys.digest(identity, tasks, engine.metrics, budget, seed, repeats.tobytes(), size)
             store = progress.store(cache_folder() / f"progress-v{PROGRESS_VERSION}" / key[:24])
         with progress_bar(tasks[0].candidates[0].name, len(repeats), "repeat") as bar:
             for start, parts in _chunks(engine, tasks, repeats, size, options, store):

@@ -16,7 +16,6 @@ from fedbench.engine.trials import Conditions, Finished, Trial
 from fedbench.errors import FedbenchError
 from fedbench.learners.rows import TableRows
 from fedbench.outcomes.base import Outcome
-from fedbench.runtimes.server import REVISION
 
 
 @dataclass
@@ -82,11 +81,10 @@ def checked(predict: Predictor, rows: TableRows, outcome: Outcome) -> Tensor:
 class TableEngine:
     experiment: Experiment
     metrics: Sequence[str] | None
-    revision: int = REVISION
 
     @property
     def conditions(self) -> Conditions:
-        return Conditions(self.experiment.learner, self.experiment.budget, self.experiment.seed, self.revision)
+        return Conditions(self.experiment.learner, self.experiment.budget, self.experiment.seed)
 
     @property
     def outcome(self) -> Outcome:

@@ -43,9 +43,9 @@ def terms_of(kind: str, outcome: Outcome) -> Terms:
     return Terms(frozenset({"tabular", NETWORK}), budget, FedAvg())
 
 
-def mlp_learner(columns: tuple[Column, ...], outcome: Outcome, any_offset: bool = True) -> Learner:
+def mlp_learner(columns: tuple[Column, ...], outcome: Outcome) -> Learner:
     if outcome == Binary():
-        return Mlp(columns, penalty=5.0, any_offset=any_offset)
+        return Mlp(columns, penalty=5.0, any_offset=True)
     return _in_any_unit(PlainMlp(columns, penalty=5.0, any_offset=True, outcome=outcome), outcome)
 
 
