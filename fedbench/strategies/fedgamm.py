@@ -13,14 +13,23 @@ import torch
 from torch import Tensor
 
 from fedbench.core import ConvexModel, Federation, Model, Rows, Silo, Strategy
-from fedbench.strategies.fedgamm_terms import RAMPS, Terms, describe
+from fedbench.strategies.fedgamm_terms import (
+    RAMPS,
+    Terms,
+    describe,
+    describe_angles,
+    knots_of,
+    shares_below,
+    well_apart,
+)
 
 # Prior standard deviations of an intercept, a slope and a ramp, where the data says nothing.
 SHARED = (10.0, 0.5, 0.2)
 DEVIATIONS = (0.3, 0.1, 0.05)
 OWN_EVIDENCE = 10.0
 """The degrees of freedom at which one column's variance is half its own, and half that of its kind."""
-SETTLING_ROUNDS = 2
+SETTLING_ROUNDS = 3
+"""Before the variances are estimated. The ramps get their first estimates in the last of these."""
 LARGEST_MOVE = 2.0
 """Of a coefficient in one round. Newton's method can overshoot in a rare category."""
 
@@ -54,7 +63,7 @@ class FedGamm(Strategy):
     standardized = True
 
     def describe(self, silo: Silo) -> Tensor:
-        return describe(cast(ConvexModel, silo.model).inputs(silo.rows))
+        return describe(_inputs(silo))
 
     def local(self, silo: Silo, weights: Tensor) -> tuple[Tensor, ...]:
         """The silo's quadratic in the shared coefficients, with its own deviation integrated out."""
@@ -72,8 +81,15 @@ class FedGamm(Strategy):
         # As a matrix, which no channel compresses. These are no updates, so error feedback could not mend them.
         return tuple(part / silo.size for part in (information, torch.stack([score, deviation.square()]), loss))
 
+    def local_and_angles(self, silo: Silo, weights: Tensor, pooled: Tensor) -> tuple[Tensor, ...]:
+        return *self.local(silo, weights), describe_angles(_inputs(silo), pooled)
+
+    def local_and_shares(self, silo: Silo, weights: Tensor, knots: Tensor) -> tuple[Tensor, ...]:
+        return *self.local(silo, weights), shares_below(_inputs(silo), knots)
+
     def federate(self, fed: Federation) -> Iterator[Tensor]:
-        terms, outcome = Terms(fed.mean(fed.ask(self.describe))), fed.model.outcome
+        pooled, outcome = fed.mean(fed.ask(self.describe)), fed.model.outcome
+        terms = Terms.of(pooled, torch.zeros(RAMPS + 1, 1))
         kinds, groups = _kinds_and_groups(terms, outcome.outputs)
         shared_prior, deviation_prior = (
             torch.tensor(one, dtype=torch.float64).square() for one in (SHARED, DEVIATIONS)
@@ -82,8 +98,16 @@ class FedGamm(Strategy):
         fit = Fit(terms.description, torch.zeros_like(spreads), deviation_prior[kinds], one)
         yield fit.packed()
         for round in range(1, fed.rounds):
-            sums = (fed.patients * part for part in fed.mean(fed.ask(self.local, fit.packed())))
-            information, (score, deviations), loss = sums
+            # The first two steps are linear, and carry the sums that place the knots, which so cost no round.
+            if round == 1:
+                *means, angles = fed.mean(fed.ask(self.local_and_angles, fit.packed(), pooled))
+                knots = knots_of(pooled, angles)
+            elif round == 2:
+                *means, shares = fed.mean(fed.ask(self.local_and_shares, fit.packed(), knots))
+                fit = fit._replace(description=Terms.of(pooled, well_apart(knots, fed.patients * shares)).description)
+            else:
+                means = fed.mean(fed.ask(self.local, fit.packed()))
+            information, (score, deviations), loss = (fed.patients * part for part in means)
             covariance = torch.linalg.inv_ex(information + torch.diag(1 / spreads)).inverse
             shared = covariance @ score
             if round > SETTLING_ROUNDS:
@@ -109,6 +133,10 @@ class FedGamm(Strategy):
     def predict(self, model: Model, weights: Tensor, rows: Rows) -> Tensor:
         fit = Fit.unpacked(weights, model)
         return fit.model(model).predict(fit.shared, rows)
+
+
+def _inputs(silo: Silo) -> Tensor:
+    return cast(ConvexModel, silo.model).inputs(silo.rows)
 
 
 def _kinds_and_groups(terms: Terms, outputs: int) -> tuple[Tensor, Tensor]:

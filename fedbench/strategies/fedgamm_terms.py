@@ -1,5 +1,6 @@
 """The terms of `fedgamm`: each column on one scale, and four ramps that let a measurement's effect bend."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,23 +17,92 @@ FEWEST_VALUES = 6
 """A column bends if some silo has so many distinct values in it."""
 MOST_COLUMNS = 100
 """A wider table stays linear. Ramps would make its Hessians 25 times as large."""
+FEWEST_PATIENTS = 5
+"""Between two knots, or beyond the last, unless there are none."""
+# The standard scores of a normal column's angles at the quantiles. Those angles have a standard deviation of 0.6706.
+_NORMAL = torch.special.ndtri(QUANTILES)[:, None].atan() / 0.6706
+# By Cantelli's inequality, no distribution has its 5% or 95% quantile more than √19 standard deviations out.
+_WIDEST_ANGLE = math.atan(19**0.5)
 
 
 def describe(inputs: Tensor) -> Tensor:
-    """One silo's (9, columns): three moments, whether the column bends, and if so its quantiles."""
-    moments = torch.stack([inputs.pow(power).mean(1) for power in (1, 2, 3)])
+    """One silo's (5, columns): three moments, the share of known values, and whether the column bends."""
     known = inputs != 0
     ordered = torch.where(known, inputs, torch.inf).sort(1).values
     distinct = 1 + ((ordered[:, 1:] > ordered[:, :-1]) & ordered[:, 1:].isfinite()).sum(1)
     bends = (distinct >= FEWEST_VALUES) & (len(inputs) <= MOST_COLUMNS)
-    quantiles = ordered.gather(1, (QUANTILES * (known.sum(1, keepdim=True) - 1).clamp(min=0)).round().long())
-    return torch.cat([moments, bends[None].double(), torch.where(bends, quantiles.T, 0.0)])
+    return torch.cat([_moments(inputs), torch.stack([known.double().mean(1), bends.double()])])
+
+
+def describe_angles(inputs: Tensor, pooled: Tensor) -> Tensor:
+    """One silo's (4, columns): three moments of the known values' angles, and the share of known values.
+
+    A value's angle is the arctangent of its standard score in the `pooled` result of `describe`. Angles are bounded,
+    so a few extreme values cannot decide their moments.
+    """
+    (mean, spread, _), known = _shape(pooled), inputs != 0
+    angles = torch.where(known, ((inputs - mean[:, None]) / spread[:, None]).atan(), 0.0)
+    return torch.cat([_moments(angles), known.double().mean(1)[None]])
+
+
+def knots_of(pooled: Tensor, angles: Tensor) -> Tensor:
+    """(5, columns) estimates of the `QUANTILES`, from the pooled results of `describe` and `describe_angles`.
+
+    A normal column's angles are skewed as a log-normal would be, and given the mean and spread that were found. So
+    every knot comes from sums over all patients who have a value, and none is a patient's own.
+    """
+    (mean, spread, _), (mean_angle, spread_of_angles, skew) = _shape(pooled), _shape(angles)
+    # A log-normal's coefficient of variation t solves t³ + 3t = skew.
+    variation = 2 * ((skew / 2).asinh() / 3).sinh()
+    sigma = variation.square().log1p().sqrt() * variation.sign()
+    scores = torch.where(variation.abs() > 1e-8, (sigma * _NORMAL - sigma.square() / 2).expm1() / variation, _NORMAL)
+    return mean + spread * (mean_angle + spread_of_angles * scores).clamp(-_WIDEST_ANGLE, _WIDEST_ANGLE).tan()
+
+
+def shares_below(inputs: Tensor, knots: Tensor) -> Tensor:
+    """One silo's (6, columns): the share of its patients with a known value below each knot, and with any."""
+    limits = torch.nn.functional.pad(knots, (0, 0, 0, 1), value=torch.inf)
+    return ((inputs != 0) & (inputs < limits[..., None])).double().mean(-1)
+
+
+def well_apart(knots: Tensor, below: Tensor) -> Tensor:
+    """The knots, each moved onto a neighbour if it would set a few patients apart. `below` counts `shares_below`.
+
+    Sums over a ramp, or over a tail beyond the ramps, would be those patients' records.
+    """
+
+    def few(count: Tensor) -> Tensor:
+        return (count > 0.5) & (count < FEWEST_PATIENTS - 0.5)
+
+    kept, passed, last = [], torch.zeros_like(below[0]), torch.full_like(below[0], torch.nan)
+    for knot, count in zip(knots, below[:-1], strict=True):
+        stays = ~(few(count - passed) | few(below[-1] - count))
+        passed, last = torch.where(stays, count, passed), torch.where(stays, knot, last)
+        kept.append(last)
+    found = torch.stack(kept)
+    return torch.where(found.isnan(), torch.where(found.isnan(), knots[-1], found).amin(0), found)
+
+
+def _moments(values: Tensor) -> Tensor:
+    return torch.stack([values.pow(power).mean(1) for power in (1, 2, 3)])
+
+
+def _shape(pooled: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The known values' mean, standard deviation and skewness, from three moments and the share of known values."""
+    mean, second, third = pooled[:3] / pooled[3].clamp(min=1e-300)
+    spread = (second - mean.square()).clamp(min=1e-100).sqrt()
+    return mean, spread, (third - 3 * mean * second + 2 * mean.pow(3)) / spread.pow(3)
 
 
 @dataclass(frozen=True, eq=False)
 class Terms:
     description: Tensor
-    """The mean of the silos' `describe`."""
+    """(9, columns): three moments, the share of patients in whose silo the column bends, and the knots times that."""
+
+    @staticmethod
+    def of(pooled: Tensor, knots: Tensor) -> "Terms":
+        """The terms with these knots, for the `pooled` result of `describe`."""
+        return Terms(torch.cat([pooled[:3], pooled[4:], torch.where(pooled[4] > 0, pooled[4] * knots, 0.0)]))
 
     @cached_property
     def knots(self) -> Tensor:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+import torch
 from sklearn.linear_model import Ridge
 
 import fedbench
@@ -13,9 +14,11 @@ from fedbench.engine import arms
 from fedbench.engine.tables.holding import predictions
 from fedbench.learners.mlp_network import forward
 from fedbench.outcomes import Number
+from fedbench.runtimes.link import parts_of
+from fedbench.runtimes.site import Site
 from fedbench.strategies import FedAvg, FedGamm, SharedSlopes
+from fedbench.strategies import fedgamm_terms as terms
 from fedbench.strategies.fedgamm import Fit
-from fedbench.strategies.fedgamm_terms import Terms
 from tests.outcomes.support import OUTCOMES, benchmark_of, dataset_of, generated
 from tests.synthetic import OneRepeat
 
@@ -58,7 +61,9 @@ def test_fedgamm_solves_the_mixed_model_equations_for_its_variances():
     fit = OneRepeat(FedGamm(), benchmark.silos, benchmark)
     found, (_, y) = Fit.unpacked(fit.weights, fit.model), fit.xy()
     for silo, rows in fit.rows.items():
-        design = sm.add_constant(Terms(found.description)._of(fit.model.inputs(rows)).T.numpy(), has_constant="add")
+        design = sm.add_constant(
+            terms.Terms(found.description)._of(fit.model.inputs(rows)).T.numpy(), has_constant="add"
+        )
         prior = design @ found.shared.numpy()
         covariance = design * found.variances.numpy() @ design.T
         residuals = (rows.y.numpy() - y.mean()) / y.std() - prior
@@ -89,6 +94,52 @@ def test_fedgamm_heeds_neither_units_nor_a_column_that_a_site_lacks(kind):
         outputs.append(np.concatenate(predictions(FedGamm(), [arm], benchmark.experiment(0), np.arange(2)), 1))
     assert outputs[0].std() > 0.1
     np.testing.assert_allclose(*outputs, rtol=1e-6, atol=1e-6)
+
+
+def pooled_knots(sites):
+    """The knots that the server derives from these sites' (columns, patients) values, and every number it was sent."""
+    patients, sent = sum(site.shape[1] for site in sites), []
+
+    def mean(step, *arguments):
+        sent.extend(step(site, *arguments) for site in sites)
+        return sum(reply * site.shape[1] for reply, site in zip(sent[-len(sites) :], sites, strict=True)) / patients
+
+    pooled = mean(terms.describe)
+    knots = terms.knots_of(pooled, mean(terms.describe_angles, pooled))
+    return terms.well_apart(knots, patients * mean(terms.shares_below, knots)), torch.cat(sent).flatten()
+
+
+def test_fedgamms_knots_are_near_the_pooled_quantiles_however_patients_are_dealt():
+    random = np.random.default_rng(0)
+    values = torch.tensor(np.stack([random.normal(60, 9, 4000), random.lognormal(2, 0.7, 4000)]))
+    values[1, :2] = torch.tensor([500.0, 200.0])
+    knots = pooled_knots([values])[0]
+    np.testing.assert_allclose(knots[:, 0], np.quantile(values[0], terms.QUANTILES), atol=0.6)
+    assert (torch.histogram(values[1], knots[:, 1].contiguous()).hist > 200).all()
+    by_age = values[:, values[0].argsort()]
+    np.testing.assert_allclose(pooled_knots(by_age.split([30, 970, 3000], 1))[0], knots)
+
+
+@pytest.mark.parametrize("patients", [12, 60, 300])
+def test_fedgamms_knots_set_no_few_patients_apart(patients):
+    random = np.random.default_rng(patients)
+    values = torch.tensor(random.lognormal(0, np.linspace(0.1, 2, 40)[:, None], (40, patients)))
+    knots, sent = pooled_knots(values.chunk(2, 1))
+    assert not torch.isin(torch.cat([sent, knots.flatten()]), values).any()
+    counts = [column.bincount() for column in torch.searchsorted(knots.T.contiguous(), values, right=True)]
+    assert not np.isin(np.concatenate(counts), [1, 2, 3, 4]).any()
+    assert patients < 60 or (knots.diff(dim=0) > 0).any(0).all()
+
+
+def test_fedgamm_sends_no_patients_value(monkeypatch):
+    sent, handle = [], Site.handle
+    monkeypatch.setattr(Site, "handle", lambda *request: sent.append(handle(*request)) or sent[-1])
+    benchmark = numbers(lambda x, own: x.a.abs(), sites=2)
+    fit = OneRepeat(FedGamm(), benchmark.silos, benchmark)
+    figures = torch.cat([part.flatten() for reply in sent for part in parts_of(reply)] + [fit.weights])
+    values = torch.cat([fit.model.inputs(rows)[0] for rows in fit.rows.values()])
+    assert len(figures) > 1000
+    assert (figures[:, None] - values).abs().min() > 1e-9
 
 
 def test_the_prune_net_of_a_number_is_a_ridge_fit_on_the_hidden_layer():
