@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+import torch
+
 from fedbench import benchmarks, outcomes
 from fedbench.benchmarks import own
 from fedbench.core import Budget, Learner
@@ -18,9 +20,10 @@ from fedbench.engine.samples.benchmark import REPEATS, SEEDS, Form, SampleBenchm
 from fedbench.engine.samples.data import TRAIN, SampleData
 from fedbench.engine.samples.outcome import DatasetOutcome
 from fedbench.engine.sources import Source
-from fedbench.errors import FedbenchError, unknown_name
+from fedbench.errors import FedbenchError, listed, unknown_name
 from fedbench.learners.networks.architecture import Architecture
-from fedbench.learners.networks.on_samples import Collate, network_for
+from fedbench.learners.networks.on_samples import network_for
+from fedbench.learners.networks.samples import Collate
 from fedbench.learners.seeding import seeded
 from fedbench.metrics.intervals import over_seeds
 from fedbench.outcomes.base import Outcome
@@ -28,6 +31,7 @@ from fedbench.scalars import whole
 
 OUTCOMES = ("binary", "classes", "labels", "number", "survival", "segmentation")
 MAX_SEEDS = 100
+_MOST_UNUSED = 40
 _UNNAMED = "federation"
 # While a benchmark's file is executed: the form that its data is known to have, and the benchmarks that it has made.
 _loading = contextvars.ContextVar[tuple[Form | None, list[Benchmark]]]("loading")
@@ -79,13 +83,18 @@ def federation(
     form = known or _form_of(data, kind, choice.architecture)
     metrics = metric if isinstance(metric, Mapping) else {} if metric is None else {_name_of(metric): metric}
     scored_by = DatasetOutcome(
-        _base(kind, form), _made(loss), {key: _made(one) for key, one in metrics.items()}, better
+        _base(kind, form),
+        _made(loss),
+        {key: _made(one) for key, one in metrics.items()},
+        better,
+        event_first=form.event_first,
     )
     budget = budget or default_budget(network_for(choice.architecture, form.example, form.outputs).trainable)
     made.append(
         SampleBenchmark(
             name=name,
-            version=1,
+            # Version 1 gave no weight to a label that was predicted where there was none.
+            version=2 if isinstance(scored_by.base, outcomes.Masks) else 1,
             title=f"{name} (synthetic)" if synthetic else name,
             data=data,
             form=form,
@@ -135,16 +144,28 @@ def _form_of(data: SampleData, kind: str | Outcome | None, architecture: Archite
     with seeded(0):
         x, y = data.samples(data.silos[:1], TRAIN).read(slice(1))  # type: ignore[arg-type]
     assert y is not None
-    form = Form(tuple(x.shape[1:]), x.is_floating_point(), kind.outputs if isinstance(kind, Outcome) else 1)
+    outputs = kind.outputs if isinstance(kind, Outcome) else 1
+    stated = {name: number for _, own in data.numberings(data.silos[:1]) for name, number in own.items()}
+    form = Form(tuple(x.shape[1:]), x.is_floating_point(), outputs, class_numbers=stated)
     if kind in ("labels", None):
         return replace(form, outputs=y[0].numel())
-    if kind not in ("classes", "segmentation"):
-        return form
-    greatest = max(float(targets.double().nan_to_num(0.0).max()) for _, targets in data.targets(data.silos))
-    if not architecture.takes_sizes:
-        # A network of a fixed size may know classes that no silo has.
-        greatest = max(greatest, math.prod(network_for(architecture, form.example, 0).output_shape[1:2]) - 1)
-    return replace(form, outputs=max(int(greatest) + 1, 2))
+    if getattr(kind, "name", kind) == "survival" and y.shape[1:] == (2,):
+        targets = torch.cat([batch for _, batch in data.targets(data.silos[:1])])
+        return replace(form, event_first=((targets == 0) | (targets == 1)).all(0).tolist() == [True, False])
+    return replace(form, outputs=_classes_in(data, architecture, form)) if kind in ("classes", "segmentation") else form
+
+
+def _classes_in(data: SampleData, architecture: Architecture, form: Form) -> int:
+    batches = (targets.double().nan_to_num(0.0, 0.0, 0.0).unique() for _, targets in data.targets(data.silos))
+    values = torch.cat(list(batches)).unique().tolist()
+    # A network of a fixed size may know classes that no silo has.
+    known = 0 if architecture.takes_sizes else math.prod(network_for(architecture, form.example, 0).output_shape[1:2])
+    if values[-1] >= max(known, 2 * len(values) + _MOST_UNUSED):
+        raise FedbenchError(
+            f"The targets hold {listed([f'{value:g}' for value in values])}, and classes are numbered 0, 1, 2 and so "
+            "on. Recode them in the dataset: for a mask of 0 and 255, give `mask > 0`."
+        )
+    return max(int(values[-1]) + 1, known, 2)
 
 
 def _base(kind: str | Outcome | None, form: Form) -> Outcome | None:

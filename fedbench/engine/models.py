@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,8 @@ class ModelChoice:
     source: Source | None = None
     given: Callable[..., Any] | None = None
     """A network that came as a Python object."""
+    all_buffers: bool = False
+    """As `Architecture` has it."""
 
     @staticmethod
     def of(model: ModelLike) -> "ModelChoice":
@@ -58,7 +60,7 @@ class ModelChoice:
             raise FedbenchError(
                 f"{self.source.path} must define model(inputs, outputs), which returns a torch.nn.Module."
             )
-        return Architecture.of(found, self.source.path)
+        return replace(Architecture.of(found, self.source.path), all_buffers=self.all_buffers)
 
 
 def slug(name: str) -> str:

@@ -33,7 +33,7 @@ class Mlp:
     penalty: float
     dropout: float = 0.2
     device: str | None = None
-    """Where torch runs the network. None takes a CUDA GPU if there is one, and otherwise the compiled CPU kernels."""
+    """Where torch runs the network. None takes the compiled CPU kernels."""
     any_offset: bool = False
     """Whether a second exchange finds the spreads. Without it, a column far from 0, such as a date, can be lost."""
 
@@ -129,7 +129,7 @@ class MlpModel:
         self.encoding, self.class_weights = inputs, weights_of_classes
         self.tilt = (weights_of_classes[1] / weights_of_classes[0]).log()
         self._dropout = learner.dropout
-        self._device = learner.device or ("cuda" if torch.cuda.is_available() else None)
+        self._device = learner.device
         self._penalties = network.filled(inputs.width, first=learner.penalty / patients)
 
     @property

@@ -1,11 +1,13 @@
-"""Seeding the global generators, from which other people's networks and datasets draw."""
+"""Seeding the generators from which other people's networks and datasets draw."""
 
 import random
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
+
+Generator = np.random.Generator | np.random.RandomState | random.Random | torch.Generator
 
 
 def seed_globals(*key: int) -> None:
@@ -26,3 +28,35 @@ def seeded(seed: int) -> Iterator[None]:
     finally:
         random.setstate(python)
         np.random.set_state(numpy)
+
+
+def is_generator(found: object) -> bool:
+    return isinstance(found, Generator) and not isinstance(found, random.SystemRandom)
+
+
+@contextmanager
+def reseeded(generators: Sequence[Generator], advance: bool = True) -> Iterator[None]:
+    """Seed a dataset's own generators from NumPy's global one. Their owner gets them back as they were."""
+    if not generators:
+        yield
+        return
+    before = None if advance else np.random.get_state()
+    seeds = np.random.randint(2**32, size=len(generators), dtype=np.int64).tolist()
+    if before is not None:
+        np.random.set_state(before)
+    with ExitStack() as restoring:
+        for generator, seed in zip(generators, seeds, strict=True):
+            if isinstance(generator, np.random.Generator):
+                bits = generator.bit_generator
+                restoring.callback(setattr, bits, "state", bits.state)
+                bits.state = type(bits)(seed).state
+            elif isinstance(generator, random.Random):
+                restoring.callback(generator.setstate, generator.getstate())
+                generator.seed(seed)
+            elif isinstance(generator, torch.Generator):
+                restoring.callback(generator.set_state, generator.get_state())
+                generator.manual_seed(seed)
+            else:
+                restoring.callback(generator.set_state, generator.get_state())
+                generator.seed(seed)
+        yield

@@ -56,7 +56,7 @@ def test_the_kernels_agree_with_torch_and_its_autograd(small, strategy):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 def test_a_gpu_gives_the_result_of_the_cpu(small):
-    on_gpu = small.experiment(0)
+    on_gpu = small.on_device("cuda").experiment(0)
     on_cpu = dataclasses.replace(on_gpu, learner=dataclasses.replace(on_gpu.learner, device="cpu"))
     found, expected = (federated_logits(Lf2lDistill(), one, [0, 1]) for one in (on_gpu, on_cpu))
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-8)

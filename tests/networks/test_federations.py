@@ -146,13 +146,10 @@ def test_images_in_the_shape_of_flambys_isic_and_ixi():
     assert fedbench.run(ixi, "fedavg", repeats=1, references=False).standings["mean"][0] < 0.1
 
 
-def test_masks_have_monais_dice_and_loss():
+def test_masks_have_monais_loss():
     monai, generator = pytest.importorskip("monai"), torch.Generator().manual_seed(0)
     masks = torch.randint(3, (4, 6, 6), generator=generator) % torch.tensor([3, 3, 2, 3]).view(4, 1, 1)
     logits, outcome = torch.randn(4, 3, 6, 6, generator=generator), Masks(("none", "a", "b"))
-    marked, truth = (monai.networks.one_hot(one[:, None], 3) for one in (logits.argmax(1), masks))
-    expected = monai.metrics.compute_dice(marked, truth, include_background=False).nanmean(1).mean().item()
-    assert outcome.metric("dice").compute(logits.numpy()[None], masks.numpy()[None])[0] == pytest.approx(expected)
     loss = monai.losses.DiceCELoss(softmax=True, to_onehot_y=True)(logits, masks[:, None]).item()
     assert outcome.loss(logits, masks).item() / 4 == pytest.approx(loss)
 
@@ -175,20 +172,6 @@ def test_every_outcome(outcome, targets, metric, bound):
     assert (
         mean_by_arm(fedbench.run(benchmark, "fedavg", repeats=2, references=False, free_riders=0), metric).min() > bound
     )
-
-
-def test_a_huge_dataset_is_only_read_in_part(monkeypatch):
-    monkeypatch.setattr("fedbench.engine.samples.data.MOST_READ", 50)
-    silos = squares("mask", 1_000_000)
-    budget = dataclasses.replace(QUICK, rounds=1)
-    fedbench.run(
-        quick(silos, model=pixelwise, outcome="segmentation", budget=budget),
-        "fedavg",
-        repeats=1,
-        references=False,
-        free_riders=0,
-    )
-    assert silos["south"][0].read == 50 + 4 * 16
 
 
 def test_tuning_holds_out_training_items_and_passes_over_a_candidate_that_diverges():

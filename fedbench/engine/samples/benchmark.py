@@ -19,6 +19,7 @@ from fedbench.engine.methods import Method
 from fedbench.engine.models import NETWORK, ModelChoice
 from fedbench.engine.options import Options
 from fedbench.engine.samples.arithmetic import arithmetic_of
+from fedbench.engine.samples.class_numbers import require_one_numbering
 from fedbench.engine.samples.data import TEST, TRAIN, SampleData
 from fedbench.engine.samples.design import BySeed, draws_of
 from fedbench.engine.samples.holding import SampleHolding, held_out
@@ -30,11 +31,12 @@ from fedbench.engine.tables.chunks import PROGRESS_VERSION
 from fedbench.engine.tables.design import Task
 from fedbench.engine.tables.method_run import run_method
 from fedbench.engine.trials import Conditions, Trial
-from fedbench.errors import FedbenchError
+from fedbench.errors import FedbenchError, listed
 from fedbench.learners.networks.architecture import Architecture
 from fedbench.learners.networks.network import Network, NetworkError
 from fedbench.learners.networks.on_samples import SampleNetwork
 from fedbench.outcomes.masks import Masks
+from fedbench.progress import log
 from fedbench.runtimes.store import Progress
 from fedbench.strategies.fedavg import FedAvg
 
@@ -50,6 +52,10 @@ class Form:
     floats: bool
     outputs: int
     """The classes, the labels, or 1."""
+    event_first: bool = False
+    """Whether survival targets are (event, time)."""
+    class_numbers: dict[str, int] = dataclasses.field(default_factory=dict)
+    """By the classes' names, as far as the first silo's datasets state them."""
 
     @property
     def example(self) -> torch.Tensor:
@@ -93,7 +99,9 @@ class SampleBenchmark(Benchmark):
     @cached_property
     def learner(self) -> SampleNetwork:
         """With the outcome that suits its network."""
-        device = self.device or ("cuda" if torch.cuda.is_available() else "cpu")
+        device = self.device or "cpu"
+        if self.device is None and torch.cuda.is_available():
+            log.info("The network runs on the CPU. --device cuda takes the GPU.")
         architecture = self.model.architecture if self.model else self.architecture
         learner = SampleNetwork(architecture, self.form.example, self.outcome, self.budget.batch_size or 32, device)
         self._require_outputs(network := learner.network)
@@ -118,11 +126,17 @@ class SampleBenchmark(Benchmark):
 
     def checked_digest(self, silos: Sequence[str]) -> str:
         """Reads these silos' data, and refuses targets that the outcome cannot have."""
+        numberings = [*self.data.numberings(silos), (f"Silo {self.silos[0]!r}", self.form.class_numbers)]
+        named = {name for _, numbers in numberings for name in numbers}
+        classes = enumerate(getattr(self.outcome.base, "classes", ()))
+        ours = {name: number for number, name in classes if name in named and not name.isdecimal()}
+        require_one_numbering([*numberings, ("The outcome", ours)])
         for called, targets in self.data.targets(silos) if (base := self.outcome.base) else ():
-            if fault := fault_in(base, targets):  # type: ignore[arg-type]
+            if fault := fault_in(base, self.outcome.in_order(targets)):  # type: ignore[arg-type]
+                values = listed([f"{value:g}" for value in targets.double().unique().tolist()], 5)
                 raise FedbenchError(
-                    f"{called} has a target that is not {fault}, as the outcome {self.outcome.name} needs. Give "
-                    "federation another outcome=, or your own loss=."
+                    f"{called} has a target that is not {fault}, as the outcome {self.outcome.name} needs. A batch "
+                    f"holds {values}. Recode them, or give federation another outcome= or your own loss=."
                 )
         return self.data.digest(silos)
 

@@ -15,9 +15,9 @@ from fedbench.engine.samples.data import TEST, TRAIN, SampleData
 from fedbench.engine.samples.outcome import DatasetOutcome
 from fedbench.engine.tables.experiment import VALIDATION_SHARE
 from fedbench.errors import FedbenchError
-from fedbench.learners.networks.on_samples import Samples
+from fedbench.learners.networks.samples import Samples
 from fedbench.learners.seeding import seeded
-from fedbench.metrics.averages import mean_of_defined
+from fedbench.metrics.overlap import mean_over_labels
 from fedbench.outcomes.masks import Masks
 
 _MASKS_AT_ONCE, _READ_AT_ONCE = 64, 8
@@ -71,8 +71,8 @@ class SampleHolding:
         ):
             own = rows.take(positions)
             outputs, targets = predict(replace(own, labelled=False)), _targets_of(own)
-            if not isinstance(outputs, Tensor) or len(outputs) != len(own):
-                raise FedbenchError(f"Predictions must be a tensor with a row for each of the {len(own)} patients.")
+            if not isinstance(outputs, Tensor) or len(outputs) != len(targets):
+                raise FedbenchError(f"Predictions must be a tensor with a row for each of the {len(targets)} patients.")
             if not (outputs := outputs.detach()).isfinite().all():
                 return None
             piece: dict[str, np.ndarray] = {}
@@ -95,7 +95,9 @@ class SampleHolding:
 
         compute = self.outcome.metric(metric).compute
         if not self.outcome.takes_raw(metric):
-            return (mean_of_defined(of(metric)) if metric in kept else compute(of("<logits>"), of("<truth>")))[0]
+            return (
+                float(mean_over_labels(of(metric)[0])) if metric in kept else compute(of("<logits>"), of("<truth>"))[0]
+            )
         try:
             return compute(of("<outputs>"), of("<targets>"))[0]
         except (ValueError, ZeroDivisionError):

@@ -31,6 +31,8 @@ class DatasetOutcome(Outcome):
     better: Literal["higher", "lower"] = "higher"
     squashing: str | None = None
     """What the network ends in, where that is a sigmoid or a softmax. `base` needs it undone."""
+    event_first: bool = False
+    """Whether survival targets are (event, time), as FLamby has them."""
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -71,7 +73,10 @@ class DatasetOutcome(Outcome):
     def for_base(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         assert self.base is not None
         if self.squashing:
-            outputs = outputs.double().clamp(1e-12, 1 - 1e-12)
+            # mps has no float64.
+            outputs = outputs.double() if outputs.device.type == "cpu" else outputs.float()
+            margin = max(1e-12, torch.finfo(outputs.dtype).eps)
+            outputs = outputs.clamp(margin, 1 - margin)
             outputs = outputs.logit() if self.squashing == "sigmoid" else outputs.log()
         targets = shaped(self.base, targets)
         if isinstance(self.base, Masks):
@@ -79,8 +84,12 @@ class DatasetOutcome(Outcome):
                 outputs = torch.cat([torch.zeros_like(outputs), outputs], 1)
             return outputs, targets
         if self.base.name == "survival":
-            targets = torch.nn.functional.pad(targets, (0, 1))
+            targets = torch.nn.functional.pad(self.in_order(targets), (0, 1))
         return outputs.reshape(len(outputs), *self.base.shape), targets.to(outputs.dtype)
+
+    def in_order(self, targets: Tensor) -> Tensor:
+        """Return targets with survival's time before its event."""
+        return targets.flip(-1) if self.event_first else targets
 
     def base_rate(self, targets: np.ndarray) -> np.ndarray:
         raise FedbenchError("A dataset's benchmark has no base rate.")
@@ -114,5 +123,5 @@ def fault_in(outcome: Outcome, targets: Tensor) -> str | None:
         return None if sound else f"{outcome.outputs} values of 0, 1 or NaN"
     if outcome.name == "survival":
         sound = values.shape[1:] == (2,) and ((values[:, 0] >= 0) & whole[:, 1] & (values[:, 1] <= 1)).all()
-        return None if sound else "a time of 0 or more, and then an event of 0 or 1"
+        return None if sound else "a time of 0 or more and an event of 0 or 1, in one order at every silo"
     return None if values.isfinite().all() and (values.ndim == 1 or outcome.name != "number") else "one finite number"

@@ -32,6 +32,7 @@ from fedbench.engine.tables.method_run import run_method
 from fedbench.engine.tables.references import Mixed, Ridge
 from fedbench.engine.tables.splits import Split, Splits
 from fedbench.errors import FedbenchError
+from fedbench.learners.mlp import Mlp
 from fedbench.learners.networks.on_tables import TableNetwork
 from fedbench.learners.standardized import linear_learner
 from fedbench.learners.trees.model import Trees
@@ -105,9 +106,12 @@ class TabularBenchmark(Benchmark):
     def on_device(self, device: str) -> Self:
         if NETWORK in self.offers:
             return replace(self, device=device)
-        if device != "cpu":
-            raise FedbenchError(f"Only a torch network, from --model FILE.py, can be sent to {device}.")
-        return self
+        if device == "cpu":
+            return self
+        # The built-in network computes in float64, which mps lacks.
+        if "embedding" in self.offers and device.startswith("cuda"):
+            return replace(self, device=device)
+        raise FedbenchError(f"This model cannot run on {device}. Take --device cpu, or a network from --model FILE.py.")
 
     def learner_for(self, raw: tuple[Column, ...], method: Method | None = None) -> Learner:
         """For tables with these columns. It takes no data."""
@@ -115,9 +119,11 @@ class TabularBenchmark(Benchmark):
         columns = model_columns(features, raw)
         limits.check_model_columns(len(Indicators(columns).names), self.outcome.outputs)
         if self.model is None:
-            return self.learner(columns, encoder(features, raw))
-        columns = columns if self.features else models.unknown_anywhere(columns)
-        return models.learner_of(self.model, columns, features, self.outcome, self.device)
+            learner = self.learner(columns, encoder(features, raw))
+        else:
+            columns = columns if self.features else models.unknown_anywhere(columns)
+            learner = models.learner_of(self.model, columns, features, self.outcome, self.device)
+        return replace(learner, device=self.device) if self.device and type(learner) is Mlp else learner
 
     def experiment(self, seed: int, method: Method | None = None) -> Experiment:
         """The data as the learner gets it, in `method`'s columns if it brings its own."""
@@ -188,7 +194,7 @@ class TabularBenchmark(Benchmark):
         if not self.resumable or (method and not method.sha256) or (self.model and not self.model.key):
             return None
         known = (self.name, self.version, self.dataset.digest(), method and (method.code_key, method.strategy))
-        return (*known, self.model.key, self.device) if self.model else known
+        return (*known, self.model and self.model.key, self.device)
 
     def run_method(self, method: Method, options: Options) -> Scored:
         engine = TableEngine(self.experiment(options.seed, method), self.metrics)

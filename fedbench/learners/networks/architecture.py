@@ -16,6 +16,8 @@ class Architecture:
     make: Callable[..., Any]
     called: str
     """In messages, as in "The network of net.py"."""
+    all_buffers: bool = False
+    """Whether the weights also hold the buffers of layers that do not train, as in saved models of format 1."""
 
     @staticmethod
     def of(model: Any, file: str | None = None) -> "Architecture":

@@ -129,13 +129,16 @@ class TorchModel:
 
         def summed(at: Tensor) -> tuple[Tensor, Tensor]:
             at, total = at.to(network.device, network.dtype, copy=True).requires_grad_(wanted), 0.0
+            patches = 0
             with torch.set_grad_enabled(wanted), self._seeded(None):
                 for x, y in self._all(rows, True):
                     share = self.outcome.loss(self.feed.conformed(network.run(at, x).outputs), y) / len(rows)
+                    patches += len(y)
                     if wanted:
                         share.backward()
                     total += share.item()
-            return weights.new_tensor(total), (torch.zeros_like(at) if at.grad is None else at.grad).to(weights)
+            gradient, scale = torch.zeros_like(at) if at.grad is None else at.grad, len(rows) / patches
+            return weights.new_tensor(total * scale), gradient.to(weights) * scale
 
         return with_gradient(summed, weights)
 

@@ -1,8 +1,8 @@
 """A `torch.nn.Module` as a function of one flat tensor, which keeps nothing from one call to the next.
 
 The tensor holds the trainable parameters, tied ones once, and then the buffers of floats that a `state_dict` has, such
-as batch norm's statistics. Frozen parameters are not in it: every silo builds the same ones, from a fixed seed. The
-other buffers, such as counters, are a silo's `notes`.
+as batch norm's statistics. Frozen parameters are not in it, nor the buffers of layers that stay in evaluation mode:
+every silo builds the same ones, from a fixed seed. The other buffers, such as counters, are a silo's `notes`.
 """
 
 import fnmatch
@@ -16,6 +16,8 @@ from torch import Tensor, nn
 
 from fedbench.batching import outside_batching
 from fedbench.errors import FedbenchError, listed
+from fedbench.learners.networks.architecture import Architecture
+from fedbench.learners.networks.modes import set_training_modes
 from fedbench.learners.seeding import seeded
 from fedbench.randomness import Random
 
@@ -40,9 +42,11 @@ class Pass(NamedTuple):
 
 
 class Network:
-    def __init__(self, build: Callable[[], nn.Module], example: Tensor, called: str, device: torch.device) -> None:
+    def __init__(
+        self, build: Callable[[], nn.Module], example: Tensor, architecture: Architecture, device: torch.device
+    ) -> None:
         """`example` is a batch of inputs, whose floats have the type that the network is to compute in."""
-        self.called, self.device = called, device
+        self.called, self._all_buffers, self.device = architecture.called, architecture.all_buffers, device
         self.dtype = example.dtype if example.is_floating_point() else torch.float32
         self._build, self._example = build, example
         self._module = self._built(0)
@@ -53,12 +57,13 @@ class Network:
         self.trainable = sum(self._sizes[: self._parameters])
         if not 0 < self.trainable <= MAX_WEIGHTS:
             raise NetworkError(
-                f"{called} has {self.trainable:,} weights to train, and needs from 1 to {MAX_WEIGHTS:,}."
+                f"{self.called} has {self.trainable:,} weights to train, and needs from 1 to {MAX_WEIGHTS:,}."
             )
         self._head, self.squashing = self._traced()
         self._layers = dict(self._module.to(device).named_modules())
         self._places = self._places_of(self._flat_tensors(self._module))
         self._as_built = [(layer, dict(vars(layer))) for layer in self._layers.values()]
+        self._held = [layer for layer in self._layers.values() if not layer.training]
         self._masks: dict[str, Tensor] = {}
         shared = {id(owner[key]) for places in self._places for owner, key in places}
         self._first_notes = {name: one for name, one in self._module.named_buffers() if id(one) not in shared}
@@ -67,7 +72,9 @@ class Network:
         return torch.cat([tensor.detach().reshape(-1) for tensor in self._flat_tensors(self._built(seed))])
 
     def frozen(self) -> list[Tensor]:
-        return [parameter for parameter in self._module.parameters() if not parameter.requires_grad]
+        """Return the tensors that every silo builds for itself, and that training leaves as they are."""
+        buffers = (buffer for layer in self._held for buffer in layer.buffers(recurse=False))
+        return [*(parameter for parameter in self._module.parameters() if not parameter.requires_grad), *buffers]
 
     def notes(self) -> dict[str, Tensor]:
         """A new silo's."""
@@ -107,6 +114,8 @@ class Network:
         seen: list[Tensor] = []
         with self._holding(parts, self.notes() if notes is None else notes) as stack:
             self._module.train(notes is not None)
+            for held in self._held:
+                held.training = False
             if random is not None or measuring:
                 self._rewire(random, measuring)
             if layer is not None:
@@ -147,7 +156,7 @@ class Network:
             return lambda x: x * (random.about(next(calls)).uniform(*x.shape) >= share).to(x) / (1 - share)
 
         for layer in self._layers.values():
-            if measuring and isinstance(layer, _BATCH_NORM):
+            if measuring and isinstance(layer, _BATCH_NORM) and layer not in self._held:
                 layer.training, layer.momentum = True, 1 / measuring
             elif random is not None and type(layer) is nn.Dropout and layer.training and 0 < layer.p < 1:
                 vars(layer)["forward"] = dropout(layer.p)
@@ -177,8 +186,11 @@ class Network:
                 raise NetworkError(f"{self.called} must be a torch.nn.Module, not {type(module).__name__}.")
             module = module.to("cpu", self.dtype)
             if any(map(nn.parameter.is_lazy, module.state_dict(keep_vars=True).values())):
+                modes = {layer: layer.training for layer in module.modules()}
                 self._call(module.eval(), self._example)
-        return module
+                for layer, training in modes.items():
+                    layer.training = training
+        return set_training_modes(module)
 
     def _traced(self) -> tuple[str, str | None]:
         """The last layer with weights that a pass calls, and "sigmoid" or "softmax" if the outputs went through one."""
@@ -196,9 +208,10 @@ class Network:
         last = next((name for name in reversed(order) if name), "")
         return last, next((name for name in ("sigmoid", "softmax") if kind.startswith(name)), None)
 
-    @staticmethod
-    def _flat_tensors(module: nn.Module) -> list[Tensor]:
+    def _flat_tensors(self, module: nn.Module) -> list[Tensor]:
+        training = (layer for layer in module.modules() if layer.training or self._all_buffers)
         stored = {id(tensor) for tensor in module.state_dict(keep_vars=True).values()}
+        stored &= {id(buffer) for layer in training for buffer in layer.buffers(recurse=False)}
         floats = (buffer for buffer in module.buffers() if id(buffer) in stored and buffer.is_floating_point())
         # An infinite buffer is a mask, and has no mean.
         buffers = [buffer for buffer in floats if buffer.isfinite().all()]

@@ -55,7 +55,7 @@ class TableNetwork(PlainMlp):
             return self.architecture.build(inputs, self.outcome.outputs)
 
         return Network(
-            build, torch.zeros(2, inputs, dtype=dtype), self.architecture.called, torch.device(self.device or "cpu")
+            build, torch.zeros(2, inputs, dtype=dtype), self.architecture, torch.device(self.device or "cpu")
         )
 
 

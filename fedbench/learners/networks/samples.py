@@ -1,0 +1,112 @@
+"""Items of torch datasets, read as batches of inputs and targets."""
+
+import bisect
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import default_collate
+
+from fedbench.errors import FedbenchError
+from fedbench.learners.networks.held_objects import held_by
+from fedbench.learners.seeding import Generator, is_generator, reseeded
+
+Collate = Callable[[list[Any]], Any]
+
+
+def collate_patches(items: list[Any]) -> Any:
+    """Collate as torch does. An item may also be a list of dicts, as MONAI's samplers of patches give."""
+    several = isinstance(items[0], list) and all(isinstance(one, Mapping) for one in items[0])
+    return default_collate([patch for item in items for patch in item] if several else items)
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One of a user's datasets."""
+
+    dataset: Any
+    called: str
+    """In messages, as in "The training set of silo 'north'"."""
+    collate: Collate
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the generators, since a worker has its own of those that belong to a module."""
+        return {name: vars(self)[name] for name in self.__dataclass_fields__}
+
+    @cached_property
+    def _generators(self) -> list[Generator]:
+        return list(filter(is_generator, held_by(self.dataset, self.collate)))
+
+    def item(self, position: int) -> Any:
+        try:
+            # Item by item, so that an image and its mask get the same crop in batches of any size.
+            with reseeded(self._generators):
+                return self.dataset[position]
+        except Exception as error:
+            raise FedbenchError(f"{self.called} failed at item {position}: {_described(error)}") from error
+
+    def batch(self, items: list[Any]) -> tuple[Tensor, Tensor]:
+        try:
+            # Without advancing, for the same reason.
+            with reseeded(self._generators, advance=False):
+                batch = self.collate(items)
+            x, y, *others = (batch["image"], batch["label"]) if isinstance(batch, Mapping) else batch
+            if isinstance(batch, Tensor):
+                raise ValueError("its items are no pairs")
+            if not others:
+                # MONAI's tensors carry metadata through every operation.
+                x, y = (one.as_subclass(Tensor) for one in (x, torch.stack(y, 1) if isinstance(y, list) else y))
+                if not len(x) == len(y) >= len(items):
+                    raise ValueError(f"{len(items)} items gave {len(x)} inputs and {len(y)} targets")
+                return x, y
+        except Exception as error:
+            raise FedbenchError(
+                f"{self.called} must give pairs of an input and a target, or dicts with 'image' and 'label'. Each is "
+                f"a tensor, an array or a number, of one shape in all items: {_described(error)}"
+            ) from error
+        raise FedbenchError(
+            f"{self.called} gives {2 + len(others)} values for an item, so its input and its target are not known. "
+            "Say which they are, as in collate=lambda items: torch.utils.data.default_collate("
+            f"[(item[0], item[{1 + len(others)}]) for item in items])."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Some items of datasets that are laid end to end."""
+
+    parts: Sequence[Part]
+    index: Tensor
+    labelled: bool = True
+
+    @staticmethod
+    def of(parts: Sequence[Part]) -> "Samples":
+        return Samples(parts, torch.arange(sum(len(part.dataset) for part in parts)))
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def take(self, positions: Tensor) -> "Samples":
+        return replace(self, index=self.index[positions])
+
+    def read(self, positions: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+        """Return a batch's inputs, and its targets unless it is to be predicted. An item may give several patches."""
+        items, part = [], self.parts[0]
+        for position in (self.index if positions is None else self.index[positions]).tolist():
+            number = bisect.bisect_right(self._starts, position) - 1
+            part = self.parts[number]
+            items.append(part.item(position - self._starts[number]))
+        x, y = part.batch(items)
+        return x, y if self.labelled else None
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return list(itertools.accumulate((len(part.dataset) for part in self.parts[:-1]), initial=0))
+
+
+def _described(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
