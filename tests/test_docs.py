@@ -12,6 +12,7 @@ from fedbench.cli import build_parser
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("download/*.md")]
+RUNNABLE_PAGES = ["README.md", *(f"docs/{name}.md" for name in ("methods", "datasets", "api", "outcomes", "networks"))]
 
 
 def blocks(page, language):
@@ -42,9 +43,8 @@ def test_the_readme_links_every_page():
     assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/methods.md", "docs/datasets.md", "docs/api.md", "docs/outcomes.md", "docs/networks.md"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("page", RUNNABLE_PAGES)
 def test_python_blocks_run(page, mirror, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("page.py").write_text("\n".join(blocks(ROOT / page, "python")), "utf-8")

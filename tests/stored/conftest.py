@@ -4,12 +4,21 @@ from pathlib import Path
 import pytest
 
 
-@pytest.fixture
-def v1(tmp_path, monkeypatch):
-    """A copy of the samples, with their own benchmarks known."""
-    folder = shutil.copytree(Path(__file__).with_name("v1"), tmp_path / "v1")
+def copy_of(release, tmp_path, monkeypatch):
+    """A copy of a release's samples, with their own benchmarks known."""
+    folder = shutil.copytree(Path(__file__).with_name(release), tmp_path / release)
     monkeypatch.setenv("FEDBENCH_BENCHMARKS", str(folder / "own"))
     return folder
+
+
+@pytest.fixture
+def v1(tmp_path, monkeypatch):
+    return copy_of("v1", tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def v2(tmp_path, monkeypatch):
+    return copy_of("v2", tmp_path, monkeypatch)
 
 
 @pytest.fixture

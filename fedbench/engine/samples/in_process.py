@@ -16,6 +16,7 @@ from fedbench.engine.options import Options
 from fedbench.engine.samples.holding import SampleHolding
 from fedbench.engine.trials import ByTarget, Conditions, Cost, Finished, Round, Trial, run_trial
 from fedbench.engine.workers import map_calls
+from fedbench.files import writable
 from fedbench.progress import log, progress_bar
 from fedbench.runtimes.local import LocalLink
 from fedbench.runtimes.spilling import SpillingLink
@@ -58,7 +59,7 @@ def _train(trial: Trial, conditions: Conditions, holding: SampleHolding, weights
     # A worker would take fewer threads, and their number changes the order of sums.
     torch.set_num_threads(threads)
     large = weights * len(trial.arm.members) > MOST_WEIGHTS_IN_MEMORY and len(trial.arm.members) > 2
-    link = partial(SpillingLink, folder=cache_folder()) if large else LocalLink
+    link = partial(SpillingLink, folder=writable(cache_folder())) if large else LocalLink
     seed = torch.tensor(int(trial.repeats[0]))
     with blamed_on_method():
         ended = run_trial(trial, conditions, seed, LocalSilos(trial, conditions, seed, holding, link))
