@@ -75,6 +75,8 @@ class Alone(Protocol):
 
     model: Model
     initial_weights: Tensor
+    survey: Tensor | None
+    """The description of its rows from which `model` was built."""
 
     def train(self, weights: Tensor, rows: Rows | None = None, teacher: Teacher | None = None) -> Tensor:
         """One round at the budget's rate, on all training rows or on some, from `silo.rows.take(positions)`."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fedbench.core import Federation, GradientStrategy, Model, NetworkModel, Predictor, Rows, Silo
+from fedbench.core.own_model import OwnModel
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,10 @@ class FedBn(GradientStrategy):
         if "own" not in silo.state:
             return weights
         own = torch.where(silo.part(self.kept), silo.state["own"], weights)
-        return lambda rows: silo.model.predict(own, rows)
+        return OwnModel(self, silo.model, {"weights": own})
+
+    def predict_own(self, own: OwnModel, rows: Rows) -> Tensor:
+        return own.model.predict(own.tensors["weights"], rows)
 
     def predict(self, model: Model, weights: Tensor, rows: Rows) -> Tensor:
         return model.predict(cast(NetworkModel, model).with_statistics_of(weights, rows), rows)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fedbench.core import Batch, Predictor, Silo
+from fedbench.core import Batch, Predictor, Rows, Silo
+from fedbench.core.own_model import OwnModel
 from fedbench.strategies.fedavg import FedAvg
 
 
@@ -36,5 +37,8 @@ class Fenda(FedAvg):
     def personalize(self, silo: Silo, weights: Tensor) -> Tensor | Predictor:
         if "pair" not in silo.state:
             return weights
-        shared, own = self.pair(silo, weights).chunk(2)
-        return lambda rows: (silo.model.predict(shared, rows) + silo.model.predict(own, rows)) / 2
+        return OwnModel(self, silo.model, {"pair": self.pair(silo, weights)})
+
+    def predict_own(self, own: OwnModel, rows: Rows) -> Tensor:
+        shared, local = own.tensors["pair"].chunk(2)
+        return (own.model.predict(shared, rows) + own.model.predict(local, rows)) / 2

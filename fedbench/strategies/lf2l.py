@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from fedbench.core import EmbeddingModel, HiddenLayerModel, Predictor, Rows, Silo, Teacher
+from fedbench.core import Alone, EmbeddingModel, HiddenLayerModel, Model, Predictor, Rows, Silo, Teacher
+from fedbench.core.own_model import OwnModel, PredictsOwn, alone_tensors
 from fedbench.errors import FedbenchError
 from fedbench.outcomes.base import Outcome
 from fedbench.outcomes.binary import Binary, cross_entropy
@@ -45,12 +46,15 @@ class Lf2l(FedAvg):
         for _ in range(first_half):
             main = own.train(main, part)
         judges = rows.take(held)
-        guesses = own.model.predict(main, judges), _prune_net(silo, weights, part)(judges)
+        guesses = own.model.predict(main, judges), _pruned(silo.model, weights, _prune_net(silo, weights, part), judges)
         beta = silo.state["beta"] = _best_beta(outcome, *guesses, judges.y)
         for _ in range(silo.budget.rounds - first_half):
             main = own.train(main)
-        prune = _prune_net(silo, weights, rows)
-        return lambda patients: _fused(outcome, own.model.predict(main, patients), prune(patients), beta)
+        return _own_model(self, silo, own, main=main, shared=weights, prune=_prune_net(silo, weights, rows), beta=beta)
+
+    def predict_own(self, own: OwnModel, rows: Rows) -> Tensor:
+        prune = _pruned(own.model, own.tensors["shared"], own.tensors["prune"], rows)
+        return _fused(own.model.outcome, _by_main_net(own, rows), prune, own.tensors["beta"])
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,10 @@ class Lf2lLiteral(FedAvg):
             main = own.train(main)
             beta = beta * torch.exp(-silo.steps * silo.budget.rate * beta * prune_loss)
         silo.state["beta"] = beta
-        return lambda patients: own.model.predict(main, patients)
+        return _own_model(self, silo, own, main=main)
+
+    def predict_own(self, own: OwnModel, rows: Rows) -> Tensor:
+        return _by_main_net(own, rows)
 
 
 @dataclass(frozen=True)
@@ -111,7 +118,10 @@ class Lf2lDistill(FedAvg):
             divergence = cross_entropy(pupil.predict(main, rows), risks).sum() - entropy
             beta = 1 / (divergence.clamp(min=0) / self.trust + 1 / self.highest_beta)
         silo.state["beta"] = beta
-        return lambda patients: own.model.predict(main, patients)
+        return _own_model(self, silo, own, main=main)
+
+    def predict_own(self, own: OwnModel, rows: Rows) -> Tensor:
+        return _by_main_net(own, rows)
 
 
 def blend(main: Tensor, prune: Tensor, beta: Tensor) -> Tensor:
@@ -120,13 +130,26 @@ def blend(main: Tensor, prune: Tensor, beta: Tensor) -> Tensor:
     return for_it - torch.logaddexp(logsigmoid(-main), beta.log() + logsigmoid(-prune))
 
 
-def _prune_net(silo: Silo, weights: Tensor, rows: Rows) -> Predictor:
+def _own_model(strategy: PredictsOwn, silo: Silo, alone: Alone, **tensors: Tensor) -> OwnModel:
+    return OwnModel(strategy, silo.model, tensors | alone_tensors(silo.size, alone.survey), alone.model)
+
+
+def _by_main_net(own: OwnModel, rows: Rows) -> Tensor:
+    return cast(Model, own.alone).predict(own.tensors["main"], rows)
+
+
+def _prune_net(silo: Silo, weights: Tensor, rows: Rows) -> Tensor:
+    """The weights of the prune net that fits these rows, on the federated net with `weights`."""
     if silo.model.outcome != Binary():
-        refitted = cast(HiddenLayerModel, silo.model).with_head_refitted(weights, rows, PENALTY)
-        return lambda patients: silo.model.predict(refitted, patients)
-    embedding = Embedding(cast(EmbeddingModel, silo.model), weights)
-    prune = fit_prune(embedding.design(rows), rows.y)
-    return lambda patients: prune_logits(embedding.design(patients), prune)
+        return cast(HiddenLayerModel, silo.model).with_head_refitted(weights, rows, PENALTY)
+    return fit_prune(Embedding(cast(EmbeddingModel, silo.model), weights).design(rows), rows.y)
+
+
+def _pruned(model: Model, weights: Tensor, prune: Tensor, rows: Rows) -> Tensor:
+    """The prune net's outputs."""
+    if model.outcome != Binary():
+        return model.predict(prune, rows)
+    return prune_logits(Embedding(cast(EmbeddingModel, model), weights).design(rows), prune)
 
 
 def _fused(outcome: Outcome, main: Tensor, prune: Tensor, beta: Tensor) -> Tensor:

@@ -1,0 +1,36 @@
+"""A silo's own model that is more than one vector of the federation's weights."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from fedbench.core.models import Model, Rows
+
+ALONE_PATIENTS, ALONE_SURVEY = "alone patients", "alone survey"
+
+
+class PredictsOwn(Protocol):
+    def predict_own(self, own: "OwnModel", rows: Rows) -> Tensor: ...
+
+
+@dataclass(frozen=True, eq=False)
+class OwnModel:
+    """A `Predictor` that can be saved, since its strategy's `predict_own` reads nothing but these fields."""
+
+    strategy: PredictsOwn
+    model: Model
+    """The federation's."""
+    tensors: Mapping[str, Tensor]
+    alone: Model | None = None
+    """That of `silo.alone()`. To build it again, `tensors` must hold what `alone_tensors` gives."""
+
+    def __call__(self, rows: Rows) -> Tensor:
+        return self.strategy.predict_own(self, rows)
+
+
+def alone_tensors(patients: int, survey: Tensor | None) -> dict[str, Tensor]:
+    """The tensors from which a learner builds the model of a silo alone."""
+    return {ALONE_PATIENTS: torch.tensor(patients)} | ({} if survey is None else {ALONE_SURVEY: survey})
