@@ -37,7 +37,9 @@ def random_effects(estimates: np.ndarray, errors: np.ndarray) -> Summary:
         weights = 1 / (variances + tau2)
         return weights @ (values - np.average(values, weights=weights)) ** 2 - (sites - 1)
 
-    spread, beyond_chance = values.var(ddof=1), max(excess(0.0), 0.0)
+    # In an exact fit, errors and differences are both rounding, and their ratio means nothing.
+    spread = values.var(ddof=1) if np.ptp(values) > 1e-12 * np.abs(values).max() else 0.0
+    beyond_chance = max(excess(0.0), 0.0) if spread else 0.0
     tau2 = brentq(excess, 0.0, 2 * spread, xtol=1e-14 * spread) if beyond_chance else 0.0
     weights = 1 / (variances + tau2)
     mean, variance = np.average(values, weights=weights), 1 / weights.sum()

@@ -37,10 +37,10 @@ def for_number(terms: int, r2: float) -> dict[str, float]:
         return 1 + (terms - 2) / (patients * math.log(unexplained)) - SHRINKAGE
 
     fewest, most = terms + 2, 1e12
-    if r2 <= 0 or shortfall(most) < 0:
-        shrunk = math.inf
+    if r2 >= 1 or (r2 > 0 and shortfall(fewest) >= 0):
+        shrunk = float(fewest)
     else:
-        shrunk = fewest if r2 >= 1 or shortfall(fewest) >= 0 else math.ceil(brentq(shortfall, fewest, most))
+        shrunk = math.inf if r2 <= 0 or shortfall(most) < 0 else math.ceil(brentq(shortfall, fewest, most))
     return {
         LITTLE_SHRINKAGE: shrunk,
         LITTLE_OPTIMISM: math.ceil(round(1 + terms * (1 - r2) / OPTIMISM, 9)),
