@@ -1,0 +1,41 @@
+"""Applying a table's saved model to a file of new patients."""
+
+from collections import Counter
+from pathlib import Path
+
+import pandas as pd
+
+from fedbench.datasets.harmonize.mapping import MappingSource
+from fedbench.datasets.harmonize.report import counted
+from fedbench.deployment import new_patients
+from fedbench.deployment.table_model import TableModel
+from fedbench.errors import FedbenchError
+from fedbench.files import write_text
+from fedbench.progress import log
+from fedbench.report.tables import render
+
+_MOST_NOTES = 20
+
+
+def predict_table(
+    folder: Path, patients: Path, out: Path, site: str | None, mapping: MappingSource, id: str | None, overwrite: bool
+) -> pd.DataFrame:
+    if out.suffix.lower() != ".csv" or out.is_dir():
+        raise FedbenchError(f"A table's predictions go into one file. Give --out a name that ends in .csv, not {out}.")
+    if out.resolve() == patients.resolve():
+        raise FedbenchError(f"{out} holds the patients. Name another file for their predictions.")
+    if out.exists() and not overwrite:
+        raise FedbenchError(f"{out} already exists. Name a new file, or pass --overwrite to replace it.")
+    model = TableModel(folder)
+    model.require_site(site)
+    read = new_patients.read_patients(patients, model, mapping)
+    table = new_patients.predictions(model, read, site)
+    log.info("%s", read.report)
+    notes = Counter(part for note in table["note"] for part in note.split("; ") if part)
+    for note, count in notes.most_common(_MOST_NOTES):
+        log.warning("In %s, %s.", counted(count, "row"), note)
+    if model.synthetic:
+        log.warning("This model was trained on synthetic data. Its output says nothing about a real patient.")
+        table["training_data"] = "synthetic"
+    write_text(out, render(table, "csv"))
+    return table
