@@ -40,7 +40,8 @@ def preprocess(
     `shape` and `spacing` are (z, y, x), and default to the dataset's. The result is a `Prepared`.
 
     `name` may instead be a folder of new studies, such as a scanner's DICOM files. They are written into `out`, and
-    the result lists them. `series` picks a channel's DICOM series, as in `{"t2w": "5"}`.
+    the result lists them. `series` picks a channel's DICOM series, as in `{"t2w": "5"}`, or `{"CASE:t2w": "5"}` for one
+    study. If some studies are in doubt, the sound ones are written, and then an error names the others.
     """
     if name not in MRI_DATASETS and Path(name).is_dir():
         if masks or folds or available or (out or nnunet_raw) is None:
@@ -48,7 +49,10 @@ def preprocess(
         grid = replace(
             default := picai.Preprocessing(), shape=shape or default.shape, spacing=spacing or default.spacing
         )
-        return _new_studies(Path(name), series, grid, Path(out or nnunet_raw or ""), overwrite, jobs)
+        check_output(folder := Path(out or nnunet_raw or ""), overwrite)
+        _write(found := new_studies.find(Path(name), series), grid, folder, overwrite, jobs)
+        found.check_all_done(folder, skip_faulty=skip_faulty)
+        return found.done
     if name not in MRI_DATASETS or not isinstance(name, str):
         raise unknown_name("MRI dataset or folder", str(name), MRI_DATASETS)
     if out is not None or series:
@@ -75,13 +79,7 @@ def preprocess(
     return prepared
 
 
-def _new_studies(
-    folder: Path, series: Mapping[str, str] | None, grid: picai.Preprocessing, out: Path, overwrite: bool, jobs: int
-) -> list[str]:
-    check_output(out, overwrite)
-    studies = new_studies.find(folder, series)
+def _write(studies: new_studies.NewStudies, grid: picai.Preprocessing, out: Path, overwrite: bool, jobs: int) -> None:
     with output_folder(out, overwrite) as scratch:
-        for_each(
-            lambda case: new_studies.write(case, studies[case], grid, scratch), list(studies), "preprocessing", jobs
-        )
-    return list(studies)
+        for_each(lambda case: studies.write(case, grid, scratch), list(studies.scans), "preprocessing", jobs)
+        studies.check_some_done()

@@ -66,8 +66,8 @@ def add_boards(parser: argparse.ArgumentParser) -> None:
 
 
 def add_series(parser: argparse.ArgumentParser) -> None:
-    text = "for DICOM: the series of t2w, adc or hbv, by its number or by words of its description, as in t2w=5"
-    parser.add_argument("--series", action="append", default=[], metavar="CHANNEL=SERIES", help=text)
+    text = "for DICOM: the series of t2w, adc or hbv, by number or by words of its description: t2w=5, CASE:t2w=5"
+    parser.add_argument("--series", action="append", default=[], metavar="[CASE:]CHANNEL=SERIES", help=text)
 
 
 def series_of(arguments: argparse.Namespace) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pydicom
-from pydicom.uid import ImplicitVRLittleEndian, MRImageStorage, generate_uid
+from pydicom.uid import EnhancedMRImageStorage, ImplicitVRLittleEndian, MRImageStorage, generate_uid
 
 IDENTIFYING = {"PatientName": "Quixote^Alonso", "PatientID": "MRN4711", "InstitutionName": "Mancha General"}
 
@@ -44,3 +44,45 @@ def write_study(folder, t2w, adc, hbv):
             header.save_as(files[number][-1], enforce_file_format=True)
     (folder / "README.txt").write_text("Open the viewer.")
     return files
+
+
+def edit(paths, **tags):
+    for path in paths:
+        (header := pydicom.dcmread(path)).update(tags)
+        header.save_as(path)
+
+
+def _item(**tags):
+    (item := pydicom.Dataset()).update(tags)
+    return item
+
+
+def make_enhanced(paths):
+    """Replace classic files of one series by one enhanced file, with its frames shuffled. Returns its path."""
+    slices = [pydicom.dcmread(path) for path in np.random.default_rng(0).permutation(paths)]
+    whole, pixels, groups = pydicom.dcmread(paths[0]), np.stack([one.pixel_array for one in slices]), []
+    for one in slices:
+        group = _item(
+            PlanePositionSequence=[_item(ImagePositionPatient=one.ImagePositionPatient)],
+            PixelValueTransformationSequence=[
+                _item(RescaleSlope=one.RescaleSlope, RescaleIntercept=one.RescaleIntercept)
+            ],
+            MRImageFrameTypeSequence=[_item(FrameType=one.ImageType)],
+        )
+        if (0x19, 0x100C) in one:
+            group.MRDiffusionSequence = [_item(DiffusionBValue=float(one[0x19, 0x100C].value))]
+        groups.append(group)
+    shared = _item(
+        PlaneOrientationSequence=[_item(ImageOrientationPatient=whole.ImageOrientationPatient)],
+        PixelMeasuresSequence=[_item(PixelSpacing=whole.PixelSpacing)],
+    )
+    for name in ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "RescaleSlope", "RescaleIntercept"):
+        del whole[name]
+    whole.remove_private_tags()
+    whole.update({"SOPClassUID": EnhancedMRImageStorage, "ImageType": ["MIXED", "PRIMARY"]})
+    whole.SharedFunctionalGroupsSequence, whole.PerFrameFunctionalGroupsSequence = [shared], groups
+    whole.set_pixel_data(pixels, "MONOCHROME2", 16)
+    for path in paths:
+        path.unlink()
+    whole.save_as(paths[0], enforce_file_format=True)
+    return paths[0]

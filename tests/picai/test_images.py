@@ -44,6 +44,15 @@ def test_nan_in_nifti_is_not_read_as_zero(tmp_path):
         read_volume(tmp_path / "a.nii.gz")
 
 
+def test_a_nifti_file_is_not_read_from_its_uncompressed_namesake(tmp_path):
+    for name in ("a.nii", "a.nii.gz"):
+        write_volume(tmp_path / name, NOISE, GRID)
+    assert np.array_equal(read_volume(tmp_path / "a.nii.gz")[0], NOISE)
+    write_volume(tmp_path / "a.nii", 1 - NOISE, GRID)
+    with pytest.raises(FedbenchError, match="Keep one"):
+        read_volume(tmp_path / "a.nii.gz")
+
+
 def test_a_huge_volume_is_refused_from_its_header(tmp_path):
     header = (
         "ObjectType = Image\nNDims = 3\nDimSize = 4000 4000 4000\nElementType = MET_FLOAT\nElementDataFile = LOCAL\n"

@@ -1,7 +1,8 @@
 """The checks that SimpleITK leaves out.
 
 It reads a NIfTI file that was cut short, and a MetaImage whose compressed data is damaged, with no error and with
-wrong voxels. In NIfTI it also turns NaN and infinity into 0.
+wrong voxels. In NIfTI it also turns NaN and infinity into 0, and asked for `a.nii.gz`, it takes the voxels of `a.nii`
+if that is there.
 """
 
 import gzip
@@ -33,6 +34,9 @@ def check_voxels(path: Path, header: Any) -> None:
 
 
 def _check_nifti(path: Path, header: Any) -> None:
+    twin = path.with_suffix("")
+    if path.suffix.lower() == ".gz" and twin.is_file() and gzip.decompress(path.read_bytes()) != twin.read_bytes():
+        raise FedbenchError(f"{path} and {twin.name} beside it differ, and SimpleITK would mix them up. Keep one.")
     floats = NIFTI_FLOATS.get(header.GetMetaData("datatype"))
     missing = math.prod(header.GetSize()) * int(header.GetMetaData("bitpix")) // 8
     with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:

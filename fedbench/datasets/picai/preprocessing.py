@@ -15,7 +15,7 @@ import numpy as np
 
 from fedbench.datasets.fetch import cache_folder, check_free_space
 from fedbench.datasets.picai.dicom import Series
-from fedbench.datasets.picai.images import Grid, itk, read_volume, resample
+from fedbench.datasets.picai.images import Grid, itk, read_volume, reorder, resample
 from fedbench.datasets.picai.studies import CHANNELS, Preprocessing, Studies, Study
 from fedbench.errors import DataUnavailable, FedbenchError, check_jobs
 from fedbench.files import atomic_file
@@ -47,12 +47,21 @@ class Volume:
         """
         return resample(prediction, self.grid, onto or self.original_grid, nearest=nearest)
 
+    def detect(self, probabilities: np.ndarray, extraction: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """The detection map of a (z, y, x) probability map, on the T2W's grid.
+
+        Of equally strong candidates, extraction takes the first in the array. So it is done upright.
+        """
+        upright = self.original_grid.upright()
+        return reorder(extraction(self.restore(probabilities, upright)), upright, self.original_grid)
+
 
 def target_grid(scan: Grid, settings: Preprocessing) -> Grid:
-    """The grid of `settings` around the middle of `scan`, on its orientation.
+    """The grid of `settings` around the middle of `scan`, with its tilt, and upright whatever its axis order.
 
     The crop or pad is a whole number of voxels, so an axis that already has the right spacing is not interpolated.
     """
+    scan = scan.upright()
     spacing, old_size = settings.spacing[::-1], np.array(scan.shape[::-1])
     step = np.divide(spacing, scan.spacing)
     # 19 slices of 4.5 mm make 28.5 of 3 mm. A header's last digits, which NIfTI drops, must not decide such a tie.
@@ -66,7 +75,20 @@ def preprocess_study(
     scans: Sequence[Path | Series], settings: Preprocessing, mask: tuple[np.ndarray, Grid] | None = None
 ) -> Volume:
     """Align the T2W, ADC and HBV by position, resample, crop or pad, and z-score. Nothing is cached."""
-    volumes = [scan.read() if isinstance(scan, Series) else read_volume(scan) for scan in scans]
+    return crop(scans, [read_scan(scan) for scan in scans], settings, mask)
+
+
+def read_scan(scan: Path | Series) -> tuple[np.ndarray, Grid]:
+    return scan.read() if isinstance(scan, Series) else read_volume(scan)
+
+
+def crop(
+    scans: Sequence[Path | Series],
+    volumes: Sequence[tuple[np.ndarray, Grid]],
+    settings: Preprocessing,
+    mask: tuple[np.ndarray, Grid] | None = None,
+) -> Volume:
+    """The preprocessed study, from the `volumes` that were read from `scans`."""
     original_grid = volumes[0][1]
     grid = target_grid(original_grid, settings)
     image = np.stack([resample(array, source, grid) for array, source in volumes])
@@ -142,15 +164,15 @@ class Prepared(Mapping[str, Volume]):
         return VolumeDataset(self, tuple(study.case for study in studies), transform)
 
 
-def least_share_inside(mask: np.ndarray, source: Grid, crop: Grid) -> float:
-    """Of any one lesion's voxels."""
+def least_share_inside(mask: np.ndarray, source: Grid, target: Grid) -> float:
+    """The least share of any one lesion's voxels that lies inside `target`."""
     from scipy import ndimage
 
     box = ndimage.find_objects(mask)[0]
     lesions = ndimage.label(mask[box], np.ones((3, 3, 3)))[0]
     indices = (np.argwhere(lesions) + [axis.start for axis in box])[:, ::-1]
-    steps = (source.positions(indices) - crop.origin) @ np.reshape(crop.direction, (3, 3)) / crop.spacing
-    inside = ((steps > -0.5) & (steps < np.subtract(crop.shape[::-1], 0.5))).all(1)
+    steps = (source.positions(indices) - target.origin) @ np.reshape(target.direction, (3, 3)) / target.spacing
+    inside = ((steps > -0.5) & (steps < np.subtract(target.shape[::-1], 0.5))).all(1)
     own = lesions[lesions > 0]
     return float((np.bincount(own, inside)[1:] / np.bincount(own)[1:]).min())
 
@@ -158,6 +180,8 @@ def least_share_inside(mask: np.ndarray, source: Grid, crop: Grid) -> float:
 def _load(path: Path) -> Volume:
     with path.open("rb") as file, np.load(file) as stored:
         grid, original_grid = (Grid(*map(tuple, fields)) for fields in json.loads(stored["grids"].item()))
+        if grid != grid.upright():
+            raise ValueError("The crop follows the axis order of its file.")
         return Volume(stored["image"], stored["mask"], grid, original_grid)
 
 

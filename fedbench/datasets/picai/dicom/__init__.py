@@ -1,0 +1,9 @@
+"""A prostate study's T2, ADC and high-b series, found among the DICOM files that a scanner exports.
+
+Only pixels and geometry are taken. A study is named after its folder, and a series by its number and description.
+"""
+
+from fedbench.datasets.picai.dicom.choice import choose
+from fedbench.datasets.picai.dicom.series import Exam, Series, find_exams
+
+__all__ = ["Exam", "Series", "choose", "find_exams"]
