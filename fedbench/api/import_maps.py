@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fedbench.api.score_lesions_files import Alignment, LesionClass, find_volumes, read_pair
+from fedbench.api.score_lesions_classes import LesionClass
+from fedbench.api.score_lesions_files import Alignment, find_volumes, read_pair
 from fedbench.api.train import imaging_benchmark
 from fedbench.datasets.picai import Study
 from fedbench.engine.benchmark import Benchmark, Scored
@@ -39,7 +40,7 @@ def import_maps(
     """Write a run for `submit` from a map of each study at the external centre, and return its figures by metric.
 
     The files are those that `score_lesions` takes: detection maps, or probability maps if `extraction` is given.
-    `lesion_class` says which of the classes in an `.npz` is the lesion, if it is not class 1.
+    `lesion_class` is the lesion's class in maps of more than two.
     How they were made is not checked, so the run claims no rounds and no bytes.
     """
     found = imaging_benchmark(benchmark)

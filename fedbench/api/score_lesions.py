@@ -8,14 +8,8 @@ from typing import Any
 import numpy as np
 
 from fedbench import datasets
-from fedbench.api.score_lesions_files import (
-    Alignment,
-    LesionClass,
-    check_pairs,
-    find_volumes,
-    read_case_list,
-    read_pair,
-)
+from fedbench.api.score_lesions_classes import LesionClass
+from fedbench.api.score_lesions_files import Alignment, check_pairs, find_volumes, read_case_list, read_pair
 from fedbench.api.score_lesions_table import CaseTable, read_case_table
 from fedbench.datasets.picai import CHANNELS, Grid, Studies, find_scans, read_volume
 from fedbench.datasets.picai.images import resample
@@ -89,6 +83,7 @@ def score_lesions(
     overwrite: bool = False,
     synthetic: bool = False,
     lesion_class: int | None = None,
+    lesion_labels: Sequence[int] | None = None,
 ) -> LesionScores:
     """Score a folder of predictions, or read a metrics JSON file, and with `out` write a report.
 
@@ -96,7 +91,8 @@ def score_lesions(
     gives the centres and the images. Predictions are detection maps, or probability maps if `extraction` is given.
     `cases` limits the scoring to a list of names, or to those in a JSON file. `case_table` is a file, or a dataset's
     name, with the cases' centres, patients or weights. `baseline` is a second folder or metrics file to test against.
-    `lesion_class` says which of the classes in an `.npz` is the lesion, if it is not class 1.
+    `lesion_class` is the lesion's class in predictions of more than two, and `lesion_labels` are its labels in masks
+    that also outline something else.
     """
     check_draws(draws, seed)
     if align not in (None, "position", "index"):
@@ -111,7 +107,7 @@ def score_lesions(
     if images is not None and not (scans := find_scans(Path(images))):
         raise FedbenchError(f"{images} holds no scans named {SCAN_NAMES}.")
 
-    chosen_class = LesionClass(lesion_class)
+    chosen_class = LesionClass(lesion_class, lesion_labels)
 
     def files_of(folder: Path) -> _Files:
         shared = isinstance(truth, Path) and truth.resolve() == folder.resolve()
@@ -142,8 +138,10 @@ def score_lesions(
     }
     if lesion_class is not None:
         settings["lesion_class"] = int(lesion_class)
+    if lesion_labels:
+        settings["lesion_labels"] = list(map(int, lesion_labels))
     if predictions.is_file():
-        if extraction or align or matching != PICAI_RULES:
+        if extraction or align or lesion_labels or matching != PICAI_RULES:
             raise FedbenchError(f"{predictions} holds finished records, so they cannot be extracted or matched again.")
         settings = read_json(predictions).get("settings") or {}
     synthetic = synthetic or table.synthetic or bool(settings.get("synthetic"))
@@ -151,6 +149,8 @@ def score_lesions(
     if baseline is not None:
         scores = replace(scores, baseline=cohort_of(Path(baseline)))
     chosen_class.check_used()
+    if lesion_labels and not cohort.count("hit") + cohort.count("miss"):
+        raise FedbenchError(f"No mask has the label {listed(list(map(str, lesion_labels)))}. Check --lesion-label.")
     if out is not None:
         with output_folder(Path(out), overwrite) as folder:
             _write_report(folder, scores, None if predictions.is_file() else files_of(predictions), scans)

@@ -4,60 +4,22 @@ import math
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from fedbench.datasets.picai.images import MAX_VOXELS, Grid, read_volume, resample
+from fedbench.api.score_lesions_classes import LesionClass
+from fedbench.datasets.picai.images import MAX_VOXELS, Grid, read_volume, reorder, resample
 from fedbench.errors import FedbenchError, listed
 from fedbench.files import read_json
-from fedbench.progress import log
 
-EXTENSIONS = (".nii.gz", ".nii", ".mha", ".mhd", ".npy", ".npz")
+EXTENSIONS = (".nii.gz", ".nii", ".mha", ".mhd", ".nrrd", ".npy", ".npz")
 SUFFIXES = {"prediction": "_detection_map", "label": "_label"}
 # Room for four classes of the largest volume, in single precision.
 MAX_ARRAY_BYTES = 16 * MAX_VOXELS
 
 Alignment = Literal["position", "index"]
-
-
-@dataclass(frozen=True)
-class LesionClass:
-    """Takes the lesion's probabilities out of the `.npz` files of one run."""
-
-    number: int | None = None
-    """As the user named it. Otherwise it is class 1."""
-    _first_with: dict[int, Path] = field(default_factory=dict)
-    """By number of classes, the first file that was read. A warning for each case would bury all else."""
-
-    def take(self, path: Path, stored: Mapping[str, np.ndarray]) -> np.ndarray:
-        key = next((key for key in ("softmax", "probabilities") if key in stored), None)
-        if key is None or (classes := stored[key]).ndim != 4:
-            raise FedbenchError(
-                f"{path} must hold `probabilities` or `softmax` of shape (classes, z, y, x), as nnU-Net's do."
-            )
-        number = 1 if self.number is None else self.number
-        count = len(classes)
-        if not 0 <= number < count:
-            raise FedbenchError(
-                f"{path} has no class {number}, as it holds {count} and they count from 0. "
-                "Name the lesion's with --lesion-class."
-            )
-        is_first = count not in self._first_with and self._first_with.setdefault(count, path) is path
-        if is_first and count > 2 and self.number is None:
-            log.warning(
-                "%s holds %d classes, and class 1 is taken for the lesion, as in every such file. If that is the gland "
-                "or a zone, the scores are wrong. Name the lesion's class with --lesion-class.",
-                path,
-                count,
-            )
-        return classes[number].astype(np.float32)
-
-    def check_used(self) -> None:
-        if self.number is not None and not self._first_with:
-            raise FedbenchError("--lesion-class chooses among the classes of .npz files, and none was read.")
 
 
 def find_volumes(folder: Path, kind: str, extension: str | None = None, *, shared: bool = False) -> dict[str, Path]:
@@ -107,7 +69,7 @@ def read_case_list(path: Path) -> list[str]:
     return [str(case) for case in cases]
 
 
-def read_any(path: Path, lesion_class: LesionClass | None = None) -> tuple[np.ndarray, Grid | None]:
+def read_any(path: Path, lesion_class: LesionClass) -> tuple[np.ndarray, Grid | None]:
     """A volume, with its grid if the format has one. Of nnU-Net's class probabilities, the lesion's."""
     if path.suffix.lower() not in (".npy", ".npz"):
         return read_volume(path)
@@ -119,7 +81,7 @@ def read_any(path: Path, lesion_class: LesionClass | None = None) -> tuple[np.nd
             else:
                 if sum(member.file_size for member in stored.zip.infolist()) > MAX_ARRAY_BYTES:
                     raise FedbenchError(f"{path} unpacks to more than {MAX_ARRAY_BYTES:,} bytes, the limit.")
-                array = (lesion_class or LesionClass()).take(path, stored)
+                array = lesion_class.of_probabilities(path, stored)
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise FedbenchError(f"{path} is damaged, or is not a NumPy array of numbers.") from error
     if array.size > MAX_VOXELS:
@@ -133,13 +95,18 @@ def read_pair(
     align: Alignment | None,
     *,
     is_probability: bool,
-    lesion_class: LesionClass | None = None,
+    lesion_class: LesionClass,
 ) -> tuple[np.ndarray, np.ndarray, Grid | None]:
     """The prediction and the mask, on the mask's grid, and that grid."""
     prediction, source = read_any(prediction_path, lesion_class)
     mask, grid = read_any(label_path, lesion_class)
+    if prediction_path.suffix.lower() != ".npz":
+        prediction = lesion_class.of_prediction(prediction_path, prediction)
+    mask = lesion_class.of_mask(label_path, mask)
     if source is None or grid is None or align == "index" or not (differences := grid.differences(source)):
         return prediction, mask, grid or source
+    if not grid.upright().differences(source.upright()):
+        return reorder(prediction, source, grid), mask, grid
     # Some of PI-CAI's empty masks have a tilt in their header that their other masks lack. It cannot alter a result.
     if differences == ["direction"] and not mask.any():
         return prediction, mask, grid

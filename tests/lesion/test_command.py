@@ -89,11 +89,42 @@ def write_classes(folder, count, lesion):
 def test_the_lesion_is_named_among_more_than_two_classes(command, tmp_path, count, lesion):
     folders = write_classes(tmp_path, count, lesion)
     unnamed = command("score-lesions", *folders, "--json", "--jobs", 2)
-    assert json.loads(unnamed.stdout)["ap"] == 0
+    assert (unnamed.returncode, unnamed.stdout) == (2, "")
     assert unnamed.stderr.count(f"holds {count} classes") == unnamed.stderr.count("--lesion-class") == 1
     named = command("score-lesions", *folders, "--json", "--lesion-class", lesion)
     assert (figures(named), named.stderr) == (EXPECTED, "")
     assert json.loads(named.stdout)["settings"]["lesion_class"] == lesion
+
+
+@pytest.mark.parametrize("kind", [np.uint8, np.float32])
+def test_a_gland_is_not_taken_for_a_lesion(command, tmp_path, kind):
+    folders, gland = write(tmp_path), np.ones(GRID.shape)
+    for case, (_, mask) in CASES.items():
+        save(tmp_path / "l" / f"{case}.nii.gz", (gland + mask).astype(kind))
+    assert "--lesion-label" in command("score-lesions", *folders).stderr
+    assert figures(command("score-lesions", *folders, "--lesion-label", 2, "--json")) == EXPECTED
+    assert "No mask has the label 3" in command("score-lesions", *folders, "--lesion-label", 3).stderr
+
+    for case, (detections, _) in CASES.items():
+        save(tmp_path / "p" / f"{case}.mha", (gland + (detections > 0)).astype(kind))
+    assert "--lesion-class" in command("score-lesions", *folders, "--lesion-label", 2, "--extract", "dynamic").stderr
+    # All three candidates tie, and two of them are hits.
+    named = command("score-lesions", *folders, "--lesion-label", 2, "--lesion-class", 2, "--json")
+    assert json.loads(named.stdout)["ap"] == pytest.approx(2 / 3 * 2 / 3)
+
+
+def test_numbered_lesions_and_grades_need_no_choice(command, tmp_path):
+    folders = write(tmp_path)
+    save(tmp_path / "l" / "a.nii.gz", (LEFT * np.where(np.arange(24) < 5, 2, 3)).astype(np.uint8))
+    save(tmp_path / "l" / "d.nii.gz", (LEFT + 2 * RIGHT).astype(np.uint8))
+    assert json.loads(command("score-lesions", *folders, "--json").stdout)["ap"] == pytest.approx((1 + 2 / 3) / 4)
+
+
+def test_a_prediction_in_another_axis_order_needs_no_alignment(command, tmp_path):
+    sitk, folders = pytest.importorskip("SimpleITK"), write(tmp_path)
+    for path, code in zip(sorted(folders[0].iterdir()), ["RAS", "PIR", "SLA", "LPI", "ARS"], strict=True):
+        sitk.WriteImage(sitk.DICOMOrient(sitk.ReadImage(path), code), path)
+    assert figures(command("score-lesions", *folders, "--json")) == EXPECTED
 
 
 def test_two_classes_need_no_choice(command, tmp_path):

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--name", required=True, help="the method's name on the board")
     text = "the files are probability maps: extract lesions by dynamic, dynamic-fast or dynamic-v2"
     parser.add_argument("--extract", metavar="MODE", help=text)
-    parser.add_argument("--lesion-class", type=int, metavar="N", help="the lesion's class in .npz files (default: 1)")
+    parser.add_argument("--lesion-class", type=int, metavar="N", help="the lesion's class in maps of more than two")
     text = "for maps off their mask's grid: resample by position, or trust the voxels' index"
     parser.add_argument("--align", choices=("position", "index"), help=text)
     options.add_output(parser, "runs/BENCHMARK-NAME")

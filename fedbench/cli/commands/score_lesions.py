@@ -31,10 +31,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--align", choices=("position", "index"), help="how to treat a prediction on another grid (default: refuse)")
     add("--prediction-extension", metavar="EXT", help="read only these predictions, such as .npz")
     add("--label-extension", metavar="EXT", help="read only these masks")
+    add("--lesion-class", type=int, metavar="N", help="the lesion's class in predictions of more than two")
+    text = "a lesion's label in masks that also outline the gland; may be repeated"
+    add("--lesion-label", dest="lesion_labels", type=int, action="append", metavar="N", help=text)
 
     add = parser.add_argument_group("probability maps").add_argument
     add("--extract", type=_mode, metavar="MODE", help="dynamic, dynamic-fast, dynamic-v2, or a threshold such as 0.5")
-    add("--lesion-class", type=int, metavar="N", help="the lesion's class in .npz files (default: 1)")
     add("--min-voxels", type=int, metavar="N", help="a candidate must have more voxels (default: 10)")
     add("--max-candidates", type=int, metavar="N", help="for dynamic and dynamic-v2 (default: 5)")
     add("--factor", type=float, metavar="X", help="a dynamic threshold is the peak divided by this (default: 2.5)")
@@ -63,7 +65,7 @@ def main(arguments: argparse.Namespace) -> None:
         raise FedbenchError(f"--{next(iter(tuning)).replace('_', '-')} applies only with --extract.")
     passed_on = (
         *("align", "cases", "case_table", "baseline", "prediction_extension", "label_extension", "lesion_class"),
-        *("draws", "seed", "jobs", "out", "images", "overwrite", "synthetic"),
+        *("lesion_labels", "draws", "seed", "jobs", "out", "images", "overwrite", "synthetic"),
     )
     scores = score_lesions(
         arguments.predictions,
