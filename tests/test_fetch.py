@@ -99,9 +99,18 @@ def test_passing_errors_are_retried_and_lasting_ones_given_up(server, remote):
 
 def test_a_wrong_checksum_leaves_nothing(server, remote):
     server.files["/data.bin"] = b"<html>Please log in</html>"
-    with pytest.raises(DataUnavailable, match=f"(?s)wrong checksum: expected sha256 {SHA256}.*Second-hand"):
-        fetch(replace(remote, checksum_note="Second-hand."))
+    with pytest.raises(DataUnavailable, match=f"wrong checksum: expected sha256 {SHA256}"):
+        fetch(remote)
     assert left_in_cache() == []
+
+
+def test_a_file_that_fails_a_doubtful_checksum_is_kept_until_the_right_one_comes(server, remote):
+    server.files["/data.bin"], remote = b"other", replace(remote, if_wrong=lambda path: f"It holds {path.read_text()}.")
+    with pytest.raises(DataUnavailable, match=r"It holds other\.$"):
+        fetch(remote)
+    server.files["/data.bin"] = CONTENT
+    assert fetch(remote).read_bytes() == CONTENT
+    assert left_in_cache() == ["data.bin"]
 
 
 def test_a_cut_download_resumes_for_as_long_as_it_advances(server, remote):

@@ -1,10 +1,8 @@
 """Getting a pinned file into the cache: from the mirror first, then from its sources.
 
-pooch checks the hash and moves the file into place. This module adds what pooch lacks: several sources, a lock
-between processes, and a downloader that resumes.
+`pooch.retrieve` is not used: it cannot resume, takes only a hash of the bytes, and deletes a file whose hash is wrong.
 """
 
-import logging
 import os
 import shutil
 import time
@@ -12,7 +10,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
 from filelock import FileLock, Timeout
@@ -41,8 +38,8 @@ class Remote:
     """Computes what `sha256` is compared with; replaced for archives whose bytes are not stable."""
     large: bool = False
     """Gigabytes, which a mirror holds only on request."""
-    checksum_note: str = ""
-    """Added to the message about a wrong checksum."""
+    if_wrong: Callable[[Path], str] | None = None
+    """For a checksum that may itself be wrong: the remedy for a file that fails it, which is then kept."""
 
     @property
     def cached(self) -> Path:
@@ -66,33 +63,36 @@ def fetch(remote: Remote, folder: Path | None = None) -> Path:
     target = remote.cached if folder is None else folder.resolve() / remote.dataset / remote.name
     if _is_intact(remote, target):
         return target
-    failures, note = [], ""
+    failures, doubted = [], None
     with _locked(target):
         if _is_intact(remote, target):
             return target
         if target.exists():
             failures.append(f"  {target}: the file that is there has the wrong checksum")
-            note = remote.checksum_note
+            doubted = target
         for place in _places(remote):
             try:
                 _retrieve(remote, place, target)
+                _unverified(target).unlink(missing_ok=True)
                 return target
             except (OSError, _WrongChecksum) as error:
                 failures.append(f"  {_without_password(place)}: {_reason(error)}")
-                note = remote.checksum_note if isinstance(error, _WrongChecksum) else note
+                doubted = _unverified(target) if isinstance(error, _WrongChecksum) else doubted
     if _is_offline():
         failures.append("  FEDBENCH_OFFLINE is set, so no source was contacted.")
     if _partial_of(target).exists():
         failures.append("  The part that arrived is kept, and the next try goes on from there.")
     remedy = f"Download {remote.urls[0]} and save it as {target}, or point FEDBENCH_MIRROR at a mirror."
-    lines = [f"Could not get {remote.dataset}/{remote.name}.", *failures, note, remedy]
-    raise DataUnavailable("\n".join(filter(None, lines)))
+    if doubted and remote.if_wrong:
+        remedy = remote.if_wrong(doubted)
+    raise DataUnavailable("\n".join([f"Could not get {remote.dataset}/{remote.name}.", *failures, remedy]))
 
 
 def verify(remote: Remote, path: Path) -> Path:
     """`path`, once it is known to be a true copy of `remote`."""
     if (found := remote.digest(path)) != remote.sha256:
-        raise DataUnavailable(f"{path} has the {_mismatch(remote, found)}. {remote.checksum_note}".strip())
+        remedy = remote.if_wrong(path) if remote.if_wrong else "Download it again."
+        raise DataUnavailable(f"{path} has the {_mismatch(remote, found)}.\n{remedy}")
     return path
 
 
@@ -125,6 +125,10 @@ def _partial_of(target: Path) -> Path:
     return target.with_name(f".{target.name}.partial")
 
 
+def _unverified(target: Path) -> Path:
+    return target.with_name(f"unverified-{target.name}")
+
+
 @contextmanager
 def _locked(target: Path) -> Iterator[None]:
     lock = FileLock(target.with_name(f".{target.name}.lock"))
@@ -145,34 +149,19 @@ def _locked(target: Path) -> Iterator[None]:
 
 
 def _retrieve(remote: Remote, place: str, target: Path) -> None:
-    import pooch
-
     partial = _partial_of(target)
-
-    def downloader(url: str, output: str, _: Any) -> None:
-        was_resumed = partial.exists()
-        # The check is made here, since only here can a resumed file that turns out wrong be fetched afresh.
-        for last_try in (not was_resumed, True):
-            (_download if url.lower().startswith(("http://", "https://")) else _copy)(url, partial)
-            if (found := remote.digest(partial)) == remote.sha256:
-                partial.replace(output)
-                return
-            partial.unlink()
-            if last_try:
-                raise _WrongChecksum(_mismatch(remote, found))
-
-    # pooch gets a folder of its own: it keeps any file that is there when it is given no hash, and it leaves a
-    # temporary file behind when its process is killed.
-    staging = target.with_name(f".{target.name}.staging")
-    shutil.rmtree(staging, ignore_errors=True)
-    known_hash = f"sha256:{remote.sha256}" if remote.digest is sha256_of else None
-    level = pooch.get_logger().level
-    pooch.get_logger().setLevel(logging.WARNING)
-    try:
-        Path(pooch.retrieve(place, known_hash, target.name, staging, downloader=downloader)).replace(target)
-    finally:
-        pooch.get_logger().setLevel(level)
-        shutil.rmtree(staging, ignore_errors=True)
+    # A part that an earlier run left may be stale, so a resumed file that turns out wrong is fetched afresh.
+    was_resumed = partial.exists()
+    (_download if place.lower().startswith(("http://", "https://")) else _copy)(place, partial)
+    if (found := remote.digest(partial)) == remote.sha256:
+        partial.replace(target)
+        return
+    if remote.if_wrong:
+        partial.replace(_unverified(target))
+    partial.unlink(missing_ok=True)
+    if not was_resumed:
+        raise _WrongChecksum(_mismatch(remote, found))
+    _retrieve(remote, place, target)
 
 
 def _copy(place: str, partial: Path) -> None:

@@ -2,7 +2,10 @@
 
 import hashlib
 import io
+import shlex
 import shutil
+import subprocess
+import sys
 import zipfile
 from dataclasses import replace
 
@@ -88,11 +91,18 @@ def test_a_deleted_scan_or_mask_is_noticed_and_mended(zenodo, command):
     assert study.mask.exists()
 
 
-def test_a_wrong_image_checksum_says_that_the_checksum_is_second_hand(zenodo, command):
-    zenodo.files["/picai_public_images_fold0.zip"] = b"other"
-    result = command("download", "picai", "--fold", 0)
-    assert result.returncode == 2
-    assert "third party" in result.stderr
+def test_the_remedy_for_a_wrong_image_checksum_works(zenodo, phantoms, command, monkeypatch, tmp_path):
+    monkeypatch.setattr(public, "IMAGES", [replace(remote, sha256="0" * 64) for remote in public.IMAGES])
+    (tmp_path / "my archives").mkdir()
+    (tmp_path / "my archives" / public.IMAGES[1].name).write_bytes(zenodo.files[f"/{public.IMAGES[1].name}"])
+    for fold, arguments in enumerate([("--fold", 0), ("--from", tmp_path / "my archives")]):
+        refused = command("download", "picai", *arguments)
+        assert refused.returncode == 2
+        assert hashlib.md5(zenodo.files[f"/{public.IMAGES[fold].name}"]).hexdigest() in refused.stderr
+        unzip, adopt = map(shlex.split, refused.stderr.splitlines()[-2:])
+        subprocess.run([sys.executable, *unzip[1:]], check=True)
+        assert command(*adopt[1:]).returncode == 0
+    assert with_images() == [study.case for study in phantoms.studies if study.fold in (0, 1)]
 
 
 def test_a_changed_mask_fails_the_label_digest(zenodo, command):
@@ -118,8 +128,11 @@ def test_the_users_own_archives_are_verified_and_kept(zenodo, phantoms, command,
     archive.write_bytes(b"cut")
     assert "wrong checksum" in command("download", "picai", "--from", archive.parent).stderr
     archive.write_bytes(zenodo.files[f"/{archive.name}"])
+    unzipped = phantoms.select(fold=0)[0]
+    for scan in unzipped.scans:
+        shutil.copy(scan, archive.parent)
     assert command("download", "picai", "--from", archive.parent).returncode == 0
-    assert with_images() == [study.case for study in phantoms.select(fold=2)]
+    assert with_images() == sorted(study.case for study in (unzipped, *phantoms.select(fold=2)))
     assert hashlib.sha256(archive.read_bytes()).hexdigest() == public.IMAGES[2].sha256
 
 

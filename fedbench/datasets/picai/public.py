@@ -1,6 +1,7 @@
 """`picai`: the 1,500 studies of PI-CAI's public training and development set."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -83,6 +84,19 @@ def _scan_path(member: str) -> str | None:
     return f"{match[2]}/{match[1]}" if match else None
 
 
+def _checksum_remedy(archive: Path) -> str:
+    import pooch
+
+    folder = shlex.quote(str(cache_folder() / "picai" / "unzipped" / archive.stem))
+    return (
+        "The expected checksum comes from a third party, the torch-em package, and fedbench's authors could not check "
+        f"it. The file is kept as {archive}, and its md5 is {pooch.file_hash(str(archive), 'md5')}. Unless "
+        "https://zenodo.org/api/records/6624726 lists that, delete it and download it again. If it does, run:\n"
+        f"  python -m zipfile -e {shlex.quote(str(archive))} {folder}\n"
+        f"  fedbench download picai --from {folder}"
+    )
+
+
 SPLITS = Remote(
     "picai",
     "splits.json",
@@ -107,11 +121,7 @@ IMAGES = tuple(
         (f"https://zenodo.org/api/records/6624726/files/picai_public_images_fold{fold}.zip/content",),
         sha256,
         large=True,
-        checksum_note=(
-            "This checksum comes from a third party, the torch-em package, and fedbench's authors could not check it. "
-            "If the file's md5 is the one at https://zenodo.org/api/records/6624726, the file is right: "
-            "unzip it yourself, and pass the folder to `fedbench download picai --from`."
-        ),
+        if_wrong=_checksum_remedy,
     )
     for fold, sha256 in enumerate(
         [
@@ -171,17 +181,20 @@ def download(folds: Sequence[int] | None = None, source: Path | None = None, kee
 
 
 def _adopt(source: Path, wanted: dict[int, Remote]) -> None:
-    if find_scans(source).keys() & {study.case for study in load(images=source).studies}:
-        write_json(_pointer(), {"format": 1, "images": str(source)})
-        return
+    studies = load(images=source).studies
+    if has_scans := any(study.scans for study in studies):
+        earlier = [str(folder) for folder in _own_folders() if folder != source and folder.is_dir()]
+        write_json(_pointer(), {"format": 1, "images": str(source), "earlier": earlier})
     present = {fold: remote for fold, remote in wanted.items() if (source / remote.name).is_file()}
-    if not present:
+    if not present and not has_scans:
         raise FedbenchError(
             f"{source} holds neither PI-CAI's scans, such as 10000/10000_1000000_t2w.mha, "
             f"nor its archives, such as {IMAGES[min(wanted)].name}."
         )
+    studies = load().studies
     for fold, remote in present.items():
-        unpack(partial(verify, remote, source / remote.name), _fold_folder(fold), _scan_path)
+        if not all(study.scans for study in studies if study.fold == fold):
+            unpack(partial(verify, remote, source / remote.name), _fold_folder(fold), _scan_path)
 
 
 def _existing(folder: Path) -> Path:
@@ -198,8 +211,14 @@ def _pointer() -> Path:
     return cache_folder() / "picai" / "own-images.json"
 
 
+def _own_folders() -> list[Path]:
+    """The folders that `--from` has named, the latest first."""
+    stored = read_json(_pointer()) if _pointer().exists() else None
+    return [Path(folder) for folder in (stored["images"], *stored.get("earlier", ()))] if stored else []
+
+
 def _image_folders() -> list[Path]:
-    own = [Path(read_json(_pointer())["images"])] if _pointer().exists() else []
-    if own and not own[0].is_dir():
-        log.warning("The images were in %s, which is gone. Name their folder with `download picai --from`.", own[0])
+    for folder in (own := _own_folders()):
+        if not folder.is_dir():
+            log.warning("Images were in %s, which is gone. Name their folder with `download picai --from`.", folder)
     return own + [folder for fold in range(FOLDS) if is_unpacked(folder := _fold_folder(fold))]
