@@ -149,6 +149,17 @@ def test_taiwan_needs_later_tumours_or_a_label(folder):
     assert "no values for egfr" in loaded.card.silos["taiwan"].notes[-1]
 
 
+def test_taiwan_needs_the_tumours_of_other_organs(tmp_path):
+    first = pd.DataFrame({"ID": range(101, 121), "Sequence number": "01", "Primary site": "C341", "Age": 60, "Sex": 1})
+    rows = pd.concat([first, first[:12].assign(**{"Sequence number": "02"})], ignore_index=True)
+    rows.to_csv(path := tmp_path / "taiwan.csv", index=False)
+    with pytest.raises(FedbenchError, match="only lung tumours"):
+        read_taiwan(path)
+    rows.loc[25:, "Primary site"] = "C187"
+    rows.to_csv(path, index=False)
+    assert read_taiwan(path)[0].label.sum() == 12
+
+
 def test_generated_exports_load_back_equal_with_no_arguments(command, tmp_path, monkeypatch):
     assert command("write-registries", "--out", tmp_path / "out", "--size", 0.2, "--seed", 3).returncode == 0
     monkeypatch.setenv("FEDBENCH_SPC", str(tmp_path / "out"))

@@ -121,6 +121,17 @@ def _link_tumours(ledger: Ledger) -> None:
     frame[LABEL] = followed.astype(float).where(followed | (frame[PATIENT].notna() & ~unordered))
 
 
+def _require_other_organs(ledger: Ledger) -> None:
+    """Refuse an export of the lung alone, in which a second cancer elsewhere would count as none."""
+    later = ledger.frame.site[ledger.frame.sequence > 1].dropna()
+    # Even if half of all second cancers were in the lung, ten in a row would be a chance of one in a thousand.
+    if not ledger.columns.get(LABEL) and len(later) >= 10 and not (ledger.frame.site == 0).any():
+        raise FedbenchError(
+            f"{ledger.source} has only lung tumours, so it cannot tell who had a second cancer elsewhere. "
+            "Export all tumours of these patients, at every site, or add a 0/1 column named SPC."
+        )
+
+
 def _drop_unlinked(ledger: Ledger) -> None:
     if not ledger.columns.get(LABEL):
         ledger.record("dropped", ledger.frame[PATIENT].isna(), "no ID of its own, so a second cancer is unknown")
@@ -218,6 +229,7 @@ def _schema(min_survival: int) -> Schema:
         forget_false_ids,
         _link_tumours,
         Field("site", codes.is_lung, ("Primary site", "原發部位")),
+        _require_other_organs,
         codes.keep_lung,
         Exclude("not the patient's first primary", lambda f: f.sequence > 1),
         Require(("sequence",), optional=True),
