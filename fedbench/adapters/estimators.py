@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, clone
-from sklearn.model_selection import BaseCrossValidator
+from sklearn.model_selection import BaseCrossValidator, LeaveOneGroupOut
 
 from fedbench.adapters import fitting
 from fedbench.adapters.frames import data_kind, table_benchmark
@@ -41,8 +41,7 @@ class LeaveSiloOut(BaseCrossValidator):
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         if (rows := np.shape(X)[0]) != len(self._codes):
             raise FedbenchError(f"X has {rows:,} rows, but LeaveSiloOut was given the silos of {len(self._codes):,}.")
-        for code in range(len(self.names)):
-            yield np.flatnonzero(self._codes != code), np.flatnonzero(self._codes == code)
+        return LeaveOneGroupOut().split(X, groups=self._codes)
 
     def __repr__(self) -> str:
         return f"LeaveSiloOut({len(self.names)} silos)"
