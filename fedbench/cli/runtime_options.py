@@ -3,9 +3,9 @@
 import argparse
 
 
-def add_methods(parser: argparse.ArgumentParser) -> None:
+def add_methods(parser: argparse.ArgumentParser, required: bool = True) -> None:
     text = "see `fedbench list`; repeat the option for several"
-    parser.add_argument("--method", action="append", required=True, metavar="NAME_OR_FILE.py", help=text)
+    parser.add_argument("--method", action="append", required=required, metavar="NAME_OR_FILE.py", help=text)
 
 
 def add_durability(parser: argparse.ArgumentParser) -> None:

@@ -6,10 +6,8 @@ import joblib
 import torch
 from flwr.simulation import run_simulation
 
-from fedbench.deployment.apps import answer
-from fedbench.deployment.serving import serve
-from fedbench.runtimes.flower.client import client_app
-from fedbench.runtimes.flower.server import server_app
+from fedbench.deployment.serving import answer, serve
+from fedbench.runtimes.flower.simulation import client_app, server_app
 
 if __name__ == "__main__":
     silos, wants_gpu = map(int, sys.argv[1:])

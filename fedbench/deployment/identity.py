@@ -36,9 +36,6 @@ class Description:
 def described(benchmark: Benchmark) -> dict[str, Any]:
     """A built-in benchmark is known by its name. A user's own is known by its recipe, or by its file."""
     recipe = dataclasses.asdict(benchmark.recipe) if isinstance(benchmark, own.OwnBenchmark) else None
-    # Stored studies are tied to a description without the fields that are added only where they are set.
-    if recipe and recipe["outcome"] is None:
-        del recipe["outcome"]
     added = {
         "model": benchmark.model and (benchmark.model.kind, benchmark.model.name),
         "device": benchmark.device,
@@ -53,23 +50,23 @@ def described(benchmark: Benchmark) -> dict[str, Any]:
 def write_sources(benchmark: Benchmark, folder: Path) -> dict[str, str]:
     """Returns where the user has each."""
     for key, source in benchmark.sources.items():
-        _copy_of(key, folder).write_bytes(source.text)
+        (folder / copy_of(key)).write_bytes(source.text)
     return {key: str(Path(source.path).resolve()) for key, source in benchmark.sources.items()}
 
 
 def read_sources(origins: Mapping[str, str], folder: Path) -> dict[str, Source]:
     """On the machine that wrote the study, a file keeps its place, and so the data and the modules beside it."""
-    copies = {key: Source.read(_copy_of(key, folder)) for key in ("model", "benchmark") if key in origins}
+    copies = {key: Source.read(folder / copy_of(key)) for key in ("model", "benchmark") if key in origins}
     return {key: Source(one.text, origins[key]) if Path(origins[key]).exists() else one for key, one in copies.items()}
 
 
 def read_copies(description: Description, folder: Path) -> dict[str, Source]:
-    return {key: Source.read(_copy_of(key, folder)) for key in ("model", "benchmark") if key in description.hashes}
+    return {key: Source.read(folder / copy_of(key)) for key in ("model", "benchmark") if key in description.hashes}
 
 
-def _copy_of(key: str, folder: Path) -> Path:
-    """No method's file can have this name."""
-    return folder / f"study_{key}.py"
+def copy_of(key: str) -> str:
+    """Return the name of a source's copy in a study's folder. No method's file can have it."""
+    return f"study_{key}.py"
 
 
 def rebuilt(description: Description, sources: Mapping[str, Source]) -> Benchmark:
@@ -84,7 +81,14 @@ def rebuilt(description: Description, sources: Mapping[str, Source]) -> Benchmar
     if description.model:
         found = found.with_model(ModelChoice(*description.model, sources.get("model")))
     found = found.on_device(description.device) if description.device else found
-    return found.marked_synthetic() if description.synthetic else found
+    return with_data(found, description.synthetic)
+
+
+def with_data(benchmark: Benchmark, synthetic: bool) -> Benchmark:
+    """Return the benchmark, marked as its sites' data is. It may have been defined on other data."""
+    if synthetic:
+        return benchmark.marked_synthetic()
+    return dataclasses.replace(benchmark, synthetic=False, title=benchmark.title.removesuffix(" (synthetic)"))
 
 
 def require_rebuildable(benchmark: Benchmark) -> None:

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from fedbench.core import GradientStrategy, Noise, Predictor, privacy_of
 from fedbench.deployment import risk_counts
-from fedbench.deployment.study import STATE, Study
+from fedbench.deployment.study import Study
 from fedbench.deployment.table_files import PATIENT
 from fedbench.deployment.table_hospital import SentTrial, TableHospital
 from fedbench.engine.arms import Target, free_riders
@@ -32,10 +32,11 @@ from fedbench.learners.rows import TableRows
 from fedbench.outcomes.binary import Binary
 from fedbench.progress import log
 from fedbench.runtimes import wire
-from fedbench.runtimes.ledger import LEDGER, Ledger
+from fedbench.runtimes.ledger import LEDGERS, Ledger, ledger_of
 from fedbench.runtimes.link import FINISH, Request
 from fedbench.runtimes.node import SAVED
 from fedbench.runtimes.privacy import count_deviation, noise_for
+from fedbench.runtimes.refusal import Refusal
 from fedbench.runtimes.secret_site import SECRET, SecretSite
 from fedbench.runtimes.site import Site, sample_rate, steps_of
 from fedbench.runtimes.store import Store
@@ -87,7 +88,7 @@ class Plan:
 
 def statement(study: Study, facts: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     return {
-        "covers": "All that a site sent in the study, over every method, repeat and arm, for any one of its rows.",
+        "covers": "All that a site sent in the study, over every method, repeat and arm, if any one row is changed.",
         "public": "Each site's number of patients, and whether and when it answered.",
         "scores": (
             "The scores are rough estimates for the global model, from noised counts of test patients. "
@@ -100,24 +101,16 @@ def statement(study: Study, facts: Mapping[str, Mapping[str, Any]]) -> dict[str,
 
 def promise(study: Study, folder: Path) -> str:
     """What a hospital is told before it joins."""
+    seen = "only the sum of all sites' replies in training" if study.masked else "this site's own replies, unmasked"
     if not study.secret:
-        return "This study sets no epsilon: what this site sends has no formal guarantee of privacy." + _masks(study)
+        return f"The server sees {seen}. The study sets no epsilon, so there is no formal guarantee of privacy."
     strategy = strategies_of(study)[0]
+    earlier = [path.name for path in sorted(folder.glob(LEDGERS)) if path != ledger_of(folder, study.id)]
     return (
-        f"Epsilon {strategy.epsilon:g} at delta {strategy.delta:g} covers all that this site sends in this study, "
-        f"except its number of patients. Its exact scores stay in {folder / EXACT_SCORES}."
+        f"The server sees {seen}. Epsilon {strategy.epsilon:g} at delta {strategy.delta:g} covers all that this site "
+        f"sends in this study, except its number of patients. Its exact scores stay in {folder / EXACT_SCORES}."
+        + (f" This epsilon adds to that of the earlier studies in {', '.join(earlier)}." if earlier else "")
     )
-
-
-def _masks(study: Study) -> str:
-    if not study.masked:
-        return ""
-    if study.options.free_riders:
-        return (
-            " Its replies are masked, but the study also leaves sites out in turn. The difference between two of "
-            "those sums can show the server this site's own."
-        )
-    return " Its replies in training are masked, so the server sees only their sum. Its scores and counts are not."
 
 
 @dataclass(frozen=True)
@@ -142,14 +135,13 @@ class PrivateHospital(TableHospital):
         self._strategies, self._folder = strategies_of(study), folder
         if PATIENT in frame and frame[PATIENT].duplicated().any():
             raise FedbenchError("Epsilon covers one row, and some patients here have several. Keep one for each.")
-        if not (folder / LEDGER).exists() and Store(folder / STATE).names(SAVED):
+        if not (path := ledger_of(folder, study.id)).exists() and Store(study.state_in(folder)).names(SAVED):
             raise FedbenchError(
-                f"{folder} has sent replies that no {LEDGER} counts, so epsilon would not cover this study. Restore "
-                "that file. If there never was one, the noise of those replies follows from the seed, and they are "
-                "not private. Then begin a new study with `fedbench deploy`."
+                f"{folder} has sent replies that no ledger counts, so epsilon would not cover this study. Restore "
+                f"{path.name}, or begin a new study with `fedbench deploy`."
             )
         subject = wire.digest_of_facts({"terms": study.terms, "rows": frame.to_csv(index=False)})
-        self.ledger = Ledger(folder, subject, len(frame))
+        self.ledger = Ledger(path, subject, len(frame))
         benchmark = cast(TabularBenchmark, study.benchmark)
         blind = dataclasses.replace(benchmark, splits=_BlindSplits(benchmark.splits))
         shuffled = frame.iloc[self.ledger.order].reset_index(drop=True)
@@ -163,7 +155,7 @@ class PrivateHospital(TableHospital):
 
         def spend(number: int) -> None:
             if which.without == self._name:
-                raise FedbenchError("A free-rider does not train.")
+                raise Refusal("A free-rider does not train.")
             self.ledger.spend(f"the training of {self._called(which)}", number)
 
         noise = Noise(self._plan.sample_rate, self._strategies[which.method].clip, self._plan.noise_multiplier)
@@ -173,7 +165,7 @@ class PrivateHospital(TableHospital):
         """Counts for the global model. A personalized one is trained without noise, so nothing of it may leave."""
         which = self._planned(federation)
         if request.step != FINISH:
-            raise FedbenchError("With epsilon set, a site scores only a federation's last model.")
+            raise Refusal("With epsilon set, a site scores only a federation's last model.")
         if which.without not in (None, self._name):
             return torch.empty(0)
         self.ledger.spend(f"the scores of {self._called(which)}", 0)
@@ -190,7 +182,7 @@ class PrivateHospital(TableHospital):
         riders = free_riders(study.silos, study.options.free_riders, study.options.seed)
         known = which.method in range(len(study.methods)) and which.repeat in study.options.repeats
         if not known or which.tuning or which.candidate or which.without not in (None, *riders):
-            raise FedbenchError(f"Its epsilon does not cover the federation {dict(federation)}.")
+            raise Refusal(f"This site's epsilon does not cover the federation {dict(federation)}.")
         return which
 
     def _called(self, which: SentTrial) -> str:

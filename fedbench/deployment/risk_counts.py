@@ -1,4 +1,4 @@
-"""Test patients counted by label and predicted risk. One patient moves one count by 1, so little noise hides them."""
+"""Test patients counted by label and predicted risk. One patient is in one count, so little noise hides them."""
 
 from collections.abc import Sequence
 

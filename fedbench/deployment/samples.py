@@ -23,7 +23,6 @@ from fedbench.engine.samples.design import BySeed
 from fedbench.engine.samples.holding import held_out
 from fedbench.engine.trials import Conditions, Finished, Trial
 from fedbench.errors import FedbenchError, unknown_name
-from fedbench.files import write_text
 from fedbench.progress import log
 from fedbench.runtimes.hub import Hub
 from fedbench.runtimes.link import FINISH, Request
@@ -52,7 +51,7 @@ def _described(benchmark: SampleBenchmark) -> str:
 
 
 def write_data(benchmark: SampleBenchmark, silo: str, folder: Path) -> None:
-    write_text(folder / "datasets.txt", f"This site opens the datasets that {benchmark.name} gives for silo {silo}.\n")
+    """Write nothing, since a site opens the datasets that the study's file names."""
 
 
 def open_hospital(study: Study, silo: str, folder: Path) -> "SampleHospital":

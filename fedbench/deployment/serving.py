@@ -1,4 +1,4 @@
-"""What runs inside a framework's processes: the server's whole study, and a site's answer to one message."""
+"""The two ends of a study, on any transport: the server's whole run, and a site's answer to one message."""
 
 import dataclasses
 import functools
@@ -14,17 +14,17 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from fedbench.deployment import tables
-from fedbench.deployment.disclosure import Refused
+from fedbench.deployment import joining, tables
 from fedbench.deployment.gate import SiteGate
 from fedbench.deployment.study import STATE, Study
 from fedbench.engine.benchmark import SHORTFALL, Scored
 from fedbench.engine.curves import read_curves, write_curves
 from fedbench.engine.final.fit import Final
+from fedbench.engine.samples.benchmark import SampleBenchmark
 from fedbench.engine.scores import Scores
 from fedbench.engine.timing import timing_of_exchanges
 from fedbench.engine.trials import Cost
-from fedbench.errors import FedbenchError
+from fedbench.errors import FedbenchError, listed
 from fedbench.files import read_json, write_json
 from fedbench.outputs import output_folder
 from fedbench.progress import log
@@ -32,6 +32,7 @@ from fedbench.runtimes import places, wire
 from fedbench.runtimes.hub import Hub
 from fedbench.runtimes.node import Node
 from fedbench.runtimes.processes import last_lines
+from fedbench.runtimes.refusal import Refusal, kept_at_site
 from fedbench.runtimes.transport import Transport
 
 FORMAT_VERSION = 1
@@ -48,27 +49,16 @@ def serve(folder: Path, transport: Transport, write_final: WriteFinal | None = N
 
 
 def serve_in(folder: Path, state: Path, transport: Transport, write_final: WriteFinal | None = None) -> None:
-    """Writes `results/METHOD` and then `ended.json`, which says how it went. Frameworks' own statuses can mislead."""
+    """Run a study inside a framework's process. `ended.json` says how it went, as frameworks' statuses can mislead."""
     state.mkdir(parents=True, exist_ok=True)
     notices = logging.FileHandler(state / NOTICES, encoding="utf-8")
     log.addHandler(notices)
     log.setLevel(logging.INFO)
     try:
         study = Study.read(folder)
-        hub = Hub(transport, study.silos, state / JOURNAL, study.patience, study.options.quorum)
-        hub.greet(study.admit)
-        log.info("%d silos have joined.", len(hub.facts))
-        if study.final:
-            assert write_final
-            with output_folder(state / RESULTS / study.methods[0].name, overwrite=True) as results:
-                write_final(results, tables.conduct_final(study, hub))
-        for position, method in enumerate(() if study.final else study.methods):
-            first = len(hub.timings)
-            scored = study.track.conduct(study, position, hub)
-            _write_scored(state / RESULTS / method.name, study, scored, hub, first)
-        if study.address:
-            hub.dismiss()
-        else:
+        study.require_current(folder)
+        conduct(study, state, transport, write_final)
+        if not study.address:
             forget_replies(state)
         write_json(state / ENDED, {"error": None})
     except Exception as error:
@@ -78,6 +68,32 @@ def serve_in(folder: Path, state: Path, transport: Transport, write_final: Write
     finally:
         log.removeHandler(notices)
         notices.close()
+
+
+def conduct(study: Study, state: Path, transport: Transport, write_final: WriteFinal | None) -> None:
+    """Run a study to its end, and write `results/METHOD` in the state folder."""
+    hub = Hub(transport, study.silos, state / JOURNAL, study.patience, study.options.quorum)
+    hub.greet(study.terms, study.admit)
+    synthetic = [silo for silo, facts in hub.facts.items() if facts["data"] == "synthetic"]
+    if synthetic and (real := sorted(hub.facts.keys() - synthetic)):
+        # The greetings are asked for again, once a site has changed its data.
+        forget_replies(state)
+        raise FedbenchError(
+            f"The data is synthetic at {listed(synthetic)}, and real at {listed(real)}. A study takes one kind. Start "
+            "each site again with its own --data, and with --synthetic only if that is made up."
+        )
+    study = study.with_data(bool(synthetic))
+    log.info("%d silos have joined, with %s data.", len(hub.facts), "synthetic" if synthetic else "real")
+    if study.final:
+        assert write_final
+        with output_folder(state / RESULTS / study.methods[0].name, overwrite=True) as results:
+            write_final(results, tables.conduct_final(study, hub))
+    for position, method in enumerate(() if study.final else study.methods):
+        first = len(hub.timings)
+        scored = study.track.conduct(study, position, hub)
+        _write_scored(state / RESULTS / method.name, study, scored, hub, first)
+    if study.address:
+        hub.dismiss()
 
 
 def _write_scored(folder: Path, study: Study, scored: Scored, hub: Hub, first: int) -> None:
@@ -91,14 +107,14 @@ def _write_scored(folder: Path, study: Study, scored: Scored, hub: Hub, first: i
     scores.write(folder / "scores.parquet", synthetic=study.benchmark.synthetic)
     if scored.curves is not None:
         write_curves(folder, scored.curves, study.benchmark.synthetic)
-    sites = {silo: {key: facts[key] for key in ("patients", "hashes")} for silo, facts in hub.facts.items()}
+    sites = {silo: {key: facts[key] for key in ("patients", "hashes", "data")} for silo, facts in hub.facts.items()}
     notes = {"cost": vars(scored.cost), "details": details, "sites": sites, "reasons": dict(scores.reasons)}
     data = "synthetic" if study.benchmark.synthetic else "real"
     write_json(folder / "outcome.json", {"format_version": FORMAT_VERSION, "data": data, **notes})
 
 
 def read_scored(state: Path, method: str) -> tuple[Scored, dict[str, Any]]:
-    """The scores, and each site's number of patients and hashes."""
+    """The scores, and each site's number of patients, its hashes, and whether its data is real."""
     folder = state / RESULTS / method
     notes = read_json(folder / "outcome.json")
     scores = dataclasses.replace(Scores.read(folder / "scores.parquet"), reasons=notes["reasons"])
@@ -143,41 +159,33 @@ def forget_replies(state: Path) -> None:
     shutil.rmtree(state / JOURNAL, ignore_errors=True)
 
 
-def open_node(folder: Path) -> Node:
-    """A site's folder is named after its silo."""
-    study = Study.read(folder)
-    gate = None if study.simulated else SiteGate(study, folder)
-    return Node(study.track.open_hospital(study, folder.name, folder), folder / STATE, gate)
-
-
-def refuse_seeded_noise(study: Study, folder: Path) -> None:
-    """A site's folder may come from the server's machine, so its word that this is a simulation is not enough."""
-    if study.private and study.simulated:
-        raise FedbenchError(
-            f"{folder} is a simulation's, whose noise follows from the seed. Take a folder from `fedbench deploy`."
-        )
+def open_node(folder: Path, study: Study | None = None) -> Node:
+    """Return the node of a site's folder, which is named after its silo."""
+    study = study or Study.read(folder)
+    # The file that defines a federation of datasets also says what they are.
+    of_file = isinstance(study.benchmark, SampleBenchmark)
+    synthetic = study.benchmark.synthetic if of_file else study.track.holds_synthetic(folder)
+    study = study.with_data(synthetic)
+    hospital = study.track.open_hospital(study, folder.name, folder)
+    gate = None if study.simulated else SiteGate(study, folder, hospital)
+    return Node(hospital, study.state_in(folder), "synthetic" if synthetic else "real", gate)
 
 
 @functools.cache
 def _kept_node(folder: Path) -> Node:
-    study = Study.read(folder)
-    if places.SIMULATION not in os.environ:
-        refuse_seeded_noise(study, folder)
-    try:
+    if places.SIMULATION in os.environ:
         return open_node(folder)
-    except Refused as error:
-        log.error("%s", error)
-        raise FedbenchError(error.public) from error
-    except Exception as error:
-        if not study.secret:
-            raise
-        # The reason can tell of a patient.
-        raise FedbenchError(f"It cannot open its folder. There, `fedbench site {folder}` says why.") from error
+    if not joining.has_joined(folder):
+        raise Refusal("This site has not joined the study. There, run `fedbench site` on its folder first.")
+    return open_node(folder, joining.read_study(folder))
 
 
 def answer(folder: Path, message: bytes) -> bytes:
+    """Return a site's answer to one message, in a process that a framework started."""
     try:
-        node = _kept_node(folder)
-    except (FedbenchError, OSError) as error:
-        return wire.encode({"to": wire.digest(message), "error": str(error)})
-    return node.handle(message)
+        return _kept_node(folder).handle(message)
+    except Exception as error:
+        simulated = places.SIMULATION in os.environ
+        if simulated and not isinstance(error, FedbenchError | OSError):
+            raise
+        return wire.answer_to(wire.digest(message), {"error": str(error) if simulated else kept_at_site(error, folder)})

@@ -9,7 +9,6 @@ from pathlib import Path
 from filelock import FileLock
 
 from fedbench.datasets.fetch import cache_folder
-from fedbench.deployment import apps
 from fedbench.deployment.serving import await_end, claimed, read_scored
 from fedbench.deployment.study import STATE, Study
 from fedbench.engine.benchmark import Benchmark, Scored
@@ -17,9 +16,10 @@ from fedbench.engine.methods import Method
 from fedbench.engine.options import Options
 from fedbench.engine.tables.benchmark import TabularBenchmark
 from fedbench.errors import require
+from fedbench.files import writable
 from fedbench.progress import log
 from fedbench.runtimes import places
-from fedbench.runtimes.nvflare.job import simulator_command, write_job
+from fedbench.runtimes.nvflare.job import prepare_simulator, write_job
 from fedbench.runtimes.processes import running
 from fedbench.runtimes.store import Progress
 from fedbench.runtimes.wire import digest_of_facts
@@ -36,17 +36,18 @@ def require_runtime(runtime: str) -> None:
 
 
 def write_sites(study: Study, folder: Path) -> dict[str, Path]:
-    """A folder for each silo, with the study and that silo's data alone."""
+    """Write a folder for each silo, with the study. It gets no other silo's data."""
     sites = {silo: folder / silo for silo in study.silos}
     for silo, site in sites.items():
         study.write(site)
-        study.track.write_data(study.benchmark, silo, site)
+        if study.with_rows:
+            study.track.write_data(study.benchmark, silo, site)
     return sites
 
 
 def write_nvflare_job(study: Study, folder: Path) -> None:
     name = f"fedbench-{study.benchmark.name}"
-    study.write(write_job(folder, name, study.silos, study.options.quorum, study.patience, apps.NVFLARE))
+    study.write(write_job(folder, name, study.silos, study.options.quorum, study.patience))
 
 
 def simulate(benchmark: Benchmark, methods: Sequence[Method], options: Options) -> list[Scored]:
@@ -57,11 +58,10 @@ def simulate(benchmark: Benchmark, methods: Sequence[Method], options: Options) 
     free_riders = min(options.free_riders, len(study.silos))
     identity = [study.terms, data, options.runtime, options.chunk, options.quorum, options.curves, free_riders]
     name = digest_of_facts({"identity": identity}) if options.resume else uuid.uuid4().hex
-    folder = cache_folder().resolve() / f"simulations-v{FORMAT_VERSION}" / name
+    folder = writable(cache_folder() / f"simulations-v{FORMAT_VERSION}").resolve() / name
     state = folder / "server" / STATE
-    folder.parent.mkdir(parents=True, exist_ok=True)
     # An equal run waits here for its turn.
-    with FileLock(folder.parent.with_name(f"simulation-{name[:2]}.lock")), Progress() as progress:
+    with FileLock(folder.with_name(f".{name[:2]}.lock")), Progress() as progress:
         progress.store(folder)
         with claimed(state):
             _simulate(study, folder)
@@ -82,7 +82,7 @@ def _simulate(study: Study, folder: Path) -> None:
         variables[places.SERVER] = server
     else:
         write_nvflare_job(study, folder / "job")
-        command = simulator_command(folder / "job", folder / "workspace", study.silos)
+        command = prepare_simulator(folder / "job", folder / "workspace", study.silos)
         variables[places.SERVER] = state
     log.info("Starting %s with %d silos.", options.runtime, len(study.silos))
     with running(command, output, variables, isolated=True) as process:

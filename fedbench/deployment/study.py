@@ -4,12 +4,15 @@ import contextlib
 import dataclasses
 import importlib
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol, cast
+from typing import Annotated, Any, Protocol, cast
+
+import msgspec
 
 from fedbench import keys, schema
 from fedbench.channels import MASKED
@@ -19,20 +22,20 @@ from fedbench.engine.benchmark import Benchmark, Scored
 from fedbench.engine.methods import Method, resolve
 from fedbench.engine.options import Options
 from fedbench.engine.samples.benchmark import SampleBenchmark
-from fedbench.engine.scores import OPTIONAL_METRICS
 from fedbench.engine.sources import Source
 from fedbench.engine.tables.benchmark import TabularBenchmark
 from fedbench.errors import FedbenchError
-from fedbench.files import write_json
+from fedbench.files import read_json, sha256_of, write_json
+from fedbench.migrations.studies import from_format_1
 from fedbench.runtimes.hub import Hub
 from fedbench.runtimes.node import Hospital
+from fedbench.runtimes.refusal import Refusal
+from fedbench.runtimes.transport import LONGEST_WAIT
 from fedbench.runtimes.wire import digest_of_facts
-from fedbench.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 STUDY, STATE = "study.json", "state"
 MAX_SILOS = 100
-_NOISE = "the noise"
 _SILO_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}")
 
 
@@ -47,6 +50,9 @@ class Track(Protocol):
         """The form of the data, in JSON. It holds nothing about any patient."""
 
     def write_data(self, benchmark: Any, silo: str, folder: Path) -> None: ...
+
+    def holds_synthetic(self, folder: Path) -> bool:
+        """Return a site's word on its data."""
 
     def open_hospital(self, study: "Study", silo: str, folder: Path) -> Hospital: ...
 
@@ -63,6 +69,8 @@ def track_of(benchmark: Benchmark) -> Track:
 @dataclass(frozen=True)
 class FinalTerms:
     penalty: float | None = None
+    incomplete: str | None = None
+    """What becomes of rows with gaps. It is set for the default model, and None for a method that the user named."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +88,12 @@ class Study:
     """Where it was planned. A user's file may name its data from there."""
     final: FinalTerms | None = None
     """Set if the study fits one model on all rows, instead of comparing methods on splits."""
+    id: str = ""
+    """Random for each deployment, and empty for a simulation."""
+    with_rows: bool = True
+    """Whether each site's folder is written with its rows of the dataset."""
+    outdated: bool = False
+    """Whether fedbench 0.1.0 wrote it. It can be read, and not run."""
 
     def __post_init__(self) -> None:
         for silo in self.silos:
@@ -93,7 +107,7 @@ class Study:
             raise FedbenchError("A study needs one or more methods, each named once.")
         if self.options.quorum is not None and not 0 < self.options.quorum <= len(self.silos):
             raise FedbenchError(f"quorum must be from 1 to the {len(self.silos)} silos, not {self.options.quorum}.")
-        if not 0 < self.patience <= 7 * 24 * 3600:
+        if not 0 < self.patience <= LONGEST_WAIT:
             raise FedbenchError(f"patience must be above 0 seconds and at most a week, not {self.patience:g}.")
         if self.options.quorum is not None and (self.masked or self.final):
             why = "A masked sum needs every silo" if self.masked else "A final model is fitted on every silo"
@@ -136,40 +150,49 @@ class Study:
     def patience(self) -> float:
         return self.track.PATIENCE if self.options.patience is None else self.options.patience
 
+    def state_in(self, site: Path) -> Path:
+        """Return the folder of a site's saved replies. An earlier study may have left its own beside it."""
+        return site / STATE / self.id
+
+    def with_data(self, synthetic: bool) -> "Study":
+        """Return this study, marked as its sites say that their data is."""
+        return dataclasses.replace(self, benchmark=identity.with_data(self.benchmark, synthetic))
+
     @cached_property
     def terms(self) -> dict[str, str]:
-        """What must be the same at the server and at every hospital."""
+        """What must be the same at the server and at every hospital. fedbench's version is checked with each answer."""
         benchmark, options = self.benchmark, self.options
-        methods = [method.terms for method in self.methods]
         protocol = (keys.stated(benchmark.budget), options.seed, list(options.repeats), self.silos)
+        model = identity.described(benchmark) | {"synthetic": None}
         return {
-            "fedbench": __version__,
             "the benchmark": f"{benchmark.name} {benchmark.version}",
-            "the method": digest_of_facts({"methods": methods}),
-            "the schema": digest_of_facts({"columns": self.schema, "model": identity.described(benchmark)}),
+            "the method": digest_of_facts({"methods": [method.terms for method in self.methods]}),
+            "the schema": digest_of_facts({"columns": self.schema, "model": model}),
             "the budget, seed, repeats or list of silos": digest_of_facts({"protocol": protocol}),
-            **({_NOISE: "secret"} if self.secret else {}),
-            **({"the final fit": digest_of_facts(vars(self.final))} if self.final else {}),
+            "the final fit": digest_of_facts(keys.stated(self.final)) if self.final else "",
+            "the deployment": self.id,
         }
 
     def admit(self, silo: str, facts: Mapping[str, Any]) -> None:
         if facts["silo"] != silo:
             raise FedbenchError(f"Its node opened the folder of silo {facts['silo']!r}, and was refused.")
-        if self.secret and _NOISE not in facts["terms"]:
-            raise FedbenchError(
-                f"Silo {silo!r} joined with noise that follows from the seed, so what it has sent is not private. "
-                "Upgrade fedbench there, and begin a new study with `fedbench deploy`."
+
+    def require_current(self, folder: Path) -> None:
+        if self.outdated:
+            methods = [f"{one.name}.py" if one.source else one.name for one in self.methods]
+            what = ["--train"] if self.final else [word for one in methods for word in ("--method", one)]
+            again = shlex.join([self.benchmark.name, *what, "--silos", *self.silos])
+            raise Refusal(
+                f"{folder} holds a study of fedbench 0.1.0, whose rules let the server learn about single patients. It "
+                "does not go on, and nothing in the folder has been changed. Begin a new study, as with `fedbench "
+                f"deploy {again}` and its other options, and send each site its new folder. A site that unpacks it "
+                "over the old one keeps its table, log and ledger.",
+                "Its folder holds a study of fedbench 0.1.0. It needs a new one from `fedbench deploy`.",
             )
-        for term, ours in self.terms.items():
-            if (theirs := facts["terms"].get(term)) != ours:
-                raise FedbenchError(
-                    f"It has another version of {term} ({theirs}, where the server has {ours}), and was refused. "
-                    "Give it the site folder that was written with this server's, and the same fedbench."
-                )
 
     def write(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        methods = []
+        origins, methods = identity.write_sources(self.benchmark, folder), []
         for method in self.methods:
             name = method.name if method.source is None else f"{method.name}.py"
             if method.source is not None:
@@ -178,31 +201,41 @@ class Study:
         options = {key: getattr(self.options, key) for key in _StoredOptions.__dataclass_fields__}
         content = {
             "format_version": FORMAT_VERSION,
+            "id": self.id,
             "benchmark": identity.described(self.benchmark),
             "benchmark_version": self.benchmark.version,
             "metrics": self.benchmark.metrics,
             "data": "synthetic" if self.benchmark.synthetic else "real",
             "methods": methods,
+            "files": {name: sha256_of(folder / name) for name in _code_files(methods, origins)},
             "silos": self.silos,
             "address": self.address,
             "simulated": self.simulated,
+            "with_rows": self.with_rows,
             "budget": vars(self.benchmark.budget),
             "options": options | {"repeats": [int(repeat) for repeat in self.options.repeats]},
             "schema": self.schema,
         }
         if self.final:
             content["final"] = vars(self.final)
-        if self.benchmark.sources:
-            content |= {"origins": identity.write_sources(self.benchmark, folder), "directory": self.directory}
+        if origins:
+            content |= {"origins": origins, "directory": self.directory}
         write_json(folder / STUDY, content)
 
     @staticmethod
     def read(folder: Path) -> "Study":
-        """This executes the user's files in `folder`."""
+        """This executes the user's files in `folder`, if they are those that the study was written with."""
         path = folder / STUDY
         if not path.is_file():
             raise FedbenchError(f"{folder} has no {STUDY}. Name the server's or a site's folder of `fedbench deploy`.")
-        found = schema.read(path, _StudyFile, "a study", FORMAT_VERSION)
+        found = _stored(path)
+        for name, sha256 in found.files.items():
+            if not (folder / name).is_file() or sha256_of(folder / name) != sha256:
+                raise Refusal(
+                    f"{folder / name} is not the file that the study was written with, so none of it was run. Put "
+                    "that file back, or begin a new study with `fedbench deploy`.",
+                    "A file of its method or model has changed, so it has run none of it.",
+                )
         methods = tuple(
             resolve(folder / one.method if one.method.endswith(".py") else one.method, one.settings, found.budget)[0]
             for one in found.methods
@@ -211,7 +244,13 @@ class Study:
         with _inside(found.directory):
             benchmark = dataclasses.replace(_protocol(found, sources, path), budget=found.budget)
         parts = (found.silos, found.schema, Options(**vars(found.options)), found.address, found.simulated)
-        return Study(benchmark, methods, *parts, found.directory, found.final)
+        return Study(
+            benchmark, methods, *parts, found.directory, found.final, found.id, found.with_rows, found.outdated
+        )
+
+
+def _code_files(methods: Sequence[Mapping[str, Any]], origins: Mapping[str, str]) -> list[str]:
+    return [one["method"] for one in methods if one["method"].endswith(".py")] + list(map(identity.copy_of, origins))
 
 
 def _inside(directory: str | None) -> AbstractContextManager[None]:
@@ -232,14 +271,12 @@ class _StoredOptions:
     chunk: int | None
     quorum: int | None
     patience: float | None
-    free_riders: int = MAX_SILOS
-    curves: bool = False
+    free_riders: int
+    curves: bool
 
 
 @dataclass(frozen=True)
 class _StudyFile:
-    """A default is what a study of the first release means by leaving the field out."""
-
     benchmark: identity.Description
     methods: list[_MethodEntry]
     silos: tuple[str, ...]
@@ -247,18 +284,29 @@ class _StudyFile:
     budget: Budget
     options: _StoredOptions
     schema: dict[str, Any]
-    benchmark_version: int = 1
-    metrics: tuple[str, ...] | None = None
-    simulated: bool = False
+    benchmark_version: int
+    simulated: bool
+    metrics: tuple[str, ...] = ()
+    id: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]*$")] = ""
+    with_rows: bool = True
+    outdated: bool = False
+    files: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The SHA-256 of each file that is executed."""
     origins: dict[str, str] = dataclasses.field(default_factory=dict)
     directory: str = ""
     final: FinalTerms | None = None
 
 
+def _stored(path: Path) -> _StudyFile:
+    found = read_json(path)
+    if isinstance(found, dict) and found.get("format_version") == 1:
+        return schema.parse(from_format_1(found), _StudyFile, path)
+    return schema.read(path, _StudyFile, "a study", FORMAT_VERSION)
+
+
 def _protocol(found: _StudyFile, sources: Mapping[str, Source], path: Path) -> Benchmark:
-    """A study keeps the version and the metrics that it began with."""
-    version = found.benchmark_version
-    benchmark = identity.rebuilt(found.benchmark, sources)
-    if benchmark.version != version:
+    """Return the study's benchmark, with the metrics that it began with."""
+    benchmark, version = identity.rebuilt(found.benchmark, sources), found.benchmark_version
+    if benchmark.version != version and not found.outdated:
         raise FedbenchError(f"{path} follows version {version} of {benchmark.name}. Use the fedbench that wrote it.")
-    return benchmark.with_metrics(found.metrics or [name for name in benchmark.metrics if name not in OPTIONAL_METRICS])
+    return benchmark.with_metrics(found.metrics or benchmark.metrics)

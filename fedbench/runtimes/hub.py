@@ -59,13 +59,11 @@ class Hub:
         self._after: dict[str, str] = {}
         self._idle_since = time.perf_counter()
 
-    def greet(self, check: Check) -> None:
-        """Learn each silo's facts. `check` raises to refuse a silo."""
-        requests = {silo: {"kind": "greeting", "silo": silo} for silo in self._silos}
+    def greet(self, terms: Mapping[str, str], check: Check) -> None:
+        """Learn each silo's facts. A silo refuses other `terms` than its own, and `check` raises to refuse a silo."""
+        requests = {silo: {"kind": "greeting", "silo": silo, "terms": terms} for silo in self._silos}
         answers = self._exchange("<greeting>", requests, lambda silo, answer: check(silo, answer["facts"]))
         self.facts = {silo: answer["facts"] for silo, answer in answers.items()}
-        for silo, facts in self.facts.items():
-            check(silo, facts)
 
     def call(self, calls: Mapping[str, Sequence[Call]]) -> dict[str, list[Reply]]:
         """Each silo's replies to its calls, in order. Only a quorum lets a silo be missing."""
@@ -98,7 +96,7 @@ class Hub:
         if record["requests"] != digests:
             raise FedbenchError(
                 f"Exchange {number} differs from the one kept in {self.folder}, so the run cannot carry on. Either "
-                "the method draws random numbers other than from fed.random, or it was changed. Delete that folder."
+                "the method draws random numbers other than from fed.random, or the study changed. Delete that folder."
             )
         self.lost |= dict.fromkeys(record["lost"], number)
         self.timings.append(Timing(**record["timing"]))
@@ -116,7 +114,7 @@ class Hub:
         def accept(silo: str, data: bytes) -> bool:
             arrived = time.perf_counter() - started
             try:
-                answer = wire.decode(data)
+                answer = wire.read_answer(data)
                 if answer["to"] != digests[silo]:
                     return False
                 if "error" in answer:
@@ -127,7 +125,7 @@ class Hub:
                 raise FedbenchError(f"Silo {silo!r} sent a reply that is not laid out as fedbench's are.") from error
             except FedbenchError as error:
                 raise FedbenchError(f"Silo {silo!r}: {error}") from error
-            store.put(silo, data)
+            store.put(silo, answer)
             computing[silo], away[silo] = min(seconds, arrived), arrived
             sizes.append(len(data))
             return True

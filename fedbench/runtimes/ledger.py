@@ -9,11 +9,17 @@ from typing import Any
 import torch
 from filelock import FileLock
 
-from fedbench.errors import FedbenchError
 from fedbench.runtimes import wire
+from fedbench.runtimes.refusal import Refusal
 
-LEDGER = "ledger.safetensors"
+LEDGERS = "ledger*.safetensors"
+"""A site's folder has one for each study with an epsilon that it took part in."""
 _AGAIN = "A new study from `fedbench deploy` would spend epsilon again."
+
+
+def ledger_of(folder: Path, study: str) -> Path:
+    """Return the file of the ledger for the study with this ID."""
+    return folder / LEDGERS.replace("*", f"-{study}")
 
 
 class Ledger:
@@ -22,8 +28,8 @@ class Ledger:
     `subject` is a digest of the study and the rows. It may change only while nothing is spent.
     """
 
-    def __init__(self, folder: Path, subject: str, rows: int) -> None:
-        self._path, self._lock = folder / LEDGER, FileLock(folder / "ledger.lock")
+    def __init__(self, path: Path, subject: str, rows: int) -> None:
+        self._path, self._lock = path, FileLock(path.with_name("ledger.lock"))
         with self._lock:
             self._book: dict[str, Any] = wire.decode(self._path.read_bytes()) if self._path.exists() else {}
             if self._book.get("subject") != subject and not self._book.get("spent"):
@@ -38,8 +44,8 @@ class Ledger:
     def spend(self, account: str, number: int) -> None:
         """Call it within `once`."""
         if self._book["spent"].get(account, 0) != number:
-            raise FedbenchError(
-                f"It has already answered for {account}, and a second answer would exceed epsilon. "
+            raise Refusal(
+                f"This site has already answered for {account}, and a second answer would exceed epsilon. "
                 f"Restore the server's state folder to carry on. {_AGAIN}"
             )
         self._book["spent"][account] = number + 1
@@ -52,7 +58,7 @@ class Ledger:
                 try:
                     answer = torch.frombuffer(bytearray(work()), dtype=torch.uint8)
                 except Exception:
-                    # An error can tell of the noised values that led to it, so they are paid for.
+                    # That a step failed can tell of the noised values that led to it, so they are paid for.
                     self._write()
                     raise
                 self._book |= {"request": request, "answer": answer}
@@ -62,8 +68,8 @@ class Ledger:
     def _read(self) -> None:
         self._book = wire.decode(self._path.read_bytes())
         if self._book["subject"] != self._subject or self._book["order"].tolist() != self.order:
-            raise FedbenchError(
-                f"Its study or data has changed since {self._path} was begun. Put back what it had. {_AGAIN}"
+            raise Refusal(
+                f"This site's study or data has changed since its ledger was begun. Put back what it had. {_AGAIN}"
             )
 
     def _write(self) -> None:

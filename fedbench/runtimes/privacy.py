@@ -7,6 +7,10 @@ import warnings
 from fedbench.core import GradientStrategy, Noise
 from fedbench.errors import FedbenchError, require
 
+_CHANGED_ROW = 2
+"""Opacus accounts for a row that is added or removed. A site's size is public, so what must be hidden is a row that is
+changed, and that moves a sum of clipped gradients twice as far."""
+
 
 @functools.cache
 def _multiplier(epsilon: float, delta: float, sample_rate: float, steps: int) -> float:
@@ -23,8 +27,9 @@ def _multiplier(epsilon: float, delta: float, sample_rate: float, steps: int) ->
 
 
 def noise_for(strategy: GradientStrategy, sample_rate: float, steps: int) -> Noise:
-    """The least noise for which `steps` steps stay within the strategy's epsilon and delta."""
-    return Noise(sample_rate, strategy.clip, _multiplier(strategy.epsilon, strategy.delta, sample_rate, steps))
+    """The least noise for which `steps` steps stay within the strategy's epsilon and delta, for a changed row."""
+    multiplier = _CHANGED_ROW * _multiplier(strategy.epsilon, strategy.delta, sample_rate, steps)
+    return Noise(sample_rate, strategy.clip, multiplier)
 
 
 def count_deviation(noise: Noise, steps: int, delta: float, releases: int) -> float:
@@ -35,8 +40,10 @@ def count_deviation(noise: Noise, steps: int, delta: float, releases: int) -> fl
     """
     analysis = require("opacus.accountants.analysis.rdp", "privacy")
     orders = require("opacus.accountants", "privacy").RDPAccountant.DEFAULT_ALPHAS
-    costs = analysis.compute_rdp(q=noise.sample_rate, noise_multiplier=noise.multiplier, steps=steps, orders=orders)
+    multiplier = noise.multiplier / _CHANGED_ROW
+    costs = analysis.compute_rdp(q=noise.sample_rate, noise_multiplier=multiplier, steps=steps, orders=orders)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
         _, order = analysis.get_privacy_spent(orders=orders, rdp=costs, delta=delta)
-    return math.sqrt(releases * order / (2 * costs[orders.index(order)]))
+    # A changed row lowers one count and raises another, so a set of counts costs order × 2 / (2 × variance).
+    return math.sqrt(releases * order / costs[orders.index(order)])

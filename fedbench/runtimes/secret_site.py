@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from fedbench.core import GradientStrategy, Noise, Training
-from fedbench.errors import FedbenchError
 from fedbench.randomness import Random
 from fedbench.runtimes.link import SURVEY, Reply, Request
+from fedbench.runtimes.refusal import Refusal
 from fedbench.runtimes.site import Site
 
 _LARGEST = 1e50
@@ -45,7 +45,7 @@ class SecretSite(Site):
 
     def handle(self, request: Request) -> Reply:
         if request.step == SURVEY or request.setup.survey is not None:
-            raise FedbenchError("With epsilon set, a site takes part in no survey.")
+            raise Refusal("With epsilon set, a site takes part in no survey.")
         return super().handle(request)
 
     def noised(self, private: GradientStrategy, weights: Tensor, training: Training) -> Training:
@@ -60,5 +60,5 @@ class SecretSite(Site):
 def _moderate(values: Tensor) -> Tensor:
     """Weights that overflow on one patient's row would turn the whole sum into NaN, which no noise hides."""
     if not (values.abs() < _LARGEST).all():
-        raise FedbenchError(f"With epsilon set, weights and their steps must be numbers below {_LARGEST:g}.")
+        raise Refusal(f"With epsilon set, weights and their steps must be numbers below {_LARGEST:g}.")
     return values

@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
+LONGEST_WAIT = 7 * 24 * 3600.0
+"""The most seconds that a study can give a silo for one reply."""
+
 
 class Undelivered(NamedTuple):
     """A message that will get no answer, and should be sent again."""

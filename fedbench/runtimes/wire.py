@@ -13,6 +13,7 @@ from torch import Tensor
 
 from fedbench.errors import FedbenchError
 from fedbench.files import atomic_file
+from fedbench.version import __version__
 
 FORMAT_VERSION = 1
 _OUTLINE, _TENSOR = "outline", "<tensor>"
@@ -52,6 +53,22 @@ def decode(source: bytes | Path) -> dict[str, Any]:
     if not isinstance(message, dict) or message.pop("format", None) != FORMAT_VERSION:
         raise FedbenchError(f"{_called(source)} is not of format {FORMAT_VERSION}. Use one version of fedbench.")
     return message
+
+
+def answer_to(request: str, answer: Mapping[str, Any]) -> bytes:
+    """Return a site's answer to the request with this digest."""
+    return encode({"to": request, "fedbench": __version__, **answer})
+
+
+def read_answer(data: bytes) -> dict[str, Any]:
+    """Return a site's answer without its version, which is checked as it arrives and so never stored."""
+    answer = decode(data)
+    if (theirs := answer.pop("fedbench", None)) != __version__:
+        raise FedbenchError(
+            f"It has fedbench {str(theirs or '0.1.0')[:20]!r}, and the server has {__version__!r}. Install one version "
+            "on both, and run the same commands again."
+        )
+    return answer
 
 
 def _called(source: bytes | Path) -> str:

@@ -1,6 +1,5 @@
 """A deployment with an epsilon: whose noise it is, and that the epsilon covers all that a site sends."""
 
-import dataclasses
 import json
 import math
 import shutil
@@ -11,19 +10,21 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import special, stats
 from sklearn.metrics import roc_auc_score
 
 import fedbench
-from fedbench.api.deploy import _result
+from fedbench.api.serve import result_of
 from fedbench.deployment import private, risk_counts, serving, table_files
 from fedbench.deployment.simulation import write_sites
 from fedbench.deployment.study import Study
 from fedbench.engine.options import Options
 from fedbench.errors import FedbenchError
 from fedbench.runtimes import node, wire
-from fedbench.runtimes.ledger import LEDGER
+from fedbench.runtimes.ledger import ledger_of
 from fedbench.runtimes.link import FINISH, SURVEY, VALIDATE
+from fedbench.runtimes.privacy import noise_for
+from fedbench.runtimes.refusal import ERRORS, FAILED
 from fedbench.runtimes.secret_site import SECRET, SecretSite
 from fedbench.strategies.fedavg import FedAvg
 from fedbench.strategies.scaffold import Scaffold
@@ -34,10 +35,11 @@ pytest.importorskip("opacus")
 ZERO = torch.zeros(9, dtype=torch.float64)
 
 
-def deploy(folder, methods="fedavg", repeats=2, **settings):
+def deploy(folder, methods="fedavg", repeats=2, channel="plain", **settings):
     """The NVFlare export needs no framework, and its sites are those of any deployment."""
     settings = {"epsilon": 3} | settings
-    fedbench.deploy(small(), methods, folder, runtime="nvflare", repeats=repeats, settings=settings)
+    options = {"repeats": repeats, "settings": settings, "channel": channel, "with_rows": True}
+    fedbench.deploy(small(), methods, folder, runtime="nvflare", **options)
     Study.read(folder / "sites" / "gb").write(folder / "server")
     return folder / "sites" / "gb"
 
@@ -45,7 +47,7 @@ def deploy(folder, methods="fedavg", repeats=2, **settings):
 def carry_out(folder, fault=lambda silo, number: None):
     serving.serve(folder / "server", transport := Handover(folder / "sites", fault))
     study = Study.read(folder / "server")
-    return _result(study, study.methods[0], folder / "server" / "state"), transport
+    return result_of(study, study.methods[0], folder / "server" / "state"), transport
 
 
 def ask(site, step="local", weights=ZERO, number=1, survey=None, **federation):
@@ -91,15 +93,39 @@ def test_every_draw_is_new_and_is_accounted_for(tmp_path, monkeypatch, batch_siz
     assert sum(count for *_, count in steps) == plan["steps"] == 180
     for tested in range(3):
         accountant = RDPAccountant()
-        accountant.history = steps[: 18 * (2 - tested)] + [(plan["count_deviation"], 1.0, 4)] * tested
+        # A changed row moves a sum of gradients by two norms, and a set of counts by √2.
+        accountant.history = [(multiplier / 2, rate, count) for multiplier, rate, count in steps[: 18 * (2 - tested)]]
+        accountant.history += [(plan["count_deviation"] / math.sqrt(2), 1.0, 4)] * tested
         assert 2.8 < accountant.get_epsilon(1e-5) <= 3 + 1e-9
 
 
-def test_full_batches_meet_epsilon_by_the_exact_gaussian_formula(tmp_path):
+def test_full_batches_meet_epsilon_for_a_changed_row_by_the_exact_gaussian_formula(tmp_path):
     """Balle and Wang 2018, theorem 8."""
     plan = private.Plan.of(Study.read(deploy(tmp_path, repeats=5)), 400)
-    for mu in (math.sqrt(5 * 3 * 15) / plan.noise_multiplier, math.sqrt(5 * 2) / plan.count_deviation):
+    for mu in (2 * math.sqrt(5 * 3 * 15) / plan.noise_multiplier, math.sqrt(2 * 5 * 2) / plan.count_deviation):
         assert 1e-7 < stats.norm.cdf(mu / 2 - 3 / mu) - math.exp(3) * stats.norm.cdf(-mu / 2 - 3 / mu) <= 1e-5
+
+
+@pytest.mark.parametrize(("epsilon", "rate", "steps"), [(3, 0.08, 100), (1, 0.5, 15), (8, 0.01, 1000), (3, 1.0, 100)])
+def test_sampled_batches_meet_epsilon_for_a_changed_row_by_integration(epsilon, rate, steps):
+    """At worst, the row's gradient turns from +1 to −1. This integrates the Rényi divergence of those two mixtures."""
+    sigma = noise_for(FedAvg(epsilon=epsilon), rate, steps).multiplier
+    x, width = np.linspace(-20 * sigma - 130, 20 * sigma + 130, 20_001, retstep=True)
+    one, other = (
+        special.logsumexp([stats.norm.logpdf(x, mean, sigma) for mean in (0, side)], 0, [[1 - rate], [rate]])
+        for side in (1, -1)
+    )
+    orders = np.arange(1.5, 64, 0.25)
+    costs = steps * special.logsumexp(orders[:, None] * (one - other) + other, 1, width) / (orders - 1)
+    # Canonne, Kamath and Steinke 2020, proposition 12.
+    spent = (costs + np.log1p(-1 / orders) - np.log(1e-5 * orders) / (orders - 1)).min()
+    assert (0.98 if rate == 1 else 0.2) * epsilon < spent <= epsilon + 0.01
+
+
+def test_masks_are_on_with_an_epsilon_too(tmp_path):
+    site = deploy(tmp_path, channel=None)
+    assert carry_out(tmp_path)[0].manifest["details"]["privacy"]["sites"]["gb"]["federations"] == 2
+    assert Study.read(site).masked and "masked" in (site / "sent.log").read_text()
 
 
 def test_the_secret_draws_have_the_right_distributions():
@@ -205,7 +231,7 @@ def test_an_error_is_paid_for_or_kept_at_the_site(tmp_path):
         "        raise ValueError(f'first row {silo.rows.x[0]}')\n"
     )
     site = deploy(tmp_path / "study", tmp_path / "telling.py")
-    assert "ValueError" in ask(site)
+    assert ask(site) == FAILED
     assert "second answer" in ask(site)
     assert ask(site, FINISH)[0].shape == risk_counts.SHAPE
     assert not (site / private.EXACT_SCORES).exists()
@@ -214,9 +240,10 @@ def test_an_error_is_paid_for_or_kept_at_the_site(tmp_path):
 def test_the_reason_that_a_table_cannot_be_used_stays_at_the_site(tmp_path):
     site = deploy(tmp_path)
     table_files.write_table(site, pd.read_parquet(site / table_files.TABLE).assign(psa=math.inf), True)
-    assert "psa" not in wire.decode(serving.answer(site, wire.encode({"kind": "greeting"})))["error"].split("`")[0]
     with pytest.raises(FedbenchError, match="psa"):
-        fedbench.site(site)
+        fedbench.site(site, unmasked=True)
+    assert wire.decode(serving.answer(site, wire.encode({"kind": "greeting"})))["error"] == FAILED
+    assert "psa" in (site / ERRORS).read_text()
 
 
 def test_crashes_cost_no_epsilon(tmp_path, monkeypatch):
@@ -224,7 +251,7 @@ def test_crashes_cost_no_epsilon(tmp_path, monkeypatch):
     keep, crashes = wire.keep, [True, False, False, True]
 
     def keep_or_crash(path, data):
-        if path.match(f"gb/state/{node.SAVED}") and crashes and crashes.pop():
+        if path.match(f"gb/state/*/{node.SAVED}") and crashes and crashes.pop():
             raise Killed
         keep(path, data)
 
@@ -248,9 +275,9 @@ def test_nothing_resets_what_was_spent(tmp_path, change, message):
     elif change == "study":
         (site / "study.json").write_text((site / "study.json").read_text().replace('"rounds": 3', '"rounds": 9'))
     else:
-        (site / LEDGER).unlink()
+        ledger_of(site, Study.read(site).id).unlink()
     with pytest.raises(FedbenchError, match=message):
-        fedbench.site(site)
+        fedbench.site(site, unmasked=True)
 
 
 def test_a_folder_cannot_switch_a_site_to_seeded_noise(tmp_path):
@@ -258,28 +285,7 @@ def test_a_folder_cannot_switch_a_site_to_seeded_noise(tmp_path):
     site = write_sites(study, tmp_path)["gb"]
     with pytest.raises(FedbenchError, match="follows from the seed"):
         fedbench.site(site)
-    assert "follows from the seed" in wire.decode(serving.answer(site, wire.encode({"kind": "greeting"})))["error"]
-
-
-@pytest.mark.parametrize("begun", [False, True])
-def test_a_study_from_the_first_release_sends_no_more_seeded_noise(tmp_path, begun):
-    """Such a study does not say whether it is simulated, and its sites answered as a simulation's do."""
-    study = dataclasses.replace(Study.read(site := deploy(tmp_path)), simulated=True)
-    for folder in (tmp_path / "server", *site.parent.iterdir()):
-        study.write(folder)
-    if begun:
-        with pytest.raises(Killed):
-            carry_out(tmp_path, lambda silo, number: "server killed" if number == 7 else None)
-    for path in tmp_path.rglob("study.json"):
-        path.write_text(
-            json.dumps({key: value for key, value in json.loads(path.read_text()).items() if key != "simulated"})
-        )
-    if not begun:
-        assert carry_out(tmp_path)[0].manifest["details"]["privacy"]["sites"]["gb"]["federations"] == 6
-        return
-    for start in (lambda: carry_out(tmp_path), lambda: fedbench.site(site)):
-        with pytest.raises(FedbenchError, match=r"follows from the seed.* not private"):
-            start()
+    assert "has not joined" in wire.decode(serving.answer(site, wire.encode({"kind": "greeting"})))["error"]
 
 
 @pytest.mark.parametrize("other", [Scaffold(), Scaffold(epsilon=8), Scaffold(epsilon=3, delta=1e-3)], ids=str)
@@ -292,7 +298,7 @@ def test_a_patient_may_not_have_several_rows(tmp_path):
     frame = pd.read_parquet((site := deploy(tmp_path)) / table_files.TABLE)
     table_files.write_table(site, frame.assign(**{table_files.PATIENT: frame.index // 2}), True)
     with pytest.raises(FedbenchError, match="Epsilon covers one row"):
-        fedbench.site(site)
+        fedbench.site(site, unmasked=True)
 
 
 def test_a_private_study_has_one_repeat_by_default(tmp_path):

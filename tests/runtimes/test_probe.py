@@ -13,7 +13,7 @@ from fedbench.runtimes.flower.address import Address
 from fedbench.runtimes.processes import environment
 
 pytest.importorskip("flwr")
-from fedbench.runtimes.flower import deployment, probe
+from fedbench.runtimes.flower import fleet, probe
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def listening(tmp_path):
     servers = []
 
     def start(host="127.0.0.1"):
-        keys.write_keys(tmp_path, {}, host)
+        keys.write_certificate(tmp_path, [], host)
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(tmp_path / keys.CERTIFICATE, tmp_path / keys.SERVER_KEY)
         servers.append(server := http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler))
@@ -36,7 +36,7 @@ def listening(tmp_path):
 
 
 def join(folder, host, port):
-    deployment.take_part(type("Node", (), {"dismissed": False})(), "a", folder, Address(host, port), folder)
+    fleet.take_part(type("Node", (), {"dismissed": False})(), folder, Address(host, port))
 
 
 def test_an_expired_certificate_is_named_at_both_ends(listening, tmp_path, monkeypatch):

@@ -93,8 +93,8 @@ def test_a_patients_rows_stay_together_at_a_site(tmp_path):
     assert not set(ids["gb"][trained]) & set(np.delete(ids["gb"], trained))
 
 
-def test_a_study_keeps_its_version_and_metrics(tmp_path):
-    benchmark = own.of_dataset("ours", small(silos=2).dataset).at_version(1).with_metrics(["brier", "auc"])
+def test_a_study_keeps_its_metrics_and_refuses_another_version_of_its_benchmark(tmp_path):
+    benchmark = own.of_dataset("ours", small(silos=2).dataset).with_metrics(["brier", "auc"])
     check_against_in_process(tmp_path, benchmark, method_of(benchmark, "glore"))
     path = tmp_path / "server" / "study.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"benchmark_version": 99}))

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedbench.api.deploy import _result
+from fedbench.api.serve import result_of
 from fedbench.deployment.study import Study
 from fedbench.engine.options import Options
 from fedbench.engine.scores import Series
@@ -94,7 +94,7 @@ def test_a_silo_lost_in_training_leaves_a_free_rider_without_a_score(tmp_path):
     benchmark = small(silos=2, trials=1)
     lay_out(tmp_path, benchmark, method := method_of(benchmark, "fedavg"), patience=5, quorum=1)
     scores = carry_out(tmp_path, method, gone("gb", 6)).scores
-    result = _result(Study.read(tmp_path / "server"), method, tmp_path / "server" / "state")
+    result = result_of(Study.read(tmp_path / "server"), method, tmp_path / "server" / "state")
     result.save(tmp_path / "run")
     assert Run.read(tmp_path / "run").manifest.lost_silos == ["gb"]
     for text in (str(result), (tmp_path / "run" / "report.html").read_text()):
@@ -135,7 +135,7 @@ def test_a_bad_reply_is_refused_by_name(tmp_path, base, reply, message):
 @pytest.mark.parametrize(
     ("file", "old", "new", "term"),
     [
-        ("faulty.py", "import torch", "import torch  # edited", "the method"),
+        ("study.json", '"settings": {}', '"settings": {"pace": 2}', "the method"),
         ("study.json", "ng/ml", "ng/dl", "the schema"),
         ("study.json", '"rounds": 3', '"rounds": 4', "the budget"),
     ],
@@ -145,7 +145,7 @@ def test_a_site_with_another_version_is_refused(tmp_path, file, old, new, term):
     lay_out(tmp_path, small(), method := method_of(small(), tmp_path / "faulty.py"))
     path = tmp_path / "sites" / "gb" / file
     path.write_text(path.read_text().replace(old, new))
-    with pytest.raises(FedbenchError, match=f"^Silo 'gb': It has another version of {term}"):
+    with pytest.raises(FedbenchError, match=f"^Silo 'gb': The server and this site have different versions of {term}"):
         carry_out(tmp_path, method)
 
 

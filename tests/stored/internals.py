@@ -3,14 +3,9 @@
 import dataclasses
 from functools import partial
 
-import pandas as pd
-
 import fedbench
-from fedbench.api.deploy import _result
 from fedbench.benchmarks import picai as definitions
 from fedbench.benchmarks import prostate
-from fedbench.deployment import serving
-from fedbench.deployment.study import Study
 from fedbench.learners.imaging.plans import Plan
 
 
@@ -30,28 +25,3 @@ def shrink_picai_phantom(monkeypatch):
         repeats=20,
     )
     monkeypatch.setattr(definitions, "PICAI_PHANTOM", tiny)
-
-
-class Handover:
-    """Carries the server's messages to the sites in this process."""
-
-    def __init__(self, sites):
-        self.nodes = {site.name: serving.open_node(site) for site in sites.iterdir()}
-        self.arrivals = []
-
-    def send(self, silo, message):
-        self.arrivals.append((silo, self.nodes[silo].handle(message)))
-        return True
-
-    def receive(self):
-        arrived, self.arrivals = self.arrivals, []
-        return arrived
-
-
-def scores_of_deployment(deployed):
-    """Carry a study on to its end, without the framework."""
-    server = next(path.parent for path in deployed.rglob("study.json") if path.parents[1].name != "sites")
-    state = deployed / "server" / "state"
-    serving.serve_in(server, state, Handover(deployed / "sites"))
-    study = Study.read(server)
-    return pd.concat([_result(study, method, state).scores for method in study.methods])

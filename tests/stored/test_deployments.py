@@ -1,56 +1,84 @@
-"""Studies that the first release deployed and began. Each stopped in an exchange that one of two sites had answered."""
+"""Deployments that earlier releases wrote. They open, do not go on, and leave a site all that is its own."""
 
-import json
-import runpy
-import socket
+import re
+import shlex
+import shutil
 
 import pandas as pd
 import pytest
 
-from tests.runtimes.support import Command
-from tests.stored import internals
-from tests.stored.support import assert_has_scores, read_json
+import fedbench
+from fedbench.api.final import serve_in
+from fedbench.deployment import serving
+from fedbench.deployment.study import Study
+from fedbench.errors import FedbenchError
+from fedbench.runtimes import wire
+from tests.runtimes.handover import Handover
+from tests.stored.support import read_json
+
+SAMPLES = [("v1", "gaps"), ("v1", "mixed"), ("v1", "nvflare"), ("v2", "finished"), ("v2", "begun"), ("v2", "private")]
 
 
-@pytest.mark.parametrize("name", ["gaps", "mixed", "nvflare"])
-def test_a_study_needs_only_its_missing_steps(name, v1, steps_taken, monkeypatch):
+def contents(folder):
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(("release", "name"), SAMPLES)
+def test_an_old_study_opens_and_says_what_to_do_instead_of_going_on(release, name, request, command, monkeypatch):
+    deployed = request.getfixturevalue(release) / "deployments" / name
     monkeypatch.delenv("FEDBENCH_BENCHMARKS")
-    deployed = v1 / "deployments" / name
-    assert_has_scores(internals.scores_of_deployment(deployed), deployed / "expected.parquet")
-    assert steps_taken() == read_json(deployed / "expected.json")["steps_left"]
-
-
-def test_the_code_in_an_nvflare_job_still_loads(v1):
-    pytest.importorskip("nvflare")
-    names = runpy.run_path(str(v1 / "deployments" / "nvflare" / "job" / "app" / "custom" / "fedbench_job.py"))
-    config = read_json(v1 / "deployments" / "nvflare" / "job" / "app" / "config" / "config_fed_client.json")
-    assert hasattr(names["Executor"](**config["executors"][0]["executor"]["args"]), "execute")
-    assert hasattr(names["Controller"](), "control_flow")
-
-
-def move_to_a_free_port(deployed):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    before = contents(deployed)
     for path in deployed.rglob("study.json"):
-        study = read_json(path)
-        study["address"]["port"] = port
-        path.write_text(json.dumps(study))
+        study, stored = Study.read(path.parent), read_json(path)
+        assert (study.benchmark.name, list(study.silos)) == (stored["benchmark"]["name"], stored["silos"])
+        assert (study.schema, study.options.seed) == (stored["schema"], stored["options"]["seed"])
+        assert stored["budget"].items() <= vars(study.benchmark.budget).items()
+        done = command("site" if path.parents[1].name == "sites" else "serve", path.parent)
+        assert done.returncode == 2
+        assert f"Begin a new study, as with `fedbench deploy {study.benchmark.name} --" in done.stderr
+    assert contents(deployed) == before
+
+    site = next((deployed / "sites").iterdir())
+    assert "facts" not in wire.decode(serving.answer(site, wire.encode({"kind": "greeting"})))
+    server = next(path.parent for path in deployed.rglob("study.json") if path.parents[1].name != "sites")
+    with pytest.raises(FedbenchError, match="It does not go on"):
+        serve_in(server, deployed / "server" / "state", Handover(deployed / "sites"))
 
 
-def test_the_commands_finish_a_flower_deployment(v1, steps_taken, monkeypatch):
-    pytest.importorskip("flwr")
-    monkeypatch.delenv("FEDBENCH_BENCHMARKS")
-    deployed = v1 / "deployments" / "gaps"
-    move_to_a_free_port(deployed)
-    commands = [Command(v1 / "server.log", "serve", deployed / "server")]
-    commands += [Command(v1 / f"{site.name}.log", "site", site) for site in (deployed / "sites").iterdir()]
-    try:
-        for command in commands:
-            command.ends_with(0)
-    finally:
-        for command in commands:
-            if command.process.poll() is None:
-                command.kill()
-    scores = pd.concat(map(pd.read_parquet, deployed.glob("server/runs/*/scores.parquet")))
-    assert_has_scores(scores, deployed / "expected.parquet")
-    assert steps_taken() == read_json(deployed / "expected.json")["steps_left"]
+@pytest.mark.parametrize(("name", "how"), [("finished", "unpacked"), ("private", "unpacked"), ("private", "replaced")])
+def test_the_new_study_that_the_message_names_keeps_a_sites_table_log_and_ledger(name, how, v2, command):
+    old = v2 / "deployments" / name
+    sites = sorted((old / "sites").iterdir())
+    own = {site: {key: text for key, text in contents(site).items() if "/" not in key} for site in sites}
+    again = shlex.split(re.search(r"`fedbench (deploy .*?)`", command("site", sites[0]).stderr)[1])
+    if name == "private":
+        pytest.importorskip("opacus")
+        again += ["--set", "epsilon=3", "--set", "rounds=2"]
+    new = old if how == "replaced" else v2 / "new"
+    done = command(*again, "--runtime", "nvflare", "--out", new, "--overwrite")
+    assert done.returncode == 0, done.stderr
+    for site in sites:
+        if how == "unpacked":
+            shutil.copytree(new / "sites" / site.name, site, dirs_exist_ok=True)
+        joined = command("site", site)
+        assert joined.returncode == 0, joined.stderr
+        assert ("adds to that of the earlier studies in ledger.safetensors" in joined.stderr) == (name == "private")
+    serve_in(new / "job/app/config/study", v2 / "state", Handover(old / "sites"))
+
+    for site, files in own.items():
+        now = contents(site)
+        assert len(now["sent.log"]) > len(files["sent.log"]) and now["sent.log"].startswith(files["sent.log"])
+        for kept in files.keys() & {"table.parquet", "ledger.safetensors"}:
+            assert now[kept] == files[kept]
+    if name == "finished":
+        assert read_json(old / "sites/north/disclosure.json")["min_count"] == 4
+
+
+def test_a_finished_studys_models_still_predict(v2):
+    deployed, patients = v2 / "deployments" / "finished", v2 / "own" / "synthetic-new.csv"
+    risks = []
+    for number, model in enumerate((deployed / "server/state/results/glore", deployed / "sites/north/model")):
+        fedbench.predict(model, patients, v2 / f"{number}.csv")
+        risks.append(pd.read_csv(v2 / f"{number}.csv")["prediction"].dropna())
+    assert len(risks[0]) and risks[0].between(0, 1).all()
+    pd.testing.assert_series_equal(*risks)

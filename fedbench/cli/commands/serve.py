@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from fedbench.api.deploy import output_of, serve
+    from fedbench.api.serve import output_of, serve
 
     out = arguments.out or output_of(arguments.folder)
     results = serve(

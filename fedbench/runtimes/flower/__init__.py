@@ -1,1 +1,1 @@
-"""Flower as a transport: its simulation, and a SuperLink with a SuperNode at each hospital."""
+"""Flower as a transport: its simulation, and a SuperLink that each hospital polls."""

@@ -11,7 +11,7 @@ class Address:
     host: str
     port: int
     secure: bool = True
-    """TLS, and a registered key for each node."""
+    """Whether the connection has TLS."""
 
     def __post_init__(self) -> None:
         if not self.secure and not self.loopback:

@@ -1,21 +1,48 @@
-"""A deployment's certificate authority, the SuperLink's certificate, and a key for each node."""
+"""A deployment's keys: the server's certificate, each site's invitation, and the key that a site makes itself.
+
+A site shows its invitation with its public key. The server keeps the first key that it is shown for each silo, and
+admits no other.
+"""
 
 import datetime
+import hashlib
 import ipaddress
-from collections.abc import Mapping
+import secrets
+from collections.abc import Iterable, Mapping
+from http import HTTPStatus
 from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
-AUTHORITY, CERTIFICATE, SERVER_KEY, NODE_KEY, NODES = "ca.crt", "server.crt", "server.key", "node.key", "nodes"
+from fedbench.errors import FedbenchError
+from fedbench.files import atomic_file, write_text
+from fedbench.progress import log
+
+AUTHORITY, CERTIFICATE, SERVER_KEY, NODES = "ca.crt", "server.crt", "server.key", "nodes"
+SITE_KEY, INVITATION = "site.key", "invitation"
+JOIN_PATH = "/fedbench/join"
 VALID_DAYS = 365
 
 
-def write_keys(server: Path, sites: Mapping[str, Path], host: str) -> None:
-    """The authority's own key is not kept, so it can never sign for another server."""
+class NotAdmitted(FedbenchError):
+    def __init__(self, silo: str, status: int) -> None:
+        self.status = status
+        if status == HTTPStatus.CONFLICT:
+            why = (
+                "another key has joined under that name. Tell whoever runs the server. If this site has lost its key, "
+                f"they can delete {NODES}/{silo}.pub there."
+            )
+        else:
+            why = "it does not know this invitation. Take the folder that was written with that server's."
+        super().__init__(f"The server refused silo {silo!r}: {why}")
+
+
+def write_certificate(server: Path, sites: Iterable[Path], host: str) -> None:
+    """Write the server's key and certificate. The authority's own key is not kept, so it can sign nothing else."""
     authority_key, server_key = (ec.generate_private_key(ec.SECP384R1()) for _ in range(2))
     names = [_alternative_name(name) for name in dict.fromkeys([host, "127.0.0.1"])]
     signs = dict.fromkeys(("key_cert_sign", "crl_sign"), True)
@@ -24,21 +51,65 @@ def write_keys(server: Path, sites: Mapping[str, Path], host: str) -> None:
     authority = _certificate("fedbench authority", authority_key, authority_key, usage)
     certificate = _certificate("fedbench server", server_key, authority_key, x509.SubjectAlternativeName(names))
     (server / CERTIFICATE).write_bytes(certificate)
-    _write_secret(server / SERVER_KEY, server_key, PrivateFormat.PKCS8)
-    (server / NODES).mkdir()
-    for folder in (server, *sites.values()):
+    _write_secret(server / SERVER_KEY, _private_bytes(server_key))
+    for folder in (server, *sites):
         (folder / AUTHORITY).write_bytes(authority)
+
+
+def invite(server: Path, sites: Mapping[str, Path]) -> None:
+    """Give each site a random invitation, and the server its hash."""
     for silo, folder in sites.items():
-        key = ec.generate_private_key(ec.SECP384R1())
-        _write_secret(folder / NODE_KEY, key, PrivateFormat.OpenSSH)
-        public = key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
-        (server / NODES / f"{silo}.pub").write_bytes(public + b"\n")
+        _write_secret(folder / INVITATION, secrets.token_hex(32).encode() + b"\n")
+        write_text(server / NODES / f"{silo}.{INVITATION}", _sha256(invitation(folder)) + "\n")
 
 
-def registered(server: Path) -> dict[str, bytes]:
-    """Each silo's public key, in the form in which Flower reports a node's."""
-    keys = {path.stem: serialization.load_ssh_public_key(path.read_bytes()) for path in (server / NODES).glob("*.pub")}
-    return {silo: key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo) for silo, key in keys.items()}
+def invitation(site: Path) -> str:
+    return (site / INVITATION).read_text("utf-8").strip()
+
+
+def own_key(site: Path) -> ec.EllipticCurvePrivateKey:
+    """Return a site's private key, which is made here when it is first needed."""
+    if not (path := site / SITE_KEY).exists():
+        _write_secret(path, _private_bytes(made := ec.generate_private_key(ec.SECP384R1())))
+        log.info("This site made its key, whose fingerprint is %s.", _fingerprint(public_bytes(made.public_key())))
+    try:
+        key = serialization.load_pem_private_key(path.read_bytes(), None)
+    except (ValueError, TypeError):
+        key = None
+    if not isinstance(key, ec.EllipticCurvePrivateKey):
+        raise FedbenchError(f"{path} is damaged. Restore it, or delete it to make a new one.")
+    return key
+
+
+def admit(server: Path, silo: str, shown: str, key: str) -> bytes:
+    """Return an invited silo's public key, which is kept the first time. All three arguments come from the network."""
+    invited = {path.stem: path.read_text("utf-8").strip() for path in (server / NODES).glob(f"*.{INVITATION}")}
+    if not secrets.compare_digest(invited.get(silo, ""), _sha256(shown)):
+        raise NotAdmitted(silo, HTTPStatus.FORBIDDEN)
+    try:
+        public_key = public_bytes(serialization.load_pem_public_key(key.encode()))
+    except ValueError as error:
+        raise NotAdmitted(silo, HTTPStatus.BAD_REQUEST) from error
+    if not (path := server / NODES / f"{silo}.pub").exists():
+        write_text(path, public_key.decode())
+        log.info("Silo %r joined with the key whose fingerprint is %s.", silo, _fingerprint(public_key))
+    if path.read_text("utf-8") != public_key.decode():
+        log.warning("A second key was shown for silo %r, and refused.", silo)
+        raise NotAdmitted(silo, HTTPStatus.CONFLICT)
+    return public_key
+
+
+def public_bytes(key: PublicKeyTypes) -> bytes:
+    """Return a public key in the form by which Flower knows a node."""
+    return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+
+
+def _fingerprint(public_key: bytes) -> str:
+    return hashlib.sha256(public_key).digest()[:12].hex(" ", 2)
+
+
+def _sha256(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
 def _certificate(
@@ -69,6 +140,11 @@ def _alternative_name(host: str) -> x509.GeneralName:
         return x509.DNSName(host)
 
 
-def _write_secret(path: Path, key: ec.EllipticCurvePrivateKey, format: PrivateFormat) -> None:
-    path.touch(mode=0o600)
-    path.write_bytes(key.private_bytes(Encoding.PEM, format, NoEncryption()))
+def _private_bytes(key: ec.EllipticCurvePrivateKey) -> bytes:
+    return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+
+
+def _write_secret(path: Path, secret: bytes) -> None:
+    with atomic_file(path) as scratch:
+        scratch.touch(mode=0o600)
+        scratch.write_bytes(secret)

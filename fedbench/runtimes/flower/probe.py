@@ -1,5 +1,6 @@
-"""Why a node cannot join, where Flower says only that it was refused."""
+"""Checks of a deployment's server: its certificate, its clock, and that it is closed to strangers."""
 
+import dataclasses
 import ssl
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -16,20 +17,47 @@ MOST_FAST, MOST_SLOW = 5, 305
 # OpenSSL's codes.
 _NOT_YET_VALID, _EXPIRED, _WRONG_NAMES = 9, 10, (62, 64)
 _RENEW = "Write new folders with `fedbench deploy`."
+# Flower's APIs, and the status with which each must turn a stranger away.
+_CLOSED = {"/v1/control/start-run": 404, "/v1/runtime/acquire-task": 404, "/v1/fleet/pull-messages": 401}
 
 
 def now() -> datetime:
     return datetime.now(UTC)
 
 
+def client(address: Address, authority: Path) -> httpx.Client:
+    """Return an HTTP client that trusts only this study's authority. A proxy cannot reach loopback."""
+    try:
+        trust = ssl.create_default_context(cafile=authority) if address.secure else False
+    except OSError as error:
+        raise FedbenchError(f"{authority} is missing or damaged. Put back the one from `fedbench deploy`.") from error
+    url = f"{'https' if address.secure else 'http'}://{address.host}:{address.port}"
+    return httpx.Client(base_url=url, verify=trust, trust_env=not address.loopback, timeout=120)
+
+
+def check_guard(address: Address, authority: Path) -> None:
+    """Raises unless this machine's own server turns away a caller who has no key."""
+    with client(dataclasses.replace(address, host="127.0.0.1"), authority) as http:
+        for path, expected in _CLOSED.items():
+            try:
+                status = http.post(path, headers={"content-type": "application/protobuf"}).status_code
+            except httpx.HTTPError as error:
+                raise FedbenchError(f"The server did not start: {error}. {_RENEW}") from error
+            if status != expected:
+                raise FedbenchError(
+                    f"The server answered {path} with status {status} for a caller who has no key, where {expected} is "
+                    "right, so it has stopped. Install the version of flwr that fedbench's `flower` extra names."
+                )
+
+
 def check_server(address: Address, authority: Path) -> None:
     """Raises for a fault of the certificate or of the clock. A server that is not up yet is no fault."""
     if not address.secure:
         return
-    where, trust = f"{address.host}:{address.port}", ssl.create_default_context(cafile=authority)
+    where = f"{address.host}:{address.port}"
     try:
-        with httpx.Client(verify=trust, trust_env=not address.loopback, timeout=10) as client:
-            before, answer, after = now(), client.get(f"https://{where}/v1/fleet/"), now()
+        with client(address, authority) as http:
+            before, answer, after = now(), http.get("/v1/fleet/", timeout=10), now()
     except httpx.HTTPError as error:
         cause: BaseException | None = error
         while cause and not isinstance(cause, ssl.SSLCertVerificationError):

@@ -19,9 +19,11 @@ from fedbench.runtimes import places
 from fedbench.runtimes.nvflare.job import STUDY, TASK
 from fedbench.runtimes.transport import Transport, Undelivered
 
+DEFAULT_SITES = "/srv/fedbench/sites"
+
 
 class StudyController(Controller):
-    """A job's own subclass supplies `serve`."""
+    """A subclass in a higher layer supplies `serve`."""
 
     def __init__(self) -> None:
         super().__init__(task_check_period=0.05)
@@ -87,15 +89,11 @@ class _Tasks:
 
 
 class SiteExecutor(Executor):
-    """A job's own subclass supplies `answer`. `sites` is used where the environment names no folder."""
-
-    def __init__(self, sites: str) -> None:
-        super().__init__()
-        self._sites = sites
+    """A subclass in a higher layer supplies `answer`. A job cannot name the site's folder, which holds code."""
 
     def answer(self, folder: Path, message: bytes) -> bytes:
         raise NotImplementedError
 
     def execute(self, task_name: str, shareable: Shareable, fl_ctx: FLContext, abort_signal: Signal) -> Shareable:
-        folder = Path(os.environ.get(places.SITES, self._sites), fl_ctx.get_identity_name())
+        folder = Path(os.environ.get(places.SITES, DEFAULT_SITES), fl_ctx.get_identity_name())
         return Shareable({"message": self.answer(folder, bytes(shareable["message"]))})

@@ -1,3 +1,0 @@
-from fedbench.deployment.apps import answer
-
-__all__ = ["answer"]
