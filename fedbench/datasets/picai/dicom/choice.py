@@ -26,14 +26,14 @@ def choose(
     `chosen` names a series by its number, or by words of its description. Its keys are `CHANNEL`, for every study
     that has such a series, or `CASE:CHANNEL`.
     """
-    for key, name in chosen.items():
+    for key, words in chosen.items():
         case, _, channel = key.rpartition(":")
         if channel not in CHANNELS:
             raise unknown_name("channel", channel, CHANNELS)
         if case and case not in exams:
             raise unknown_name("DICOM study", case, exams)
-        if not case and len(exams) != 1 and not any(_named(str(name), exam.series) for exam in exams.values()):
-            raise FedbenchError(f"No study has a DICOM series {name!r}. Run without --series {key} to see theirs.")
+        if not case and len(exams) != 1 and not any(_named(str(words), exam.series) for exam in exams.values()):
+            raise FedbenchError(f"No study has a DICOM series {words!r}. Run without --series {key} to see theirs.")
     found, doubts = {}, {}
     for case, exam in exams.items():
         series, own = exam.series, list(exam.faults)
