@@ -29,7 +29,7 @@ DESIGN = Folds(clients=("RUMC", "ZGT"), external="PCNN")
 
 PICAI = ImagingBenchmark(
     name="picai",
-    version=1,
+    version=2,
     title="Prostate cancer detection in MRI: PI-CAI's external centre",
     load=public.load,
     design=DESIGN,
@@ -41,7 +41,7 @@ PICAI = ImagingBenchmark(
 
 PICAI_PHANTOM = ImagingBenchmark(
     name="picai-phantom",
-    version=1,
+    version=2,
     title="Lesion detection in synthetic MRI: the external centre",
     synthetic=True,
     load=phantom.load,

@@ -5,13 +5,13 @@ from scipy import ndimage
 
 
 def surface_distances(marked: np.ndarray, truth: np.ndarray, spacing: tuple[float, ...]) -> tuple[float, float]:
-    """The 95% Hausdorff distance and the mean symmetric one, in the unit of `spacing`. `truth` must not be empty.
+    """The 95% Hausdorff distance and the mean symmetric one, in the unit of `spacing`.
 
-    If nothing is marked, both are the image's diagonal, so that a miss never looks better than a poor outline.
+    If either is empty, both are the image's diagonal, so that a miss or a false find never beats a poor outline.
     """
     steps = [step for step, size in zip(spacing, truth.shape, strict=True) if size > 1]
     marked, truth = marked.squeeze(), truth.squeeze()
-    if not marked.any():
+    if not (marked.any() and truth.any()):
         return (float(np.linalg.norm(np.multiply(truth.shape, steps))),) * 2
     box = ndimage.find_objects((marked | truth).view(np.uint8))[0]
     ours, theirs = (part[box] & ~ndimage.binary_erosion(part[box]) for part in (marked, truth))

@@ -6,14 +6,12 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from fedbench.metrics.averages import mean_of_defined
 from fedbench.metrics.metric import Metric
+from fedbench.metrics.overlap import UNDEFINED_WHEN, dice_of, mean_over_labels
 from fedbench.metrics.surfaces import surface_distances
 from fedbench.outcomes.masks import Masks
-from fedbench.outcomes.segmentation import dice_of
 
 _DISTANCES = {"hd95": "95% Hausdorff distance", "surface_distance": "mean surface distance"}
-_ABSENT = "no scored image shows it"
 
 
 @dataclass(frozen=True)
@@ -25,28 +23,30 @@ class Contours(Masks):
     def metrics(self) -> Mapping[str, Metric]:
         titles = {"dice": "Dice"} | {f"dice_{name}": f"Dice of {name}" for name in self.classes[1:]}
         found = {
-            name: Metric(partial(self._in_voxels, name), title, undefined_when=_ABSENT)
+            name: Metric(partial(self._in_voxels, name), title, undefined_when=UNDEFINED_WHEN)
             for name, title in titles.items()
         }
         return found | {
-            name: Metric(partial(self._in_voxels, name), title, "lower", "plain", _ABSENT)
+            name: Metric(partial(self._in_voxels, name), title, "lower", "plain", UNDEFINED_WHEN)
             for name, title in _DISTANCES.items()
         }
 
     def overlaps(self, marked: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Each label's Dice, or NaN if this image does not have it."""
+        """Return each label's Dice, or NaN if it is neither in this image nor marked in it."""
         return np.array([dice_of(marked == code, labels == code) for code in range(1, len(self.classes))])
 
-    def of_image(self, marked: np.ndarray, labels: np.ndarray, spacing: tuple[float, ...]) -> dict[str, float]:
-        """Every metric. Those over labels are means over the labels that the image has."""
+    def of_image(self, marked: np.ndarray, labels: np.ndarray, spacing: tuple[float, ...]) -> dict[str, np.ndarray]:
+        """Return each metric's values by label, for `mean_over_labels`."""
         dice = self.overlaps(marked, labels)
-        present = np.flatnonzero(~np.isnan(dice)) + 1
-        distances = [surface_distances(marked == code, labels == code, spacing) for code in present]
-        values = [mean_of_defined(dice), *dice, *(np.mean(distances, 0) if distances else (np.nan, np.nan))]
-        return dict(zip(self.metrics, map(float, values), strict=True))
+        distances = np.full((len(_DISTANCES), len(dice)), np.nan)
+        for code in np.flatnonzero(~np.isnan(dice)) + 1:
+            distances[:, code - 1] = surface_distances(marked == code, labels == code, spacing)
+        return dict(zip(self.metrics, (dice, *dice[:, None], *distances), strict=True))
 
     def _in_voxels(self, name: str, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        def of(logits: np.ndarray, labels: np.ndarray) -> float:
+        def of(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
             return self.of_image(logits.argmax(0), labels, (1.0,) * labels.ndim)[name]
 
-        return mean_of_defined(np.array([list(map(of, *pair)) for pair in zip(outputs, targets, strict=True)]))
+        return np.array(
+            [mean_over_labels(np.array(list(map(of, *pair)))) for pair in zip(outputs, targets, strict=True)]
+        )

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from fedbench.errors import FedbenchError
-from fedbench.metrics.averages import mean_of_defined
 from fedbench.metrics.metric import Metric
+from fedbench.metrics.overlap import UNDEFINED_WHEN, mean_over_labels
 from fedbench.outcomes.base import Outcome
 from fedbench.outcomes.classes import MAX_CLASSES
 
@@ -39,19 +39,18 @@ class Masks(Outcome):
     def metrics(self) -> Mapping[str, Metric]:
         titles = {"dice": "Dice"} | {f"dice_{name}": f"Dice of {name}" for name in self.classes[1:]}
         overlaps = {
-            name: Metric(partial(self._mean, name), title, undefined_when="no scored image shows it")
+            name: Metric(partial(self._mean, name), title, undefined_when=UNDEFINED_WHEN)
             for name, title in titles.items()
         }
         return overlaps | {"log_loss": Metric(partial(self._mean, "log_loss"), "log loss", "lower", "plain")}
 
     def by_image(self, outputs: Tensor, targets: Tensor) -> dict[str, np.ndarray]:
-        """Each metric is the mean of these. An image has no Dice in a class that its mask lacks."""
+        """Return each metric's values for `mean_over_labels`. Dice is NaN where a class is neither there nor marked."""
         logits, truth = outputs.flatten(2), self._one_hot(targets)
         marked = self._one_hot(outputs.argmax(1))
-        overlap = 2 * (marked & truth).sum(2).double() / (marked.sum(2) + truth.sum(2))
-        dice = torch.where(truth.any(2), overlap, torch.nan)[:, 1:]
+        dice = (2 * (marked & truth).sum(2).double() / (marked.sum(2) + truth.sum(2)))[:, 1:]
         found = {f"dice_{name}": own for name, own in zip(self.classes[1:], dice.T, strict=True)}
-        found |= {"dice": dice.nanmean(1), "log_loss": -(logits.double().log_softmax(1) * truth).sum(1).mean(1)}
+        found |= {"dice": dice, "log_loss": -(logits.double().log_softmax(1) * truth).sum(1).mean(1)}
         return {name: values.numpy() for name, values in found.items()}
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -69,4 +68,4 @@ class Masks(Outcome):
 
     def _mean(self, name: str, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         pairs = zip(torch.from_numpy(outputs), torch.from_numpy(targets), strict=True)
-        return mean_of_defined(np.array([self.by_image(*pair)[name] for pair in pairs]))
+        return np.array([mean_over_labels(self.by_image(*pair)[name]) for pair in pairs])

@@ -11,6 +11,7 @@ from torch import Tensor
 from fedbench.metrics.averages import mean_of_defined
 from fedbench.metrics.lesion import Extraction, score_cases
 from fedbench.metrics.metric import Metric
+from fedbench.metrics.overlap import dice_of
 from fedbench.outcomes.base import Outcome
 from fedbench.outcomes.binary import cross_entropy, log_odds, mean_risk
 
@@ -18,12 +19,6 @@ EXTRACTION = Extraction("dynamic")
 """From a map of probabilities to candidate lesions."""
 _SMOOTHING = 1e-5
 _ONE_CLASS = "the drawn patients are all of one class"
-
-
-def dice_of(marked: np.ndarray, mask: np.ndarray) -> float:
-    """One study's overlap of the voxels that are marked with those of its lesions. NaN if it has none."""
-    lesions = np.count_nonzero(mask)
-    return 2 * np.count_nonzero(mask[marked]) / (lesions + np.count_nonzero(marked)) if lesions else np.nan
 
 
 def _dice(logits: np.ndarray, masks: np.ndarray) -> np.ndarray:
@@ -42,7 +37,7 @@ _METRICS = {
     "score": Metric(partial(_detection, "score"), "score", undefined_when=_ONE_CLASS),
     "auroc": Metric(partial(_detection, "auroc"), "AUROC", undefined_when=_ONE_CLASS),
     "ap": Metric(partial(_detection, "ap"), "AP", undefined_when=_ONE_CLASS),
-    "dice": Metric(_dice, "Dice", undefined_when="no drawn patient has a lesion"),
+    "dice": Metric(_dice, "Dice", undefined_when="no drawn patient has a lesion, and none is predicted"),
 }
 
 

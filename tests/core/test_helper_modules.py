@@ -11,7 +11,7 @@ import pytest
 
 from fedbench.benchmarks.picai import PICAI_PHANTOM as PHANTOM
 from fedbench.engine import helpers
-from fedbench.engine.images.folders import training_keys
+from fedbench.engine.images.folders import key_parts, training_key
 from fedbench.engine.methods import resolve
 from fedbench.engine.options import Options
 from fedbench.runtimes.store import Store
@@ -83,8 +83,10 @@ def interrupt(monkeypatch):
         scores()
 
 
-def training_key(method):
-    return training_keys(1, resolve(method, {}, PHANTOM.budget)[0], None, "data", PHANTOM.grid, PHANTOM.budget, 0)[0]
+def key_of(method):
+    return training_key(
+        key_parts(resolve(method, {}, PHANTOM.budget)[0], None, "data", PHANTOM.grid, PHANTOM.budget, 0)
+    )
 
 
 def with_factor(factor):
@@ -97,7 +99,7 @@ def test_a_run_resumes_only_while_its_helpers_are_unchanged(layout, monkeypatch,
     caplog.set_level(logging.INFO)
     helper = lay_out(layout)
     interrupt(monkeypatch)
-    before, key = scores(), training_key("method.py")
+    before, key = scores(), key_of("method.py")
     assert caplog.text.count("Resuming") == 1
     interrupt(monkeypatch)
     write({helper: "FACTOR = 3"})
@@ -105,7 +107,7 @@ def test_a_run_resumes_only_while_its_helpers_are_unchanged(layout, monkeypatch,
     assert before == pytest.approx(with_factor(1))
     assert before != pytest.approx(with_factor(3))
     assert caplog.text.count("Resuming") == 1
-    assert training_key("method.py") != key
+    assert key_of("method.py") != key
 
 
 def test_a_helper_that_was_imported_and_edited_before_the_first_run_is_reloaded():
@@ -142,8 +144,8 @@ def test_an_edited_plugin_trains_anew(edited, monkeypatch):
     files[f"{record}/RECORD"] = "".join(f"{name},,\n" for name in files)
     write({f"site-packages/{name}": text for name, text in files.items()})
     monkeypatch.syspath_prepend(Path("site-packages").resolve())
-    key = training_key("scaled")
-    assert training_key("scaled") == key
+    key = key_of("scaled")
+    assert key_of("scaled") == key
     write({f"site-packages/{edited}": files[edited] + "\nFACTOR = 3"})
-    assert training_key("scaled") != key
+    assert key_of("scaled") != key
     assert scores("scaled") == pytest.approx(with_factor(3))

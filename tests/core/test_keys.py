@@ -14,18 +14,18 @@ import pytest
 from fedbench import Budget, FedbenchError, benchmarks, keys, strategies
 from fedbench.benchmarks.picai import DESIGN, PICAI, PICAI_PHANTOM
 from fedbench.engine import arms as memberships
-from fedbench.engine.images.folders import threshold_key
 from fedbench.engine.methods import resolve
 from fedbench.engine.options import Options
 from fedbench.engine.tables import chunks
 from fedbench.engine.tables.design import Task
 from fedbench.learners.imaging import MonaiUNet, NnUNet, Recipe
+from fedbench.migrations import checkpoints
 from fedbench.running.manifest import Manifest, budget_differences
 from fedbench.runtimes.store import Store
 from fedbench.runtimes.wire import digest_of_facts
 
 ENTRIES = sorted((Path(__file__).parents[2] / "leaderboards").glob("**/manifest.json"))
-# The key of its training on picai-phantom, and its term in a deployment.
+# The first release's key of its training on picai-phantom, and its term in a deployment.
 METHODS = {
     "one-shot": ("9d64a9237bfe5eaf", "2f8d09dffe2a306ce3a730c9b0d83527"),
     "fedavg": ("26e79b161f7f9deb", "3940fa6b7666ee0451af2d0c53dc5391"),
@@ -59,11 +59,30 @@ class Mine(FedProx):
 """
 
 
-def training_key(method="fedavg", settings=None, on=PICAI_PHANTOM, arm=DESIGN.federated, root=Path("absent"), **parts):
+def set_up(method="fedavg", settings=None, on=PICAI_PHANTOM, arm=DESIGN.federated, root=Path("absent"), **parts):
     method, budget = resolve(method, settings or {}, on.budget)
     data = SimpleNamespace(digest=lambda: "data")
     benchmark = dataclasses.replace(on, **{"load": lambda: data, "budget": budget, **parts})
-    return benchmark._set_up(arm, method, 1234, root)[2].name.rpartition("-")[2]
+    return benchmark._set_up(arm, method, 1234, root)
+
+
+def training_key(*arguments, **options):
+    return set_up(*arguments, **options)[2].name.rpartition("-")[2]
+
+
+@pytest.fixture
+def adopts(tmp_path):
+    """Whether training that an earlier release kept under this key is moved to today's folder."""
+
+    def adopted(key, *arguments, arm=DESIGN.federated, **options):
+        (old := tmp_path / checkpoints.OLD_ROOT / f"{arm.name}-{key}").mkdir(parents=True)
+        (old / "work").touch()
+        folder = set_up(*arguments, arm=arm, root=tmp_path / "today", **options)[2]
+        found = (folder / "work").exists() and not old.parent.exists()
+        shutil.rmtree(folder if found else old.parent)
+        return found
+
+    return adopted
 
 
 def term(method, settings=None):
@@ -84,39 +103,52 @@ def later(kind, monkeypatch):
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_built_in_methods_keep_their_keys_when_their_files_are_edited(name, monkeypatch):
-    assert (training_key(name), term(name)) == METHODS[name]
-    before = resolve(name, {}, PICAI.budget)[0].sha256
+def test_built_in_methods_keep_their_keys_when_their_files_are_edited(name, monkeypatch, adopts):
+    key, before = training_key(name), resolve(name, {}, PICAI.budget)[0].sha256
     monkeypatch.setattr(inspect, "getfile", lambda _: __file__)
     assert resolve(name, {}, PICAI.budget)[0].sha256 != before
-    assert (training_key(name), term(name)) == METHODS[name]
+    assert (training_key(name), term(name)) == (key, METHODS[name][1])
+    assert adopts(METHODS[name][0], name)
 
 
-def test_networks_budgets_and_arms_keep_their_keys():
-    assert training_key(on=PICAI) == "95f0e204ae51d225"
-    assert training_key(on=PICAI, arm=DESIGN.locals[0]) == "514e7bb8dfb0ae0d"
-    assert training_key(learner=MonaiUNet()) == "e180629b44ee3af3"
-    assert training_key(learner=NnUNet()) == "07c1ff11c766a99d"
-    assert training_key(learner=NnUNet(recipe=Recipe(workers=3))) == "07c1ff11c766a99d"
-    assert training_key("fedprox", {"mu": "1", "rounds": "2", "epochs": "1"}) == "bd19a0b156279b24"
-    assert threshold_key(PICAI.version, "data", PICAI.grid) == "6e79fbfe476e10d3"
+def test_todays_keys_stay_and_hold_no_version():
+    assert training_key() == training_key(version=9) == "dfecbfac53a2ca53"
 
 
-def test_a_file_with_no_helper_keeps_its_key_and_a_hidden_setting_changes_it(tmp_path):
+def test_old_training_of_other_networks_budgets_and_arms_is_adopted(adopts):
+    assert adopts("95f0e204ae51d225", on=PICAI)
+    assert adopts("514e7bb8dfb0ae0d", on=PICAI, arm=DESIGN.locals[0])
+    assert adopts("e180629b44ee3af3", learner=MonaiUNet())
+    assert adopts("07c1ff11c766a99d", learner=NnUNet(recipe=Recipe(workers=3)))
+    assert adopts("bd19a0b156279b24", "fedprox", {"mu": "1", "rounds": "2", "epochs": "1"})
+    assert not adopts("07c1ff11c766a99d", learner=NnUNet(flips=False))
+
+
+def test_old_training_is_moved_once_with_its_other_arithmetics_and_its_loss(tmp_path, monkeypatch):
+    old, planned = tmp_path / checkpoints.OLD_ROOT, {"learner": NnUNet(batch_dice=None), "root": tmp_path / "today"}
+    for name in ("federated-07c1ff11c766a99d", "federated-07c1ff11c766a99d-0123abcd"):
+        (old / name).mkdir(parents=True)
+    folder = set_up(**planned)[2]
+    assert sorted(path.name for path in folder.parent.glob("fed*")) == [folder.name, f"{folder.name}-0123abcd"]
+    monkeypatch.delattr(checkpoints, "_old_keys")
+    assert set_up(**planned)[1:] == (NnUNet(batch_dice=True), folder)
+
+
+def test_a_file_with_no_helper_keeps_its_training_and_a_hidden_setting_does_not(tmp_path, adopts):
     (path := tmp_path / "mine.py").write_bytes(OWN)
-    assert training_key(path) == "8a3c2336d1369f93"
-    assert training_key(path, {"note": "other"}) != "8a3c2336d1369f93"
+    assert adopts("8a3c2336d1369f93", path)
+    assert training_key(path, {"note": "other"}) != training_key(path)
 
 
 @pytest.mark.parametrize(
     ("settings", "older"),
     [({"mu": 1}, "b42389655c94712d"), ({"mu": np.float64(0.1), "rate": np.float64(0.2)}, "8d49d22420385c27")],
 )
-def test_equal_numbers_share_a_key_and_training_under_another_spelling_is_found(settings, older, tmp_path):
-    as_text = {key: str(value) for key, value in settings.items()}
-    assert training_key("fedprox", settings, root=tmp_path) == training_key("fedprox", as_text) != older
-    (tmp_path / f"federated-{older}").mkdir()
-    assert training_key("fedprox", settings, root=tmp_path) == older
+def test_equal_numbers_share_a_key_and_training_under_another_spelling_is_adopted(settings, older, adopts):
+    assert training_key("fedprox", settings) == training_key(
+        "fedprox", {key: str(one) for key, one in settings.items()}
+    )
+    assert adopts(older, "fedprox", settings)
 
 
 def test_a_deployment_that_stored_a_whole_number_keeps_its_term():
@@ -137,14 +169,15 @@ def test_table_chunks_of_other_metrics_never_meet(monkeypatch):
 def test_a_renamed_class_with_a_new_field_keeps_the_key_until_the_field_is_set(part, monkeypatch):
     value = getattr(PICAI_PHANTOM, part)
     successor = later(type(value), monkeypatch)
-    assert training_key(**{part: successor(**vars(value))}) == METHODS["fedavg"][0]
-    assert training_key(**{part: successor(**vars(value), extra=1)}) != METHODS["fedavg"][0]
+    assert training_key(**{part: successor(**vars(value))}) == training_key()
+    assert training_key(**{part: successor(**vars(value), extra=1)}) != training_key()
 
 
 def test_so_does_a_built_in_method(monkeypatch):
+    before = training_key("fedprox")
     later(strategies.FedProx, monkeypatch)
-    assert training_key("fedprox") == training_key("fedprox", {"extra": 0}) == METHODS["fedprox"][0]
-    assert training_key("fedprox", {"extra": 1}) != METHODS["fedprox"][0]
+    assert training_key("fedprox") == training_key("fedprox", {"extra": 0}) == before
+    assert training_key("fedprox", {"extra": 1}) != before
 
 
 def test_a_users_classes_are_spelled_as_python_prints_them():

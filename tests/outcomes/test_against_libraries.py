@@ -134,13 +134,11 @@ def test_metrics_of_survival_with_tied_times_and_outputs(seed):
     assert_has(found, c_index=concordance, partial_loss=-likelihood / len(y))
 
 
-def test_segmentation_has_monais_dice_and_loss():
+def test_segmentation_has_monais_loss():
     monai, random = pytest.importorskip("monai"), np.random.default_rng(0)
     masks = (random.random((4, 6, 8, 8)) < np.reshape([0.3, 0.05, 0, 0.5], (4, 1, 1, 1))).astype(float)
     logits = 2 * masks - 1 + random.normal(size=masks.shape)
     outputs, targets = (torch.from_numpy(part)[:, None] for part in (logits, masks))
-    expected = monai.metrics.compute_dice(outputs >= 0, targets).nanmean().item()
-    assert Segmentation().metric("dice").compute(logits[None], masks[None])[0] == pytest.approx(expected)
     loss = monai.losses.DiceCELoss(sigmoid=True)(outputs, targets).item()
     assert Segmentation().loss(outputs[:, 0], targets[:, 0]).item() / 4 == pytest.approx(loss)
 

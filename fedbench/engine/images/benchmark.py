@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -40,17 +40,19 @@ from fedbench.engine.scores import CENTRALIZED, FEDERATED, FREE_RIDING, LOCAL, S
 from fedbench.engine.trials import Conditions
 from fedbench.engine.workers import map_calls
 from fedbench.errors import FedbenchError
+from fedbench.files import writable
 from fedbench.learners.imaging import Cases, MonaiUNet, NnUNet
 from fedbench.learners.imaging.hardware import Hardware
 from fedbench.metrics.intervals import Bootstrap, over_seeds
 from fedbench.metrics.lesion import Cohort
+from fedbench.migrations import checkpoints
 from fedbench.outcomes.base import Outcome
 from fedbench.outcomes.segmentation import Segmentation
 from fedbench.progress import log, progress_bar
 from fedbench.strategies.fedavg import FedAvg
 
 # Raise it whenever a job's folder changes its layout, or the same job would give other weights.
-TRAINING_FORMAT = 1
+TRAINING_FORMAT = 2
 MAX_CPU_JOB_SECONDS = 30 * 86400
 THRESHOLD = Series("threshold", "untrained")
 # Three channels of float32, and a mask.
@@ -101,6 +103,10 @@ class ImagingBenchmark(Benchmark):
 
     def volumes_for(self, learner: NnUNet | MonaiUNet) -> Volumes:
         return self.prepared
+
+    def orientation(self) -> str | None:
+        """Return the orientation of the training images, where no fixed grid gives it."""
+        return None
 
     def rows(self, centre: str, fold: int) -> Cases:
         """One centre's training rows. Only that centre's images are needed."""
@@ -221,8 +227,7 @@ class ImagingBenchmark(Benchmark):
     @contextmanager
     def workspace(self, method: Method | None, options: Options) -> Iterator[Path]:
         """Where jobs keep their results. It is a passing folder for a rerun, and for a method that has no file."""
-        root = cache_folder() / self.name / f"training-v{TRAINING_FORMAT}"
-        root.mkdir(parents=True, exist_ok=True)
+        root = writable(cache_folder() / self.name / f"training-v{TRAINING_FORMAT}")
         if options.resume and (method is None or method.sha256):
             yield root
         else:
@@ -302,17 +307,11 @@ class ImagingBenchmark(Benchmark):
             method = Method(FedAvg())
         if alone:
             learner = dataclasses.replace(learner, recipe=dataclasses.replace(learner.recipe, schedule="continuous"))
-        # Version 0.1 never asked the planner about batch Dice. What it began is finished as it began.
-        learners: list[Any] = [learner]
-        if isinstance(learner, NnUNet) and learner.batch_dice is None:
-            learners.append(dataclasses.replace(learner, batch_dice=True))
-        known = (self.studies.digest(), self.grid, budget, seed)
-        places = [
-            (one, root / f"{arm.name}-{key}")
-            for one in learners
-            for key in folders.training_keys(self.version, method, one, *known)
-        ]
-        learner, folder = next((place for place in places if place[1].exists()), places[0])
+        parts = folders.key_parts(method, learner, self.studies.digest(), self.grid, budget, seed)
+        folder = root / f"{arm.name}-{folders.training_key(parts)}"
+        checkpoints.adopt(folder, parts, method.as_given, chosen_by_dice=self.scorer is not LESIONS)
+        if isinstance(learner, NnUNet) and (folder / checkpoints.BATCH_DICE).exists():
+            learner = dataclasses.replace(learner, batch_dice=True)
         arithmetic = Hardware.find(learner.recipe).arithmetic(threads or torch.get_num_threads())
         return method.strategy, learner, folders.for_arithmetic(folder, arithmetic)
 

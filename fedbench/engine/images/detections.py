@@ -16,7 +16,7 @@ from fedbench.datasets.picai import Study
 from fedbench.errors import FedbenchError, listed
 from fedbench.files import atomic_file
 from fedbench.metrics.lesion import Cohort, score_cases
-from fedbench.outcomes.segmentation import dice_of
+from fedbench.metrics.overlap import dice_of
 
 FORMAT = "1"
 MAX_RUNS = 20_000_000

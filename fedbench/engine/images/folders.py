@@ -1,6 +1,5 @@
 """What an imaging benchmark's kept work is named after."""
 
-import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +27,7 @@ ARITHMETIC = "arithmetic.txt"
 
 
 def for_arithmetic(folder: Path, arithmetic: str) -> Path:
-    """An arm's folder, unless it was begun under another arithmetic. Version 0.1 recorded none, so its work goes on."""
+    """An arm's folder, unless it was begun under another arithmetic. Work that recorded none goes on under any."""
     record = folder / ARITHMETIC
     if not record.exists() or record.read_text("utf-8").strip() == arithmetic:
         return folder
@@ -43,17 +42,16 @@ def threshold_key(version: int, data: str, grid: Preprocessing | None) -> str:
     return keys.digest(version, data, grid)[:16]
 
 
-def training_keys(
-    version: int, method: Method, learner: Any, data: str, grid: Preprocessing | None, budget: Budget, seed: int
-) -> tuple[str, str]:
-    """The key of an arm's folder, and the one that version 0.1 gave it, which spelled `mu=1` and `mu=1.0` apart."""
-    # Weeks of training must be found again after an upgrade, so neither fedbench's version nor its own files count.
+def key_parts(
+    method: Method, learner: Any, data: str, grid: Preprocessing | None, budget: Budget, seed: int
+) -> tuple[Any, ...]:
+    """Return all that an arm's weights depend on.
+
+    Weeks of training must be found again after an upgrade, so no version counts, nor do fedbench's own files.
+    """
     code = None if method.ships_with_fedbench else method.code_key
-    own = {field.name for field in dataclasses.fields(method.strategy)}
+    return code, method.strategy, learner, data, grid, budget, seed
 
-    def key(written: dict[str, str]) -> str:
-        strategy = keys.Spelled(keys.spell(method.strategy, **written))
-        shared = keys.Spelled(keys.spell(budget, **{name: written[name] for name in written.keys() - own}))
-        return keys.digest((version, code, strategy, learner), data, grid, shared, seed)[:16]
 
-    return key({}), key({name: repr(value) for name, value in method.as_given.items()})
+def training_key(parts: tuple[Any, ...]) -> str:
+    return keys.digest(*parts)[:16]

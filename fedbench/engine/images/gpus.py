@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from fedbench import keys
 from fedbench.datasets.fetch import cache_folder
 from fedbench.engine.options import Options
+from fedbench.files import writable
 
 
 def gpu_count() -> int:
@@ -40,7 +41,7 @@ def on_a_free_gpu() -> Iterator[None]:
     shown = keys.digest(platform.node(), os.environ.get("CUDA_VISIBLE_DEVICES"))[:8]
     for slot in itertools.count():
         try:
-            held = FileLock(cache_folder() / f".gpu-{shown}-{slot}.lock").acquire(blocking=False)
+            held = FileLock(writable(cache_folder()) / f".gpu-{shown}-{slot}.lock").acquire(blocking=False)
         except Timeout:
             continue
         with held, torch.cuda.device(slot % count):

@@ -21,7 +21,7 @@ from fedbench.core import Model, Strategy
 from fedbench.engine.arms import Arm
 from fedbench.engine.images.design import record_of, trial_of
 from fedbench.engine.images.gpus import on_a_free_gpu
-from fedbench.engine.images.holding import ScanHolding, Volumes
+from fedbench.engine.images.holding import ScanHolding, Volumes, validate
 from fedbench.engine.images.scoring import LESIONS, Results, Scorer
 from fedbench.engine.in_process import LocalSilos
 from fedbench.engine.methods import blamed_on_method
@@ -29,9 +29,12 @@ from fedbench.engine.overruns import OverrunWatch
 from fedbench.engine.trials import Conditions, Cost, Round, run_trial, scored_round
 from fedbench.errors import FedbenchError
 from fedbench.files import atomic_file, read_json, sweep, write_json
+from fedbench.metrics.lesion.metrics_file import strict
+from fedbench.migrations.checkpoints import STALE
 from fedbench.progress import log
 from fedbench.runtimes.journal import JournalLink
 from fedbench.runtimes.link import VALIDATE, Setup
+from fedbench.runtimes.site import global_predictor
 from fedbench.runtimes.store import Store, saving
 
 DONE, HELD_OUT, JOURNAL = "done.json", "held-out.json", "journal"
@@ -51,7 +54,7 @@ class FoldJob:
 
     @property
     def done(self) -> bool:
-        return is_done(self.folder)
+        return is_done(self.folder) and not (self.folder / STALE).exists()
 
     @property
     def cost(self) -> Cost:
@@ -94,7 +97,10 @@ def train_fold(job: FoldJob) -> None:
             for folder in (job.folder, job.folder / JOURNAL):
                 sweep(folder)
             with with_threads(job.threads), on_a_free_gpu():
-                _train(job)
+                if not is_done(job.folder):
+                    _train(job)
+                if (job.folder / STALE).exists():
+                    _validate_again(job)
         shutil.rmtree(job.folder / JOURNAL, ignore_errors=True)
     finally:
         lock.release()
@@ -137,6 +143,29 @@ def _train(job: FoldJob) -> None:
             job.folder / HELD_OUT, job.scorer.pooled(holding.held_out), job.prepared.studies.card.synthetic
         )
         write_json(job.folder / DONE, {"cost": vars(cost), "rounds": checkpoints.records})
+
+
+def _validate_again(job: FoldJob) -> None:
+    """Score a finished fold's checkpoints anew. A round that was pruned gets no score, so it cannot be chosen."""
+
+    def scored(round: int, *centres: str) -> Results:
+        studies = job.prepared.studies.select(*centres, fold=job.fold)
+        return validate(job.prepared, studies, global_predictor(job.strategy, *job.load(round)), job.scorer)
+
+    done = read_json(job.folder / DONE)
+    for round, record in enumerate(done["rounds"], 1):
+        kept = job.checkpoint(round).exists()
+        record["validation"] = {one: scored(round, one).score if kept else None for one in record["validation"]}
+    if not (job.folder / HELD_OUT).exists():
+        # The members' own models ended with the journal, so a method that personalizes has no such scores.
+        shared = type(job.strategy).personalize is Strategy.personalize
+        results = scored(len(done["rounds"])) if shared else job.scorer.pooled({})
+        job.scorer.write(job.folder / HELD_OUT, results, job.prepared.studies.card.synthetic)
+    write_json(job.folder / DONE, strict(done))
+    # They are of the round that the old scores chose.
+    for path in job.folder.parent.glob("detections*.parquet"):
+        path.unlink(missing_ok=True)
+    (job.folder / STALE).unlink()
 
 
 class _Checkpoints:

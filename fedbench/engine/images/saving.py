@@ -27,5 +27,5 @@ def save_model(
     if grid:
         notes |= {"terms": card(benchmark.name).terms, "shape": grid.shape}
     else:
-        notes["lesions"] = benchmark.scorer is LESIONS
+        notes |= {"lesions": benchmark.scorer is LESIONS, "orientation": benchmark.orientation()}
     write_model(folder, folds, grid.spacing if grid else None, notes)

@@ -16,6 +16,7 @@ from fedbench.files import read_json, write_json
 from fedbench.metrics.averages import mean_of_defined
 from fedbench.metrics.lesion import Cohort, read_metrics, score_cases, write_metrics
 from fedbench.metrics.lesion.metrics_file import strict
+from fedbench.metrics.overlap import mean_over_labels
 from fedbench.outcomes.base import Outcome
 from fedbench.outcomes.contours import Contours
 from fedbench.outcomes.segmentation import EXTRACTION
@@ -107,12 +108,12 @@ LESIONS = Lesions()
 
 @dataclass(frozen=True)
 class Overlaps:
-    cases: Mapping[str, float | None]
-    """Each study's mean Dice, or None if it has no label."""
+    cases: Mapping[str, Sequence[float | None]]
+    """Each study's Dice by label, or None for a label that is neither there nor predicted."""
 
     @property
     def score(self) -> float:
-        return float(mean_of_defined(np.array(list(self.cases.values()), float)))
+        return float(mean_over_labels(np.array(list(self.cases.values()), float)))
 
     def subset(self, names: Iterable[str]) -> "Overlaps":
         return Overlaps({name: self.cases[name] for name in names if name in self.cases})
@@ -133,17 +134,14 @@ class Outlines:
         return maps.argmax(0).astype(np.uint8)
 
     def judged(self, predicted: Predicted) -> Overlaps:
-        dice = {
-            name: float(mean_of_defined(self.outcome.overlaps(self.marked(maps), mask)))
-            for name, maps, mask in predicted
-        }
+        dice = {name: self.outcome.overlaps(self.marked(maps), mask).tolist() for name, maps, mask in predicted}
         return Overlaps(strict(dice))
 
     def pooled(self, cases: Mapping[str, Any]) -> Overlaps:
         return Overlaps(cases)
 
     def write(self, path: Path, results: Overlaps, synthetic: bool) -> None:
-        write_json(path, {"format_version": 1, "synthetic": synthetic, "dice": dict(results.cases)})
+        write_json(path, {"format_version": 2, "synthetic": synthetic, "dice": dict(results.cases)})
 
     def read(self, path: Path) -> Overlaps:
         return Overlaps(read_json(path)["dice"])
@@ -157,4 +155,4 @@ class Outlines:
             labels, grid = study.read_mask()
             rows.append(self.outcome.of_image(file.of(study.case, labels.shape), labels, grid.spacing[::-1]))
         weights = copies[:, patient_of]
-        return {name: mean_of_defined(np.array([row[name] for row in rows]), weights=weights) for name in rows[0]}
+        return {name: mean_over_labels(np.array([row[name] for row in rows]), weights) for name in rows[0]}
