@@ -8,6 +8,7 @@ import functools
 import itertools
 import os
 import shutil
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -21,7 +22,9 @@ from fedbench import schema as stored
 from fedbench.benchmarks.own_images import OwnImages
 from fedbench.datasets import picai
 from fedbench.datasets.base import Card, SiloCard
-from fedbench.datasets.own_images import definition, raw
+from fedbench.datasets.harmonize import read_table
+from fedbench.datasets.own_images import definition, folders, raw
+from fedbench.datasets.own_images.formats import spacing_file
 from fedbench.datasets.picai.studies import FOLDS, TEST_FOLD
 from fedbench.deployment.study import STATE, Study
 from fedbench.engine import arms
@@ -36,7 +39,7 @@ from fedbench.engine.methods import blamed_on_method
 from fedbench.engine.remote import RemoteEngine, RemoteSilos, call_of
 from fedbench.engine.scores import FEDERATED, Scores, Series
 from fedbench.engine.trials import Checkpoint, Conditions, Cost, Round, Trial, scored_round
-from fedbench.errors import FedbenchError
+from fedbench.errors import FedbenchError, listed
 from fedbench.files import write_json
 from fedbench.learners.imaging import MonaiUNet, NnUNet
 from fedbench.progress import log
@@ -45,10 +48,13 @@ from fedbench.runtimes.hub import Hub
 from fedbench.runtimes.link import FINISH, VALIDATE, Request, Setup, parts_of
 from fedbench.runtimes.site import Site, global_predictor
 from fedbench.runtimes.store import Store
+from fedbench.small_cells import Rules
 
 PATIENCE = 6 * 3600.0
 CASES, FORMAT_VERSION = "cases.json", 1
 MODELS, BLUEPRINT = "models", "plan"
+BY_PATIENT = "by patient"
+"""In the schema of a study whose definition says which cases belong to one patient."""
 
 
 def silos(benchmark: ImagingBenchmark) -> Sequence[str]:
@@ -60,13 +66,17 @@ def schema(benchmark: ImagingBenchmark, silos: Sequence[str]) -> Mapping[str, An
         raise FedbenchError(f"{benchmark.name} has the silos {', '.join(centres)}, and no others. Leave out --silos.")
     if benchmark.seeds > 1:
         raise FedbenchError(f"{benchmark.name} trains with {benchmark.seeds} seeds, and a deployment with one.")
-    return {"shape": list(benchmark.grid.shape), "spacing": list(benchmark.grid.spacing)} if benchmark.grid else {}
+    if benchmark.grid:
+        return {"shape": list(benchmark.grid.shape), "spacing": list(benchmark.grid.spacing)}
+    return {BY_PATIENT: True} if any(one.patient != one.case for one in benchmark.studies.studies) else {}
 
 
 def write_data(benchmark: ImagingBenchmark, silo: str, folder: Path) -> None:
     """Files are linked where the disk allows it, and otherwise copied."""
 
     def bring(path: Path, kind: str) -> str:
+        if beside := spacing_file(path):
+            bring(beside, kind)
         target = folder / kind / path.name
         target.parent.mkdir(exist_ok=True)
         target.unlink(missing_ok=True)
@@ -80,17 +90,45 @@ def write_data(benchmark: ImagingBenchmark, silo: str, folder: Path) -> None:
     _write_cases(folder, studies.only(studies[silo]), benchmark.synthetic, bring)
 
 
-def bring_in(dataset: Path, study: Study, folder: Path) -> None:
-    """List a hospital's own raw dataset in its folder. The images stay where they are."""
+def bring_in(dataset: Path, study: Study, folder: Path, synthetic: bool, listing: Path | None = None) -> None:
+    """List a hospital's own images in its folder, and leave them in place. `listing` has each case's patient."""
     benchmark = cast(OwnImages, study.benchmark)
-    recipe, description = benchmark.recipe, raw.read_description(dataset)
-    if (description.meaning, description.file_ending) != (recipe.description.meaning, recipe.description.file_ending):
-        raise FedbenchError(f"{dataset} differs from the study in its channels, labels or file ending.")
-    cases = {case: (case, files) for case, files in raw.find_cases(dataset, description).items()}
-    if len(cases) < definition.MIN_PATIENTS:
-        raise FedbenchError(f"{dataset} has fewer than {definition.MIN_PATIENTS} cases.")
+    recipe, description = benchmark.recipe, folders.description_of(dataset)
+    if description.meaning != recipe.description.meaning:
+        raise FedbenchError(f"{dataset} differs from the study in its channels or labels.")
+    if listing is None and study.schema.get(BY_PATIENT):
+        raise FedbenchError(
+            "This study keeps each patient's cases on one side of a split. Give --mapping a table with the columns "
+            "case and patient."
+        )
+    files = folders.find_cases(dataset, description)
+    patients = _patients_of(list(files), listing) if listing else {case: case for case in files}
+    if len(set(patients.values())) < definition.MIN_PATIENTS:
+        raise FedbenchError(f"{dataset} has fewer than {definition.MIN_PATIENTS} patients.")
+    cases = {case: (patients[case], own) for case, own in files.items()}
     studies = definition.studies_of(benchmark.name, recipe.protocol, recipe.description, {folder.name: cases})
-    _write_cases(folder, studies, benchmark.synthetic, lambda path, kind: str(path.resolve()))
+    _write_cases(folder, studies, synthetic, lambda path, kind: str(path.resolve()))
+
+
+def _patients_of(cases: Sequence[str], listing: Path) -> dict[str, str]:
+    table = read_table(listing)
+    headers = [table.headers_like(name) for name in ("case", "patient")]
+    if list(map(len, headers)) != [1, 1]:
+        raise FedbenchError(f"{listing} needs one column named case and one named patient.")
+    pairs = table.frame(text=table.headers)[[own[0] for own in headers]].dropna().drop_duplicates()
+    rows = Counter(pairs.iloc[:, 0])
+    if faulty := [case for case in cases if rows[case] != 1]:
+        raise FedbenchError(f"{listing} names no patient, or more than one, for {listed(faulty)}.")
+    patients = dict(pairs.itertuples(index=False))
+    return {case: patients[case] for case in cases}
+
+
+def holds_synthetic(folder: Path) -> bool:
+    if not (folder / CASES).is_file():
+        raise FedbenchError(
+            f"{folder} holds no patients yet. Bring in the hospital's images with: fedbench site {folder} --data FOLDER"
+        )
+    return stored.read(folder / CASES, _Cases, "a list of cases", FORMAT_VERSION).data == "synthetic"
 
 
 def _write_cases(folder: Path, studies: picai.Studies, synthetic: bool, place: Callable[[Path, str], str]) -> None:
@@ -107,6 +145,7 @@ def _write_cases(folder: Path, studies: picai.Studies, synthetic: bool, place: C
 class _Cases:
     origin: str
     cases: list[dict[str, Any]]
+    data: str = "real"
 
 
 def _read_cases(folder: Path, silo: str, benchmark: ImagingBenchmark) -> picai.Studies:
@@ -146,7 +185,8 @@ class Centre:
         if benchmark.grid:
             self._benchmark.volumes_for(benchmark.learner)
         elif silo in benchmark.design.clients:
-            self.facts["fingerprint"] = definition.fingerprint_of(own, silo)
+            fingerprint = definition.fingerprint_of(own, silo)
+            self.facts["fingerprint"] = fingerprint if study.simulated else _of_groups(fingerprint, own, Rules())
 
     def _set_up(self, federation: Mapping[str, Any]) -> tuple[NnUNet | MonaiUNet, Volumes]:
         learner = _learner(self._benchmark, federation.get(BLUEPRINT))
@@ -186,6 +226,22 @@ class Centre:
         ensemble = mean_of(folds, volumes.spacing, self._scorer)
         detect(self._benchmark.tested(self._name), path, volumes, ensemble, self._scorer)
         return torch.from_numpy(self._benchmark.at_centre(self._name, [path], self._study.options))
+
+
+def _of_groups(fingerprint: Mapping[str, Any], studies: picai.Studies, rules: Rules) -> dict[str, Any]:
+    """Return a site's fingerprint, in which no size is one case's and no intensities are a few patients'.
+
+    Cases of like spacing and shape are grouped, and each gets its group's means. The planner takes only medians.
+    """
+    trained = [one for one in studies.studies if one.fold != TEST_FOLD]
+    # A group of this many cases has enough patients, whoever they are.
+    least = 1 + sum(count for _, count in Counter(one.patient for one in trained).most_common(rules.min_count - 1))
+    cases, sizes = sorted(fingerprint["sizes"], key=lambda size: (size[1], size[0])), []
+    for group in np.array_split(np.arange(len(cases)), max(len(cases) // least, 1)):
+        shape, spacing, kept = (np.mean([cases[case][part] for case in group], 0) for part in range(3))
+        sizes += [[np.rint(shape).astype(int).tolist(), spacing.round(12).tolist(), float(kept)]] * len(group)
+    few = rules.is_small(len({one.patient for one in trained if one.positive}))
+    return {**fingerprint, "sizes": sizes} | ({"labelled": 0, "quantiles": []} if few else {})
 
 
 def _learner(benchmark: ImagingBenchmark, blueprint: str | None) -> NnUNet | MonaiUNet:

@@ -15,23 +15,25 @@ from fedbench.batching import one_thread
 from fedbench.columns import Column
 from fedbench.datasets.base import Card
 from fedbench.datasets.tabular import TabularDataset
-from fedbench.deployment.disclosure import Inspection, Refused, Rules, withheld
+from fedbench.deployment import step_names
+from fedbench.deployment.disclosure import RULES_FACT, withheld
+from fedbench.deployment.sent_log import Labels
 from fedbench.deployment.study import Study
-from fedbench.deployment.table_files import PATIENT, columns_of
+from fedbench.deployment.table_files import PATIENT, all_columns, columns_of
 from fedbench.engine.arms import Member, Target
 from fedbench.engine.methods import Method, blamed_on_method
 from fedbench.engine.tables.benchmark import TabularBenchmark
 from fedbench.engine.tables.experiment import Draw, Experiment
+from fedbench.engine.tables.features import model_columns
 from fedbench.engine.tables.holding import TableHolding
-from fedbench.engine.tables.models import unknown_anywhere
 from fedbench.engine.trials import Trial
 from fedbench.randomness import Random
 from fedbench.runtimes.ledger import Ledger
 from fedbench.runtimes.link import FINISH, Request
 from fedbench.runtimes.site import Site
+from fedbench.small_cells import Rules
 
 FEDERATIONS_AT_ONCE = 1000
-RULES_FACT = "disclosure"
 
 
 def with_only(study: Study, silo: str, frame: pd.DataFrame, columns: tuple[Column, ...]) -> TabularBenchmark:
@@ -41,11 +43,6 @@ def with_only(study: Study, silo: str, frame: pd.DataFrame, columns: tuple[Colum
     rows = frame.drop(columns=PATIENT, errors="ignore")
     dataset = TabularDataset(card, {silo: rows}, {silo: columns}, None, patient_ids, benchmark.outcome)
     return dataclasses.replace(benchmark, load=lambda: dataset)
-
-
-def all_columns(study: Study) -> tuple[Column, ...]:
-    """Every silo's, in the order in which a machine with all the tables lays them out."""
-    return tuple(dict.fromkeys(column for silo in sorted(study.silos) for column in columns_of(study, silo)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,25 +87,23 @@ class TableHospital:
         if tuning.train.size + tuning.test.size != final.train.size:
             self.facts["held out"] = tuning.test.size
         if rules:
-            self._inspect(benchmark, rules)
             self.facts[RULES_FACT] = vars(rules)
 
     def _experiment(self, benchmark: TabularBenchmark, method: Method) -> Experiment:
         return benchmark.experiment(self._study.options.seed, method)
 
-    def _inspect(self, benchmark: TabularBenchmark, rules: Rules) -> None:
-        study, columns = self._study, unknown_anywhere(all_columns(self._study))
-        if "trees" in benchmark.offers and rules.min_count > 1 and not study.masked:
-            raise Refused(
-                f"This site allows {rules}, and the histograms of trees have cells of one patient. Ask for a study "
-                "with --channel masked, or give --min-count 1."
-            )
-        for position, method in enumerate(study.methods):
-            sides = (False, True) if len(self._candidates[position]) > 1 else (False,)
-            draws = [Draw(self._experiments[position], np.array(study.options.repeats), side) for side in sides]
-            features = benchmark.features_for(method, all_columns(study))
-            trainings = [rows for draw in draws for rows in draw.split(self._name).train]
-            Inspection(rules, self._frame, columns, benchmark.outcome, features).require_safe(trainings)
+    def training_rows(self, repeat: int, tuning: bool) -> np.ndarray:
+        """Return the positions of the rows that a split trains on, which are the same for all methods."""
+        return self._holding(0, repeat, tuning).draw.split(self._name).train[0]
+
+    def labels(self, call: Mapping[str, Any], parts: Sequence[Tensor]) -> Labels:
+        """Return the words for a reply in the site's log."""
+        which, study = SentTrial(**call["federation"]), self._study
+        method, columns = study.methods[which.method], all_columns(study)
+        features = cast(TabularBenchmark, study.benchmark).features_for(method, columns)
+        learner, inputs = self._experiments[which.method].learner, model_columns(features, columns)
+        metrics = [study.benchmark.outcome.criterion] if which.tuning else study.benchmark.metrics
+        return step_names.of_table(call, parts, method.strategy, learner, inputs, metrics)
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -134,13 +129,15 @@ class TableHospital:
         scores = holding.score(target, predict, request.step == FINISH)[0]
         if not self._rules:
             return torch.from_numpy(scores)
-        truth = holding.draw.truth(target)[0]
+        tested = self._frame.iloc[holding.draw.scored(target)[0]]
+        ids = tested[PATIENT].to_numpy() if PATIENT in tested else None
         if which.tuning:
             # Equal for all candidates, so that the other sites choose.
-            return torch.from_numpy(scores if len(truth) >= self._rules.min_count else np.zeros_like(scores))
+            few = self._rules.is_small(len(tested) if ids is None else len(set(ids)))
+            return torch.from_numpy(np.zeros_like(scores) if few else scores)
         outputs = dataclasses.replace(holding, metrics=None).score(target, predict, False)[0]
         benchmark = self._study.benchmark
-        held = withheld(self._rules, benchmark.outcome, benchmark.metrics, outputs, truth)
+        held = withheld(self._rules, benchmark.outcome, benchmark.metrics, outputs, tested, ids)
         return torch.from_numpy(np.where(held, np.nan, scores))
 
     def _new_holding(self, method: int, repeat: int, tuning: bool) -> TableHolding:

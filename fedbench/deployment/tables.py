@@ -6,11 +6,15 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
-from fedbench.deployment import disclosure, final_fit, private, risk_counts, table_files
+from fedbench.deployment import census, disclosure, final_fit, private, risk_counts, table_files
+from fedbench.deployment.disclosure import RULES_FACT
+from fedbench.deployment.guarded import GuardedHospital
 from fedbench.deployment.study import Study
-from fedbench.deployment.table_hospital import FEDERATIONS_AT_ONCE, RULES_FACT, SentTrial, TableHospital, all_columns
+from fedbench.deployment.table_files import all_columns
+from fedbench.deployment.table_hospital import FEDERATIONS_AT_ONCE, SentTrial, TableHospital
 from fedbench.engine.benchmark import Scored
 from fedbench.engine.final.fit import Final
 from fedbench.engine.remote import RemoteEngine
@@ -20,8 +24,11 @@ from fedbench.engine.trials import Conditions, Finished, Trial
 from fedbench.errors import FedbenchError
 from fedbench.progress import log
 from fedbench.runtimes.hub import Hub
+from fedbench.runtimes.node import Hospital
 
 PATIENCE = 900.0
+CHANGES = "disclosure_changes"
+"""The key, in a manifest's details, of what the rules made the sites change."""
 
 
 def silos(benchmark: TabularBenchmark) -> Sequence[str]:
@@ -40,27 +47,37 @@ def write_data(benchmark: TabularBenchmark, silo: str, folder: Path) -> None:
         table_files.write_table(folder, dataset[silo].assign(**ids), benchmark.synthetic)
 
 
-def open_hospital(study: Study, silo: str, folder: Path) -> TableHospital:
+def holds_synthetic(folder: Path) -> bool:
+    return table_files.holds_synthetic(folder)
+
+
+def open_hospital(study: Study, silo: str, folder: Path) -> Hospital:
     frame = table_files.read_table(folder, study, silo)
     if study.secret:
         # Noise covers every cell, and a refusal would itself depend on the patients.
         return private.PrivateHospital(study, silo, frame, folder)
     rules = disclosure.rules_in(folder, study)
-    if study.final:
-        return final_fit.FinalHospital(study, silo, frame, rules, folder)
-    return TableHospital(study, silo, frame, rules)
+    if study.final and study.final.incomplete:
+        return final_fit.RegressionHospital(study, silo, frame, rules, folder)
+
+    def hospital(table: pd.DataFrame) -> TableHospital:
+        if study.final:
+            return final_fit.FinalHospital(study, silo, table, rules, folder)
+        return TableHospital(study, silo, table, rules)
+
+    return GuardedHospital(study, frame, rules, study.state_in(folder), hospital)
 
 
 def conduct_final(study: Study, hub: Hub) -> Final:
-    return final_fit.conduct(study, hub, _Engine(study, 0, hub))
+    return final_fit.conduct(study, hub, lambda: _Engine(study, 0, hub))
 
 
 def conduct(study: Study, position: int, hub: Hub) -> Scored:
-    method, options = study.methods[position], study.options
+    method, engine = study.methods[position], _Engine(study, position, hub)
+    options = dataclasses.replace(study.options, repeats=study.options.repeats[: engine.allowance.repeats])
     at_once = max(min(options.free_riders, len(study.silos)) + 1, len(method.candidates(study.benchmark.budget.trials)))
-    engine = _Engine(study, position, hub)
     scored = run_method(engine, study.benchmark, study.silos, method, options, max(FEDERATIONS_AT_ONCE // at_once, 1))
-    privacy = {private.PRIVACY: private.statement(study, hub.facts)} if study.secret else {}
+    privacy: dict[str, Any] = {private.PRIVACY: private.statement(study, hub.facts)} if study.secret else {}
     if rules := {silo: facts[RULES_FACT] for silo, facts in hub.facts.items() if RULES_FACT in facts}:
         why = {
             name: ["its site withheld it, for a small cell", scored.scores.reasons.get(name)] for name in engine.metrics
@@ -68,11 +85,13 @@ def conduct(study: Study, position: int, hub: Hub) -> Scored:
         reasons = {name: " or ".join(filter(None, causes)) for name, causes in why.items()}
         scored = dataclasses.replace(scored, scores=dataclasses.replace(scored.scores, reasons=reasons))
         privacy[RULES_FACT] = rules
+    if engine.notes:
+        privacy[CHANGES] = engine.notes
     return dataclasses.replace(scored, details={**scored.details, **privacy})
 
 
 class _Engine:
-    """Implements `SplitEngine`, and the `Agreement` that its remote engine needs."""
+    """Implements `SplitEngine`, and the `Agreement` that its remote engine needs. Making one takes the census."""
 
     def __init__(self, study: Study, position: int, hub: Hub) -> None:
         benchmark, options = cast(TabularBenchmark, study.benchmark), study.options
@@ -83,11 +102,16 @@ class _Engine:
         self.conditions = Conditions(learner, benchmark.budget, options.seed)
         self.outcome, self.metrics = benchmark.outcome, benchmark.metrics
         self._study, self._position, self._hub = study, position, hub
+        self.allowance = census.conduct(study, hub)
+        self.notes = list(self.allowance.notes)
 
     def run(self, trials: Sequence[Trial]) -> Iterator[Finished]:
+        if trials[0].tuning and not self.allowance.tuning:
+            # With no losses to choose by, the first candidate is taken.
+            return iter(())
         repeats = np.concatenate([trial.repeats for trial in trials]) + 1
         doing = "tuning in repeats" if trials[0].tuning else "repeats"
-        total = len(self._study.options.repeats)
+        total = self.allowance.repeats
         log.info("%s: %s %d to %d of %d.", trials[0].strategy.name, doing, repeats.min(), repeats.max(), total)
         return RemoteEngine(self.conditions, self._hub, self).run(trials)
 
@@ -96,7 +120,8 @@ class _Engine:
         return facts.get("held out", facts["training"] - facts["tuning"])
 
     def described(self, trial: Trial) -> Mapping[str, Any]:
-        return vars(SentTrial.of(trial, self._position, self._study.silos))
+        counted = {census.KEY: self.allowance.digest} if self.allowance.digest else {}
+        return vars(SentTrial.of(trial, self._position, self._study.silos)) | counted
 
     def training_size(self, silo: str, trial: Trial) -> int:
         return self._hub.facts[silo]["tuning" if trial.tuning else "training"]

@@ -178,12 +178,29 @@ class LinearModel:
             summed = traced_derivatives(self.outcome, self._objective, self._traced_design(rows), rows.y, raw)
         else:
             summed = self._objective.derivatives(self._design(rows), rows.y, raw)
+        if rows.averaged is not None and rows.averaged.any():
+            summed = (*summed[:2], self._averaged_hessian(raw.detach(), rows, rows.averaged))
         loss, gradient, hessian = (part / len(rows) for part in summed)
         pull = self._penalties * raw
         loss, gradient, hessian = loss + (pull * raw).sum() / 2, gradient + pull, hessian + torch.diag(self._penalties)
         if self._rebased:
             return loss, gradient @ self._to_raw, self._to_raw.mT @ hessian @ self._to_raw
         return loss, gradient, hessian
+
+    def _averaged_hessian(self, raw: Tensor, rows: TableRows, averaged: Tensor) -> Tensor:
+        """Return the summed Hessian, with the `averaged` rows at the mean outputs.
+
+        The gradient is exact, so Newton's method still ends at the exact fit.
+        """
+        design, count = self._design(rows), self.outcome.outputs
+        width, coefficients = len(design), raw.reshape(count, -1)
+        outputs = coefficients @ design
+        # Each output gets a further column with a coefficient of 1, which moves it to the mean.
+        wider = torch.cat([design, (outputs.mean(1, keepdim=True) - outputs) * averaged])
+        coefficients = torch.cat([coefficients, torch.eye(count, dtype=raw.dtype)], 1).flatten()
+        objective = Linear(len(wider) - 1, outcome=self.outcome).objective
+        hessian = objective.derivatives(wider, rows.y, coefficients)[2].reshape(count, len(wider), count, -1)
+        return hessian[:, :width, :, :width].reshape(count * width, -1)
 
     def solve(self, rows: TableRows, mean: Tensor | None, precision: Tensor | None) -> Tensor:
         if mean is None and precision is None:

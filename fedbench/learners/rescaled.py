@@ -86,7 +86,7 @@ class _Model:
     def _standardized(self, rows: TableRows) -> TableRows:
         if rows in self._kept:
             return self._kept[rows]
-        standardized = TableRows(rows.table, rows.index, (rows.y - self._centre) / self._spread)
+        standardized = TableRows(rows.table, rows.index, (rows.y - self._centre) / self._spread, rows.averaged)
         if not differentiated(rows.table):
             self._kept[rows] = standardized
         return standardized

@@ -1,7 +1,7 @@
 """Rows of a table, held as positions, so that a batch of repeats shares one copy of the table."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import torch
@@ -21,6 +21,8 @@ class TableRows:
     """(rows,) positions in `table`."""
     labels: Tensor | None = None
     """(rows, ...) targets of the outcome; binary ones are in uint8. Rows to be predicted have none."""
+    averaged: Tensor | None = None
+    """(rows,), at a site with disclosure rules: those that count in a Hessian at the mean of all rows' outputs."""
     _kept: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -38,11 +40,12 @@ class TableRows:
 
     def take(self, positions: Tensor) -> "TableRows":
         """Some of these rows."""
-        return TableRows(self.table, self.index[positions], None if self.labels is None else self.labels[positions])
+        parts = (None if part is None else part[positions] for part in (self.labels, self.averaged))
+        return TableRows(self.table, self.index[positions], *parts)
 
     def alone(self) -> "TableRows":
         """The same rows, without the table that they lie in, which has the test rows too."""
-        return self.keep("alone", lambda: TableRows(self.x, torch.arange(len(self), dtype=torch.int32), self.labels))
+        return self.keep("alone", lambda: replace(self, table=self.x, index=torch.arange(len(self), dtype=torch.int32)))
 
     def keep(self, key: Any, compute: Callable[[], Value]) -> Value:
         """Compute once what is the same in every arm that these rows take part in."""

@@ -38,7 +38,9 @@ class StandardizedLinear(Linear):
     def survey(self, rows: TableRows, *earlier: Tensor) -> Tensor:
         """Each column's known values, their sum and the sum of their sizes. Then the moments of the deviations."""
         if not earlier:
-            return rows.keep("sums", lambda: kernels.column_sums(rows.table, rows.index, self._flag_of_each))
+            sums = rows.keep("sums", lambda: kernels.column_sums(rows.table, rows.index, self._flag_of_each))
+            # Sizes only set a scale. Less the plain sum, an exact one would give a column's one negative value away.
+            return sums if rows.averaged is None else torch.cat([sums[:2], sums[2:].log2().ceil().exp2()])
         design = self.design(rows, *_centres(earlier[0].reshape(3, -1)))
         return design @ design.mT
 

@@ -10,6 +10,7 @@ from fedbench.batching import unbatched
 from fedbench.channels import masked
 from fedbench.errors import FedbenchError
 from fedbench.runtimes.link import Reply, Request
+from fedbench.runtimes.refusal import Refusal
 
 _SECRET, _PAIR = "<secret>", "<key shared with> "
 SINGLE_REPLIES = "needs single silos' replies, and --channel masked gives the server only their sum"
@@ -24,14 +25,18 @@ def begin(memory: dict[str, Tensor]) -> Tensor:
 
 def send(reply: Reply, request: Request, silo: str, size: int, memory: dict[str, Tensor], repeat: Tensor) -> Reply:
     if (masking := request.masking) is None or not (_SECRET in memory or peers(memory)):
-        raise FedbenchError("The study's channel is masked, and this request asks for a reply without masks.")
+        raise Refusal("The study's channel is masked, and this request asks for a reply without masks.")
     if _SECRET in memory:
         secret = as_bytes(memory.pop(_SECRET))
         for other, key in (masking.public_keys or {}).items():
             memory[_PAIR + other] = _tensor(masked.pair_key(secret, bytes.fromhex(key)))
     summed = peers(memory) if masking.silos is None else masking.silos
-    keys = {other: as_bytes(memory[_PAIR + other]) for other in summed if other != silo}
-    return masked.masked(reply, size if masking.weighted else 1, silo, keys, _occasion(request, summed, repeat), repeat)
+    occasion, keys = _occasion(request, summed, repeat), dict[str, bytes]()
+    for other in (other for other in summed if other != silo):
+        keys[other] = as_bytes(memory[_PAIR + other])
+        # A reply also depends on what earlier requests left in the silo's memory, so each one changes the key.
+        memory[_PAIR + other] = _tensor(hashlib.sha256(b"next key" + keys[other] + occasion).digest())
+    return masked.masked(reply, size if masking.weighted else 1, silo, keys, occasion, repeat)
 
 
 def peers(memory: Mapping[str, Tensor]) -> list[str]:
@@ -49,9 +54,21 @@ def _tensor(key: bytes) -> Tensor:
 
 def _occasion(request: Request, silos: Sequence[str], repeat: Tensor) -> bytes:
     """Two different replies under one mask would give their difference away, so all that a reply depends on is here."""
-    digest = hashlib.sha256(repr((request.number, request.step, request.round, sorted(silos))).encode())
-    for tensor in (*request.tensors, *([] if request.setup.survey is None else [request.setup.survey])):
-        digest.update(unbatched(tensor, repeat).detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data)
+    setup, weighted = request.setup, request.masking and request.masking.weighted
+    tensors = [unbatched(one, repeat) for one in (*request.tensors, setup.survey) if one is not None]
+    layout = (len(request.tensors), [(tuple(one.shape), str(one.dtype)) for one in tensors])
+    stated = (request.number, request.step, request.round, sorted(silos), weighted, setup.patients, layout)
+    digest = hashlib.sha256(repr(stated).encode())
+    for tensor in tensors:
+        digest.update(
+            tensor.detach()
+            .cpu()
+            .reshape(-1)
+            .clone(memory_format=torch.contiguous_format)
+            .view(torch.uint8)
+            .numpy()
+            .data
+        )
     return digest.digest()
 
 

@@ -73,6 +73,8 @@ class Site:
     budget: Budget
     random: Random
     memory: Memory = field(default_factory=Memory)
+    unmasked: Reply | None = field(default=None, repr=False)
+    """Its last masked reply as it was before, for the site's own log."""
 
     def handle(self, request: Request) -> Reply:
         if request.step == KEYS:
@@ -81,6 +83,7 @@ class Site:
             request = replace(request, tensors=tuple(tensor.to(home) for tensor in request.tensors))
         reply = self._step(request)
         if self.budget.channel == MASKED:
+            self.unmasked = reply
             return masking.send(reply, request, self.name, len(self.rows), self.memory.model, self.random.repeat)
         channel = channel_of(self.budget.channel) if is_methods(request.step) else None
         return channel.send(reply, request.tensors, self.memory.model, request.step) if channel else reply
@@ -259,8 +262,8 @@ class SiteAlone:
     """Implements `Alone`. Its keys are those of a federation of this site only, and its rounds count as the site's."""
 
     def __init__(self, site: Site, rows: Rows) -> None:
-        survey = surveyed(site.learner, site.strategy, lambda *earlier: site.learner.survey(rows, *earlier))
-        self.model = site.learner.model(site.strategy, survey, len(rows))
+        self.survey = surveyed(site.learner, site.strategy, lambda *earlier: site.learner.survey(rows, *earlier))
+        self.model = site.learner.model(site.strategy, self.survey, len(rows))
         self.initial_weights = initial_weights(self.model, site.random)
         self._site, self._rows, self._memory = site, rows, Memory()
 

@@ -1,7 +1,4 @@
-"""A deployed study's final model, masks and disclosure rules, with the messages handed over in this process."""
-
-import dataclasses
-import json
+"""A deployed study's final model and masks, with the messages handed over in this process."""
 
 import numpy as np
 import pandas as pd
@@ -9,25 +6,14 @@ import pytest
 
 import fedbench
 from fedbench import FedbenchError
-from fedbench.api import final
-from fedbench.deployment import disclosure, serving
+from fedbench.deployment import serving
 from fedbench.runtimes import wire
+from tests.final.deployed import conducted, deployed
 from tests.outcomes.support import FEATURES, benchmark_of
 from tests.runtimes.conftest import ticking_clock  # noqa: F401
-from tests.runtimes.handover import Handover, Killed
+from tests.runtimes.handover import Killed
 
 pytestmark = pytest.mark.usefixtures("ticking_clock")
-
-
-def deployed(benchmark, folder, method="glore", **options):
-    """NVFlare's folders need no framework, and its sites' commands only prepare them."""
-    return fedbench.deploy(benchmark, method, folder / "study", runtime="nvflare", **options)
-
-
-def conducted(folder, fault=lambda silo, number: None):
-    transport = Handover(folder / "study" / "sites", fault)
-    final.serve_in(folder / "study/job/app/config/study", folder / "state", transport)
-    return transport
 
 
 def numbers_in(transport):
@@ -42,12 +28,12 @@ def numbers_in(transport):
 )
 def test_restarts_and_lost_replies_leave_the_in_process_model(tmp_path, kind, method, channel):
     benchmark, settings = benchmark_of(kind), {"rounds": 7, "trials": 2}
-    folders = deployed(benchmark, tmp_path, method, train=True, channel=channel, settings=settings, free_riders=3)
+    folders = deployed(benchmark, tmp_path, method, train=True, channel=channel, settings=settings)
     with pytest.raises(Killed):
         conducted(tmp_path, lambda silo, number: "server killed" * (number == 13))
     faults = ("node restarted", "reply lost", "node restarted", "doubled", None)
     transport = conducted(tmp_path, lambda silo, number: faults[number % 5])
-    fedbench.train(benchmark, method, settings=settings, out=tmp_path / "here")
+    fedbench.train(benchmark, method, settings=settings, free_riders=3 * (channel == "plain"), out=tmp_path / "here")
     results = tmp_path / "state" / "results" / method
     for name in ("coefficients", "validation", "sites", "sample_size"):
         pd.testing.assert_frame_equal(
@@ -66,7 +52,7 @@ def test_restarts_and_lost_replies_leave_the_in_process_model(tmp_path, kind, me
     stored = b"".join(path.read_bytes() for path in (tmp_path / "state").rglob("*") if path.is_file())
     assert not any(value.tobytes() in stored or repr(float(value)).encode() in stored for value in values[::20])
     log = (folders["site1"] / "sent.log").read_text()
-    assert ("bytes, masked" in log, "each level's share" in log, "greeting" in log) == (channel == "masked", True, True)
+    assert ("; masked" in log, "; not masked" in log, "that it returns" in log) == (channel == "masked", True, False)
 
 
 def test_masked_scores_equal_plain_ones_and_no_hessian_leaves_in_the_clear(tmp_path):
@@ -121,82 +107,12 @@ def test_a_site_refuses_a_request_that_would_take_its_masks_off(tmp_path, monkey
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"quorum": 2}, "no quorum"),
-        ({"participation": 0.5}, "undo the masks"),
-        ({"method": "median"}, "only their sum"),
-        ({"silos": ["site0", "site1"], "free_riders": 1}, "three if"),
+        ({"quorum": 2}, "--quorum"),
+        ({"participation": 0.5}, "--participation"),
+        ({"method": "median"}, "median reads"),
+        ({"free_riders": 1}, "--free-riders"),
     ],
 )
 def test_a_deployment_that_masks_could_not_protect_is_refused(tmp_path, options, message):
     with pytest.raises(FedbenchError, match=message):
         deployed(benchmark_of("binary"), tmp_path, channel="masked", **options)
-
-
-def with_rare_stage(count):
-    benchmark, stage = benchmark_of("binary"), fedbench.Column("stage", "categorical", ("I", "II", "III"))
-    frames = {
-        site: frame.assign(stage=pd.Categorical(np.resize(["I", "II"], len(frame)), stage.levels))
-        for site, frame in benchmark.dataset.items()
-    }
-    frames["site1"].loc[: count - 1, "stage"] = "III"
-    columns = {site: (*own, stage) for site, own in benchmark.dataset.columns.items()}
-    return fedbench.federation(dataclasses.replace(benchmark.dataset, frames=frames, columns=columns))
-
-
-def test_a_lone_patient_is_read_from_an_unguarded_site_and_not_from_a_guarded_one(tmp_path, command):
-    benchmark = with_rare_stage(1)
-    site, rows = deployed(benchmark, tmp_path, train=True, free_riders=0)["site1"], benchmark.dataset["site1"]
-
-    refused = command("site", site)
-    assert (refused.returncode, "stage is 'III' for only 1. Merge" in refused.stderr) == (2, True)
-    answer = wire.decode(serving.answer(site, wire.encode({"kind": "greeting"})))
-    assert (set(answer), answer["error"]) == ({"to", "error"}, disclosure.Refused.public)
-
-    assert command("site", site, "--min-count", 1).returncode == 0
-    replies = [wire.decode(one).get("replies", [None])[0] for one in conducted(tmp_path).replies]
-    sums, moments = sum(replies[3:6]).reshape(3, -1), replies[7]
-    # The survey's products of deviations, for age and for the last level, with the ones in row 0.
-    means, scales = sums[1] / sums[0], sums[2] / sums[0]
-    age = (moments[1, -1] * scales[-1] + moments[0, 1] * means[-1]) * scales[0] + means[0]
-    assert float(age) == pytest.approx(rows["age"][0])
-
-    rows.to_csv(tmp_path / "ours.csv", index=False)
-    (tmp_path / "merge.toml").write_text('[values.stage]\n"III" = "II"\n')
-    merged = command(
-        "site", site, "--min-count", 3, "--data", tmp_path / "ours.csv", "--mapping", tmp_path / "merge.toml"
-    )
-    assert merged.returncode == 0, merged.stderr
-    assert json.loads((site / "disclosure.json").read_text())["min_count"] == 3
-
-
-def test_a_level_that_a_split_makes_rare_is_refused(tmp_path):
-    fedbench.site(deployed(with_rare_stage(3), tmp_path / "whole", train=True)["site1"])
-    with pytest.raises(disclosure.Refused, match="In a split that trains on 72"):
-        fedbench.site(deployed(with_rare_stage(3), tmp_path / "split")["site1"])
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (lambda rows: rows.assign(dose=(rows.index == 5) * 1.0), "dose differs from its usual value for only 1"),
-        (lambda rows: rows.assign(label=(rows.index < 2) * 1), "label differs"),
-        (lambda rows: rows.assign(dose=rows["age"] + (rows.index == 5)), "age, dose set one patient apart"),
-        (lambda rows: rows[:14].assign(label=[0, 1] * 7), "5 terms here, and 14 rows allow 4"),
-    ],
-)
-def test_other_ways_of_standing_alone_are_refused(tmp_path, change, message):
-    site = deployed(benchmark := benchmark_of("binary"), tmp_path, train=True)["site1"]
-    change(benchmark.dataset["site1"]).to_csv(tmp_path / "ours.csv", index=False)
-    with pytest.raises(disclosure.Refused, match=message):
-        fedbench.site(site, data=tmp_path / "ours.csv")
-
-
-def test_trees_need_masks_and_scores_of_small_cells_are_withheld(tmp_path):
-    with pytest.raises(disclosure.Refused, match="histograms"):
-        fedbench.site(deployed(benchmark_of("binary"), tmp_path / "trees", "boosting", model="trees")["site1"])
-    folders = deployed(benchmark_of("binary"), tmp_path, repeats=1, free_riders=0, settings={"rounds": 3})
-    fedbench.site(folders["site2"], min_count=7)
-    conducted(tmp_path)
-    scores = serving.read_scored(tmp_path / "state", "glore")[0].scores
-    assert np.isnan(scores.of(("glore", "federated"), "auc")[0]).tolist() == [False, False, True]
-    assert "withheld" in scores.reasons["auc"]

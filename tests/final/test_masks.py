@@ -10,6 +10,8 @@ from scipy import stats
 from fedbench import FedbenchError, strategies
 from fedbench.channels import masked
 from fedbench.engine.options import Options
+from fedbench.runtimes import masking
+from fedbench.runtimes.link import Masking, Request, Setup
 from tests.runtimes.support import method_of, small, suited_to
 
 REPEAT = torch.tensor(0)
@@ -40,6 +42,32 @@ def test_one_masked_reply_is_uniform_noise_and_differs_by_round(value):
         octets = np.ascontiguousarray(limbs).view(np.uint8).reshape(len(limbs), -1)
         assert min(stats.chisquare(np.bincount(own, minlength=256)).pvalue for own in octets) > 1e-4
         assert abs(np.corrcoef(limbs.ravel()[1:], limbs.ravel()[:-1])[0, 1]) < 0.01
+
+
+ONES = torch.ones(6).double()
+OTHER_REQUESTS = {
+    "weighted": {"masking": Masking(True)},
+    "patients": {"setup": Setup(41)},
+    "shape": {"tensors": (ONES.reshape(2, 3),)},
+    "survey": {"tensors": (), "setup": Setup(40, ONES)},
+    "asked twice": {},
+}
+
+
+@pytest.mark.parametrize("change", OTHER_REQUESTS)
+def test_two_requests_that_could_get_different_replies_never_share_a_mask(change):
+    memories = {silo: {} for silo in "ab"}
+    keys = {silo: masking.as_bytes(masking.begin(memory)).hex() for silo, memory in memories.items()}
+    request = Request(1, "local", (ONES,), Setup(40), None, Masking(False, None, keys))
+
+    def mask(request, memory):
+        return masking.send(0 * ONES, request, "a", 20, memory, REPEAT)[1]
+
+    mask(request, memory := memories["a"])
+    saved, first = dict(memory), mask(request, memory)
+    assert torch.equal(mask(request, dict(saved)), first)
+    second = mask(dataclasses.replace(request, **OTHER_REQUESTS[change]), memory if change == "asked twice" else saved)
+    assert (first != second).all()
 
 
 def test_a_missing_silo_or_a_new_secret_gives_no_sum():
