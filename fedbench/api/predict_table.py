@@ -7,8 +7,9 @@ import pandas as pd
 
 from fedbench.datasets.harmonize.mapping import MappingSource
 from fedbench.datasets.harmonize.report import counted
-from fedbench.deployment import new_patients
-from fedbench.deployment.table_model import TableModel
+from fedbench.deployment.new_patients import read_patients
+from fedbench.deployment.predictions import predictions
+from fedbench.deployment.table_predictor import TableModel
 from fedbench.errors import FedbenchError
 from fedbench.files import write_text
 from fedbench.progress import log
@@ -27,15 +28,21 @@ def predict_table(
     if out.exists() and not overwrite:
         raise FedbenchError(f"{out} already exists. Name a new file, or pass --overwrite to replace it.")
     model = TableModel(folder)
-    model.require_site(site)
-    read = new_patients.read_patients(patients, model, mapping)
-    table = new_patients.predictions(model, read, site)
+    model.require_predictions(site)
+    read, ids = read_patients(patients, model, mapping, id)
+    table = predictions(model, read, site)
+    if id in (table.index.name, *table, "training_data"):
+        raise FedbenchError(f"The output has a column {id!r} of its own. Rename the file's, and give that as --id.")
+    if id is not None:
+        table.insert(0, id, ids)
     log.info("%s", read.report)
-    notes = Counter(part for note in table["note"] for part in note.split("; ") if part)
-    for note, count in notes.most_common(_MOST_NOTES):
-        log.warning("In %s, %s.", counted(count, "row"), note)
-    if model.synthetic:
+    for lead, rows in (("No prediction for", table["prediction"].isna()), ("In", table["prediction"].notna())):
+        notes = Counter(part for note in table["note"][rows] for part in note.split("; ") if part)
+        for note, count in notes.most_common(_MOST_NOTES):
+            log.warning("%s %s, %s.", lead, counted(count, "row"), note)
+    if model.file.data == "synthetic":
         log.warning("This model was trained on synthetic data. Its output says nothing about a real patient.")
         table["training_data"] = "synthetic"
+    table = table.reset_index()
     write_text(out, render(table, "csv"))
     return table

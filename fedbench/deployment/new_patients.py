@@ -1,37 +1,41 @@
-"""Reading patients for a saved model, and predicting for each, with a note on whatever was not taken as it stood."""
+"""Reading a file of patients for a saved model. A value that it cannot take costs its row, and not the file."""
 
 import math
-from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-from scipy.special import expit, softmax
 
-from fedbench.columns import Column
+from fedbench.benchmarks.own import reading_of
 from fedbench.datasets.harmonize import Harmonized, prostate
-from fedbench.datasets.harmonize.cells import Changed, Codes, Notation, Number, Unreadable, Value, yes_or_no
+from fedbench.datasets.harmonize.cells import (
+    Changed,
+    Codes,
+    Notation,
+    Number,
+    Reader,
+    Unreadable,
+    Value,
+    tidy,
+    yes_or_no,
+)
 from fedbench.datasets.harmonize.engine import apply_schema
 from fedbench.datasets.harmonize.mapping import MappingSource, read_mapping
-from fedbench.datasets.harmonize.report import quoted
 from fedbench.datasets.harmonize.schema import Field, Schema
 from fedbench.datasets.prostate.release import COLUMNS as PROSTATE_COLUMNS
-from fedbench.deployment.table_model import TableModel
-from fedbench.engine.final.description import Profile
-from fedbench.engine.final.performance import output_names
-from fedbench.engine.tables.indicators import Indicators
-from fedbench.outcomes.base import Outcome
+from fedbench.deployment.table_predictor import TableModel
+from fedbench.errors import FedbenchError
 
-FAR_OUT = 10
-"""In standard deviations of the training patients. A value beyond it is noted, since its unit may be another."""
-_UNSEEN = "not a level that training saw"
+UNSEEN, IMPOSSIBLE = "not a level that training saw", math.inf
+"""What stands in the frame for such a level, and for a number outside the range that its field declares."""
+_ANY_NUMBER = Number(-math.inf, math.inf)
+_CARRIED = "carried into the output"
 
 
 @dataclass(frozen=True)
 class _SeenLevel:
-    """Reads a level, in any letter case. Any other text counts as missing."""
+    """Reads a level, in any letter case, and any other text as `UNSEEN`."""
 
     levels: tuple[str, ...]
 
@@ -50,69 +54,88 @@ class _SeenLevel:
         try:
             return self._codes(text, notation)
         except Unreadable:
-            return Changed(None, _UNSEEN)
+            return Changed(UNSEEN, UNSEEN)
 
 
-def read_patients(path: Path, model: TableModel, mapping: MappingSource = None) -> Harmonized:
+@dataclass(frozen=True)
+class _InRange:
+    """Reads as `strict` does, and a number that it refuses as `IMPOSSIBLE`. Other text still stops the file."""
+
+    strict: Reader
+
+    def __call__(self, text: str, notation: Notation) -> Value | Changed:
+        try:
+            return self.strict(text, notation)
+        except Unreadable as error:
+            try:
+                _ANY_NUMBER(text, notation)
+            except Unreadable:
+                raise error from None
+            return Changed(IMPOSSIBLE, f"the cell {error}")
+
+
+@dataclass(frozen=True)
+class _UnlessCode:
+    """Reads as `read` does, except for the codes that the training tables used for unknown."""
+
+    read: Reader
+    codes: tuple[str, ...]
+
+    def __call__(self, text: str, notation: Notation) -> Value | Changed:
+        if text in self.codes or text.removesuffix(".0") in self.codes:
+            return Changed(None, "a code for unknown")
+        return self.read(text, notation)
+
+
+def _identifier(text: str, notation: Notation) -> Changed:
+    """A frame holds only numbers, but a finding keeps each changed cell as it was written."""
+    return Changed(None, _CARRIED)
+
+
+def has_own_ranges(model: TableModel) -> bool:
+    """Whether the model's columns are read by a schema that knows their possible values."""
+    return model.plan.columns == PROSTATE_COLUMNS
+
+
+def read_patients(
+    path: Path, model: TableModel, mapping: MappingSource = None, id: str | None = None
+) -> tuple[Harmonized, pd.Series]:
+    """The patients, and by row the text in the column `id`."""
+    schema = _prostate_schema() if has_own_ranges(model) else _schema(model)
+    if id in schema.fields:
+        raise FedbenchError(f"The model reads {id!r}, so it cannot be the --id. Name a column that tells rows apart.")
+    if id is not None:
+        schema = replace(schema, plan=(*schema.plan, Field(id, _identifier)), needs=(*schema.needs, (id,)))
+    frame, report = apply_schema(path, replace(schema, every_row=True), read_mapping(mapping))
+    ids = {
+        row: text
+        for one in report.findings
+        if one.column == id
+        for row, text in zip(one.rows, one.found or (), strict=True)
+    }
+    findings = tuple(one for one in report.findings if one.column != id)
+    return Harmonized(frame, replace(report, findings=findings)), pd.Series(ids, dtype=object)
+
+
+def _prostate_schema() -> Schema:
+    schema = prostate.before_biopsy()
+    plan = (
+        replace(item, read=_InRange(item.read)) if isinstance(item, Field) and item.name in schema.output else item
+        for item in schema.plan
+    )
+    return replace(schema, plan=tuple(plan))
+
+
+def _schema(model: TableModel) -> Schema:
     """A file may lack a column only if some training patients did."""
-    columns = model.plan.columns
-    if columns == PROSTATE_COLUMNS:
-        return apply_schema(path, prostate.before_biopsy(), read_mapping(mapping))
     fields, needs = [], []
-    for column, profile in zip(columns, model.profiles, strict=True):
+    declared = [text.rpartition("=") for text in (reading_of(model.plan.benchmark) or {}).get("missing", ())]
+    for column, profile in zip(model.plan.columns, model.file.profiles, strict=True):
         seen = tuple(level for level, share in zip(column.levels, profile.means, strict=False) if share > 0)
-        fields.append(Field.of(column, _SeenLevel(seen) if column.levels else Number(-math.inf, math.inf)))
+        codes = tuple(tidy(code) for name, _, code in declared if tidy(name) == tidy(column.name))
+        read = _UnlessCode(_SeenLevel(seen) if column.levels else _ANY_NUMBER, codes)
+        fields.append(Field(column.name, read, levels=column.levels and (*column.levels, UNSEEN)))
         if profile.known == profile.patients:
             needs.append((column.name,))
-    names = tuple(column.name for column in columns)
-    return apply_schema(path, Schema("model", tuple(fields), tuple(needs) or (names,), names), read_mapping(mapping))
-
-
-def predictions(model: TableModel, patients: Harmonized, site: str | None = None) -> pd.DataFrame:
-    """`row`, which is the file's, then `prediction` and whatever else the outcome has, and `note`."""
-    plan, frame = model.plan, patients.frame.copy()
-    notes: dict[int, list[str]] = defaultdict(list)
-    for finding in patients.report.findings:
-        for position, row in enumerate(finding.rows if finding.action == "changed" else ()):
-            found = f" ({quoted([finding.found[position]])})" if finding.found else ""
-            notes[row].append(finding.title + found)
-    # A formula of someone's own may not mean anything at a column's mean, as with a PI-RADS of 3.4.
-    can_fill, usable = plan.features is None or isinstance(plan.features, Indicators), np.ones(len(frame), bool)
-    for column, profile in zip(plan.columns, model.profiles, strict=True):
-        missing = frame[column.name].isna().to_numpy()
-        if profile.known < profile.patients:
-            done = "taken as unknown, as it was in some training patients"
-        elif can_fill:
-            typical, done = _typical(column, profile)
-            frame.loc[missing, column.name] = typical
-        else:
-            usable, done = usable & ~missing, "missing, and this model has no prediction without it"
-        for row in frame.index[missing]:
-            notes[row].append(f"{column.name}: {done}")
-        if not column.levels and profile.variance:
-            for row in frame.index[(frame[column.name] - profile.means[0]).abs() > FAR_OUT * profile.variance**0.5]:
-                notes[row].append(f"{column.name}: far outside the training values, so check its unit")
-    outcome = plan.benchmark.outcome
-    outputs = model.outputs(frame[usable], site) if usable.any() else np.zeros((0, *outcome.shape))
-    table = pd.DataFrame(_as_predictions(outcome, outputs), frame.index[usable]).reindex(frame.index)
-    return table.assign(note=["; ".join(notes.get(row, ())) for row in frame.index]).reset_index()
-
-
-def _typical(column: Column, profile: Profile) -> tuple[str | float, str]:
-    if column.levels:
-        level = column.levels[int(np.argmax(profile.means))]
-        return level, f"filled with the commonest training level, {level!r}"
-    return profile.means[0], f"filled with the training mean, {profile.means[0]:.4g}"
-
-
-def _as_predictions(outcome: Outcome, outputs: np.ndarray) -> dict[str, object]:
-    if outcome.name == "survival":
-        return {"prediction": outputs, "hazard_ratio": np.exp(outputs)}
-    if not outcome.shape:
-        return {"prediction": expit(outputs) if outcome.name == "binary" else outputs}
-    names = np.array(output_names(outcome), object)
-    if outcome.name == "classes":
-        risks, likely = softmax(outputs, 1), list(names[outputs.argmax(1)])
-    else:
-        risks, likely = expit(outputs), ["; ".join(names[row > 0]) or "none" for row in outputs]
-    return {"prediction": likely} | {f"p_{name}": risk for name, risk in zip(names, risks.T, strict=True)}
+    names = tuple(column.name for column in model.plan.columns)
+    return Schema("model", tuple(fields), tuple(needs) or (names,), names)

@@ -5,44 +5,41 @@ category.
 """
 
 import dataclasses
+import hashlib
+import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, cast
 
 import numpy as np
-import pandas as pd
-import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
+from torch import Tensor
 
 from fedbench import schema
-from fedbench.batching import one_thread
 from fedbench.columns import Column
 from fedbench.core import Budget
 from fedbench.deployment import identity
 from fedbench.engine.final.description import Profile
 from fedbench.engine.final.formula import formula_of
 from fedbench.engine.final.plan import FinalPlan
+from fedbench.engine.final.regression import Regression
 from fedbench.engine.final.site import Fitted
-from fedbench.engine.methods import Method, blamed_on_method, resolve
-from fedbench.engine.tables.benchmark import TabularBenchmark, encoder
-from fedbench.engine.tables.holding import checked
 from fedbench.engine.tables.indicators import Indicators
-from fedbench.errors import FedbenchError, unknown_name
-from fedbench.files import sha256_of, write_json
-from fedbench.learners.rows import TableRows
-from fedbench.runtimes.link import Setup
-from fedbench.runtimes.site import global_predictor
+from fedbench.errors import FedbenchError
+from fedbench.files import read_json, sha256_of, write_json
+from fedbench.learners.linear import LinearModel
+from fedbench.migrations.table_models import from_format_1
 
-FORMAT_VERSION = 1
-MODEL, WEIGHTS, _METHOD = "model.json", "weights.safetensors", "method.py"
-_SHARED, _SURVEY, _OF_SITE = "shared", "survey", "site "
-_ROWS_AT_ONCE = 10_000
+FORMAT_VERSION = 2
+MODEL, WEIGHTS, METHOD = "model.json", "weights.safetensors", "method.py"
+SURVEY = "survey"
+_CHECKSUM = "sha256"
 
 
 @dataclass(frozen=True)
-class _ModelFile:
+class ModelFile:
     data: Literal["real", "synthetic"]
     benchmark: identity.Description
     benchmark_version: int
@@ -51,6 +48,7 @@ class _ModelFile:
     settings: dict[str, Any]
     penalty: float | None
     patients: int
+    """The training rows."""
     columns: tuple[Column, ...]
     profiles: list[Profile]
     """Of each column, in all sites' patients."""
@@ -58,8 +56,29 @@ class _ModelFile:
     sites: dict[str, bool]
     """Those that it may be asked for, and whether their own model could be saved."""
     coefficients: dict[str, list[list[float]]] | None
-    """The shared model's and each site's: for each output, the intercept and then the terms'."""
+    """A method's linear model, shared and at each site: for each output, the intercept and then the terms'."""
     weights_sha256: str | None
+    regression: Regression | None = None
+    """The default fit, which has neither `coefficients` nor weights."""
+    intercepts: dict[str, list[float]] = field(default_factory=dict)
+    """Each site's own in the default fit, for each output."""
+    unsupported: dict[str, list[str]] = field(default_factory=dict)
+    """The values of each column for which the data gave no estimate. "" stands for a gap."""
+    separated: list[str] = field(default_factory=list)
+    """The terms whose slopes are infinite."""
+    all_buffers: bool = False
+    """Whether a network's weights also hold the buffers of its frozen parts, as in format 1."""
+
+
+def key_of(site: str | None, part: str | None = None) -> str:
+    """The name of a site's model, or of the shared one, in `coefficients` and among the weights."""
+    if part is not None:
+        return f"part {json.dumps(site)} {part}"
+    return f"site {site}" if site else "shared"
+
+
+def is_table_model(folder: Path) -> bool:
+    return (folder / MODEL).is_file()
 
 
 def require_saveable(plan: FinalPlan) -> None:
@@ -67,26 +86,17 @@ def require_saveable(plan: FinalPlan) -> None:
     identity.require_portable(plan.method, plan.benchmark)
 
 
-def site_coefficients(plan: FinalPlan, fitted: Fitted) -> dict[str, np.ndarray] | None:
-    """The shared model's, under "", and those of each site that has weights. None unless all are linear."""
-    model = fitted.setup.model(plan.learner, fitted.strategy)
-    held = {"": fitted.weights} | {site: own for site, own in fitted.by_site.items() if own is not None}
-    formulas = {site: formula_of(model, fitted.strategy, weights, plan.features) for site, weights in held.items()}
-    found = {site: formula.coefficients for site, formula in formulas.items() if formula}
-    return found if len(found) == len(held) else None
+def coefficients_by_site(plan: FinalPlan, fitted: Fitted) -> Mapping[str, np.ndarray]:
+    """The coefficients of the sites whose linear model, fitted by a method, is not the shared one."""
+    found = {} if fitted.regression else _formulas(plan, fitted) or {}
+    return {site: own for site, own in found.items() if site and not np.array_equal(own, found[""])}
 
 
 def write_model(folder: Path, plan: FinalPlan, fitted: Fitted) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    benchmark, method, formulas = plan.benchmark, plan.method, site_coefficients(plan, fitted)
-    if formulas is None:
-        tensors = {_key(site): own for site, own in {"": fitted.weights, **fitted.by_site}.items() if own is not None}
-        if (survey := fitted.setup.survey) is not None:
-            trimmed = getattr(plan.learner, "needed_of", None)
-            tensors[_SURVEY] = trimmed(survey, fitted.strategy) if trimmed else survey
-        save_file({key: one.detach().cpu().contiguous().clone() for key, one in tensors.items()}, folder / WEIGHTS)
+    benchmark, method = plan.benchmark, plan.method
     if method.source is not None:
-        (folder / _METHOD).write_bytes(method.source)
+        (folder / METHOD).write_bytes(method.source)
     identity.write_sources(benchmark, folder)
     content = {
         "format_version": FORMAT_VERSION,
@@ -94,92 +104,99 @@ def write_model(folder: Path, plan: FinalPlan, fitted: Fitted) -> None:
         "benchmark": identity.described(dataclasses.replace(benchmark, device=None)),
         "benchmark_version": benchmark.version,
         "budget": vars(benchmark.budget),
-        "method": method.name if method.source is None else _METHOD,
+        "method": method.name if method.source is None else METHOD,
         "settings": method.settings_of(fitted.strategy),
         "penalty": plan.used_penalty,
         "patients": fitted.setup.patients,
         "columns": list(map(vars, plan.columns)),
         "profiles": list(map(vars, fitted.profiles)),
-        "terms": plan.terms,
-        "sites": {site: own is not None for site, own in fitted.by_site.items()},
-        "coefficients": formulas and {_key(site): values.tolist() for site, values in formulas.items()},
-        "weights_sha256": None if formulas else sha256_of(folder / WEIGHTS),
+        "unsupported": dict(fitted.unsupported),
+        "separated": list(fitted.separated),
+        "coefficients": None,
+        "weights_sha256": None,
     }
-    write_json(folder / MODEL, content)
+    content |= _of_regression(fitted.regression, fitted) if fitted.regression else _of_method(folder, plan, fitted)
+    write_json(folder / MODEL, content | {_CHECKSUM: _checksum(json.loads(json.dumps(content)))})
 
 
-def _key(site: str | None) -> str:
-    return _OF_SITE + site if site else _SHARED
+def _of_regression(regression: Regression, fitted: Fitted) -> dict[str, Any]:
+    finite = {site: own for site, own in fitted.by_site.items() if isinstance(own, Tensor) and own.isfinite().all()}
+    return {
+        "terms": regression.terms,
+        "sites": {site: site in finite for site in fitted.by_site},
+        "regression": dataclasses.asdict(regression),
+        "intercepts": {site: own.tolist() for site, own in finite.items()},
+    }
 
 
-class TableModel:
-    """Opening one executes the method's or the network's file, if it came from one."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._file = folder, schema.read(folder / MODEL, _ModelFile, "a saved model", FORMAT_VERSION)
-        found = self._file
-        sources = identity.read_copies(found.benchmark, folder)
-        benchmark = identity.rebuilt(found.benchmark, sources)
-        benchmark = cast(TabularBenchmark, dataclasses.replace(benchmark, budget=found.budget))
-        self.plan = FinalPlan(benchmark, self._method(), found.columns, found.penalty)
-        self.profiles, self.synthetic = found.profiles, found.data == "synthetic"
-        shape = (benchmark.outcome.outputs, 1 + len(found.terms))
-        rows = [row for one in (found.coefficients or {}).values() for row in (len(one), *map(len, one))]
-        fits = rows == [shape[0], *[shape[1]] * shape[0]] * len(found.coefficients or {})
-        if not fits or self.plan.terms != found.terms or len(found.profiles) != len(found.columns):
-            raise FedbenchError(f"{folder / MODEL} is damaged: its columns, terms and coefficients do not agree.")
-
-    def require_site(self, site: str | None) -> None:
-        sites = self._file.sites
-        if site is not None and not sites:
-            raise FedbenchError("Each site keeps its own model, in `model` in its folder. This is only the shared one.")
-        if site is not None and site not in sites:
-            raise unknown_name("site", site, sites)
-        if site is not None and not sites[site]:
-            raise FedbenchError(
-                f"{self.plan.method.name} holds a site's model as a function, which cannot be saved. Leave out --site "
-                "for the shared model, or train with a method such as shrinkage, fedgamm or fedavg-finetune."
-            )
-
-    def outputs(self, frame: pd.DataFrame, site: str | None = None) -> np.ndarray:
-        """(patients, *outcome.shape), such as logits."""
-        self.require_site(site)
-        plan, outcome = self.plan, self.plan.benchmark.outcome
-        table = np.array(encoder(plan.features, plan.columns)(frame), order="C")
-        if self._file.coefficients is None:
-            return self._by_weights(torch.from_numpy(table), site)
-        means = {column.name: profile.means[0] for column, profile in zip(plan.columns, self.profiles, strict=True)}
-        for number, flag in plan.features.flags if isinstance(plan.features, Indicators) else ():
-            table[table[:, flag] == 1, number] = means[plan.terms[number]]
-        coefficients = np.array(self._file.coefficients[_key(site)])
-        return (coefficients[:, 0] + table @ coefficients[:, 1:].T).reshape(len(table), *outcome.shape)
-
-    def _method(self) -> Method:
-        found = self._file
-        return resolve(
-            self._folder / _METHOD if found.method == _METHOD else found.method, found.settings, found.budget
-        )[0]
-
-    def _by_weights(self, table: torch.Tensor, site: str | None) -> np.ndarray:
-        path, strategy = self._folder / WEIGHTS, self.plan.method.strategy
-        try:
-            if sha256_of(path) != self._file.weights_sha256:
-                raise SafetensorError("its checksum differs")
-            tensors = load_file(path)
-        except SafetensorError as error:
-            raise FedbenchError(f"{path} is damaged, or belongs to another model: {error}.") from error
-        with one_thread(), blamed_on_method():
-            model = Setup(self._file.patients, tensors.get(_SURVEY)).model(self.plan.learner, strategy)
-            predict, outcome = global_predictor(strategy, model, tensors[_key(site)]), self.plan.benchmark.outcome
-            parts = torch.arange(len(table), dtype=torch.int32).split(_ROWS_AT_ONCE)
-            return torch.cat([checked(predict, TableRows(table, rows), outcome) for rows in parts]).double().numpy()
+def _of_method(folder: Path, plan: FinalPlan, fitted: Fitted) -> dict[str, Any]:
+    """Also writes the weights, unless the model is a formula."""
+    content = {"terms": plan.terms, "sites": {site: own is not None for site, own in fitted.by_site.items()}}
+    if formulas := _formulas(plan, fitted):
+        return content | {"coefficients": {key_of(site): values.tolist() for site, values in formulas.items()}}
+    tensors = {key_of(None): fitted.weights}
+    for site, own in fitted.by_site.items():
+        if isinstance(own, Tensor):
+            tensors[key_of(site)] = own
+        elif own is not None:
+            tensors |= {key_of(site, part): tensor for part, tensor in own.items()}
+    if (survey := fitted.setup.survey) is not None:
+        trimmed = getattr(plan.learner, "needed_of", None)
+        tensors[SURVEY] = trimmed(survey, fitted.strategy) if trimmed else survey
+    save_file({key: one.detach().cpu().contiguous().clone() for key, one in tensors.items()}, folder / WEIGHTS)
+    return content | {"weights_sha256": sha256_of(folder / WEIGHTS)}
 
 
-def is_table_model(folder: Path) -> bool:
-    return (folder / MODEL).is_file()
+def _formulas(plan: FinalPlan, fitted: Fitted) -> dict[str, np.ndarray] | None:
+    """The coefficients of each site that has weights, and under "" the shared ones. None unless all are linear."""
+    model, found = fitted.setup.model(plan.learner, fitted.strategy), {}
+    too_few = {column.name for column, profile in zip(plan.columns, fitted.profiles, strict=True) if not profile.known}
+    for site, own in {"": fitted.weights, **fitted.by_site}.items():
+        if own is None:
+            continue
+        if not (formula := isinstance(own, Tensor) and formula_of(model, fitted.strategy, own, plan.features)):
+            return None
+        found[site] = formula.coefficients
+        # The model cannot hold the mean of a few values, so such a column's unknown value goes into the intercept.
+        for number, _ in plan.features.flags if isinstance(plan.features, Indicators) else ():
+            if plan.terms[number] in too_few:
+                found[site][:, 0] += found[site][:, 1 + number] * float(
+                    cast(LinearModel, model).units().centres[number]
+                )
+                found[site][:, 1 + number] = 0.0
+    return found
 
 
-def coefficients_by_site(plan: FinalPlan, fitted: Fitted) -> Mapping[str, np.ndarray]:
-    """Of the sites whose linear model is not the shared one."""
-    found = site_coefficients(plan, fitted) or {}
-    return {site: own for site, own in found.items() if site and not np.array_equal(own, found[""])}
+def _checksum(content: Mapping[str, Any]) -> str:
+    """The hash of the values alone, so that line ends and indentation may change."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def damaged(path: Path, cause: str) -> FedbenchError:
+    return FedbenchError(f"{path} is damaged: {cause}. Take a fresh copy of the model's folder, or train it again.")
+
+
+def read_model(folder: Path) -> ModelFile:
+    path = folder / MODEL
+    try:
+        found = read_json(path)
+    except FedbenchError as error:
+        raise damaged(path, "it is not valid JSON") from error
+    if not isinstance(found, dict) or not isinstance(version := found.get("format_version"), int):
+        raise damaged(path, "it names no format")
+    if version > FORMAT_VERSION:
+        raise FedbenchError(f"{path} has format {version}, which a later fedbench wrote. To read it, upgrade.")
+    if version == 1 and _CHECKSUM not in found:
+        found = from_format_1(found)
+    elif found.pop(_CHECKSUM, None) != _checksum(found):
+        raise damaged(path, "it was changed after it was saved")
+    return schema.parse(found, ModelFile, path)
+
+
+def read_weights(folder: Path, model: ModelFile) -> dict[str, Tensor]:
+    try:
+        if sha256_of(folder / WEIGHTS) != model.weights_sha256:
+            raise SafetensorError(f"it is not the file that {MODEL} was saved with")
+        return load_file(folder / WEIGHTS)
+    except (SafetensorError, FileNotFoundError) as error:
+        raise damaged(folder / WEIGHTS, getattr(error, "strerror", None) or str(error)) from error

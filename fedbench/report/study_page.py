@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fedbench.datasets.harmonize.report import counted
+from fedbench.deployment.plausible import is_indicator
 from fedbench.engine.final import description
 from fedbench.engine.final.fit import Final
 from fedbench.engine.final.performance import RESAMPLES, output_names
 from fedbench.files import write_text
-from fedbench.report import study_plots, study_tables
+from fedbench.report import study_plots, study_tables, study_words
 from fedbench.report.numbers import digits, fixed
 from fedbench.report.page import Block, Heading, Picture, Table, write_page
 from fedbench.report.provenance import facts_table, stated
@@ -19,6 +21,7 @@ from fedbench.report.tables import render
 from fedbench.running.manifest import package_versions
 
 _MOST_SITES_ACROSS = 12
+_WITHHELD = "withheld"
 _LINEAR_MODELS = {
     "binary": "a logistic regression",
     "classes": "a multinomial logistic regression, with each class against the first",
@@ -38,8 +41,8 @@ def write_study(folder: Path, final: Final, by_site: Mapping[str, np.ndarray]) -
     }
     if final.coefficients is not None:
         tables["coefficients"] = study_tables.coefficients(final)
-    if by_site:
-        tables["site_coefficients"] = study_tables.site_coefficients(final, by_site)
+    if (own := study_tables.site_coefficients(final, by_site)) is not None:
+        tables["site_coefficients"] = own
     for name, table in tables.items():
         write_text(
             folder / f"{name}.csv", render(table.assign(data="synthetic") if benchmark.synthetic else table, "csv")
@@ -47,7 +50,7 @@ def write_study(folder: Path, final: Final, by_site: Mapping[str, np.ndarray]) -
     blocks: list[Block] = [_summary(final), *study_tables.cautions(final)]
     blocks += [Heading("The model"), *_model(folder, final, tables)]
     blocks += [Heading("How well it predicts"), *_validation(folder, final, tables["validation"])]
-    blocks += [Heading("The patients"), *_patients(final)]
+    blocks += [Heading("The patients"), *_left_out(final), _sites(final), _columns(final)]
     blocks += [Heading("Whether there are enough patients"), _sample_size(final, tables["sample_size"])]
     blocks += [Heading("What ran"), *_what_ran(final)]
     write_page(folder / "report.html", f"A model for {benchmark.name}", blocks, synthetic=benchmark.synthetic)
@@ -56,10 +59,12 @@ def write_study(folder: Path, final: Final, by_site: Mapping[str, np.ndarray]) -
 def _summary(final: Final) -> str:
     plan, outcome = final.plan, final.plan.benchmark.outcome
     kind = "a model that has no single formula" if final.coefficients is None else _LINEAR_MODELS[outcome.name]
+    by = "It was fitted" if plan.is_default else f"The method {plan.name} fitted it"
     return (
-        f"This is {kind}. It predicts {', '.join(column.name for column in outcome.columns)} from "
-        f"{len(plan.columns)} columns. {plan.method.name} fitted it to all {final.fitted.setup.patients:,} patients "
-        f"of {len(final.profiles)} sites, from the sums that they sent. It is for research, and is no medical device."
+        f"This is {kind}. It predicts {study_words.predicted(plan.benchmark)} from "
+        f"{counted(len(plan.columns), 'column')}. {by} to {study_words.fitted_to(final)} at "
+        f"{counted(len(final.profiles), 'site')}, from the sums that they sent. It is for research, and is no medical "
+        "device."
     )
 
 
@@ -80,31 +85,47 @@ def _picture(folder: Path, name: str, position: int, suffix: str) -> Path:
 
 
 def _model(folder: Path, final: Final, tables: Mapping[str, pd.DataFrame]) -> Iterator[Block]:
+    if final.statement:
+        yield " ".join(final.statement)
     if final.coefficients is None:
-        yield "It has no coefficients to show. `fedbench predict` applies it."
+        yield "It has no coefficients to show. The command fedbench predict applies it."
         return
-    ratio, penalty = study_tables.RATIOS.get(final.plan.benchmark.outcome.name), final.plan.used_penalty
-    bases = [f"{column.name} = {column.levels[0]}" for column in final.plan.columns if column.levels]
+    bases = "; ".join(f"{column} = {level}" for column, level in final.references.items())
+    has_errors = tables["coefficients"]["se"].notna().any()
     yield (
-        "Coefficients are for one unit of their column, with 95% Wald intervals. "
-        + (f"A level stands against its column's first: {'; '.join(bases)}. " if bases else "")
-        + "An unknown number counts as the training mean, plus its column's term for unknown. "
-        + (f"The ridge penalty is {penalty:g}, so the estimates are shrunk. " if penalty else "")
-        + "The standard errors treat the rows as independent, and do not allow for differences between the sites."
+        f"Coefficients are for one unit of their column{', with 95% Wald intervals' if has_errors else ''}."
+        + (f" A level stands against its column's reference: {bases}." if bases else "")
     )
     for position, suffix, rows in _outputs(final, tables["coefficients"]):
-        shown = pd.DataFrame({"term": rows["term"], "standard error": rows["se"].map(digits)})
-        shown.insert(1, "coefficient", [_interval(row, 4) for row in rows[["estimate", "low", "high"]].to_numpy()])
-        if ratio:
-            ratios = rows[[ratio, f"{ratio}_low", f"{ratio}_high"]].to_numpy()
-            shown[ratio.replace("_", " ")] = [_interval(row, 4) for row in ratios]
-        shown["p"] = ["<0.001" if p < 0.001 else fixed(p, 3) for p in rows["p"]]
-        yield Table(shown, f"The shared model{suffix}. coefficients.csv has every digit.")
-        study_plots.draw_terms(path := _picture(folder, "terms", position, suffix), final, rows)
-        most = f" It has the {study_plots.MOST_TERMS} clearest." if len(rows) > study_plots.MOST_TERMS + 1 else ""
-        yield Picture(path, f"A forest plot of the terms{suffix}. A stated step is one standard deviation.{most}")
+        yield Table(_coefficients(final, rows), f"The shared model{suffix}. coefficients.csv has every digit.")
+        if len(drawn := rows[(rows["term"] != "intercept") & rows["se"].notna()]):
+            study_plots.draw_terms(path := _picture(folder, "terms", position, suffix), final, drawn)
+            most = f" It has the {study_plots.MOST_TERMS} clearest." if len(drawn) > study_plots.MOST_TERMS else ""
+            yield Picture(path, f"A forest plot of the terms{suffix}. A stated step is one standard deviation.{most}")
     if "site_coefficients" in tables:
-        yield "Each site also has a version of its own, in site_coefficients.csv. `fedbench predict --site` takes it."
+        yield "Each site's own version is in site_coefficients.csv. The command fedbench predict --site takes it."
+
+
+def _coefficients(final: Final, rows: pd.DataFrame) -> pd.DataFrame:
+    """One output's coefficients as text, without the columns that have no figure."""
+    shown = pd.DataFrame({"term": [study_words.with_unit(final, term) for term in rows["term"]]})
+    shown["coefficient"] = [_interval(row, 4) or "no estimate" for row in rows[["estimate", "low", "high"]].to_numpy()]
+    shown["standard error"] = list(map(digits, rows["se"]))
+    if ratio := study_tables.RATIOS.get(final.plan.benchmark.outcome.name):
+        ratios = rows[[ratio, f"{ratio}_low", f"{ratio}_high"]].to_numpy()
+        shown[ratio.replace("_", " ")] = [_interval(row, 4) for row in ratios]
+    shown["p"] = ["<0.001" if p < 0.001 else fixed(p, 3) for p in rows["p"]]
+    if "missing_information" in rows:
+        shown["information lost to gaps"] = [_share(share, 0) for share in rows["missing_information"]]
+    return shown.loc[:, (shown != "").any()]
+
+
+def _share(share: float, decimals: int) -> str:
+    return "" if np.isnan(share) else f"{share:.{decimals}%}"
+
+
+def _count(count: float) -> str:
+    return _WITHHELD if np.isnan(count) else f"{count:,.0f}"
 
 
 def _validation(folder: Path, final: Final, table: pd.DataFrame) -> Iterator[Block]:
@@ -112,8 +133,8 @@ def _validation(folder: Path, final: Final, table: pd.DataFrame) -> Iterator[Blo
     if final.left_out:
         some = "Each site was" if len(sites) == len(final.profiles) else f"{len(sites)} sites, drawn at random, were"
         yield (
-            f"{some} left out in turn. The shared model was fitted to the others, and judged on all patients of that "
-            "site (internal-external validation). Any tuned setting was chosen once, on rows of all sites."
+            f"{some} left out in turn, and the other sites' model was judged on all its patients (internal-external "
+            "validation)."
         )
     else:
         yield (
@@ -124,54 +145,87 @@ def _validation(folder: Path, final: Final, table: pd.DataFrame) -> Iterator[Blo
         f"Intervals are 95%. Those of discrimination come from {RESAMPLES} bootstrap samples. A calibration slope "
         "below 1 means that predictions are too extreme, and an intercept above 0 that they are too low. The summary "
         "is a random-effects mean, with Paule and Mandel's τ² and Hartung and Knapp's interval. AUC and C-index are "
-        "pooled on the logit scale, which is also that of their τ². The row for a new site is a prediction interval."
+        "pooled on the logit scale, which is also that of their τ². The range at a new site is a prediction interval."
     )
     for position, suffix, rows in _outputs(final, table):
-        shown = {}
-        for measure, part in rows.groupby("measure", sort=False):
-            summary = part[part["of"] == study_tables.SUMMARY].iloc[0]
-            shown["site"] = [*(row.site or row.of for row in part.itertuples()), "τ²", "I²"]
-            texts = [_interval(row) for row in part[["estimate", "low", "high"]].to_numpy()]
-            share = f"{summary['i2']:.0%}" if summary["sites"] > 1 else ""
-            shown[study_plots.TITLES[measure]] = [*texts, digits(summary["tau2"], 2), share]
-        yield Table(pd.DataFrame(shown), f"By site{suffix}. A blank cell is undefined.")
+        by_site, summary = _by_site(rows)
+        yield Table(summary, f"The sites together{suffix}.")
+        yield Table(by_site, f"By site{suffix}. A blank cell is undefined, or withheld as it rests on a few patients.")
         study_plots.draw_sites(
             path := _picture(folder, "validation", position, suffix), f"By site{suffix}", rows, synthetic
         )
         yield Picture(path, f"A forest plot of the sites{suffix}, their summary, and the range expected at a new one.")
-        own, path = (
-            {site: one[position] for site, one in sites.items()},
-            _picture(folder, "calibration", position, suffix),
-        )
+        if not (own := {site: one[position] for site, one in sites.items() if len(one[position].groups)}):
+            continue
+        path = _picture(folder, "calibration", position, suffix)
         study_plots.draw_calibration(path, f"Calibration{suffix}", own, synthetic)
         cox = " Both are a group's events, over those of as many average patients of its site."
         caption = f"Calibration{suffix}, in up to ten groups of patients, at up to {study_plots.MOST_PANELS} sites."
         yield Picture(path, caption + (cox if final.plan.benchmark.outcome.name == "survival" else ""))
 
 
-def _patients(final: Final) -> Iterator[Block]:
+def _by_site(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """One output's validation as text: a table with a row for each site, and one with a row for each measure."""
+    by_site, summaries = {}, []
+    for measure, part in rows.groupby("measure", sort=False):
+        sites, summary, new = (part[part["of"] == of] for of in study_tables.ROWS)
+        by_site["site"] = list(sites["site"])
+        by_site[study_plots.TITLES[measure]] = list(map(_interval, sites[["estimate", "low", "high"]].to_numpy()))
+        summary, new = summary.iloc[0], new.iloc[0]
+        summaries.append(
+            {
+                "measure": study_plots.TITLES[measure],
+                "summary": _interval(summary[["estimate", "low", "high"]].to_numpy(float)),
+                "range at a new site": " to ".join(digits(end, 3) for end in new[["low", "high"]].dropna()),
+                "τ²": digits(summary["tau2"], 2),
+                "I²": _share(summary["i2"], 0),
+                "sites": _count(summary["sites"]),
+            }
+        )
+    return pd.DataFrame(by_site), pd.DataFrame(summaries)
+
+
+def _left_out(final: Final) -> Iterator[Block]:
+    rows = counted(sum(final.dropped.values()), "row") if final.dropped else "no row"
+    unread = "Each site counts for itself the rows of its table that it could not use, such as those with no outcome."
+    yield " ".join(
+        [f"The model was fitted to {study_words.fitted_to(final)}, and left out {rows}."]
+        + [unread] * (final.options.runtime != "local")
+    )
+    if not final.dropped:
+        return
+    reasons = pd.DataFrame({"reason": list(final.dropped), "rows": list(map(_count, final.dropped.values()))})
+    yield Table(reasons, "The rows that were left out, in all sites together.")
+
+
+def _sites(final: Final) -> Table:
     plan, outcome = final.plan, final.plan.benchmark.outcome
     sites = pd.DataFrame({"site": list(final.profiles)})
-    sites["patients"] = [f"{own[0].patients:,}" for own in final.profiles.values()]
+    sites["patients"] = [_count(final.site_patients[site]) for site in final.profiles]
+    if final.rows != final.patients:
+        sites["rows"] = [_count(own[0].patients) for own in final.profiles.values()]
     for position, name in enumerate(() if outcome.name == "number" else output_names(outcome)):
-        sites[f"events: {name}" if name else "events"] = [
-            f"{own[position].events:,.0f}" for own in final.apparent.values()
-        ]
+        events = [_count(final.apparent[site][position].events) for site in final.profiles]
+        sites[f"events: {name}" if name else "events"] = events
     features = [own[: len(plan.columns)] for own in final.profiles.values()]
-    sites["missing values"] = [f"{sum(one.patients - one.known for one in own):,}" for own in features]
-    sites["columns it lacks"] = [sum(not one.known for one in own) for own in features]
-    yield Table(sites, "Each site's patients. A column that a site lacks counts as missing there.")
+    sites["missing values"] = [_count(sum(one.patients - one.known for one in own)) for own in features]
+    sites["columns it lacks"] = [sum(one.known == 0 for one in own) for own in features]
+    caption = "Each site's patients. A column that a site lacks counts as missing there."
+    return Table(sites, f"{caption} A figure that would tell of a few patients is withheld, here and below.")
+
+
+def _columns(final: Final) -> Table:
     rows, across = [], len(final.profiles) <= _MOST_SITES_ACROSS
-    for position, column in enumerate((*plan.columns, *outcome.columns)):
-        own = {site: profiles[position] for site, profiles in final.profiles.items()}
-        whole = description.pooled(list(own.values()))
-        between = description.share_between(list(own.values()))
+    columns = (*final.plan.columns, *study_words.outcome_columns(final.plan.benchmark))
+    for position, (column, whole) in enumerate(zip(columns, final.pooled, strict=True)):
+        own = [profiles[position] for profiles in final.profiles.values()]
+        between = _share(description.share_between(own), 0)
         for number, level in enumerate(column.levels or ("",)):
-            lead = [f"{column.name} = {level}" if level else column.name, f"{whole.patients - whole.known:,}"]
-            texts = [_described(one, number, bool(level)) for one in (whole, *(own.values() if across else ()))]
-            rows.append([*lead, "" if np.isnan(between) else f"{between:.0%}", *texts])
+            name = f"{column.name} = {level}" if level else study_words.with_unit(final, column.name)
+            texts = [_described(one, number, bool(level)) for one in (whole, *(own if across else ()))]
+            rows.append([name, _count(whole.patients - whole.known), between, *texts])
     titles = ["column", "missing", "between sites", "all sites", *(final.profiles if across else ())]
-    yield Table(
+    return Table(
         pd.DataFrame(rows, columns=titles),
         "Means with standard deviations, or shares. Between sites is ω², the share of a column's variance that lies "
         "between the sites. sites.csv has each site's figures, with its missing values.",
@@ -179,17 +233,20 @@ def _patients(final: Final) -> Iterator[Block]:
 
 
 def _described(profile: description.Profile, level: int, is_share: bool) -> str:
-    if not profile.known:
+    if profile.known == 0:
         return ""
-    if is_share:
-        return f"{profile.means[level]:.1%}"
-    spread = (profile.variance * profile.known / max(profile.known - 1, 1)) ** 0.5
-    return f"{digits(profile.means[0], 3)} ({digits(spread, 2)})"
+    if np.isnan(mean := profile.means[level]):
+        return _WITHHELD
+    if is_share or is_indicator(profile):
+        return _share(mean, 1)
+    spread = digits((profile.variance * profile.known / max(profile.known - 1, 1)) ** 0.5, 2)
+    return digits(mean, 3) + (f" ({spread})" if spread else "")
 
 
 def _sample_size(final: Final, table: pd.DataFrame) -> Table:
     shown = pd.DataFrame({"output": table["output"], "criterion": table["criterion"]})
     shown["patients needed"] = [f"{needed:,.0f}" if np.isfinite(needed) else "no number" for needed in table["needed"]]
+    shown["patients"] = list(map(_count, table["patients"]))
     shown["met"] = np.where(table["needed"] <= table["patients"], "yes", "no")
     shown = shown.assign(terms=table["terms"], **{"R²": table["r2"].map(lambda r2: fixed(r2, 3))})
     caption = "The criteria of Riley et al. 2020, at the R² that this model reached, less its optimism."
@@ -204,10 +261,11 @@ def _what_ran(final: Final) -> Iterator[Block]:
         "date": f"{datetime.now(UTC):%Y-%m-%d}",
         "benchmark": f"{benchmark.name}, version {benchmark.version}",
         "model": benchmark.model.name if benchmark.model else "linear" if "convex" in benchmark.offers else "mlp",
-        "method": plan.method.name + (f", from a file with sha256 {plan.method.sha256}" if plan.method.source else ""),
-        "settings": stated(plan.method.settings_of(final.fitted.strategy)) or "none",
+        "method": plan.name + (f", from a file with sha256 {plan.method.sha256}" if plan.method.source else ""),
+        "incomplete rows": plan.incomplete or "",
+        "settings": "" if plan.is_default else stated(plan.method.settings_of(final.fitted.strategy)) or "none",
         "ridge penalty": "" if plan.used_penalty is None else f"{plan.used_penalty:g}",
-        "budget": stated(vars(benchmark.budget)),
+        "budget": "" if plan.is_default else stated(vars(benchmark.budget)),
         "seed": str(options.seed),
         "runtime": "one process" if options.runtime == "local" else f"a deployment on {options.runtime}",
         "cost of the final fit": f"{final.rounds} rounds, {final.bytes:,} bytes",

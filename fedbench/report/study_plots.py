@@ -9,6 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
+from fedbench.deployment.plausible import is_indicator
 from fedbench.engine.final.fit import Final
 from fedbench.engine.final.performance import Performance
 from fedbench.engine.tables.indicators import Indicators
@@ -35,14 +36,10 @@ def _short(name: str) -> str:
 def draw_terms(path: Path, final: Final, table: pd.DataFrame) -> None:
     """A measurement is shown for a step of one standard deviation, since its own unit may be of any size."""
     outcome, pairs = final.plan.benchmark.outcome, zip(final.plan.columns, final.fitted.profiles, strict=True)
-    steps = {
-        column.name: math.sqrt(one.variance)
-        for column, one in pairs
-        if not column.levels and not math.isclose(one.variance, one.means[0] * (1 - one.means[0]), abs_tol=1e-12)
-    }
+    steps = {column.name: math.sqrt(one.variance) for column, one in pairs if not (column.levels or is_indicator(one))}
     # Someone's own terms, such as a spline's, may share a column's name and not its meaning.
     steps = steps if isinstance(final.plan.features, Indicators) else {}
-    shown = table[(table["term"] != "intercept") & table["se"].notna()].nsmallest(MOST_TERMS, "p").sort_index()
+    shown = table.nsmallest(MOST_TERMS, "p").sort_index()
     ratio = RATIOS.get(outcome.name)
     values = shown[["estimate", "low", "high"]].to_numpy() * np.array(
         [[steps.get(x, 1.0)] for x in shown["term"]]
@@ -91,8 +88,7 @@ def _keep_to_the_estimates(plot: Axes, estimates: pd.Series) -> None:
 
 
 def draw_calibration(path: Path, title: str, sites: Mapping[str, Performance], synthetic: bool) -> None:
-    shown = [site for site in sorted(sites, key=lambda site: -sites[site].patients) if len(sites[site].groups)]
-    shown = shown[:MOST_PANELS]
+    shown = sorted(sites, key=lambda site: -sites[site].patients)[:MOST_PANELS]
     columns = min(max(len(shown), 2), 4)
     lines = max(math.ceil(len(shown) / columns), 1)
     with figure(path, title, (2 * columns, 0.7 + 2 * lines), synthetic=synthetic) as canvas:

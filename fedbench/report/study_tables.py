@@ -8,26 +8,22 @@ import pandas as pd
 from scipy import stats
 from scipy.special import expit, logit, xlogy
 
-from fedbench.engine.final import description
 from fedbench.engine.final.fit import Final
+from fedbench.engine.final.formula import class_contrasts
 from fedbench.engine.final.performance import DISCRIMINATION, Performance, judged_as, output_names
-from fedbench.errors import listed
 from fedbench.metrics import sample_size
 from fedbench.metrics.meta_analysis import random_effects
+from fedbench.report.study_words import outcome_columns
 
-SITE, SUMMARY, NEW_SITE = "site", "summary", "new site"
+ROWS = SITE, SUMMARY, NEW_SITE = "site", "summary", "new site"
 RATIOS = {"binary": "odds_ratio", "classes": "odds_ratio", "labels": "odds_ratio", "survival": "hazard_ratio"}
-CLOSE_ENOUGH = 0.1
-"""In standard errors. Estimates further from the exact fit are said to be so."""
 _Z = stats.norm.ppf(0.975)
 
 
 def _by_term(final: Final, **figures: np.ndarray) -> pd.DataFrame:
-    """Classes stand against the first, and a Cox model has no intercept."""
-    outcome, terms = final.plan.benchmark.outcome, ["intercept", *final.plan.terms]
+    """Figures of shape (outputs, 1 + terms) as rows. The first class has none, and a Cox model has no intercept."""
+    outcome, terms = final.plan.benchmark.outcome, ["intercept", *final.terms]
     names, classes = output_names(outcome), outcome.name == "classes"
-    if classes:
-        figures["estimate"] = figures["estimate"] - figures["estimate"][0]
     table = pd.DataFrame({"output": np.repeat(names, len(terms)), "term": terms * len(names)})
     table = table.assign(**{name: values.ravel() for name, values in figures.items()})
     pairs = zip(final.plan.columns, final.fitted.profiles, strict=True)
@@ -39,22 +35,34 @@ def _by_term(final: Final, **figures: np.ndarray) -> pd.DataFrame:
 
 
 def coefficients(final: Final) -> pd.DataFrame:
-    """With 95% Wald intervals, which are blank where the data does not determine a term."""
+    """A row for each term, with its 95% Wald interval. What the fit gave no figure or no error for is blank."""
     assert final.coefficients is not None and final.errors
-    table = _by_term(final, estimate=final.coefficients, se=final.errors.se)
-    reach = stats.t.ppf(0.975, final.errors.freedom) * table["se"]
+    table = _by_term(final, estimate=final.coefficients, se=final.errors.se, freedom=final.errors.freedom)
+    table["se"], freedom = table["se"].where(table["estimate"].notna()), table.pop("freedom")
+    reach = stats.t.ppf(0.975, freedom) * table["se"]
     table = table.assign(low=table["estimate"] - reach, high=table["estimate"] + reach)
-    table["p"] = 2 * stats.t.sf((table["estimate"] / table["se"]).abs(), final.errors.freedom)
+    table["p"] = 2 * stats.t.sf((table["estimate"] / table["se"]).abs(), freedom)
     if ratio := RATIOS.get(final.plan.benchmark.outcome.name):
         for name, source in ((ratio, "estimate"), (f"{ratio}_low", "low"), (f"{ratio}_high", "high")):
             with np.errstate(over="ignore"):
                 table[name] = np.exp(table[source]).mask(table["term"] == "intercept")
+    if (lost := final.errors.missing_information) is not None:
+        table["missing_information"] = _by_term(final, estimate=final.coefficients, lost=lost)["lost"]
     return table
 
 
-def site_coefficients(final: Final, by_site: Mapping[str, np.ndarray]) -> pd.DataFrame:
-    tables = {site: _by_term(final, estimate=own) for site, own in by_site.items()}
-    return pd.concat(tables, names=["site"]).reset_index("site").reset_index(drop=True)
+def site_coefficients(final: Final, by_site: Mapping[str, np.ndarray]) -> pd.DataFrame | None:
+    """Each site's own linear model, if there are any. `by_site` has those of a method, in the method's terms."""
+    if (shared := final.coefficients) is None:
+        return None
+    own, outcome = {site: final.rebased(one) for site, one in by_site.items()}, final.plan.benchmark.outcome
+    own = {site: class_contrasts(outcome) @ one for site, one in own.items()}
+    for site, intercepts in (
+        final.fitted.by_site.items() if final.plan.is_default and outcome.name != "survival" else ()
+    ):
+        own[site] = np.column_stack([class_contrasts(outcome) @ np.asarray(intercepts), shared[:, 1:]])
+    tables = {site: _by_term(final, estimate=np.where(np.isnan(shared), np.nan, one)) for site, one in own.items()}
+    return pd.concat(tables, names=["site"]).reset_index("site").reset_index(drop=True) if tables else None
 
 
 def judged(final: Final) -> Mapping[str, list[Performance]]:
@@ -102,36 +110,33 @@ def _measured(
 
 
 def patients(final: Final) -> pd.DataFrame:
-    """A row for each site and column, or level. A mean is that of the known values, and a level's is its share."""
-    columns, rows = (*final.plan.columns, *final.plan.benchmark.outcome.columns), []
+    """A row for each site and column, or level. A mean is that of the known values, and a level's is its share.
+
+    What a site withheld is blank.
+    """
+    columns, rows = (*final.plan.columns, *outcome_columns(final.plan.benchmark)), []
     for site, profiles in final.profiles.items():
         for column, one in zip(columns, profiles, strict=True):
-            common = {
-                "site": site,
-                "column": column.name,
-                "patients": one.patients,
-                "missing": one.patients - one.known,
-            }
+            counts = {"patients": final.site_patients[site], "rows": one.patients, "missing": one.patients - one.known}
             for level, mean in zip(column.levels or ("",), one.means, strict=True):
                 sd = math.sqrt(one.variance * one.known / (one.known - 1)) if one.known > 1 and not level else math.nan
-                rows.append(common | {"level": level, "mean": mean if one.known else math.nan, "sd": sd})
-    return pd.DataFrame(rows)
+                figures = {"level": level, "mean": mean if one.known else math.nan, "sd": sd}
+                rows.append({"site": site, "column": column.name} | counts | figures)
+    return pd.DataFrame(rows).astype({"missing": "Int64"})
 
 
 def enough_patients(final: Final) -> pd.DataFrame:
-    """Riley's criteria, for the R² that this model reached, corrected for optimism."""
+    """Riley's criteria, for the R² that this model reached, corrected for optimism. They count patients, not rows."""
     outcome, rows = final.plan.benchmark.outcome, []
-    terms = len(final.plan.terms)
-    if final.errors:
-        terms = max(int(np.isfinite(final.errors.se[-1, 1:]).sum()), 1)
-    for position, output in enumerate(output_names(outcome)):
-        own = [performances[position] for performances in final.apparent.values()]
-        count, events, loss, null = (sum(getattr(one, name) for one in own) for name in Performance._fields[:4])
+    terms = len(final.plan.terms) if final.coefficients is None else _estimated_terms(final)
+    for output, (count, events, loss, null) in zip(output_names(outcome), final.totals, strict=True):
+        if not np.isfinite([count, loss]).all():
+            continue
         if outcome.name == "number":
-            variance = description.pooled([profiles[-1] for profiles in final.profiles.values()]).variance
-            r2 = max(1 - 2 * loss / max(count - terms - 1, 1) / (variance * count / (count - 1)), 0) if variance else 0
+            variance = final.pooled[-1].variance * count / max(count - 1, 1)
+            r2 = max(1 - 2 * loss / max(count - terms - 1, 1) / variance, 0) if variance else 0
             needs = sample_size.for_number(terms, r2)
-        elif not events or (outcome.name != "survival" and events == count):
+        elif not events > 0 or (outcome.name != "survival" and events == count):
             continue
         elif outcome.name == "survival":
             r2 = sample_size.adjusted_r2(2 * (null - loss), count, terms)
@@ -140,27 +145,19 @@ def enough_patients(final: Final) -> pd.DataFrame:
             null = -xlogy(events, events / count) - xlogy(count - events, 1 - events / count)
             r2 = sample_size.adjusted_r2(2 * (null - loss), count, terms)
             needs = sample_size.for_binary(terms, r2, events / count)
-        common = {"output": output, "terms": terms, "r2": r2, "patients": int(count)}
+        common = {"output": output, "terms": terms, "r2": r2, "patients": min(int(count), final.patients)}
         rows += [common | {"criterion": criterion, "needed": needed} for criterion, needed in needs.items()]
     return pd.DataFrame(rows, columns=["output", "terms", "r2", "patients", "criterion", "needed"])
 
 
+def _estimated_terms(final: Final) -> int:
+    """The slopes of one output that have an estimate."""
+    table = coefficients(final)
+    return max(table["term"][(table["term"] != "intercept") & table["estimate"].notna()].nunique(), 1)
+
+
 def cautions(final: Final) -> list[str]:
     """What a reader must know before using the figures."""
-    found = []
-    if final.errors:
-        table = coefficients(final)
-        if loose := list(dict.fromkeys(table["term"][table["se"].isna()])):
-            found.append(
-                f"The data does not determine {listed(loose, 8)}: such a term is constant, repeats others, or "
-                "separates the outcomes. Merge or drop it, or give a --penalty."
-            )
-        if final.errors.distance > CLOSE_ENOUGH:
-            found.append(
-                f"The estimates lie {final.errors.distance:.2g} standard errors from the exact fit, so their intervals "
-                "are only a guide. glore finds the exact fit, and --set rounds=N gives any method more rounds."
-            )
-    needs = enough_patients(final)
-    if (needs["needed"] > needs["patients"]).any():
-        found.append("By Riley's criteria there are too few patients for this many terms, so the model may overfit.")
-    return found
+    needs, few = enough_patients(final), "By Riley's criteria there are too few patients for this many terms"
+    overfits = (needs["needed"] > needs["patients"]).any()
+    return [*final.cautions, *([f"{few}, so the model may overfit."] if overfits else [])]

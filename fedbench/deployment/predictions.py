@@ -1,0 +1,108 @@
+"""A line for each row of a file of patients: its prediction with notes, or the reason why it has none."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, softmax
+
+from fedbench.columns import Column
+from fedbench.datasets.harmonize import Harmonized
+from fedbench.datasets.harmonize.report import quoted
+from fedbench.deployment.new_patients import IMPOSSIBLE, UNSEEN, has_own_ranges
+from fedbench.deployment.plausible import plausible_range, typical
+from fedbench.deployment.table_predictor import TableModel
+from fedbench.engine.final.description import Profile
+from fedbench.engine.final.performance import output_names
+from fedbench.outcomes.base import Outcome
+
+FAR_OUT = 10
+"""In standard deviations of the training patients. A value beyond it is noted, where a long tail allows it at all."""
+
+
+class _Notes(defaultdict[int, list[str]]):
+    """Sentences by row."""
+
+    def __init__(self) -> None:
+        super().__init__(list)
+
+    def add(self, rows: Iterable[int], text: str) -> None:
+        for row in rows:
+            self[row].append(text)
+
+
+def predictions(model: TableModel, patients: Harmonized, site: str | None = None) -> pd.DataFrame:
+    """By the file's row: `prediction`, whatever else the outcome has, and `note`."""
+    frame, outcome, notes, reasons = patients.frame.copy(), model.plan.benchmark.outcome, _Notes(), _Notes()
+    for finding in patients.report.findings:
+        values = frame.get(finding.column, pd.Series(dtype=object))
+        for position, (row, value) in enumerate(zip(finding.rows, values.reindex(finding.rows), strict=True)):
+            title = f"{finding.column}: {UNSEEN}" if value == UNSEEN else finding.title
+            text = title + (f" ({quoted([finding.found[position]])})" if finding.found else "")
+            (reasons if finding.action == "dropped" or value in (UNSEEN, IMPOSSIBLE) else notes)[row].append(text)
+    reasons.add(frame.index[frame.isna().all(axis=1)], "every value that the model reads is missing")
+    gaps = frame.isna()
+    for column, profile in zip(model.plan.columns, model.file.profiles, strict=True):
+        for row, reason in _unsupported(model, column, profile, frame[column.name]):
+            reasons[row].append(f"{column.name}: {reason}")
+        if not profile.known and (column.may_be_unknown or model.plan.is_default):
+            notes.add(frame.index[~gaps[column.name]], f"{column.name}: not used, as too few training patients had it")
+            frame[column.name] = np.nan
+            continue
+        if not column.levels and profile.variance:
+            far = (frame[column.name] - profile.means[0]).abs() > FAR_OUT * profile.variance**0.5
+            notes.add(frame.index[far], f"{column.name}: far from most training values, so check its unit")
+        if done := _filled(model, column, profile, frame):
+            notes.add(frame.index[gaps[column.name]], f"{column.name}: {done}")
+        else:
+            reasons.add(frame.index[gaps[column.name]], f"{column.name}: missing, and this model needs it")
+    usable = frame[~frame.index.isin(list(reasons))]
+    outputs = model.outputs(usable, site) if len(usable) else np.zeros((0, *outcome.shape))
+    finite = np.isfinite(outputs).reshape(len(outputs), outcome.outputs).all(1)
+    reasons.add(usable.index[~finite], "the model has no finite output for these values")
+    rows = pd.Index(sorted({*frame.index, *reasons}), name="row")
+    table = pd.DataFrame(_as_predictions(outcome, outputs[finite]), usable.index[finite]).reindex(rows)
+    return table.assign(note=["; ".join(reasons.get(row) or notes.get(row, ())) for row in rows])
+
+
+def _unsupported(model: TableModel, column: Column, profile: Profile, values: pd.Series) -> Iterator[tuple[int, str]]:
+    """Each row whose value in this column the model cannot stand behind, with the reason."""
+    for value in model.file.unsupported.get(column.name, ()):
+        has_it = values.isna() if not value else values == (value if column.levels else float(value))
+        for row in values.index[has_it]:
+            what = repr(value) if value else "a gap"
+            yield row, f"training gave no estimate for {what}, which was too rare or had only one outcome"
+    if profile.known and not (column.levels or has_own_ranges(model)):
+        low, high = plausible_range(column, profile)
+        for row, value in values[(values < low) | (values > high)].items():
+            yield row, f"{value:g} is outside what the training patients make plausible, {low:.4g} to {high:.4g}"
+
+
+def _filled(model: TableModel, column: Column, profile: Profile, frame: pd.DataFrame) -> str | None:
+    """Fill the column's gaps unless the model does, and say what becomes of them. None if it needs the value."""
+    plan, had_gaps = model.plan, 0 < profile.known < profile.patients
+    if had_gaps and plan.incomplete in (None, "indicator"):
+        return "taken as unknown, as it was in some training patients"
+    # A formula of someone's own may not mean anything at a column's mean, as with a PI-RADS of 3.4.
+    if plan.has_formula or not profile.known:
+        return None
+    if plan.incomplete:
+        return "missing, and filled in from the row's other values"
+    frame[column.name] = frame[column.name].fillna(value := typical(column, profile))
+    if column.levels:
+        return f"filled with the commonest training level, {value!r}"
+    return f"filled with the training mean, {value:.4g}"
+
+
+def _as_predictions(outcome: Outcome, outputs: np.ndarray) -> dict[str, object]:
+    if outcome.name == "survival":
+        return {"prediction": outputs, "hazard_ratio": np.exp(outputs)}
+    if not outcome.shape:
+        return {"prediction": expit(outputs) if outcome.name == "binary" else outputs}
+    names = np.array(output_names(outcome), object)
+    if outcome.name == "classes":
+        risks, likely = softmax(outputs, 1), list(names[outputs.argmax(1)])
+    else:
+        risks, likely = expit(outputs), ["; ".join(names[row > 0]) or "none" for row in outputs]
+    return {"prediction": likely} | {f"p_{name}": risk for name, risk in zip(names, risks.T, strict=True)}
