@@ -14,12 +14,11 @@ from fedbench.advice import page, wording
 from fedbench.advice.assessment import REPEATS, Assessment, is_prostate
 from fedbench.advice.coefficients import coefficients
 from fedbench.advice.rule import FREE_RIDE
+from fedbench.benchmarks.own import reading_of
 from fedbench.datasets.harmonize import Harmonized, harmonize
-from fedbench.datasets.harmonize.engine import apply_schema
-from fedbench.datasets.harmonize.mapping import MappingSource, read_mapping
-from fedbench.deployment.table_files import schema_of
+from fedbench.datasets.harmonize.mapping import MappingSource
+from fedbench.datasets.own.one_site import read_site
 from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.engine.tables.models import unknown_anywhere
 from fedbench.errors import FedbenchError
 from fedbench.files import write_json, write_text
 from fedbench.outputs import check_output, output_folder
@@ -129,8 +128,15 @@ def _read(
 ) -> Harmonized:
     if fill_median:
         raise FedbenchError("--fill-median is for prostate volumes. Any other missing value is taken as unknown.")
-    schema = schema_of(unknown_anywhere(cohorts.dataset.all_columns), cohorts.outcome, any_columns=True)
-    return apply_schema(Path(file), schema, read_mapping(mapping, **how))
+    columns, reading = cohorts.dataset.all_columns, reading_of(cohorts)
+    frame, ids, report = read_site(Path(file), columns, cohorts.outcome, reading, mapping, any_columns=True, **how)
+    # Its splits are by row, so such a patient would be both trained on and tested.
+    if ids is not None and (several := (pd.Series(ids).value_counts() > 1).sum()):
+        raise FedbenchError(
+            f"advise takes one row for each patient, and {several:,} patients have several. Keep one of each, such as "
+            "the first visit."
+        )
+    return Harmonized(frame, report)
 
 
 def _learning_curve(assessment: Assessment) -> pd.DataFrame:

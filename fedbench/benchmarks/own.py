@@ -7,16 +7,18 @@ from functools import partial
 from typing import Any
 
 from fedbench import limits, outcomes
+from fedbench.benchmarks import studies
 from fedbench.columns import Column
 from fedbench.core import Learner
 from fedbench.datasets.own import loading
-from fedbench.datasets.own.definition import Definition
+from fedbench.datasets.own.definition import PROTOCOL, Definition
 from fedbench.datasets.tabular import TabularDataset
+from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.tables.benchmark import TabularBenchmark
 from fedbench.engine.tables.features import Encode
 from fedbench.engine.tables.indicators import Indicators
 from fedbench.engine.tables.models import mlp_learner, terms_of
-from fedbench.engine.tables.splits import RepeatedSplits
+from fedbench.engine.tables.splits import RepeatedSplits, UnstratifiedSplits
 from fedbench.errors import FedbenchError
 from fedbench.learners.standardized import linear_learner
 from fedbench.metrics.intervals import ResampledT
@@ -24,7 +26,6 @@ from fedbench.outcomes.base import Outcome
 from fedbench.outcomes.binary import Binary
 from fedbench.strategies.fedavg import FedAvg
 
-TEST_SHARE = 0.2
 # Values of the model's columns in one batch of repeats, which keeps memory near 1 GB.
 _VALUES_PER_CHUNK = 20_000_000
 _BINARY_METRICS = (
@@ -38,9 +39,10 @@ _BINARY_METRICS = (
 class _Linear:
     features: Indicators
     outcome: Outcome
+    penalty: float
 
     def __call__(self, columns: tuple[Column, ...], encode: Encode) -> Learner:
-        return linear_learner(len(columns), self.outcome, flags=self.features.flags)
+        return linear_learner(len(columns), self.outcome, self.penalty, self.features.flags)
 
 
 @dataclass(frozen=True)
@@ -51,12 +53,8 @@ class _Network:
         return mlp_learner(columns, self.outcome)
 
 
-def suited_model(dataset: TabularDataset) -> str:
-    return "mlp" if any(map(dataset.private_columns, dataset)) else "logistic"
-
-
 def suited_chunk(dataset: TabularDataset) -> int:
-    width = max(sum(len(column.levels) + 2 for column in own) for own in dataset.columns.values())
+    width = sum(len(column.levels) + 2 for column in dataset.all_columns)
     weights = width * (dataset.outcome.outputs if dataset.outcome else 1)
     # The rows, and a Hessian from each silo.
     values = width * sum(map(len, dataset.values())) + len(dataset) * weights**2
@@ -73,6 +71,10 @@ class Recipe:
     chunk: int
     outcome: dict[str, Any] | None = None
     """As `outcomes.described` gives it. None is binary."""
+    protocol: int = 2
+    """The benchmark's version. Version 2 stratifies its splits, and its linear model needs every column everywhere."""
+    reading: dict[str, Any] | None = None
+    """`Definition.reading`, where the tables have a definition."""
 
 
 def _described(outcome: Outcome | None) -> dict[str, Any] | None:
@@ -83,18 +85,50 @@ def _described(outcome: Outcome | None) -> dict[str, Any] | None:
 class OwnBenchmark(TabularBenchmark):
     recipe: Recipe
 
+    @property
+    def penalty_scale(self) -> float:
+        """As on the suite, the references then try from a hundredth of the methods' penalty to ten times it."""
+        return _penalty(self.recipe, self.outcome) / 10 if self.version == PROTOCOL else 1.0
+
+    @property
+    def names_references(self) -> bool:
+        """Whether each category's first level was chosen as its reference, and is not just first in the alphabet."""
+        return self.version == PROTOCOL and self.recipe.reading is not None
+
+
+def _penalty(recipe: Recipe, outcome: Outcome) -> float:
+    return len(Indicators(recipe.columns).names) * outcome.curvature if recipe.protocol == PROTOCOL else 1.0
+
+
+def reading_of(benchmark: Benchmark) -> dict[str, Any] | None:
+    """How a hospital's own table is read for this benchmark, if it was defined on a user's tables."""
+    return benchmark.recipe.reading if isinstance(benchmark, OwnBenchmark) else None
+
+
+def outcome_name(benchmark: Benchmark) -> str | None:
+    """The user's header of the outcome that frames call `label`."""
+    return (reading_of(benchmark) or {}).get("label")
+
 
 def of_definition(definition: Definition) -> OwnBenchmark:
     """Reads no data until it is run."""
     outcome = _described(definition.outcome)
-    recipe = Recipe(definition.model, definition.columns, definition.synthetic, definition.chunk, outcome)
+    parts = (definition.model, definition.columns, definition.synthetic, definition.chunk)
+    recipe = Recipe(*parts, outcome, definition.protocol, definition.reading)
     return of_recipe(definition.name, recipe, partial(_load, definition))
 
 
 def of_dataset(name: str, dataset: TabularDataset) -> OwnBenchmark:
     limits.check_sites(len(dataset))
-    parts = (suited_model(dataset), dataset.common_columns, dataset.card.synthetic, suited_chunk(dataset))
-    return of_recipe(name, Recipe(*parts, _described(dataset.outcome)), lambda: dataset, dataset.outcome)
+    common = set(dataset.common_columns)
+    columns = (one if one in common else dataclasses.replace(one, may_be_unknown=True) for one in dataset.all_columns)
+    parts = (
+        "logistic",
+        tuple({one.name: one for one in columns}.values()),
+        dataset.card.synthetic,
+        suited_chunk(dataset),
+    )
+    return of_recipe(name, Recipe(*parts, _described(dataset.outcome), PROTOCOL), lambda: dataset, dataset.outcome)
 
 
 def with_learner(dataset: TabularDataset, learner: Callable[[int, Outcome], Learner]) -> OwnBenchmark:
@@ -118,12 +152,15 @@ def _load(definition: Definition) -> TabularDataset:
 def require_columns(definition: Definition, dataset: TabularDataset) -> TabularDataset:
     """Refuses sites that lack what the definition's model needs."""
     present = {site: set(columns) for site, columns in dataset.columns.items()}
-    lacking = [(site, one.name) for site in dataset for one in definition.columns if one not in present[site]]
-    if lacking and definition.model == "logistic":
-        raise FedbenchError(
-            f"Site {lacking[0][0]!r} has no {lacking[0][1]!r}, and the linear model needs the same columns "
-            "everywhere. Leave the column out, or take the model mlp."
-        )
+    for column in definition.columns if definition.model == "logistic" else ():
+        lacking = [site for site in dataset if column not in present[site]]
+        if len(lacking) == len(dataset):
+            raise FedbenchError(f"No site has {column.name!r} in a row with an outcome. Leave the column out.")
+        if lacking and not (column.may_be_unknown and definition.protocol == PROTOCOL):
+            raise FedbenchError(
+                f"Site {lacking[0]!r} has no {column.name!r}, which every site had when {definition.name} was defined. "
+                "Restore the column, or define the benchmark again."
+            )
     if not dataset.common_columns:
         raise FedbenchError("The sites have no column in common, so there is nothing to federate.")
     return dataset
@@ -136,32 +173,43 @@ def of_recipe(
     outcome = outcome or (outcomes.rebuilt(recipe.outcome) if recipe.outcome else Binary())
     features, binary = Indicators(recipe.columns), outcome == Binary()
     limits.check_model_columns(len(features.names), outcome.outputs)
+    metrics = _BINARY_METRICS if binary else tuple(outcome.metrics)
     linear = OwnBenchmark(
         recipe=recipe,
         name=name,
-        version=2,
+        version=PROTOCOL,
         title=f"{name} (synthetic)" if recipe.synthetic else name,
         outcome=outcome,
         load=load,
-        splits=RepeatedSplits(TEST_SHARE),
+        splits=UnstratifiedSplits(studies.TEST_SHARE),
         features=features,
-        learner=_Linear(features, outcome),
+        learner=_Linear(features, outcome, _penalty(recipe, outcome)),
         base_rate=True,
         **terms_of("linear", outcome)._asdict(),
-        metrics=_BINARY_METRICS if binary else tuple(outcome.metrics),
-        uncertainty=ResampledT(TEST_SHARE),
-        repeats=100,
+        metrics=tuple(dict.fromkeys((outcome.criterion, *metrics))),
+        uncertainty=ResampledT(studies.TEST_SHARE),
+        by_patients=True,
+        repeats=studies.REPEATS,
         synthetic=recipe.synthetic,
         chunk=recipe.chunk,
         resumable=type(outcome).__module__.startswith("fedbench."),
     )
+    found = linear if recipe.protocol == PROTOCOL else _of_version_2(linear, metrics)
     if recipe.model != "mlp":
-        return linear
+        return found
+    network = {"features": None, "learner": _Network(outcome), "reference_trials": 6}
+    return dataclasses.replace(found, **network, **terms_of("mlp", outcome)._asdict())  # type: ignore[arg-type]
+
+
+def _of_version_2(benchmark: OwnBenchmark, metrics: tuple[str, ...]) -> OwnBenchmark:
+    """The protocol that earlier definitions keep, so that their runs can still be compared."""
     return dataclasses.replace(
-        linear,
-        features=None,
-        learner=_Network(outcome),
-        reference_trials=6,
-        **terms_of("mlp", outcome)._asdict(),
-        repeats=30,
+        benchmark,
+        version=2,
+        comparable_since=1,
+        splits=RepeatedSplits(0.2),
+        uncertainty=ResampledT(0.2),
+        metrics=metrics,
+        by_patients=False,
+        repeats=30 if benchmark.recipe.model == "mlp" else 100,
     )

@@ -32,6 +32,8 @@ class TabularDataset(Mapping[str, pd.DataFrame]):
     """For each silo, an integer per row that is equal for one patient's rows. Without it, each row is a patient."""
     outcome: "Outcome | None" = None
     """What is predicted. None is a `label` of 0 or 1, which spares loading torch to read a table."""
+    left_out: Mapping[str, Mapping[str, int]] | None = None
+    """For a user's own tables: how many of each silo's rows were left out, by reason. No silo is the empty name."""
 
     def __getitem__(self, silo: str) -> pd.DataFrame:
         if silo not in self.frames:
@@ -66,7 +68,8 @@ class TabularDataset(Mapping[str, pd.DataFrame]):
         true_risk = self.true_risk and {silo: self.true_risk[silo] for silo in silos}
         patient_ids = self.patient_ids and {silo: self.patient_ids[silo] for silo in silos}
         columns = {silo: self.columns[silo] for silo in silos}
-        return TabularDataset(card, frames, columns, true_risk, patient_ids, self.outcome)
+        left_out = self.left_out and {silo: counts for silo, counts in self.left_out.items() if silo in silos}
+        return TabularDataset(card, frames, columns, true_risk, patient_ids, self.outcome, left_out)
 
     @property
     def outcome_columns(self) -> tuple[Column, ...]:

@@ -7,6 +7,7 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
+import rdata
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,6 +17,7 @@ from fedbench.errors import FedbenchError
 HEADER = ["Age", "PSA", "Volume", "PI-RADS", "csPCa"]
 ROWS = [[50, 4.1, 30, 2, 0], [61, 1.234, 41.5, 4, 1]]
 FRAME = pd.DataFrame(ROWS, columns=HEADER)
+PLAIN = FRAME.rename(columns={"PI-RADS": "PIRADS"})
 LINES = FRAME.to_csv(index=False).splitlines()
 
 
@@ -29,9 +31,10 @@ WRITERS = {
     "a.csv.gz": FRAME.to_csv,
     "a.xlsx": lambda path: FRAME.to_excel(path, startrow=2, startcol=1),
     "a.parquet": FRAME.astype({"PSA": "float32", "csPCa": bool}).to_parquet,
-    "a.sav": lambda path: pytest.importorskip("pyreadstat").write_sav(
-        FRAME.rename(columns={"PI-RADS": "PIRADS"}), path
-    ),
+    "a.sav": lambda path: pytest.importorskip("pyreadstat").write_sav(PLAIN, path),
+    "a.dta": lambda path: pytest.importorskip("pyreadstat") and PLAIN.astype({"PSA": "float32"}).to_stata(path),
+    "a.xpt": lambda path: pytest.importorskip("pyreadstat").write_xport(PLAIN, path),
+    "a.rds": lambda path: rdata.write_rds(path, PLAIN),
 }
 
 
@@ -46,11 +49,55 @@ def test_every_format_gives_the_same_rows_and_names_its_damage(tmp_path, name):
 
 
 def test_spss_codes_are_read_by_their_labels_where_those_mean_something(tmp_path):
-    frame = FRAME.rename(columns={"PI-RADS": "PIRADS"}).assign(csPCa=[2, 1])
+    frame = PLAIN.assign(csPCa=[2, 1])
     labels = {"csPCa": {1: "Yes", 2: "No"}, "PIRADS": {2: "unlikely", 4: "likely"}}
     pytest.importorskip("pyreadstat").write_sav(frame, tmp_path / "a.sav", variable_value_labels=labels)
     assert rows_of(tmp_path / "a.sav") == ROWS
     assert read_table(tmp_path / "a.sav").frame().csPCa.tolist() == ["No", "Yes"]
+
+
+@pytest.mark.parametrize(("writer", "name"), [("write_sav", "a.sav"), ("write_dta", "a.dta")])
+def test_a_scale_that_is_labelled_at_some_points_is_a_number(tmp_path, writer, name):
+    cycle = {"pain": range(11), "mood": [1, 2, 3], "age": [*range(50, 60), 97], "race": range(1, 6)}
+    frame = pd.DataFrame({column: np.resize(list(values), 33) for column, values in cycle.items()})
+    labels = {
+        "pain": {0: "no pain", 10: "worst pain"},
+        "mood": {1: "low", 3: "high"},
+        "age": {97: "refused"},
+        "race": {1: "white", 2: "black", 3: "asian", 4: "other"},
+    }
+    getattr(pytest.importorskip("pyreadstat"), writer)(frame, tmp_path / name, variable_value_labels=labels)
+    table = read_table(tmp_path / name)
+    assert [table.column(place).tolist() for place in (0, 1)] == [frame.pain.tolist(), frame.mood.tolist()]
+    assert table.column(3).tolist()[:5] == ["white", "black", "asian", "other", "5"]
+    with pytest.raises(FedbenchError, match="'refused' is not a number"):
+        table.column(2)
+
+
+def test_the_factors_and_gaps_of_an_r_data_frame(tmp_path):
+    columns = {"stage": pd.Categorical(["II", "III", "I"]), "nodes": pd.array([1, 2, None]), "ill": [True, False, True]}
+    rdata.write_rds(tmp_path / "a.rds", pd.DataFrame(columns))
+    found = read_table(tmp_path / "a.rds").frame().fillna({"nodes": -1})
+    assert found.to_numpy().tolist() == [["II", 1, "true"], ["III", 2, "false"], ["I", -1, "true"]]
+    rdata.write_rds(tmp_path / "b.rds", np.arange(3.0))
+    with pytest.raises(FedbenchError, match="holds no data frame"):
+        read_table(tmp_path / "b.rds")
+
+
+@pytest.mark.parametrize("separator", [",", ";"])
+@pytest.mark.parametrize(("opening", "closing"), [((1, 2), (7, 2)), ((3, 0), (4, 0)), ((2, 2), (5, 0))])
+def test_two_stray_quotes_do_not_swallow_the_rows_between(text_file, separator, opening, closing):
+    rows = [["north", str(age), "ok"] for age in range(50, 60)]
+    rows[opening[0]][opening[1]] = '"big'
+    rows[closing[0]][closing[1]] = 'about 2"'
+    path = text_file(*(separator.join(row) for row in [["site", "age", "remark"], *rows]))
+    with pytest.raises(FedbenchError, match=f"stray.*lines {opening[0] + 2} and {closing[0] + 2}"):
+        read_table(path)
+
+
+def test_a_remark_of_several_lines_is_one_cell(text_file):
+    path = text_file("site,age,sex,remark", 'a,50,f,"seen twice,', "then moved", 'away, to Rome"', "b,60,m,ok")
+    assert read_table(path).frame().age.tolist() == [50, 60]
 
 
 def test_what_surrounds_the_table_is_set_aside_and_reported(text_file):
@@ -90,8 +137,8 @@ def test_another_encoding_must_be_named(text_file, encoding):
 def test_the_sheet_is_found_but_never_guessed(workbook):
     assert rows_of(workbook(Notes=[["Age", "in years"]], Empty=[], Data=[HEADER, *ROWS])) == ROWS
     path = workbook(First=[HEADER, *ROWS], Second=[[*HEADER, "ISUP"], ROWS[1]])
-    for read in (harmonize, read_table):
-        with pytest.raises(FedbenchError, match="--sheet"):
+    for read, message in ((harmonize, "`--sheet Second`"), (read_table, "a table in each of the sheets")):
+        with pytest.raises(FedbenchError, match=message):
             read(path)
     assert rows_of(path, sheet="Second") == ROWS[1:]
 

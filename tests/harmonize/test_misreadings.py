@@ -10,7 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedbench.datasets.harmonize import harmonize, read_table
+from fedbench.datasets.harmonize.cells import Codes, Number
+from fedbench.datasets.harmonize.engine import apply_schema
 from fedbench.datasets.harmonize.mapping import read_mapping
+from fedbench.datasets.harmonize.schema import Field, Schema
 from fedbench.errors import FedbenchError
 
 
@@ -185,3 +188,63 @@ def test_columns_named_by_position_keep_their_units_and_may_be_lesions(text_file
 def test_the_advice_on_bad_toml_names_no_field_of_one_schema(text_file):
     with pytest.raises(FedbenchError, match=r'not TOML.*\[columns\].* field = "My header", with straight quotes'):
         read_mapping(text_file("[columns]", "stage = “Stadium”", name="a.toml"))
+
+
+def patients_of(path, mapping=None, **levels):
+    """As a saved model reads them: by a schema, and with no option but a mapping file."""
+    fields = [Field(name, Codes(dict(zip(own, own, strict=True))), levels=own) for name, own in levels.items()]
+    names = (*levels, "crp (mg/l)")
+    fields.append(Field("crp (mg/l)", Number(0, 10_000)))
+    schema = Schema("model", tuple(fields), tuple((name,) for name in names), names, every_row=True)
+    return apply_schema(path, schema, read_mapping(mapping))
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["Distal,2", "Total,3.1", "Subtotal,1.2", "Proximal,4.4"],
+        ["Distal,2", "Proximal,4", "Total,6"],
+        ["Total,"],
+    ],
+)
+def test_a_level_that_is_named_like_a_total_is_a_patient(text_file, lines):
+    path = text_file("gastrectomy,crp (mg/l)", *lines)
+    frame, _ = patients_of(path, gastrectomy=("Distal", "Proximal", "Subtotal", "Total"))
+    assert frame.gastrectomy.tolist() == [line.split(",")[0] for line in lines]
+
+
+def test_a_short_table_of_words_that_all_differ_has_no_total(text_file):
+    path = text_file("gastrectomy,age", "Distal,61", "Total,70", "Subtotal,55", "Proximal,66")
+    assert read_table(path).rows.tolist() == [2, 3, 4, 5]
+
+
+def test_a_row_of_empty_cells_is_accounted_for_and_a_blank_line_is_no_row(text_file):
+    _, report = patients_of(text_file("sex,crp (mg/l)", "f,1", ",", "", "m,2", ","), sex=("f", "m"))
+    assert report.frame()[["row", "reason"]].to_numpy().tolist() == [[row, "every cell is empty"] for row in (3, 6)]
+
+
+@pytest.mark.parametrize(
+    ("lines", "encoding", "pattern", "template", "crp"),
+    [
+        (["crp (mg/l);Größe", "5;170"], "cp1252", r"write `(.*)` at the top", "{}", 5),
+        (["crp (mg/l);x", "1.234;2"], "utf-8", r"write `(.*)` at the top", "{}", 1.234),
+        (["protein;x", "5;2"], "utf-8", r', as (.*) = "\.\.\." below', '[columns]\n{} = "protein"', 5),
+        (["crp (mg/l);crp (mg/l)", "5;2"], "utf-8", r", as (.*) below", "[columns]\n{}", 5),
+        (["crp (mg/l);x", "low;2"], "utf-8", r"below (\[.*\]) in", "{}\nlow = 1", 1),
+    ],
+)
+def test_each_remedy_for_a_command_without_options_works(text_file, lines, encoding, pattern, template, crp):
+    path = text_file(*lines, encoding=encoding)
+    with pytest.raises(FedbenchError) as refusal:
+        patients_of(path)
+    assert " --" not in str(refusal.value).replace("`", "")
+    mapping = text_file(template.format(re.search(pattern, str(refusal.value))[1]), name="a.toml")
+    assert patients_of(path, mapping).frame["crp (mg/l)"].tolist() == [crp]
+
+
+def test_a_psa_of_999_is_refused_until_it_is_settled(text_file):
+    path = text_file("Age,PSA,Volume,PI-RADS,ISUP", "60,5,30,3,2", "70,999,40,5,4")
+    with pytest.raises(FedbenchError, match="row 3: a PSA of 999 may be a code"):
+        harmonize(path)
+    for meant, psa in (("", [5]), (999, [5, 999])):
+        assert harmonize(path, mapping={"values": {"psa": {"999": meant}}}).frame.psa.tolist() == psa

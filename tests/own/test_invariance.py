@@ -168,7 +168,7 @@ def test_naming_the_patient_undoes_the_false_certainty_of_copied_rows(tmp_path, 
     widths = {}
     for name, copies, options in [
         ("once", 1, {"ignore": ["who"]}),
-        ("copied", 6, {"ignore": ["who"]}),
+        ("copied", 6, {"ignore": ["who"], "patient": "none"}),
         ("grouped", 6, {"patient": "who"}),
     ]:
         pd.concat([table] * copies).to_csv(tmp_path / f"{name}.csv", index=False)

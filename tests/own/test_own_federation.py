@@ -7,11 +7,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import fedbench
 from fedbench import benchmarks
+from fedbench.adapters import to_frame
+from fedbench.benchmarks import own
+from fedbench.datasets.own import creation
 
 ONE_TABLE = {"label": "outcome", "site": "hospital", "positive": ["died"], "synthetic": True}
 
@@ -23,19 +28,65 @@ def as_folder(patients, change=lambda name, frame: frame):
     return "sites"
 
 
-def test_local_scores_of_version_1_equal_sklearn(patients):
+def test_a_new_table_gets_the_suites_protocol_and_its_fit_equals_sklearns(patients):
     patients.to_csv("all.csv", index=False)
     fedbench.new_benchmark("mine", "all.csv", **ONE_TABLE)
-    released = benchmarks.get("mine").at_version(1)
-    scores = fedbench.run(released, "glore", repeats=1).scores.query("arm == 'local' and metric == 'auc'")
-    number = np.random.RandomState(1234).randint(0, 10_000_000)
+    mine, suites = benchmarks.get("mine"), benchmarks.get("gusto")
+    for part in ("splits", "uncertainty", "by_patients", "repeats"):
+        assert getattr(mine, part) == getattr(suites, part)
+    assert (mine.version, mine.metrics[0]) == (3, "log_loss")
+    rows = to_frame("mine")
+    x, trained = pd.get_dummies(rows[["Age", "Lactate", "Ward"]], drop_first=True), rows.split == "train"
+    assert rows[~trained].groupby("silo").size().tolist() == [36] * 4
+    # The penalty is the number of columns times the logistic loss's curvature: 4 × 1/4.
+    fit = make_pipeline(StandardScaler(), LogisticRegression(C=1, tol=1e-10)).fit(x[trained], rows.label[trained])
+    scores = fedbench.run(mine, "glore", repeats=1, references=False).scores
+    scores = scores.query("arm == 'federated' and metric == 'log_loss'")
     for site, found in zip(scores["silo"], scores["value"], strict=True):
-        rows = patients[patients["Hospital"] == site]
-        x = np.c_[rows[["Age", "Lactate"]], rows["Ward"] == "ICU", rows["Ward"] == "surgery"]
-        y = rows["Outcome"] == "died"
-        x_train, x_test, y_train, y_test = train_test_split(x, y, test_size=0.2, stratify=y, random_state=number)
-        fit = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(x_train, y_train)
-        assert found == pytest.approx(roc_auc_score(y_test, fit.decision_function(x_test)))
+        tested = ~trained & (rows.silo == site)
+        assert found == pytest.approx(log_loss(rows.label[tested], fit.predict_proba(x[tested])), rel=1e-3)
+
+
+@pytest.mark.parametrize(("version", "model", "repeats"), [(1, "logistic", 100), (2, "mlp", 30)])
+def test_an_earlier_definition_keeps_its_protocol_and_opens_despite_doubts(patients, caplog, version, model, repeats):
+    patients.to_csv("all.csv", index=False)
+    path = fedbench.new_benchmark("mine", "all.csv", **ONE_TABLE, model=model)
+    text = path.read_text().replace("format_version = 3", f"format_version = {version}")
+    path.write_text(text.replace("missing = []\nkeep = []\nprotocol = 3\n", ""))
+    patients.assign(Age=patients.Age.mask(patients.index % 20 == 0, 999)).to_csv("all.csv", index=False)
+    found = benchmarks.get("mine")
+    assert (found.version, found.metrics[0], found.repeats, found.recipe.model) == (2, "auc", repeats, model)
+    labels = found.dataset["=1+1"].label
+    number = np.random.RandomState(1234).randint(0, 10_000_000)
+    _, tested = train_test_split(labels.index, test_size=0.2, stratify=labels, random_state=number)
+    assert found.split("=1+1", 1234, np.arange(1)).test[0].tolist() == tested.tolist()
+    assert "'Age' is 999 in 24 of the rows" in caplog.text
+
+
+def test_of_two_calls_with_one_name_the_later_fails(patients, monkeypatch):
+    patients.to_csv("all.csv", index=False)
+    define = creation.define
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(creation, "define", define)
+        fedbench.new_benchmark("mine", "all.csv", **ONE_TABLE, columns=["Age"])
+        return define(*arguments)
+
+    monkeypatch.setattr(creation, "define", overtaken)
+    with pytest.raises(fedbench.FedbenchError, match="There is a benchmark named mine already"):
+        fedbench.new_benchmark("mine", "all.csv", **ONE_TABLE)
+    assert [column.name for column in fedbench.load("mine").all_columns] == ["Age"]
+
+
+def test_the_reference_level_is_the_commonest_or_the_users(patients):
+    patients.to_csv("all.csv", index=False)
+    for name, chosen, first in [("usual", [], patients.Ward.mode()[0]), ("own", ["ward=icu"], "ICU")]:
+        fedbench.new_benchmark(name, "all.csv", **ONE_TABLE, references=chosen)
+        assert fedbench.load(name).all_columns[2].levels[0] == first
+    assert own.outcome_name(benchmarks.get("own")) == "outcome"
+    for chosen, message in [("Ward=home", "Unknown level"), ("Age=50", "no reference level"), ("Ward", "equals sign")]:
+        with pytest.raises(fedbench.FedbenchError, match=message):
+            fedbench.new_benchmark("mine", "all.csv", **ONE_TABLE, references=[chosen])
 
 
 def test_every_command_works_and_site_names_stay_text(patients, command, tmp_path):
@@ -83,13 +134,25 @@ def test_a_folder_of_files_as_people_save_them(patients, caplog):
     assert "dropped 1 of the rows (no Outcome): 123" in caplog.text
 
 
-def test_sites_with_different_columns_get_the_network(patients):
-    folder = as_folder(patients, lambda name, frame: frame.drop(columns="Lactate") if name == "a" else frame)
-    with pytest.raises(fedbench.FedbenchError, match="Site 'a' has no 'Lactate'"):
-        fedbench.new_benchmark("mine", folder, label="Outcome", positive=["died"], model="logistic")
+@pytest.mark.parametrize("having", ["a", "bcd"])
+def test_sites_with_different_columns_get_the_linear_model(patients, having):
+    folder = as_folder(patients, lambda name, frame: frame if name in having else frame.drop(columns="Lactate"))
     fedbench.new_benchmark("mine", folder, label="Outcome", positive=["died"])
-    means = fedbench.run("mine", "fedavg", repeats=3).standings.set_index("method")["mean"]
-    assert means["centralized"] > means["fedavg"] > means["base-rate"] + 0.1
+    fedbench.new_benchmark("without", folder, label="Outcome", positive=["died"], ignore=["Lactate"])
+    assert "convex" in benchmarks.get("mine").offers
+    runs = [fedbench.run(name, "glore", repeats=5, references=False).scores for name in ("mine", "without")]
+    mine, without = (
+        run.query(f"arm == 'federated' and metric == 'log_loss' and silo == {having[0]!r}") for run in runs
+    )
+    assert mine.value.mean() < without.value.mean() - 0.02
+    assert fedbench.federation(fedbench.load("mine")).features == benchmarks.get("mine").features
+
+
+def test_the_network_is_still_there_for_sites_with_different_columns(patients):
+    folder = as_folder(patients, lambda name, frame: frame.drop(columns="Lactate") if name == "a" else frame)
+    fedbench.new_benchmark("mine", folder, label="Outcome", positive=["died"], model="mlp")
+    losses = fedbench.run("mine", "fedavg", repeats=3).standings.set_index("method")["mean"]
+    assert losses["centralized"] < losses["fedavg"] < losses["base-rate"] - 0.03
 
 
 def test_unknown_values_are_kept(patients):
@@ -97,7 +160,8 @@ def test_unknown_values_are_kept(patients):
     patients.to_csv("all.csv", index=False)
     fedbench.new_benchmark("mine", "all.csv", **ONE_TABLE)
     assert fedbench.load("mine").summary()["patients"].sum() == len(patients)
-    assert fedbench.run("mine", "glore", repeats=3, references=False).standings["mean"][0] > 0.75
+    scores = fedbench.run("mine", "glore", repeats=3, references=False).scores
+    assert scores.query("arm == 'federated' and metric == 'auc'").value.mean() > 0.75
 
 
 @pytest.mark.parametrize(
@@ -108,7 +172,7 @@ def test_unknown_values_are_kept(patients):
         (lambda frame: frame, {"label": "outcomes"}, "Unknown column of all.csv 'outcomes'"),
         (lambda frame: frame, {"site": None}, "with --site"),
         (lambda frame: frame.assign(patient_id=frame.index), {}, "may identify patients"),
-        (lambda frame: frame.assign(Note="note " + frame.index.astype(str)), {}, "leave it out with --ignore"),
+        (lambda frame: frame.assign(Note="note " + frame.index.astype(str)), {}, "free text, pass `--ignore Note`"),
         (lambda frame: frame.assign(Hospital="one"), {}, "at least 2 sites"),
         (lambda frame: frame.head(123), {}, "at least 5 patients"),
         (lambda frame: frame.assign(Outcome="died"), {}, "same class"),
@@ -174,6 +238,7 @@ def test_other_packages_register_through_entry_points(command, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     assert command("list").stdout.count("From the package toy-plugin") == 3
     result = fedbench.run("toy", "borrowed", out="run")
-    assert (result.standings["mean"][0], result.manifest["synthetic"]) == (1, True)
+    assert result.scores.query("method == 'borrowed' and metric == 'auc'").value.mean() == 1
+    assert result.manifest["synthetic"]
     assert fedbench.verify("run", repeats=2).status == "rerun"
     assert "could not be loaded" in command("run", "toy", "--method", "broken").stderr

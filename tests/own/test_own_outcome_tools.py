@@ -1,9 +1,7 @@
-"""`info`, `export`, the adapters and a site's own table, for each outcome. All rows here are generated."""
+"""`info`, `export` and the adapters, for each outcome. All rows here are generated."""
 
 from pathlib import Path
-from types import SimpleNamespace
 
-import msgspec
 import pandas as pd
 import pytest
 import torch
@@ -12,9 +10,8 @@ from sklearn.metrics import log_loss, mean_absolute_error, roc_auc_score
 from sklearn.svm import LinearSVC
 
 import fedbench
-from fedbench import FedbenchError, benchmarks
+from fedbench import FedbenchError
 from fedbench.adapters import SiloDataset, score_classifier, to_frame
-from fedbench.deployment import table_files
 
 FEATURES = ["age", "marker"]
 COLUMNS = {"classes": ["label"], "labels": ["stroke", "bleed"], "number": ["label"], "survival": ["months", "died"]}
@@ -91,37 +88,3 @@ def test_scikit_learn_scores_each_outcome_or_says_why_not(cohort, make):
     make(cohort, "survival")
     with pytest.raises(FedbenchError, match="no estimator for a survival outcome"):
         score_classifier("mine", classifier)
-
-
-def brought_in(table):
-    """The table as a site of `mine` reads it back, and what it is told."""
-    benchmark = benchmarks.get("mine")
-    study = SimpleNamespace(
-        benchmark=benchmark, schema=msgspec.json.decode(msgspec.json.encode(benchmark.dataset.columns))
-    )
-    table.to_csv("own.csv", index=False)
-    frame, report = table_files.harmonize_for(Path("own.csv"), study, "a")
-    table_files.write_table(Path(), frame, synthetic=True)
-    return table_files.read_table(Path(), study, "a"), str(report)
-
-
-@pytest.mark.parametrize(
-    ("kind", "label"), [("classes", "grade"), ("labels", ""), ("number", "dose"), ("survival", "")]
-)
-def test_a_site_reads_its_table_as_the_benchmark_does(cohort, make, kind, label):
-    expected = make(cohort, kind)
-    pd.testing.assert_frame_equal(brought_in(cohort.rename(columns={label: "label"}))[0], expected)
-
-
-def test_a_site_may_lack_a_label(cohort, make):
-    make(cohort, "labels")
-    found, report = brought_in(cohort.drop(columns="stroke"))
-    assert (found.bleed.tolist(), found.stroke.count()) == (cohort.bleed.dropna().tolist(), 0)
-    assert "No column for stroke" in report
-
-
-@pytest.mark.parametrize(("cell", "message"), [("-1", "negative time"), (">60", "not a number")])
-def test_a_site_refuses_what_is_no_time(cohort, make, cell, message):
-    make(cohort, "survival")
-    with pytest.raises(FedbenchError, match=message):
-        brought_in(cohort.assign(months=[cell, *cohort.months[1:]]))

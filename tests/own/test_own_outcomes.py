@@ -117,11 +117,10 @@ def test_a_number_with_decimal_commas_and_gaps(cohort, make, caplog):
         make(cohort.assign(dose=5), "number")
 
 
-def test_a_number_in_another_unit_or_among_the_features_is_named(cohort, make, caplog):
+def test_a_number_in_another_unit_or_among_the_features_is_refused(cohort, make):
     dose = cohort.dose.mask(cohort.site == "b", cohort.dose / 7)
-    make(cohort.assign(dose=dose, marker=dose * 1000), "number")
-    assert "'dose' may be in different units" in caplog.text
-    assert "'marker' repeats 'dose'" in caplog.text
+    with pytest.raises(FedbenchError, match=r"(?s)'dose' may be in different units.*'marker' gives 'dose' away"):
+        make(cohort.assign(dose=dose, marker=dose * 1000), "number")
 
 
 def test_classes_are_merged_aloud_and_counted_by_site(cohort, make, caplog):
@@ -180,21 +179,10 @@ def test_features_with_the_outcomes_usual_names(cohort, make):
         make(table, "number", columns=["age", "label"])
 
 
-def test_a_binary_definition_stays_as_released_and_others_say_so(cohort, make):
-    make(cohort, "binary", model="linear", columns=["age"])
-    assert Path("benchmarks/mine.toml").read_text().replace(str(Path("../all.csv")), "FILE") == (
-        'format_version = 1\ndata = "FILE"\nlabel = "stroke"\npositive = [\n    "1",\n]\nnegative = [\n    "0",\n]\n'
-        'site = "site"\nmodel = "logistic"\nsynthetic = true\nchunk = 100\n\n'
-        '[columns.age]\nkind = "numeric"\nmay_be_unknown = false\n'
-    )
-    make(cohort, "number")
-    assert Path("benchmarks/mine.toml").read_text().startswith("format_version = 2\n")
-
-
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("format_version = 2", "format_version = 3", "upgrade"),
+        ("format_version = 3", "format_version = 4", "upgrade"),
         ("synthetic", "synthetik", "unknown field `synthetik`"),
         ('"classes"', '"number"', "unknown field `classes`"),
         ('label = "grade"', "", "missing required field `label`"),

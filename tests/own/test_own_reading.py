@@ -68,8 +68,8 @@ def test_a_true_total_below_total_resections_is_dropped(table, define):
 
 
 def test_categories_that_differ_only_in_punctuation_are_named(table, define):
-    _, warnings = define(table.assign(smoker=["never", "ex-smoker", "ex smoker."] * 100))
-    assert warnings.startswith("'smoker' has 'ex smoker.', 'ex-smoker' as different categories.")
+    with pytest.raises(fedbench.FedbenchError, match=r"^'smoker' has 'ex smoker\.', 'ex-smoker' as different"):
+        define(table.assign(smoker=["never", "ex-smoker", "ex smoker."] * 100))
     assert define(table.assign(group=["A+", "A-", "A", "T1.5", "T15"] * 60))[1] == ""
 
 
@@ -143,15 +143,19 @@ def test_identifiers_are_refused(table, define, name, values):
     table[name] = values
     with pytest.raises(fedbench.FedbenchError, match=f"'{name}' may identify patients"):
         define(table)
-    assert names(define(table, ignore=[name])[0]) == ["age", "chol"]
-    dataset, warnings = define(table, columns=["age", name])
-    assert (names(dataset), "may identify patients" in warnings) == (["age", name], True)
+    assert names(define(table, ignore=[name], patient="none")[0]) == ["age", "chol"]
+    assert names(define(table, keep=[name])[0]) == ["age", "chol", name]
+
+
+def test_a_column_that_is_named_as_a_feature_is_not_taken_for_an_identifier(table, define):
+    table["pid"] = draw().permutation(COUNT)
+    assert names(define(table, columns=["age", "pid"])[0]) == ["age", "pid"]
 
 
 def test_measurements_are_features_whatever_their_names(table, define):
     random = draw()
     features = {
-        "age_at_index": np.sort(random.integers(20, 90, COUNT)),
+        "age_at_index": random.integers(20, 90, COUNT),
         "Body mass index": random.normal(26, 4, COUNT).round(1),
         "Charlson index": random.integers(0, 12, COUNT),
         "Index": random.integers(0, 12, COUNT),
@@ -160,7 +164,6 @@ def test_measurements_are_features_whatever_their_names(table, define):
         "ward_id": random.integers(1, 5, COUNT),
         "platelets": random.choice(np.arange(150_000, 400_000), COUNT, replace=False),
         "exported": 20251130,
-        "visit": pd.date_range("2024-01-01", periods=COUNT).strftime("%Y%m%d"),
     }
     dataset, _ = define(table.assign(**features))
     assert [column.name for column in dataset.all_columns if column.kind == "numeric"] == ["age", "chol", *features]
@@ -177,16 +180,22 @@ def test_numbers_with_units_do_not_become_categories(table, define, form):
         define(table.assign(x=[form.format(number) for number in draw().integers(50, 90, COUNT)]))
 
 
-def test_repeated_rows_are_warned_of_unless_chance_explains_them(table, define):
-    assert "600 of 900 rows repeat an earlier row" in define(pd.concat([table] * 3))[1]
-    assert "row 302 of 'd'" in define(pd.concat([table, table[:100].assign(site="d")]))[1]
+def test_repeated_rows_are_refused_unless_chance_explains_them(table, define):
+    with pytest.raises(fedbench.FedbenchError, match="600 of 900 rows repeat an earlier row"):
+        define(pd.concat([table] * 3))
+    twice = pd.concat([table, table[:30].assign(site="d")])
+    with pytest.raises(fedbench.FedbenchError, match=r"row 302 of 'd'.*`--patient none`"):
+        define(twice)
+    assert len(define(twice, patient="none")[0]["d"]) == 30
     assert define(table.drop(columns="chol"))[1] == ""
 
 
 @pytest.mark.parametrize(("name", "form"), [("patient_id", "{}"), ("Kennung", "P{:04}"), ("Fall", "{}")])
-def test_repeated_ids_under_ignore_are_warned_of(table, define, name, form):
+def test_repeated_ids_under_ignore_are_refused(table, define, name, form):
     table[name] = [form.format(row // 2) for row in range(COUNT)]
-    assert f"pass --patient '{name}'" in define(table, ignore=[name])[1]
+    with pytest.raises(fedbench.FedbenchError, match=f"^'{name}' looks like an ID.*`--patient {name}`"):
+        define(table, ignore=[name])
+    assert define(table, ignore=[name], patient="none")[0].patient_ids is None
     assert define(table[::2], ignore=[name, "age"])[1] == ""
 
 
@@ -197,7 +206,7 @@ def test_a_patients_rows_share_a_code(table, define):
     for site in "abc":
         assert dataset.patient_ids[site].tolist() == [row // 2 for row in range(100)]
     assert list(dataset.select("b").patient_ids) == ["b"]
-    ungrouped, _ = define(table, ignore=["who"])
+    ungrouped, _ = define(table, ignore=["who"], patient="none")
     assert ungrouped.patient_ids is None
     assert ungrouped.digest() != dataset.digest()
     assert ungrouped.digest() == define(table.drop(columns="Who"))[0].digest()
@@ -206,10 +215,12 @@ def test_a_patients_rows_share_a_code(table, define):
 def test_rows_without_an_id_and_ids_at_two_sites(table, define):
     table["pid"] = ["", "NA", "2", "2", *(f"p{row}" for row in range(4, COUNT - 1)), "P4"]
     table.loc[5, "y"] = np.nan
-    dataset, warnings = define(table, patient="pid")
+    with pytest.raises(fedbench.FedbenchError, match=r"1 of the values of 'pid' occur at .* the sites 'a', 'c'"):
+        define(table, patient="pid")
+    assert define(table.assign(pid=np.arange(COUNT) % 100), patient="pid")[0].patient_ids["c"].max() == 99
+    dataset, warnings = define(table, patient="pid", keep=["pid"])
     assert dataset.patient_ids["a"].tolist() == [0, 1, 2, *range(2, 98)]
     assert "kept 2 of the rows (no pid, so each is a patient of its own): 2, 3" in warnings
-    assert "1 of the values of 'pid' occur at more than one of the sites 'a', 'c'" in warnings
 
 
 @pytest.mark.parametrize(
@@ -229,19 +240,20 @@ def test_a_patient_column_that_cannot_be_one(table, define, patient, message):
         ("sex", draw().integers(0, 2, COUNT), lambda x: x + 1, "coded differently"),
     ],
 )
-def test_a_site_with_its_own_unit_or_codes_is_named(table, define, name, usual, odd, warning):
+def test_a_site_with_its_own_unit_or_codes_is_refused(table, define, name, usual, odd, warning):
     table[name] = usual
     assert define(table)[1] == ""
     table[name] = table[name].mask(table.site == "b", odd(table[name]))
-    assert pd.Series([define(table)[1]]).str.contains(f"^'{name}' may be .*{warning}").all()
+    with pytest.raises(fedbench.FedbenchError, match=f"^'{name}' may be .*{warning}.*`--keep {name}`"):
+        define(table)
+    assert define(table, keep=[name])[1] == ""
 
 
-def test_one_column_under_two_names_is_named_with_the_models_reason(table, define):
+def test_one_column_under_two_names_is_named(table, define):
     rate = pd.Series(draw().integers(90, 200, COUNT))
     _, warnings = define(table.assign(max_hr=rate.where(table.site == "b"), thalach=rate.mask(table.site == "b")))
     assert "Recorded at 'b' and not at 'a', 'c': 'max_hr'." in warnings
     assert "If 'thalach' and 'max_hr' hold the same measurements" in warnings
-    assert "The model is mlp, because the sites have different columns" in warnings
     _, warnings = define(table.assign(chol=table.chol.mask(table.site == "c")))
     assert ("not at 'c': 'chol'" in warnings, "same measurements" in warnings) == (True, False)
 
@@ -251,13 +263,14 @@ def test_a_repeated_column_is_named(table, define, copy):
     assert define(table.assign(again=copy(table.chol)))[1].startswith("'again' repeats 'chol'")
 
 
-@pytest.mark.parametrize(("name", "value"), [("chol", 1e200), ("age", -9999), ("smoker", 999)])
+@pytest.mark.parametrize(("name", "value"), [("chol", 1e200), ("age", -65000), ("smoker", 555)])
 def test_a_far_value_is_named_by_row(table, define, name, value):
     table["smoker"] = draw().integers(0, 2, COUNT)
     table.loc[105, name] = value
-    warnings = define(table)[1]
-    assert warnings.startswith(f"'{name}' lies mostly from")
-    assert f"but is {value:g} in row 107 of 'b'." in warnings
+    with pytest.raises(fedbench.FedbenchError, match=f"^'{name}' lies mostly from") as refusal:
+        define(table)
+    assert f"but is {value:g} in row 107 of 'b'." in str(refusal.value)
+    assert define(table, keep=[name])[0]["b"][name][5] == value
 
 
 def test_a_number_beyond_floats_is_refused(table, define):

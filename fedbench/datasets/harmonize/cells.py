@@ -23,7 +23,7 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d.*|\d\d?[-./ ] ?(?:jan|feb|m[aä]r|apr|ma[yi
 
 
 class Labelled(NamedTuple):
-    """A code together with the label that an SPSS file gives it."""
+    """A code together with the label that an SPSS, Stata or R file gives it."""
 
     code: str | float
     label: str
@@ -57,6 +57,10 @@ class Unreadable(ValueError):
 
 class Ambiguous(Unreadable):
     """The cell can be read in two ways, which stops the whole file."""
+
+
+class UnclearMark(Ambiguous):
+    """The cell's point or comma may mark thousands or decimals."""
 
 
 @dataclass(frozen=True)
@@ -111,9 +115,8 @@ def parse_number(text: str, notation: Notation) -> float:
             return float(text.replace(",", "."))
         if notation.stated:
             return float(text.replace(mark, ""))
-        raise Ambiguous(
-            f"may be {text.replace(mark, '')} or {text.replace(',', '.')}: its {mark!r} may mark thousands or decimals."
-            " Give the file's decimal mark with --decimal, or with `decimal` in the mapping file"
+        raise UnclearMark(
+            f"may be {text.replace(mark, '')} or {text.replace(',', '.')}: its {mark!r} may mark thousands or decimals"
         )
     if _PLAIN.fullmatch(text):
         if math.isinf(number := float(text.replace(",", "."))):

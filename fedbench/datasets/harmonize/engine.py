@@ -18,6 +18,7 @@ from fedbench.datasets.harmonize.cells import (
     Changed,
     Labelled,
     Notation,
+    UnclearMark,
     Unreadable,
     Value,
     text_of,
@@ -27,6 +28,7 @@ from fedbench.datasets.harmonize.headers import Match, check_mapping, match_head
 from fedbench.datasets.harmonize.layout import Layout, find_layout
 from fedbench.datasets.harmonize.ledger import PATIENT, Ledger, is_widespread
 from fedbench.datasets.harmonize.mapping import FileMapping, value_key
+from fedbench.datasets.harmonize.remedies import Unsettled, toml_key, unclear_mark
 from fedbench.datasets.harmonize.report import Action, Report, quoted
 from fedbench.datasets.harmonize.schema import Field, Schema
 from fedbench.datasets.harmonize.sources import grids_of
@@ -50,11 +52,21 @@ def apply_schema(
     """Harmonize a file. `layout` is for files without a header. With `whole_rows`, no row may end early."""
     mapping = mapping or FileMapping()
     check_mapping(schema, mapping)
+    try:
+        return _harmonized(path, schema, mapping, layout, whole_rows)
+    except Unsettled as error:
+        raise FedbenchError(error.with_remedy(mapping.remedy)) from error
+
+
+def _harmonized(
+    path: Path, schema: Schema, mapping: FileMapping, layout: Layout | None, whole_rows: bool
+) -> Harmonized:
     if layout is None:
         layout = find_layout(path, grids_of(path, mapping.sheet, mapping.encoding), partial(needs_met, schema, mapping))
     matches = match_headers(str(path), schema, mapping, layout.headers)
     positions = {match.position for found in matches.values() for match in found}
-    table = collect(path, layout, positions, mapping.decimal, whole_rows)
+    levels = {match.position: schema.fields[name].levels for name, found in matches.items() for match in found}
+    table = collect(path, layout, positions, mapping.decimal, whole_rows, schema.every_row, levels)
     del layout  # It holds a whole workbook.
 
     columns = {name: tuple(table.headers[match.position] for match in found) for name, found in matches.items()}
@@ -151,7 +163,10 @@ def _read_column(ledger: Ledger, table: Table, position: int, interpret: _Interp
     fatal = [code for code in faults if too_many or not field.lenient or isinstance(faults[code], Ambiguous)]
     if fatal:
         fault, cell = faults[fatal[0]], quoted([text_of(column.distinct[fatal[0]])])
-        advice = f"Correct it, or say what it means below [values.{field.name}] in a mapping file."
+        if isinstance(fault, UnclearMark):
+            where = f"{ledger.source}, row {(codes == fatal[0]).idxmax()}"
+            raise unclear_mark(f"{where}: {cell} in column {table.headers[position]!r} {fault}.")
+        advice = f"Correct it, or say what it means below [values.{toml_key(field.name)}] in a mapping file."
         if too_many and field.lenient:
             advice = "Too many cells are like it. Check the column and its unit; a mapping file can give either."
         advice = "" if isinstance(fault, Ambiguous) else f" {advice}"
@@ -160,8 +175,8 @@ def _read_column(ledger: Ledger, table: Table, position: int, interpret: _Interp
     affected = ledger.frame[PATIENT][faulty].dropna() if PATIENT in ledger.frame else ()
     for (action, reason), members in remarks.items():
         left = codes.loc[ledger.frame.index]
-        where = left.isin(members)
-        ledger.record(action, where, reason, field.name, [text_of(column.distinct[code]) for code in left[where]])
+        hit = left.isin(members)
+        ledger.record(action, hit, reason, field.name, [text_of(column.distinct[code]) for code in left[hit]])
     if len(affected):
         # The row that was lost may have been the patient's worst lesion.
         ledger.record("dropped", ledger.frame[PATIENT].isin(affected), "another row of this patient was dropped")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fedbench.datasets.harmonize.cells import key_of, tidy
 from fedbench.datasets.harmonize.layout import with_one_unit, without_unit
 from fedbench.datasets.harmonize.mapping import FileMapping
+from fedbench.datasets.harmonize.remedies import toml_key
 from fedbench.datasets.harmonize.report import quoted
 from fedbench.datasets.harmonize.schema import Field, Schema
 from fedbench.errors import FedbenchError, listed, unknown_name
@@ -68,20 +69,26 @@ def match_headers(source: str, schema: Schema, mapping: FileMapping, headers: Se
     return {name: matches[name] for name in schema.fields if name in matches}
 
 
-def _named(source: str, field: Field, wanted: str, headers: Sequence[str]) -> Match:
+def position_of(source: str, name: str, wanted: str, headers: Sequence[str]) -> int:
+    """The place of the one column that a mapping file gives as `wanted` for the field `name`."""
     positions = _positions(wanted, headers)
     if len(positions) != 1:
         numbered = " or ".join(f'"column {position + 1}"' for position in positions)
         remedy = f"Write {numbered} instead." if positions else f"Its columns are {quoted(headers)}."
         raise FedbenchError(
-            f"The mapping file takes {field.name} from {wanted!r}, but {source} has "
+            f"The mapping file takes {name} from {wanted!r}, but {source} has "
             f"{len(positions) or 'no'} columns of that name. {remedy}"
         )
-    header = headers[positions[0]]
+    return positions[0]
+
+
+def _named(source: str, field: Field, wanted: str, headers: Sequence[str]) -> Match:
+    position = position_of(source, field.name, wanted, headers)
+    header = headers[position]
     if known := field.match(key_of(header)):
-        return Match(positions[0], known[1])
+        return Match(position, known[1])
     last_part = re.split(r"[(\[_, ]", header.strip(" )]"))[-1]
-    return Match(positions[0], field.factors.get(key_of(last_part), 1.0))
+    return Match(position, field.factors.get(key_of(last_part), 1.0))
 
 
 def _positions(wanted: str, headers: Sequence[str]) -> list[int]:
@@ -114,7 +121,8 @@ def _recognized(source: str, field: Field, free: dict[int, str], headers: Sequen
         described = listed([f"{quoted([headers[position]])} (column {position + 1})" for position in rivals])
         raise FedbenchError(
             f"{source} has several columns that may be {field.name}: {described}. "
-            f'Choose one in a mapping file, as {field.name} = "column {rivals[0] + 1}" below [columns]{lesions}.'
+            f'Choose one in a mapping file, as {toml_key(field.name)} = "column {rivals[0] + 1}" below '
+            f"[columns]{lesions}."
         )
     return matches
 
@@ -130,5 +138,8 @@ def _check_needs(source: str, schema: Schema, matches: dict[str, list[Match]], h
         units = f", in {', '.join(list(fields[0].units)[:4])}" if fields[0].lenient and fields[0].units else ""
         lines.append(f"Headers for {group[0]} are such as {quoted(usual)}{units}.")
     lines.append(f"The file has {quoted([header for header in headers if header])}.")
-    lines.append(f'Add or rename the column, or name it in a mapping file, as {lacking[0][0]} = "..." below [columns].')
-    raise FedbenchError(" ".join(lines))
+    raise FedbenchError(" ".join([*lines, naming_a_column(lacking[0][0])]))
+
+
+def naming_a_column(name: str) -> str:
+    return f'Add or rename the column, or name it in a mapping file, as {toml_key(name)} = "..." below [columns].'

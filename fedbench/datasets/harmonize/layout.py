@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import median_low
 
 from fedbench.datasets.harmonize.cells import MISSING, key_of, text_of, tidy
+from fedbench.datasets.harmonize.remedies import Unsettled
 from fedbench.datasets.harmonize.report import quoted
 from fedbench.datasets.harmonize.sources import Grid
 from fedbench.errors import FedbenchError
@@ -56,7 +57,8 @@ def find_layout(path: Path, grids: Sequence[Grid], score: Score | None) -> Layou
         rivals = [other for other in others if other.score == best.score and other.fit[1]]
         if rivals and (best.score or not score):
             sheets = quoted([str(candidate.grid.sheet) for candidate in (best, *rivals)])
-            raise FedbenchError(f"{path} has a table in each of the sheets {sheets}. Choose one with --sheet.")
+            cause = f"{path} has a table in each of the sheets {sheets}."
+            raise Unsettled(cause, "Keep only one, or choose it: for the first", "sheet", str(best.grid.sheet))
         notes.append(f"Sheets not read: {quoted([str(other.grid.sheet) for other in others])}.")
     if any(map(any, best.head[: best.position])):
         notes.append(f"The header is row {best.position + 1}; what stands above it was not read.")

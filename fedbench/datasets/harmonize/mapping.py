@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fedbench.datasets.harmonize.cells import text_of, tidy, whole_number
+from fedbench.datasets.harmonize.remedies import as_entry, as_option
 from fedbench.errors import FedbenchError, unknown_name
 
 MappingSource = str | Path | Mapping[str, Any] | None
@@ -24,10 +25,15 @@ class FileMapping:
     sheet: str | None = None
     encoding: str | None = None
     decimal: str | None = None
+    options: frozenset[str] = frozenset()
+    """The settings that the command also takes as options. The file has no such entry."""
+
+    def remedy(self, name: str, value: str) -> str:
+        return (as_option if name in self.options else as_entry)(name, value)
 
 
-def read_mapping(given: MappingSource, **options: str | None) -> FileMapping:
-    """From a TOML file, or from a dictionary of the same shape. `options` that are set take precedence."""
+def entries_of(given: MappingSource) -> dict[str, Any]:
+    """The entries of a TOML file, or of a dictionary of the same shape."""
     if isinstance(given, str | Path):
         try:
             given = tomllib.loads(Path(given).read_text(encoding="utf-8-sig"))
@@ -36,8 +42,13 @@ def read_mapping(given: MappingSource, **options: str | None) -> FileMapping:
                 f"{given} is not TOML in UTF-8: {error}. A mapping file has a line [columns], and below it lines of "
                 'the form field = "My header", with straight quotes.'
             ) from error
-    given = dict(given or {})
-    known = [item.name for item in fields(FileMapping)]
+    return dict(given or {})
+
+
+def read_mapping(given: MappingSource, **options: str | None) -> FileMapping:
+    """The checked mapping. `options` that are set take precedence over its entries."""
+    given = entries_of(given)
+    known = [item.name for item in fields(FileMapping) if item.name != "options"]
     for name in given:
         if name not in known:
             raise unknown_name("entry of the mapping file", name, known)
@@ -48,7 +59,7 @@ def read_mapping(given: MappingSource, **options: str | None) -> FileMapping:
         **{name: _checked(name, given[name], str) for name in ("sheet", "encoding", "decimal") if name in given},
     )
     stated: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-    return replace(mapping, **stated)
+    return replace(mapping, options=frozenset(options), **stated)
 
 
 def value_key(text: str) -> str:

@@ -6,7 +6,7 @@ from fedbench.datasets.harmonize import grades
 from fedbench.datasets.harmonize.cells import Codes, Number, each, identifier, yes_or_no
 from fedbench.datasets.harmonize.ledger import PATIENT, Ledger
 from fedbench.datasets.harmonize.schema import Field, Schema, Step
-from fedbench.datasets.harmonize.steps import Adjust, Agree, Exclude, OneRowPerPatient, Require
+from fedbench.datasets.harmonize.steps import Adjust, Agree, OneRowPerPatient, Require
 
 COLUMNS = ("age", "psa", "volume", "pirads", "label")
 MEASUREMENTS = ["age", "psa", "volume"]
@@ -86,7 +86,9 @@ def before_biopsy() -> Schema:
     """For patients to predict. No row is dropped or merged, so an unreadable cell stops the file."""
     known = COLUMNS[:-1]
     fields = (replace(field, lenient=False) for field in _READ if field.name in (*known, "ari"))
-    return Schema("prostate", (*fields, _note_unknown_ari, *_FOR_ARI), tuple((name,) for name in known), known)
+    return Schema(
+        "prostate", (*fields, _refuse_code, _note_unknown_ari, *_FOR_ARI), tuple((name,) for name in known), known
+    )
 
 
 def schema(fill_median: bool = False) -> Schema:
@@ -94,12 +96,10 @@ def schema(fill_median: bool = False) -> Schema:
     fill = Adjust("volume", "filled with the median", lambda f: f.volume.isna(), lambda f: f.volume.median())
     plan: tuple[Field | Step, ...] = (
         *_READ,
+        _refuse_code,
         Agree("label", LABEL_SOURCES),
         OneRowPerPatient(same=(*MEASUREMENTS, "ari"), highest=("pirads", "label")),
         _check_lookalikes,
-        Exclude(
-            "psa: 999 may be a code for unknown; if it is, say so in a mapping file", lambda f: f.psa == 999, "kept"
-        ),
         _note_unknown_ari,
         *_FOR_ARI,
         *([fill] if fill_median else []),
@@ -108,6 +108,16 @@ def schema(fill_median: bool = False) -> Schema:
     )
     needs = (("age",), ("psa",), ("volume",), ("pirads",), LABEL_SOURCES)
     return Schema("prostate", plan, needs, COLUMNS, whole_numbers=("pirads", "label"), alternatives=LABEL_SOURCES)
+
+
+def _refuse_code(ledger: Ledger) -> None:
+    """A PSA can be that high, so the range does not catch this code."""
+    settled = [row for one in ledger.findings if one.column == "psa" for row in one.rows]
+    ledger.refuse(
+        (ledger.frame["psa"] == 999) & ~ledger.frame.index.isin(settled),
+        'a PSA of 999 may be a code. Below [values.psa] in a mapping file, write 999 = "" if it stands for unknown, '
+        "or 999 = 999 if it was measured.",
+    )
 
 
 def _check_lookalikes(ledger: Ledger) -> None:

@@ -68,6 +68,8 @@ class Schema:
     """Output columns that are never unknown, and are returned as integers."""
     alternatives: tuple[str, ...] = ()
     """Fields that say the same thing. A mapping that names one sets the others aside."""
+    every_row: bool = False
+    """Whether the report also accounts for rows in which every cell is empty."""
 
     @cached_property
     def fields(self) -> dict[str, Field]:

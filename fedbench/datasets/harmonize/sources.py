@@ -1,19 +1,24 @@
-"""Files as rows of cells: delimited text, workbooks, Parquet and SPSS, each within the limits on size."""
+"""Files as rows of cells: delimited text, workbooks, Parquet, SPSS, Stata, SAS and R, within the limits on size."""
 
 import csv
 import gzip
 import math
 import re
+import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
+import pandas as pd
+
 from fedbench.datasets.harmonize.cells import Cell, Labelled, text_of
+from fedbench.datasets.harmonize.remedies import Unsettled
 from fedbench.errors import FedbenchError, require, unknown_name
 
 MAX_BYTES = 2**30
@@ -23,7 +28,13 @@ MAX_CELLS = 50_000_000
 SEPARATORS = ",;\t|"
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 TEXTS = (".csv", ".tsv", ".txt", ".gz")
-SUFFIXES = (*TEXTS, *WORKBOOKS, ".parquet", ".sav", ".zsav")
+_READSTAT = {
+    ".sav": ("SPSS", "read_sav"),
+    ".zsav": ("SPSS", "read_sav"),
+    ".dta": ("Stata", "read_dta"),
+    ".xpt": ("SAS transport", "read_xport"),
+}
+SUFFIXES = (*TEXTS, *WORKBOOKS, ".parquet", *_READSTAT, ".rds")
 """The endings of table files. A file with any other ending is read as delimited text."""
 
 _LAST_FILLED_CELL = re.compile(rb'.* r="([A-Z]{1,3})(\d{1,9})"[^>/]{0,200}>', re.DOTALL)
@@ -58,8 +69,10 @@ def grids_of(
         raise FedbenchError(f"{path} is not a workbook, so it has no sheet {sheet!r}.")
     if suffix == ".parquet":
         return [Grid(partial(_parquet_rows, path), named=True)]
-    if suffix in (".sav", ".zsav"):
-        return [Grid(partial(_spss_rows, path), named=True)]
+    if suffix in _READSTAT:
+        return [Grid(partial(_readstat_rows, path, encoding), named=True)]
+    if suffix == ".rds":
+        return [Grid(partial(_frame_rows, _read_rds(path, encoding), {}), named=True)]
     if suffix == ".gz":
         _check_gzip(path)
     return [Grid(partial(_text_rows, path, encoding, separator), separator=separator) for separator in separators]
@@ -101,18 +114,35 @@ def _text_rows(path: Path, encoding: str | None, separator: str) -> Iterator[Row
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding=encoding or "utf-8-sig", newline="") as file:
-            yield from csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)
+            reader, line, width = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True), 0, 0
+            for row in reader:
+                if reader.line_num > line + 1 and _holds_rows(row, separator, width or len(row)):
+                    raise csv.Error(f"the quotes on lines {line + 1} and {reader.line_num} make those rows one cell")
+                line, width = reader.line_num, len(row)
+                yield row
     except UnicodeError as error:
-        raise FedbenchError(
-            f"{path} is not {encoding or 'UTF-8'} text. Save it as CSV UTF-8, or name its encoding (such as cp1252, "
-            "big5 or utf-16) with --encoding, or with `encoding` in the mapping file."
-        ) from error
+        raise _other_encoding(path, encoding) from error
     except LookupError as error:
         raise FedbenchError(f"Unknown encoding {encoding!r}. Try utf-8, cp1252, big5 or utf-16.") from error
 
 
+def _holds_rows(row: list[str], separator: str, width: int) -> bool:
+    """Whether most lines of a row with line breaks have a whole row's separators, as those of a remark do not."""
+    whole = [line.count(separator) >= width - 1 for line in separator.join(row).splitlines() if line.strip()]
+    return width > 1 and sum(whole) > max(1, len(whole) / 2)
+
+
+def _other_encoding(path: Path, encoding: str | None) -> Unsettled:
+    return Unsettled(
+        f"{path} is not {encoding or 'UTF-8'} text. Save it as CSV UTF-8.",
+        "Or name its encoding, such as cp1252, big5 or utf-16: for the first",
+        "encoding",
+        "cp1252",
+    )
+
+
 def _as_cell(value: Any) -> Cell:
-    if isinstance(value, str):
+    if isinstance(value, str | Labelled):
         return value
     if isinstance(value, bool):
         return str(value).lower()
@@ -197,18 +227,61 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
         raise _damaged(path, "Parquet", error) from error
 
 
-def _spss_rows(path: Path) -> Iterator[Row]:
+def _readstat_rows(path: Path, encoding: str | None) -> Iterator[Row]:
     pyreadstat = require("pyreadstat", "spss")
+    kind, reader = _READSTAT[path.suffix.lower()]
+    read = partial(getattr(pyreadstat, reader), path, encoding=encoding)
     try:
-        _, facts = pyreadstat.read_sav(path, metadataonly=True)
+        _, facts = read(metadataonly=True)
         check_shape(path, facts.number_rows or 0, facts.number_columns)
         yield facts.column_names
-        frame, _ = pyreadstat.read_sav(path, row_limit=MAX_ROWS + 1)
+        frame, _ = read(row_limit=MAX_ROWS + 1)
+    except UnicodeError as error:
+        raise _other_encoding(path, encoding) from error
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
-        raise _damaged(path, "SPSS", error) from error
-    labels = [facts.variable_value_labels.get(name, {}) for name in facts.column_names]
-    for values in frame.itertuples(index=False, name=None):
+        raise _damaged(path, kind, error) from error
+    for name, stored_as in facts.readstat_variable_types.items():
+        if stored_as == "float" and frame[name].dtype.kind == "f":
+            # Stata's default is single precision. Through text, 5.6 does not become 5.599999904632568.
+            frame[name] = frame[name].to_numpy("float32").astype(str).astype(float)
+    yield from islice(_frame_rows(frame, facts.variable_value_labels), 1, None)
+
+
+def _read_rds(path: Path, encoding: str | None) -> pd.DataFrame:
+    import rdata
+
+    classes = {
+        **rdata.conversion.DEFAULT_CLASS_MAP,
+        "Date": lambda days, _: pd.to_datetime(pd.Series(days), unit="D").array,
+        "POSIXct": lambda seconds, _: pd.to_datetime(pd.Series(seconds), unit="s").array,
+        "haven_labelled": _with_labels,
+    }
+    try:
+        with warnings.catch_warnings():
+            # It warns of each R class that only refines a data frame, as a tibble does.
+            warnings.filterwarnings("ignore", "Missing constructor|Unknown encoding")
+            frame = rdata.read_rds(path, constructor_dict=classes, default_encoding=encoding or "utf-8")
+    except Exception as error:  # The parser has no error of its own, and fails as the bytes happen to make it.
+        raise _damaged(path, "R data", error) from error
+    if not isinstance(frame, pd.DataFrame):
+        raise FedbenchError(f"{path} holds no data frame. In R, save one with saveRDS(as.data.frame(x), file).")
+    check_shape(path, *frame.shape)
+    return frame
+
+
+def _with_labels(codes: Any, attributes: Mapping[str, Any]) -> Any:
+    """A column that R's haven package took from SPSS or Stata, with its value labels."""
+    if (named := attributes.get("labels")) is None:
+        return codes
+    labels = {code: str(label) for label, code in named.to_series().items()}
+    return pd.Series([Labelled(code, labels[code]) if code in labels else code for code in codes.tolist()]).array
+
+
+def _frame_rows(frame: pd.DataFrame, labels: Mapping[str, Mapping[Any, str]]) -> Iterator[Row]:
+    yield list(map(str, frame.columns))
+    by_column = [labels.get(name, {}) for name in frame.columns]
+    for values in frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None):
         yield [
-            Labelled(value, known[value]) if value in known else _as_cell(value)
-            for value, known in zip(values, labels, strict=True)
+            Labelled(value, known[value]) if known and value in known else _as_cell(value)
+            for value, known in zip(values, by_column, strict=True)
         ]

@@ -1,5 +1,6 @@
 """Telling a row of totals from a patient whose first cell is `total`, as a resection may be."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -55,7 +56,9 @@ def summary_places(columns: Mapping[int, Cells], suspects: Sequence[Suspect]) ->
 def _holds_no_categories(column: Cells, ordinary: np.ndarray) -> bool:
     present = np.unique(column.codes[ordinary])
     numeric = len(present) > 0 and not any(np.isnan(_number(column.distinct[code])) for code in present[:_MOST_CODES])
-    return numeric or len(present) > max(2, ordinary.sum() / 2)
+    # In a short table, a category's words may well all differ. IDs have digits.
+    are_ids = all(re.search(r"\d", text_of(column.distinct[code])) for code in present[:_MOST_CODES])
+    return numeric or len(present) > max(2 if are_ids else _MOST_CODES, ordinary.sum() / 2)
 
 
 def _summarize(columns: Sequence[Cells], ordinary: np.ndarray, places: list[int]) -> np.ndarray:

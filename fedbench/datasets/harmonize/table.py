@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedbench.datasets.harmonize import cells, summaries
+from fedbench.datasets.harmonize import cells, summaries, value_labels
 from fedbench.datasets.harmonize.cells import Cell, Cells, Labelled, Notation, text_of, tidy
-from fedbench.datasets.harmonize.layout import Layout, find_layout, with_one_unit
+from fedbench.datasets.harmonize.layout import Layout, Score, find_layout, with_one_unit
+from fedbench.datasets.harmonize.remedies import Unsettled, unclear_mark
 from fedbench.datasets.harmonize.report import Action, Finding, quoted
-from fedbench.datasets.harmonize.sources import Row, check_shape, grids_of
+from fedbench.datasets.harmonize.sources import Grid, Row, check_shape, grids_of
 from fedbench.errors import FedbenchError
 from fedbench.progress import progress_bar
 
@@ -26,6 +27,9 @@ CHUNK_ROWS = 512
 _DASHES = frozenset(("", "-", "--", "---", "–", "—"))
 _WHOLE = re.compile(r"-?[0-9]{1,30}|NA|")
 _WITH_POINT = re.compile(r"-?[0-9]{1,30}(?:\.[0-9]+)?|NA|")
+_BAND = re.compile(r"\d+ ?[-–] ?\d+|\d+ ?\+|(?:[<>]=?|[≤≥]) ?\d+")
+_MOST_BANDS = 10
+"""So few values, of which some are ranges as in 0, 1-2 and 3+, are categories."""
 _REMARK = re.compile(r"[*#`].*|.*[^\W\d]{2}\W* \W*\w.*", re.DOTALL)
 
 
@@ -104,18 +108,19 @@ class Table:
 
     def _interpreted(self, position: int, as_text: bool) -> np.ndarray:
         """The value of each distinct cell."""
-        words = [
-            cell.label if isinstance(cell, Labelled) else text_of(cell) for cell in self.columns[position].distinct
-        ]
+        distinct = self.columns[position].distinct
+        if not as_text:
+            distinct = value_labels.scale_as_numbers(distinct)
+        words = [cell.label if isinstance(cell, Labelled) else text_of(cell) for cell in distinct]
         if not as_text:
             words = ["" if tidy(word) in cells.MISSING else word for word in words]
-        values = None if as_text else self._numbers(position, words)
+        values = None if as_text else self._numbers(position, distinct, words)
         return np.array([word or np.nan for word in words], dtype=object) if values is None else values
 
-    def _numbers(self, position: int, words: list[str]) -> np.ndarray | None:
+    def _numbers(self, position: int, distinct: list[Cell], words: list[str]) -> np.ndarray | None:
         column, notation = self.columns[position], self.notation(position)
         numbers, faults = np.full(len(words), np.nan), {}
-        for code, (cell, word) in enumerate(zip(column.distinct, words, strict=True)):
+        for code, (cell, word) in enumerate(zip(distinct, words, strict=True)):
             try:
                 if word:
                     numbers[code] = cells.parse_number(tidy(word), Notation(".") if type(cell) is float else notation)
@@ -123,6 +128,8 @@ class Table:
                 faults[code] = error
         if not faults:
             return numbers
+        if len(words) <= _MOST_BANDS and all(_BAND.fullmatch(tidy(words[code])) for code in faults):
+            return None
         faulty = np.isin(column.codes, list(faults))
         unsure = np.isin(column.codes, [code for code in faults if isinstance(faults[code], cells.Ambiguous)])
         if (faulty & ~unsure).sum() >= (np.isfinite(numbers[column.codes]) | unsure).sum():
@@ -130,8 +137,11 @@ class Table:
         first = int(faulty.argmax())
         code = column.codes[first]
         where = f"{self.source}, row {self.rows[first]}, column {self.headers[position]!r}"
-        remedy = "" if unsure[first] else " The rest of the column is mostly numbers: correct the cell, or empty it."
-        raise FedbenchError(f"{where}: {quoted([words[code]])} {faults[code]}.{remedy}")
+        cause = f"{where}: {quoted([words[code]])} {faults[code]}."
+        if unsure[first]:
+            raise unclear_mark(cause)
+        cause += " The rest of the column is mostly numbers: correct the cell, or empty it."
+        raise Unsettled(cause, "If it stands for unknown", "missing", f"{self.headers[position]}={words[code]}")
 
 
 def read_table(
@@ -142,12 +152,22 @@ def read_table(
     decimal: str | None = None,
     check_headers: Callable[[Sequence[str]], None] | None = None,
 ) -> Table:
-    """Read any table from CSV, TSV (either perhaps gzipped), a workbook, Parquet or SPSS. See `Table.frame`.
+    """Read any table from CSV, TSV (either perhaps gzipped), a workbook, Parquet, SPSS, Stata, SAS or R.
 
-    `check_headers` may refuse the table before its rows are read.
+    `check_headers` may refuse the table before its rows are read. `Table.frame` gives its values.
     """
-    path = Path(path)
-    layout = find_layout(path, grids_of(path, sheet, encoding), None)
+    return table_in(Path(path), grids_of(Path(path), sheet, encoding), decimal, check_headers)
+
+
+def table_in(
+    path: Path,
+    grids: Sequence[Grid],
+    decimal: str | None,
+    check_headers: Callable[[Sequence[str]], None] | None = None,
+    score: Score | None = None,
+) -> Table:
+    """The table in the one of `grids` that fits best."""
+    layout = find_layout(path, grids, score)
     if not layout.grid.named and not any(re.search(r"[^\W\d]", header) for header in layout.headers):
         raise FedbenchError(f"{path} has no header: its first full row holds only numbers. Add a row of column names.")
     if check_headers:
@@ -156,9 +176,18 @@ def read_table(
 
 
 def collect(
-    path: Path, layout: Layout, positions: Iterable[int] | None, decimal: str | None, whole_rows: bool = False
+    path: Path,
+    layout: Layout,
+    positions: Iterable[int] | None,
+    decimal: str | None,
+    whole_rows: bool = False,
+    every_row: bool = False,
+    levels: Mapping[int, Collection[str]] | None = None,
 ) -> Table:
-    """Read the columns at `positions`, or all. With `whole_rows`, a row that ends early is an error."""
+    """Read the columns at `positions`, or all. `levels` are the words that each is known to hold.
+
+    With `whole_rows`, a row that ends early is an error. With `every_row`, one of empty cells is a finding.
+    """
     if decimal not in (None, ".", ","):
         raise FedbenchError(f"The decimal mark is '.' or ',', not {decimal!r}.")
     source = f"{path}, sheet {layout.grid.sheet!r}" if layout.grid.sheet else str(path)
@@ -170,7 +199,7 @@ def collect(
     numbers = array("q")
     remarks: dict[tuple[Action, str], list[int]] = defaultdict(list)
     suspects: list[summaries.Suspect] = []
-    rows = _data_rows(source, layout, whole_rows, numbers, remarks, suspects)
+    rows = _data_rows(source, layout, whole_rows, every_row, numbers, remarks, suspects)
     with progress_bar(path.name, None, " rows", unit_scale=True) as bar:
         while chunk := list(islice(rows, CHUNK_ROWS)):
             check_shape(path, len(numbers), len(layout.headers))
@@ -180,6 +209,7 @@ def collect(
             bar.update(len(chunk))
     columns = {position: Cells(list(distinct[position]), np.asarray(codes[position])) for position in gathered}
     kept = np.ones(len(numbers), dtype=bool)
+    suspects = [one for one in suspects if tidy(str(one.word)) not in map(tidy, (levels or {}).get(one.column, ()))]
     if suspects and (places := summaries.summary_places(columns, suspects)):
         kept[places] = False
         columns = {position: column.of_rows(kept) for position, column in columns.items()}
@@ -202,6 +232,7 @@ def _data_rows(
     source: str,
     layout: Layout,
     whole_rows: bool,
+    every_row: bool,
     numbers: MutableSequence[int],
     remarks: dict[tuple[Action, str], list[int]],
     suspects: list[summaries.Suspect],
@@ -216,6 +247,8 @@ def _data_rows(
             filled = len(row) - row.count("")
             first = next(filter(None, row), "")
             if filled <= 1 and not any(map(text_of, row)):
+                if every_row and max(len(row), 1) >= min(width, 2):
+                    remarks["dropped", "every cell is empty"].append(number)
                 continue
             if not named and (reason := _not_data(row, headers, first, filled)):
                 remarks["dropped", reason].append(number)
@@ -230,7 +263,9 @@ def _data_rows(
             numbers.append(number)
             yield row
     except csv.Error as error:
-        raise FedbenchError(f"{source}, row {number + 1}, has a stray or unclosed quote ({error}).") from error
+        raise FedbenchError(
+            f"{source}, row {number + 1}, has a stray or unclosed quote ({error}). Delete it."
+        ) from error
 
 
 def _not_data(row: Row, headers: list[str], first: Cell, filled: int) -> str | None:

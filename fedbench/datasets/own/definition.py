@@ -1,5 +1,6 @@
 """The TOML file that says how to read a user's tables."""
 
+import json
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from fedbench.columns import LABEL, Column
 from fedbench.datasets.harmonize.cells import tidy
 from fedbench.datasets.own.target import KINDS, Coding, Target
 from fedbench.errors import FedbenchError, unknown_name
+from fedbench.migrations.definitions import upgraded
 
 if TYPE_CHECKING:
     from fedbench.outcomes.base import Outcome
@@ -21,6 +23,11 @@ if TYPE_CHECKING:
 MODELS = {"linear": "logistic", "logistic": "logistic", "mlp": "mlp"}
 """Each name that a user may give, with the one that stored runs have."""
 MAX_LEVELS = 50
+FORMAT_VERSION = 3
+PROTOCOL = 3
+"""The version of the protocol that a new benchmark gets, which is the suite's."""
+NO_IDS = "none"
+"""In place of a column of patient IDs, it says that each row is another patient."""
 
 
 def stored_model(name: str) -> str:
@@ -38,7 +45,12 @@ class Definition:
     site: str | None = None
     """The column that names each row's site. None if `data` is a folder, whose files' names do."""
     patient: str | None = None
-    """The column of patient IDs, if a patient may have several rows."""
+    """The column of patient IDs, if a patient may have several rows. Or `NO_IDS`."""
+    missing: tuple[str, ...] = ()
+    """Each code for unknown as `COLUMN=CODE`, and `none` if the user has said that there is no other."""
+    keep: tuple[str, ...] = ()
+    """The columns that the user has confirmed as they are."""
+    protocol: int = PROTOCOL
     model: str = "logistic"
     synthetic: bool = False
     chunk: int = 100
@@ -50,7 +62,7 @@ class Definition:
         object.__setattr__(self, "model", stored_model(self.model))
         if not self.columns:
             raise FedbenchError("A benchmark needs at least one column besides the outcome, the site and the patient.")
-        taken = check_roles(*self.target.headers, self.site, self.patient)
+        taken = check_roles(*self.roles)
         for column in self.columns:
             if column.name == LABEL or tidy(column.name) in taken:
                 raise FedbenchError(
@@ -63,6 +75,27 @@ class Definition:
                 raise FedbenchError(f"{column.name!r} needs from 1 to {MAX_LEVELS} levels, each listed once.")
 
     @property
+    def id_column(self) -> str | None:
+        return None if self.patient == NO_IDS else self.patient
+
+    @property
+    def roles(self) -> list[str]:
+        """The columns that hold the outcome, the site and the patient."""
+        return [name for name in (*self.target.headers, self.target.start, self.site, self.id_column) if name]
+
+    @property
+    def used(self) -> list[str]:
+        return [*(column.name for column in self.columns), *self.roles]
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The entries that tell another machine how to read its own table."""
+        # That these tables have no other code says nothing of that one.
+        codes = [text for text in self.missing if "=" in text]
+        found = {"site": self.site, "patient": self.patient, "missing": codes, "keep": self.keep}
+        return json.loads(json.dumps(_entries(self.target) | {key: value for key, value in found.items() if value}))
+
+    @property
     def outcome(self) -> "Outcome | None":
         """None is binary."""
         return self.target.outcome
@@ -72,8 +105,6 @@ class Definition:
         return "linear" if self.model == "logistic" and self.target.kind != "binary" else self.model
 
     def text(self) -> str:
-        # Format 1 is all that the first release reads, so it refuses any other outcome and still takes this one.
-        version = 1 if self.target.kind == "binary" else 2
         optional = {key: getattr(self, key) for key in _Settings.__struct_fields__ if key not in ("data", "columns")}
         settings = {key: value for key, value in optional.items() if value is not None} | {"model": self.model_title}
         columns = {
@@ -81,9 +112,8 @@ class Definition:
             | ({"levels": column.levels} if column.levels else {})
             for column in self.columns
         }
-        return tomli_w.dumps(
-            {"format_version": version, "data": str(self.data), **_entries(self.target), **settings, "columns": columns}
-        )
+        head = {"format_version": FORMAT_VERSION, "data": str(self.data)}
+        return tomli_w.dumps(head | _entries(self.target) | settings | {"columns": columns})
 
 
 def check_roles(*names: str | None) -> set[str]:
@@ -101,7 +131,8 @@ def _entries(target: Target) -> dict[str, Any]:
     if target.kind == "labels":
         return {"outcome": "labels", "labels": codings}
     if target.kind == "survival":
-        return {"outcome": "survival", "time": first, "event": target.headers[1], **codings[target.headers[1]]}
+        start = {"start": target.start} if target.start else {}
+        return {"outcome": "survival", **start, "time": first, "event": target.headers[1], **codings[target.headers[1]]}
     return {"outcome": target.kind, "label": first} | ({"classes": target.classes} if target.classes else {})
 
 
@@ -132,6 +163,9 @@ class _Settings(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     columns: dict[str, Any]
     site: str | None = None
     patient: str | None = None
+    missing: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    protocol: Literal[2, 3] = 3
     model: str = "logistic"
     synthetic: bool = False
     chunk: Annotated[int, msgspec.Meta(ge=1)] = 100
@@ -176,9 +210,10 @@ class _Survival(_Settings):
     event: str
     positive: _Words
     negative: _Words
+    start: str | None = None
 
     def target(self) -> Target:
-        return Target("survival", (self.time, self.event), {self.event: _coding(self)})
+        return Target("survival", (self.time, self.event), {self.event: _coding(self)}, start=self.start)
 
 
 _STORED: Mapping[str, type[_Binary | _Classes | _Labels | _Number | _Survival]] = dict(
@@ -193,19 +228,27 @@ def read_definition(path: Path) -> Definition:
 def parse_definition(text: str, path: Path) -> Definition:
     """`path` gives the name, and the folder that `data` is relative to."""
     try:
-        found = tomllib.loads(text)
-        version, kind = found.pop("format_version", None), str(found.pop("outcome", "binary"))
-        if version not in (1, 2):
-            raise FedbenchError("It needs format_version = 1 or 2. If a later fedbench wrote it, upgrade.")
-        if kind not in _STORED:
-            raise unknown_name("outcome", kind, _STORED)
-        stored = schema.parse(found, _STORED[kind], "It")
-        settings = {key: getattr(stored, key) for key in _Settings.__struct_fields__}
-        settings["columns"] = tuple(_column(name, declared) for name, declared in stored.columns.items())
-        settings["data"] = path.parent / Path(stored.data).expanduser()
-        return Definition(name=path.stem, target=stored.target(), **settings)
+        found = upgraded(tomllib.loads(text))
+        if found.pop("format_version", None) != FORMAT_VERSION:
+            raise FedbenchError(f"It needs format_version = {FORMAT_VERSION}. If a later fedbench wrote it, upgrade.")
+        return _of_entries(found, path)
     except (tomllib.TOMLDecodeError, FedbenchError) as error:
         raise FedbenchError(f"{path} does not define a benchmark. {error}") from error
+
+
+def of_reading(reading: Mapping[str, Any], columns: tuple[Column, ...]) -> Definition:
+    """A definition without data, from its `reading` and the columns to read."""
+    return _of_entries({**reading, "data": "", "columns": {}}, Path("study"), columns)
+
+
+def _of_entries(found: dict[str, Any], path: Path, columns: tuple[Column, ...] = ()) -> Definition:
+    if (kind := str(found.pop("outcome", "binary"))) not in _STORED:
+        raise unknown_name("outcome", kind, _STORED)
+    stored = schema.parse(found, _STORED[kind], "It")
+    settings = {key: getattr(stored, key) for key in _Settings.__struct_fields__}
+    settings["columns"] = columns or tuple(_column(name, declared) for name, declared in stored.columns.items())
+    settings["data"] = path.parent / Path(stored.data).expanduser()
+    return Definition(name=path.stem, target=stored.target(), **settings)
 
 
 def _column(name: str, declared: Any) -> Column:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,12 +13,22 @@ import pandas as pd
 from fedbench import limits
 from fedbench.datasets.harmonize import SUFFIXES, Table, read_table
 from fedbench.datasets.harmonize.cells import MISSING, tidy
-from fedbench.datasets.harmonize.layout import without_unit
+from fedbench.datasets.harmonize.layout import find_layout, without_unit
+from fedbench.datasets.harmonize.remedies import Unsettled
+from fedbench.datasets.harmonize.report import quoted
+from fedbench.datasets.harmonize.sources import WORKBOOKS, grids_of
+from fedbench.datasets.harmonize.table import table_in
 from fedbench.errors import DataUnavailable, FedbenchError, unknown_name
 from fedbench.progress import log
 
 BySite = Mapping[str, np.ndarray]
 """A column at each site that has it: floats, or text with NaN for an empty cell."""
+Frames = Mapping[str, pd.DataFrame]
+"""Each site's patients, indexed by the numbers of the file's rows."""
+_LAYOUTS = (
+    "Give a folder with a file for each site, a workbook with a sheet for each, or one table and, with --site, its "
+    "site column."
+)
 
 
 class SiteRows(NamedTuple):
@@ -29,14 +39,25 @@ class SiteRows(NamedTuple):
     """Their positions in the table."""
 
 
-def read_tables(data: Path, site: str | None, **reading: Any) -> dict[str, Table]:
-    """A folder's tables by their files' names, or the one table under an empty name."""
+def read_tables(data: Path, site: str | None, outcome: Sequence[str], **reading: Any) -> dict[str, Table]:
+    """The tables by the names of their files or sheets, or the one table under an empty name.
+
+    `outcome` holds the outcome's headers.
+    """
     if not data.exists():
         raise DataUnavailable(f"There is no file or folder {data}.")
+    if site is None and data.is_file() and data.suffix.lower() in WORKBOOKS and reading["sheet"] is None:
+        return _sheets(data, outcome, reading["decimal"])
     if data.is_dir() == (site is not None):
-        raise FedbenchError("Give a folder with a file for each site, or one table and, with --site, its site column.")
+        raise FedbenchError(_LAYOUTS)
     if site is not None:
-        return {"": read_table(data, **reading)}
+        try:
+            return {"": read_table(data, **reading)}
+        except Unsettled as error:
+            if error.name != "sheet":
+                raise
+            cause = f"{error} If each is a site, leave out --site."
+            raise Unsettled(cause, error.condition, error.name, error.value) from error
     # Office programs keep lock files, named ~$ and .~lock, beside a file that is open.
     paths = sorted(path for path in data.iterdir() if not path.name.startswith((".", "~$")))
     if others := [path.name for path in paths if path.suffix.lower() not in SUFFIXES]:
@@ -50,10 +71,40 @@ def read_tables(data: Path, site: str | None, **reading: Any) -> dict[str, Table
     return {name: read_table(path, **reading) for name, path in files.items()}
 
 
+def _sheets(path: Path, outcome: Sequence[str], decimal: str | None) -> dict[str, Table]:
+    """A workbook's sheets, but for notes and the like, which have neither the outcome nor most of a site's columns."""
+    grids = {str(grid.sheet): grid for grid in grids_of(path)}
+    headers = {name: list(filter(None, find_layout(path, [grid], None).headers)) for name, grid in grids.items()}
+    named = {name for name, own in headers.items() if any(is_among(header, own) for header in outcome)}
+    usual = {tidy(header) for name in named for header in headers[name]}
+    sites = [
+        name
+        for name, own in headers.items()
+        if name in named or not named or len(usual.intersection(map(tidy, own))) > len(usual) / 2
+    ]
+    if len(sites) < 2:
+        raise FedbenchError(_LAYOUTS)
+    if others := [name for name in grids if name not in sites]:
+        log.warning("%s: sheets without the sites' columns, and so not read: %s.", path, quoted(others))
+    limits.check_sites(len(sites))
+    return {name: table_in(path, [grids[name]], decimal) for name in sites}
+
+
 def check_site_count(count: int, data: Path | str) -> None:
     if count < 2:
         raise FedbenchError(f"A federation needs at least 2 sites, and {data} has {count}.")
     limits.check_sites(count)
+
+
+def headers_of(tables: Iterable[Table]) -> dict[str, str]:
+    """The first spelling of each header, by its tidy form."""
+    return spellings(header for table in tables for header in table.headers if header)
+
+
+def is_among(name: str, others: Collection[str]) -> bool:
+    """Whether one of `others` names this column. Either may lack what a row of units has added."""
+    key, short = tidy(name), tidy(without_unit(name))
+    return any(tidy(other) in (key, short) or tidy(without_unit(other)) == key for other in others)
 
 
 def header_of(table: Table, name: str) -> str | None:
@@ -98,7 +149,7 @@ def site_rows(tables: Mapping[str, Table], site: str | None, headers: Sequence[s
     """
     require_outcome(tables, headers, kind)
     if site is None:
-        return {name: _rows_at(table, np.arange(len(table.rows))) for name, table in tables.items()}
+        return {name: rows_at(table, np.arange(len(table.rows))) for name, table in tables.items()}
     (table,) = tables.values()
     cells = cells_of(table, required_header(table, site))
     # Rows without an outcome are dropped later, and must decide neither a site's spelling nor its place.
@@ -108,10 +159,10 @@ def site_rows(tables: Mapping[str, Table], site: str | None, headers: Sequence[s
     check_site_count(len(first), table.source)
     names = cells.map({word: first[tidy(word)] for word in cells.dropna().unique()})
     places = names.groupby(names.to_numpy()).indices
-    return {name: _rows_at(table, np.asarray(places[name])) for name in first.values()}
+    return {name: rows_at(table, np.asarray(places[name])) for name in first.values()}
 
 
-def _rows_at(table: Table, places: np.ndarray) -> SiteRows:
+def rows_at(table: Table, places: np.ndarray) -> SiteRows:
     return SiteRows(table, pd.Index(table.rows[places], name="row"), places)
 
 

@@ -1,21 +1,23 @@
 """Working out a definition's columns from the tables, for the user to review."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
-import numpy as np
 import pandas as pd
 
 from fedbench import limits
-from fedbench.columns import Column
+from fedbench.columns import LABEL, Column
 from fedbench.datasets.harmonize import Table
-from fedbench.datasets.harmonize.cells import text_of, tidy
+from fedbench.datasets.harmonize.cells import MISSING, text_of, tidy
 from fedbench.datasets.harmonize.layout import without_unit
+from fedbench.datasets.harmonize.remedies import as_option
 from fedbench.datasets.harmonize.report import quoted
-from fedbench.datasets.own import files, review
+from fedbench.datasets.own import dates, files
 from fedbench.datasets.own.definition import MAX_LEVELS
-from fedbench.datasets.own.identifiers import is_identifier, names_patients
+from fedbench.datasets.own.doubts import Doubts
+from fedbench.datasets.own.identifiers import is_identifier
 from fedbench.errors import FedbenchError, unknown_name
 from fedbench.progress import log
 
@@ -28,8 +30,8 @@ def feature_names(
     tables: Collection[Table], taken: Collection[str], only: Sequence[str], ignore: Sequence[str]
 ) -> list[str]:
     """The columns in `only`, or else all that are neither `taken` by the outcome, site and patient nor in `ignore`."""
-    headers = _headers(tables)
-    only, ignore = ([_full_name(name, headers) for name in names] for names in (only, ignore))
+    headers = files.headers_of(tables)
+    only, ignore = ([full_name(name, headers) for name in names] for names in (only, ignore))
     for table in () if only else tables:
         for position, column in table.columns.items():
             if not table.headers[position] and any(map(text_of, column.distinct)):
@@ -45,8 +47,8 @@ def check_width(left_out: int, headers: Sequence[str]) -> None:
     limits.check_model_columns(sum(map(bool, headers)) - left_out)
 
 
-def _full_name(name: str, headers: Mapping[str, str]) -> str:
-    """The name may lack what a row of units has added."""
+def full_name(name: str, headers: Mapping[str, str]) -> str:
+    """The header that a user means. The name may lack what a row of units has added."""
     if tidy(name) in headers:
         return name
     longer = [header for header in headers.values() if tidy(without_unit(header)) == tidy(name)]
@@ -55,69 +57,74 @@ def _full_name(name: str, headers: Mapping[str, str]) -> str:
     return longer[0]
 
 
-def _headers(tables: Collection[Table]) -> dict[str, str]:
-    return files.spellings(header for table in tables for header in table.headers if header)
+def infer_columns(
+    sites: Mapping[str, files.SiteRows], names: Sequence[str], chosen: bool, keep: Collection[str], doubts: Doubts
+) -> tuple[Column, ...]:
+    """The columns that leave no doubt. If the user has `chosen` each of `names`, none is taken for an identifier."""
+    columns = []
+    for name in names:
+        with doubts.noting():
+            columns.append(_column(name, sites, chosen, files.is_among(name, keep)))
+    return tuple(columns)
 
 
-def infer_columns(sites: Mapping[str, files.SiteRows], names: Sequence[str], chosen: bool) -> tuple[Column, ...]:
-    """Doubtful columns are refused, or only warned of if the user has `chosen` each of `names`."""
-    read = partial(files.cells_of, numbers=True)
-    typed = {name: _recorded(files.values_by_site(sites, name, read)) for name in names}
-    for doubt in _doubts({name: list(parts.values()) for name, parts in typed.items() if parts}):
-        if not chosen:
-            raise FedbenchError(f"{doubt} To keep such a column as it is, name each feature with --column.")
-        log.warning("%s", doubt)
-    return tuple(_column(name, typed[name].values(), sites) for name in names)
-
-
-def _doubts(columns: Mapping[str, Sequence[np.ndarray]]) -> Iterator[str]:
-    identifiers = []
-    for name, parts in columns.items():
-        words = files.words_in(part for part in parts if not files.is_numeric(part))
-        measured = [word for word in words if _NUMBER_WITH_UNIT.fullmatch(tidy(word))]
-        if len(measured) > max(_MOST_DOSES, len(words) / 2):
-            example = next((word for word in measured if re.search(r"[^\d.,+-]", word)), measured[0])
-            yield (
-                f"{name!r} holds numbers with a unit or a limit, such as {quoted([example])}, which are read as "
-                "categories. Leave only the number in each cell, or pass --ignore for it."
-            )
-        elif is_identifier(name, parts):
-            identifiers.append(name)
-    if identifiers:
-        yield (
-            f"{quoted(identifiers)} may identify patients or number the rows, and so give the outcome away. Pass "
-            "--patient for a patient's ID, and --ignore for any other."
+def _column(name: str, sites: Mapping[str, files.SiteRows], chosen: bool, kept: bool) -> Column:
+    ignore = as_option("ignore", name)
+    if name == LABEL:
+        raise FedbenchError(f"{name!r} cannot be a feature: the name is kept for the outcome. Rename it, or {ignore}.")
+    if not kept and dates.are_dates(words := _words(name, sites)):
+        raise FedbenchError(
+            f"{name!r} holds dates, such as {quoted(words[:1])}. Replace each by a number, such as the year or an "
+            f"age, or {ignore}."
         )
-
-
-def _recorded(by_site: files.BySite) -> files.BySite:
-    return {site: cells for site, cells in by_site.items() if not pd.isna(cells).all()}
-
-
-def _column(name: str, typed: Collection[np.ndarray], sites: Mapping[str, files.SiteRows]) -> Column:
-    if not typed:
-        raise FedbenchError(f"{name!r} is empty at every site. Leave it out with --ignore.")
-    gaps = any(pd.isna(part).any() for part in typed)
-    numeric = [files.is_numeric(part) for part in typed]
+    typed = files.values_by_site(sites, name, partial(files.cells_of, numbers=True)).values()
+    parts = [cells for cells in typed if not pd.isna(cells).all()]
+    if not parts:
+        raise FedbenchError(f"{name!r} is empty at every site. To leave it out, {ignore}.")
+    numeric = list(map(files.is_numeric, parts))
+    if not (kept or chosen) and is_identifier(name, parts):
+        raise FedbenchError(
+            f"{name!r} may identify patients or number the rows, and so give the outcome away. If it is a patient's "
+            f"ID, {as_option('patient', name)}. For any other, {ignore}. If it is a feature, {as_option('keep', name)}."
+        )
+    gaps = len(parts) < len(sites) or any(pd.isna(part).any() for part in parts)
     if all(numeric):
         return Column(name, may_be_unknown=gaps)
     if any(numeric):
-        raise FedbenchError(f"{name!r} holds numbers in some files and words in others. Code it alike, or --ignore it.")
-    levels = sorted(files.words_in(files.values_by_site(sites, name).values()), key=tidy)
+        raise FedbenchError(f"{name!r} holds numbers in some files and words in others. Code it alike, or {ignore}.")
+    cells = files.values_by_site(sites, name).values()
+    levels = sorted(files.words_in(cells), key=tidy)
+    measured = [word for word in levels if _NUMBER_WITH_UNIT.fullmatch(tidy(word))]
+    if not kept and len(measured) > max(_MOST_DOSES, len(levels) / 2):
+        example = next((word for word in measured if re.search(r"[^\d.,+-]", word)), measured[0])
+        as_categories = f" If they are categories, {as_option('keep', name)}." * (len(levels) <= MAX_LEVELS)
+        raise FedbenchError(
+            f"{name!r} holds numbers with a unit or a limit, such as {quoted([example])}. Leave only the number in "
+            f"each cell, or {ignore}.{as_categories}"
+        )
     if len(levels) > MAX_LEVELS:
         raise FedbenchError(
-            f"{name!r} is text with {len(levels):,} values, and a category may have {MAX_LEVELS}. If it is a name, a "
-            "date or free text, leave it out with --ignore."
+            f"{name!r} is text with {len(levels):,} values, and a category may have {MAX_LEVELS}. If it is a name or "
+            f"free text, {ignore}."
         )
-    return Column(name, "categorical", tuple(levels), may_be_unknown=gaps)
+    counts = files.counted((cell for part in cells for cell in part), tidy)
+    column = Column(name, "categorical", tuple(levels), may_be_unknown=gaps)
+    return with_reference(column, max(levels, key=lambda level: counts[tidy(level)]))
 
 
-def warn_of_repeated_ids(sites: Mapping[str, files.SiteRows], used: Collection[str]) -> None:
-    """Looks among the columns that are left out for one that shows several rows to be one patient's."""
-    taken = set(map(tidy, used))
-    for key, name in _headers(dict.fromkeys(site.table for site in sites.values())).items():
-        if key not in taken:
-            ids = files.values_by_site(sites, name, lambda table, header: files.id_keys(files.cells_of(table, header)))
-            if names_patients(name, list(ids.values())):
-                for warning in review.repeated_ids(name, ids):
-                    log.warning("%s", warning)
+def _words(name: str, sites: Mapping[str, files.SiteRows]) -> list[str]:
+    """The column's distinct cells as they are written, so that 03.2020 keeps its zeros."""
+    words = []
+    for table in dict.fromkeys(site.table for site in sites.values()):
+        if header := files.header_of(table, name):
+            words += map(text_of, table.columns[table.headers.index(header)].distinct)
+    return [word for word in dict.fromkeys(words) if word.casefold() not in MISSING]
+
+
+def with_reference(column: Column, level: str) -> Column:
+    """The column with this level first. A linear model compares each of the others with it."""
+    if not column.levels:
+        raise FedbenchError(f"{column.name!r} holds numbers, and so has no reference level.")
+    if tidy(level) not in map(tidy, column.levels):
+        raise unknown_name(f"level of {column.name}", level, column.levels)
+    return replace(column, levels=tuple(sorted(column.levels, key=lambda own: tidy(own) != tidy(level))))

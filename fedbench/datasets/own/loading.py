@@ -1,173 +1,222 @@
 """Reading a user's tables as their definition declares them. What does not fit it is refused, by row."""
 
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from fedbench.columns import Column
 from fedbench.datasets.base import Card, SiloCard
-from fedbench.datasets.harmonize import Table
+from fedbench.datasets.harmonize import Finding, Table
 from fedbench.datasets.harmonize.cells import tidy
-from fedbench.datasets.harmonize.report import quoted
-from fedbench.datasets.own import files, quantities, review
-from fedbench.datasets.own.definition import Definition
+from fedbench.datasets.harmonize.remedies import Remedy
+from fedbench.datasets.harmonize.report import Action, quoted
+from fedbench.datasets.own import files, patients, quantities, review, unknowns
+from fedbench.datasets.own.definition import PROTOCOL, Definition
+from fedbench.datasets.own.doubts import Doubts, in_definition
 from fedbench.datasets.own.target import Target, code_of
 from fedbench.datasets.tabular import TabularDataset
 from fedbench.errors import FedbenchError
 from fedbench.progress import log
 
 _ROWS_LISTED = 20
+_WORDS_LISTED = 5
+NO_SITE = ""
+"""The key in `TabularDataset.left_out` of the rows that name no site."""
+
+
+class Rows(NamedTuple):
+    """What was read from the sites' tables."""
+
+    frames: dict[str, pd.DataFrame]
+    """Each site's rows that have an outcome, by row number, in the columns in which it recorded some value."""
+    patient_ids: dict[str, np.ndarray] | None
+    findings: dict[Table, list[Finding]]
+    left_out: dict[str, dict[str, int]]
 
 
 def load(definition: Definition) -> TabularDataset:
-    reading = {key: getattr(definition, key) for key in ("sheet", "encoding", "decimal")}
-    tables = files.read_tables(definition.data, definition.site, **reading)
-    sites = files.site_rows(tables, definition.site, definition.target.headers, definition.target.kind)
-    return dataset_of(definition, sites, frames_of(definition, sites))
+    """The checks run again, since the tables may have changed. An older definition's data opens despite them."""
+    doubts = Doubts(in_definition(f"{definition.name}.toml"))
+    with doubts.gathered():
+        reading = {key: getattr(definition, key) for key in ("sheet", "encoding", "decimal")}
+        tables = files.read_tables(definition.data, definition.site, definition.target.headers, **reading)
+        named = [*files.headers_of(tables.values()).values(), *definition.used]
+        tables = unknowns.emptied(tables, unknowns.declared(definition.missing, named))
+        sites = files.site_rows(tables, definition.site, definition.target.headers, definition.target.kind)
+        rows = read_rows(definition, sites, doubts)
+        files.check_site_count(len(rows.frames), definition.data)
+        doubts.extend(_unexpected_gaps(definition, rows.frames))
+        for doubt in doubts_about(definition, sites, rows, doubts.remedy):
+            if definition.protocol == PROTOCOL:
+                doubts.add(doubt)
+            else:
+                log.warning("%s", doubt)
+    return dataset_of(definition, rows)
 
 
-def frames_of(definition: Definition, sites: Mapping[str, files.SiteRows]) -> dict[str, pd.DataFrame]:
-    """Each site's rows that have an outcome, by row number, in the columns in which it recorded some value."""
+def read_rows(definition: Definition, sites: patients.Sites, doubts: Doubts) -> Rows:
+    """A column that does not fit the definition is left out, and a cell is taken as unknown, each with a doubt."""
+    target, name = definition.target, definition.id_column
     tables = dict.fromkeys(site.table for site in sites.values())
-    patients = {table: _patients(definition, table) for table in tables}
+    read = {table: _patients(definition, table, doubts) for table in tables}
+    findings = {table: [*table.findings, *found] for table, (_, found) in read.items()}
     recorded = {
-        table: frame.notna().to_numpy() | frame.columns.isin(definition.target.names)
-        for table, frame in patients.items()
+        table: frame.notna().to_numpy() | frame.columns.isin(target.names) for table, (frame, _) in read.items()
     }
-    frames = {}
+    frames, left_out = {}, {}
     for site, (table, rows, _) in sites.items():
-        places = patients[table].index.get_indexer(rows)
-        places = places[places >= 0]
-        if len(places):
-            frame, kept = patients[table].take(places), recorded[table][places].any(0)
+        places = read[table][0].index.get_indexer(rows)
+        if (places < 0).any():
+            left_out[site] = {_no_outcome(target): int((places < 0).sum())}
+        if len(places := places[places >= 0]):
+            frame, kept = read[table][0].take(places), recorded[table][places].any(0)
             frames[site] = frame if kept.all() else frame.loc[:, kept]
         elif definition.site is None:
-            frames[site] = patients[table][list(definition.target.names)]
-    files.check_site_count(len(frames), definition.data)
-    return frames
+            frames[site] = read[table][0][list(target.names)]
+    if nowhere := sum(len(table.rows) for table in tables) - sum(len(site.rows) for site in sites.values()):
+        left_out[NO_SITE] = {f"no {definition.site}": nowhere}
+    if name is None:
+        return Rows(frames, None, findings, left_out)
+    for table in tables:
+        files.required_header(table, name)
+    ids = patients.ids_of(name, sites, frames)
+    for site, own in ids.items():
+        findings[sites[site].table] += _finding("kept", own.isna(), f"no {name}, so each is a patient of its own")
+    return Rows(frames, {site: patients.numbered(own) for site, own in ids.items()}, findings, left_out)
 
 
-def dataset_of(
-    definition: Definition, sites: Mapping[str, files.SiteRows], frames: Mapping[str, pd.DataFrame]
-) -> TabularDataset:
-    columns, always_known = {}, {column.name for column in definition.columns if not column.may_be_unknown}
+def doubts_about(definition: Definition, sites: patients.Sites, rows: Rows, remedy: Remedy) -> Iterator[str]:
+    if any(map(len, rows.frames.values())):
+        yield from review.doubtful_columns(definition, rows.frames, remedy)
+        yield from patients.doubtful_patients(definition, sites, rows.frames, remedy)
+
+
+def dataset_of(definition: Definition, rows: Rows) -> TabularDataset:
+    """The dataset. This also tells the user what was done to the rows."""
+    for table, findings in rows.findings.items():
+        for note in table.notes:
+            log.info("%s: %s", table.source, note)
+        for one in findings:
+            listing = ", ".join(map(str, one.rows[:_ROWS_LISTED])) + (", …" if len(one.rows) > _ROWS_LISTED else "")
+            log.warning("%s: %s %d of the rows (%s): %s", table.source, one.action, len(one.rows), one.title, listing)
+    held = {site: set(frame.columns) for site, frame in rows.frames.items()}
+    return TabularDataset(
+        _card(definition, list(rows.frames)),
+        {site: frame.reset_index(drop=True) for site, frame in rows.frames.items()},
+        {site: tuple(column for column in definition.columns if column.name in held[site]) for site in held},
+        patient_ids=rows.patient_ids,
+        outcome=definition.outcome,
+        left_out=rows.left_out,
+    )
+
+
+def _unexpected_gaps(definition: Definition, frames: files.Frames) -> Iterator[str]:
+    always_known = {column.name for column in definition.columns if not column.may_be_unknown}
     for site, frame in frames.items():
-        names = frame.columns.tolist()
-        has_gaps = dict(zip(names, frame.isna().to_numpy().any(0), strict=True))
-        columns[site] = tuple(column for column in definition.columns if column.name in has_gaps)
-        if name := next((name for name in names if has_gaps[name] and name in always_known), None):
-            raise FedbenchError(
+        for name in sorted(always_known.intersection(frame.columns[frame.isna().to_numpy().any(0)])):
+            always_known.remove(name)
+            yield (
                 f"Row {frame[name].isna().idxmax()} of site {site!r} has no {name!r}. Fill it in, or "
                 f"set may_be_unknown = true for it in {definition.name}.toml."
             )
-    patient_ids = None if definition.patient is None else _patient_ids(definition.patient, sites, frames)
-    first_rows = frames
-    if patient_ids is not None:
-        first_rows = {site: frame[~pd.Index(patient_ids[site]).duplicated()] for site, frame in frames.items()}
-    for warning in review.repeated_rows(first_rows):
-        log.warning("%s", warning)
-    renumbered = {site: frame.reset_index(drop=True) for site, frame in frames.items()}
-    card = _card(definition, list(frames))
-    return TabularDataset(card, renumbered, columns, patient_ids=patient_ids, outcome=definition.outcome)
 
 
-def _patient_ids(
-    name: str, sites: Mapping[str, files.SiteRows], frames: Mapping[str, pd.DataFrame]
-) -> dict[str, np.ndarray]:
-    """Patients are numbered within each site as they first appear, so the dataset holds no real ID."""
-    cells = files.values_by_site(sites, name, find=files.required_header)
-    ids = {
-        site: files.id_keys(pd.Series(cells[site], sites[site].rows).loc[frame.index]) for site, frame in frames.items()
-    }
-    codes = {}
-    for site, keys in ids.items():
-        _report(sites[site].table, "kept", keys.index[keys.isna()], f"no {name}, so each is a patient of its own")
-        # A row's number cannot equal an ID, which is text.
-        codes[site] = pd.factorize(keys.where(keys.notna(), keys.index.to_series()))[0].astype(np.int64)
-    everyone = pd.concat({site: keys.dropna().drop_duplicates() for site, keys in ids.items()})
-    if len(shared := everyone[everyone.duplicated(keep=False)]):
-        log.warning(
-            "%d of the values of %r occur at more than one of the sites %s. They are taken as different patients. If "
-            "they are the same, one site trains on another's test patients: keep each patient at one site.",
-            shared.nunique(),
-            name,
-            quoted(list(shared.index.unique(0)), 10),
-        )
-    return codes
-
-
-def _patients(definition: Definition, table: Table) -> pd.DataFrame:
-    for note in table.notes:
-        log.info("%s: %s", table.source, note)
-    for finding in table.findings:
-        _report(table, finding.action, pd.Index(finding.rows), finding.title)
-    values = {
-        column.name: _values(column, table, files.cells_of(table, header, numbers=column.kind == "numeric"))
-        for column in definition.columns
-        if (header := files.header_of(table, column.name))
-    }
-    target = definition.target
-    outcome = pd.DataFrame(
-        {name: _outcome(target, header, table) for name, header in zip(target.names, target.headers, strict=True)}
-    )
+def _patients(definition: Definition, table: Table, doubts: Doubts) -> tuple[pd.DataFrame, list[Finding]]:
+    target, index, values = definition.target, pd.Index(table.rows, name="row"), {}
+    for column in definition.columns:
+        with doubts.noting():
+            if header := files.header_of(table, column.name):
+                values[column.name] = _values(column, table, header, doubts)
+    outcome = pd.DataFrame(np.nan, index, list(target.names))
+    readable = []
+    for name, header in zip(target.names, target.headers, strict=True):
+        with doubts.noting():
+            outcome[name] = _outcome(target, header, table, doubts)
+            readable.append(name)
     partly = target.kind == "labels"
-    known = outcome.notna().any(axis=1) if partly else outcome.notna().all(axis=1)
-    _report(table, "dropped", outcome.index[~known], "no label" if partly else f"no {' or no '.join(target.headers)}")
+    known = outcome[readable].notna().any(axis=1) if partly else outcome[readable].notna().all(axis=1)
+    findings = _finding("dropped", ~known, _no_outcome(target))
     if definition.site is not None:
-        _report_sites(definition.site, table, known)
-    frame = pd.DataFrame(values | {name: outcome[name] for name in target.names})[known]
-    if target.codings and not partly:
+        findings += _site_findings(definition.site, table, known)
+    frame = pd.DataFrame(values | {name: outcome[name] for name in target.names}, index)[known]
+    if target.codings and not partly and target.names[-1] in readable:
         frame[target.names[-1]] = frame[target.names[-1]].astype("int64")
-    return frame
+    return frame, findings
 
 
-def _outcome(target: Target, name: str, table: Table) -> pd.Series:
+def _no_outcome(target: Target) -> str:
+    return (
+        "no label" if target.kind == "labels" else f"no {' or no '.join(filter(None, (target.start, *target.headers)))}"
+    )
+
+
+def _outcome(target: Target, name: str, table: Table, doubts: Doubts) -> pd.Series:
     if (header := files.role_header(table, name)) is None:
         return pd.Series(np.nan, pd.Index(table.rows, name="row"))
     if coding := target.codings.get(name):
+
+        def advice(word: str) -> str:
+            one, zero = ("the event", "censoring") if target.kind == "survival" else ("positive", "negative")
+            ways = ((one, "positive"), (zero, "negative"))
+            return " ".join(f"If it means {meaning}, {doubts.remedy(side, word)}." for meaning, side in ways)
+
         meanings = dict.fromkeys(coding.negative, 0) | dict.fromkeys(coding.positive, 1)
-        return _decode(files.cells_of(table, header), meanings, table, "positive or negative").astype(float)
+        return _decode(table, header, meanings, doubts, advice).astype(float)
     if target.classes:
-        found = _decode(files.cells_of(table, header), {one: one for one in target.classes}, table, "classes", code_of)
+        found = _decode(table, header, {one: one for one in target.classes}, doubts)
         return found.astype(pd.CategoricalDtype(target.classes))
-    return quantities.numbers_of(table, header, is_time=target.kind == "survival")
+    if target.kind == "survival":
+        return quantities.times_of(table, header, target.start)
+    return quantities.numbers_of(table, header)
 
 
-def _values(column: Column, table: Table, cells: pd.Series) -> pd.Series:
+def _values(column: Column, table: Table, header: str, doubts: Doubts) -> pd.Series:
     if column.kind != "numeric":
-        levels = _decode(cells, {level: level for level in column.levels}, table, "its levels")
+        levels = _decode(table, header, {level: level for level in column.levels}, doubts)
         return levels.astype(pd.CategoricalDtype(column.levels, ordered=column.kind == "ordinal"))
-    if not pd.api.types.is_float_dtype(cells):
-        raise FedbenchError(f"{table.source}: {cells.name!r} is declared numeric, and holds text.")
+    if not pd.api.types.is_float_dtype(cells := files.cells_of(table, header, numbers=True)):
+        example = quoted([cells.dropna().iloc[0]])
+        raise FedbenchError(f"{table.source}: {header!r} is declared numeric, and holds text, such as {example}.")
     return cells
 
 
 def _decode(
-    cells: pd.Series, meanings: Mapping[str, object], table: Table, listed_in: str, key: Callable[[str], str] = tidy
+    table: Table,
+    header: str,
+    meanings: Mapping[str, object],
+    doubts: Doubts,
+    advice: Callable[[str], str] | None = None,
 ) -> pd.Series:
-    by_key = {key(word): meaning for word, meaning in meanings.items()}
-    decoded = cells.map({word: by_key.get(key(word)) for word in cells.dropna().unique()})
-    if (strange := decoded.isna() & files.known(cells).notna()).any():
-        row = strange.idxmax()
-        raise FedbenchError(
-            f"{table.source}, row {row}, column {cells.name!r}: {cells[row]!r} is not among {list(meanings)}. "
-            f"Correct the cell, or add it to {listed_in} in the definition."
+    """Each cell's meaning. A word that has none is a doubt, for which `advice` gives the remedy."""
+    cells = files.cells_of(table, header)
+    by_key = {key(word): meaning for key in (code_of, tidy) for word, meaning in meanings.items()}
+    decoded = cells.map({word: by_key.get(tidy(word), by_key.get(code_of(word))) for word in cells.dropna().unique()})
+    plain = f"Correct the cell, or {doubts.remedy('levels', header)}."
+    strange = cells[decoded.isna() & files.known(cells).notna()]
+    for word, count in Counter(strange).most_common(_WORDS_LISTED):
+        others = f" (and {count - 1:,} more)" if count > 1 else ""
+        doubts.add(
+            f"{table.source}, row {(strange == word).idxmax()}{others}, column {header!r}: {quoted([word])} is not "
+            f"among {quoted(list(meanings))}. {advice(word) if advice else plain} If it stands for unknown, "
+            f"{doubts.remedy('missing', f'{header}={word}')}."
         )
     return decoded
 
 
-def _report_sites(site: str, table: Table, labelled: pd.Series) -> None:
+def _site_findings(site: str, table: Table, labelled: pd.Series) -> list[Finding]:
     cells = files.cells_of(table, files.required_header(table, site))
     respelled = cells.notna() & ~cells.isin(list(files.spellings(cells[labelled].dropna().unique()).values()))
-    _report(table, "dropped", cells.index[cells.isna() & labelled], f"no {site}")
-    _report(table, "changed", cells.index[respelled & labelled], f"{site} respelled, in case or spaces")
+    return [
+        *_finding("dropped", cells.isna() & labelled, f"no {site}"),
+        *_finding("changed", respelled & labelled, f"{site} respelled, in case or spaces"),
+    ]
 
 
-def _report(table: Table, action: str, rows: pd.Index, reason: str) -> None:
-    if len(rows):
-        listing = ", ".join(map(str, rows[:_ROWS_LISTED])) + (", …" if len(rows) > _ROWS_LISTED else "")
-        log.warning("%s: %s %d of the rows (%s): %s", table.source, action, len(rows), reason, listing)
+def _finding(action: Action, where: pd.Series, reason: str) -> list[Finding]:
+    return [Finding(action, reason, where.index[where].to_numpy())] if where.any() else []
 
 
 def _card(definition: Definition, sites: list[str]) -> Card:

@@ -6,17 +6,40 @@ import pandas as pd
 
 from fedbench.datasets.harmonize import Table
 from fedbench.datasets.harmonize.cells import Ambiguous, Unreadable, parse_number, tidy
+from fedbench.datasets.harmonize.remedies import Unsettled
 from fedbench.datasets.harmonize.report import quoted
-from fedbench.datasets.own import files
-from fedbench.datasets.own.identifiers import are_dates
+from fedbench.datasets.own import dates, files
 from fedbench.errors import FedbenchError
 
-_DATE = re.compile(r"\d{1,4}([-./])\d\d?\1\d{1,4}(?:[ t].*)?|\d{4}-\d\d|\d\d?[-./ ]+[^\W\d]{3,}[-./ ]+\d{2,4}")
 _BOUND = re.compile(r"[<>≤≥].*\d.*|[\d.,]+ ?\+")
-_FOR_DATES = "Give the time from the start of follow-up, such as the days from diagnosis to this date."
 
 
-def numbers_of(table: Table, header: str, is_time: bool) -> pd.Series:
+def times_of(table: Table, header: str, start: str | None) -> pd.Series:
+    """The length of follow-up by row number. With `start`, it runs from that column's number or date."""
+    ends = _text(table, header)
+    if start is None:
+        if dates.are_dates(ends.dropna().unique().tolist()):
+            cause = f"{table.source}: {header!r} holds dates. Give the time from the start of follow-up."
+            raise Unsettled(cause, "Or if a column holds the date of that start", "start", "COLUMN")
+        times = numbers_of(table, header, is_time=True)
+    else:
+        starts = _text(table, start := files.required_header(table, start))
+        if any(dates.are_dates(cells.dropna().unique().tolist()) for cells in (starts, ends)):
+            times = dates.days_between(starts, ends, table.source)
+        else:
+            # Rounding keeps equal lengths tied, as 0.3 - 0.1 and 0.4 - 0.2 would not be.
+            times = (numbers_of(table, header, is_time=True) - numbers_of(table, start, is_time=True)).round(9)
+    if (times < 0).any():
+        row, since = (times < 0).idxmax(), f" since {start!r}" if start else ""
+        cause = (
+            f"{table.source}, row {row}, column {header!r}: the time{since} {times[row]:g} is negative, as in "
+            f"{(times < 0).sum():,} of the rows. Correct it, or empty the cell to drop the row."
+        )
+        raise FedbenchError(cause) if start else _or_unknown(cause, header, ends[row])
+    return times
+
+
+def numbers_of(table: Table, header: str, is_time: bool = False) -> pd.Series:
     """Floats by row number, with NaN for unknown."""
     try:
         values = files.cells_of(table, header, numbers=True)
@@ -25,32 +48,32 @@ def numbers_of(table: Table, header: str, is_time: bool) -> pd.Series:
         raise
     if not pd.api.types.is_float_dtype(values):
         _refuse_text(table, header, is_time)
-    if is_time and (values < 0).any():
-        row = (values < 0).idxmax()
-        raise FedbenchError(
-            f"{table.source}, row {row}, column {header!r}: the time {values[row]:g} is negative, as in "
-            f"{(values < 0).sum():,} of the rows. Correct it, or empty the cell to drop the row."
-        )
-    if is_time and values.notna().any() and are_dates(values.dropna().to_numpy()):
-        raise FedbenchError(f"{table.source}: {header!r} holds dates, written as YYYYMMDD. {_FOR_DATES}")
     return values
+
+
+def _text(table: Table, header: str) -> pd.Series:
+    return files.known(files.cells_of(table, header))
+
+
+def _or_unknown(cause: str, header: str, word: str) -> Unsettled:
+    return Unsettled(cause, "If it stands for unknown", "missing", f"{header}={word}")
 
 
 def _refuse_text(table: Table, header: str, is_time: bool) -> None:
     notation = table.notation(table.headers.index(header))
-    for row, word in files.known(files.cells_of(table, header)).dropna().drop_duplicates().items():
+    for row, word in _text(table, header).dropna().drop_duplicates().items():
         try:
             parse_number(tidy(word), notation)
         except Ambiguous:
             continue
         except Unreadable:
-            where = f"{table.source}, row {row}, column {header!r}"
-            raise FedbenchError(f"{where}: {quoted([word])} {_fault(tidy(word), is_time)}") from None
+            cause = f"{table.source}, row {row}, column {header!r}: {quoted([word])} {_fault(tidy(word), is_time)}"
+            raise (FedbenchError(cause) if re.search(r"\d", word) else _or_unknown(cause, header, word)) from None
 
 
 def _fault(text: str, is_time: bool) -> str:
-    if _DATE.fullmatch(text):
-        return f"is a date. {_FOR_DATES}" if is_time else "is a date, and not a number. Correct the cell."
+    if dates.is_date(text):
+        return "is a date, and not a number. Correct the cell."
     if _BOUND.fullmatch(text):
         if is_time:
             return "is a limit. Write the number alone, and mark the row as censored in the event's column."

@@ -1,4 +1,4 @@
-"""What is legal in a user's tables, and yet more likely a mistake. Each function yields warnings."""
+"""The checks of a user's rows for what is legal, and yet more likely a mistake."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -6,10 +6,13 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
+from scipy.special import binom
 
+from fedbench.datasets.harmonize.remedies import Remedy
 from fedbench.datasets.harmonize.report import quoted
-from fedbench.datasets.own.files import BySite, is_numeric, unpunctuated, without_gaps
-from fedbench.datasets.own.target import Target
+from fedbench.datasets.own import leaks, unknowns
+from fedbench.datasets.own.definition import Definition
+from fedbench.datasets.own.files import BySite, Frames, is_among, is_numeric, unpunctuated, without_gaps
 from fedbench.datasets.tabular import TabularDataset
 from fedbench.errors import listed
 
@@ -19,10 +22,149 @@ _UNIT_RATIO = 1.5
 _SPAN = np.array([0.1, 0.5, 0.9])
 _FAR_OUT = 100
 """In widths of the range that holds nine in ten of a column's values."""
-_BEYOND_CHANCE = 10
+_CHANCE = 1e-4
 
-Frames = Mapping[str, pd.DataFrame]
-"""Each site's patients, indexed by the numbers of the file's rows."""
+
+def doubtful_columns(definition: Definition, frames: Frames, remedy: Remedy) -> Iterator[str]:
+    """The doubts about the features, and about the outcome's number or time."""
+    target, pooled = definition.target, pd.concat(frames)
+    features = [column.name for column in definition.columns if column.name in pooled]
+    ends = np.cumsum([len(frame) for frame in frames.values()])
+    for name, header in (target.measured | dict(zip(features, features, strict=True))).items():
+        values = pooled[name].to_numpy()
+        if is_numeric(values) and unknowns.NONE not in definition.missing:
+            codes = unknowns.codes_in(without_gaps(values))
+            yield from (_code(pooled[name], header, code, codes, remedy) for code in codes)
+            if codes:
+                # So that the other checks see what the user will have once these are declared.
+                pooled[name] = values = np.where(np.isin(values, codes), np.nan, values)
+        if not is_among(header, definition.keep):
+            by_site = dict(zip(frames, map(without_gaps, np.split(values, ends[:-1])), strict=True))
+            for doubt in _doubts(header, pooled[name], by_site):
+                yield f"{doubt} If it is right as it is, {remedy('keep', header)}."
+    yield from leaks.giving_away(
+        pooled, [one for one in features if not is_among(one, definition.keep)], target, remedy
+    )
+
+
+def _code(values: pd.Series, header: str, code: float, codes: list[float], remedy: Remedy) -> str:
+    others, (site, row) = values[~values.isin(codes)], values.index[values == code][0]
+    return (
+        f"{header!r} is {code:g} in {(values == code).sum():,} of the rows, such as row {row} of {site!r}, and "
+        f"otherwise lies from {others.min():g} to {others.max():g}. If {code:g} stands for unknown, "
+        f"{remedy('missing', f'{header}={code:g}')}. If no such number does, {remedy('missing', unknowns.NONE)}."
+    )
+
+
+def _doubts(name: str, column: pd.Series, by_site: BySite) -> Iterator[str]:
+    values = without_gaps(column.to_numpy())
+    by_site = {site: own for site, own in by_site.items() if len(own) >= _FEWEST_VALUES}
+    if not is_numeric(values):
+        yield from list(_respelled(name, values)) or list(_other_codes(name, by_site)) or _other_word(name, by_site)
+        return
+    yield from _far_values(name, column)
+    if len(by_site) > 1:
+        yield from (_other_units if len(np.unique(values)) > _FEWEST_VALUES else _other_codes)(name, by_site)
+
+
+def _respelled(name: str, values: np.ndarray) -> Iterator[str]:
+    alike: dict[str, list[str]] = defaultdict(list)
+    for level in sorted(set(values)):
+        alike[unpunctuated(level)].append(level)
+    for levels in alike.values():
+        if len(levels) > 1:
+            yield f"{name!r} has {quoted(levels)} as different categories. If they are one, spell it one way."
+
+
+def _other_word(name: str, by_site: BySite) -> Iterator[str]:
+    """Two words of which every site has just one, though by chance some would have both."""
+    counts = pd.DataFrame({site: pd.Series(own).value_counts() for site, own in by_site.items()}).fillna(0)
+    held, patients, totals = counts.to_numpy() > 0, counts.sum().to_numpy(), counts.sum(axis=1).to_numpy()
+    # With one word at a site, the column describes the site, as a country does.
+    if not held.all(1).any():
+        return
+    reach = held @ patients / patients.sum()
+    for one, other in combinations(range(len(counts)), 2):
+        by_chance = max(reach[one] ** totals[one], reach[other] ** totals[other])
+        if (held[one] != held[other]).all() and by_chance < _CHANCE:
+            first, second = (
+                f"{quoted([counts.index[word]])} at {quoted(list(counts.columns[held[word]]), 10)}"
+                for word in (one, other)
+            )
+            yield f"{name!r} has {first}, and {second}, and no site has both. If they are one, spell it one way."
+
+
+def _other_units(name: str, by_site: BySite) -> Iterator[str]:
+    spans = {site: np.sort(own)[np.rint((len(own) - 1) * _SPAN).astype(int)] for site, own in by_site.items()}
+    typical = sorted(spans, key=lambda site: spans[site][1])[len(spans) // 2]
+
+    def lies_apart(site: str) -> bool:
+        (start, median, end), (low, middle, high) = spans[site], spans[typical]
+        own, theirs = (round(0.8 * len(by_site[one])) for one in (site, typical))
+        # No change of unit makes a value 0, or turns its sign.
+        scaled = median * np.sign(middle) > 0 and max(abs(median), abs(middle)) >= _UNIT_RATIO * min(
+            abs(median), abs(middle)
+        )
+        return (end < low or start > high) and scaled and len(spans) / binom(own + theirs, own) < _CHANCE
+
+    apart = list(filter(lies_apart, spans))
+    if apart:
+        odd, usual = (
+            listed([f"{spans[site][1]:.4g} at {quoted([site])}" for site in spans if (site in apart) == side])
+            for side in (True, False)
+        )
+        yield f"{name!r} may be in different units: its median is {odd}, and {usual}. If so, convert it to one unit."
+
+
+def _other_codes(name: str, by_site: BySite) -> Iterator[str]:
+    """Sites with a list of words of their own, as long as the others' list, or with 0/1 where others have 1/2."""
+    first_with: dict[frozenset, str] = {}
+    for site, values in by_site.items():
+        if len(codes := frozenset(values.tolist())) > 1:
+            first_with.setdefault(codes, site)
+    if not all(is_numeric(by_site[site]) and len(codes) == 2 for codes, site in first_with.items()):
+        first_with = _joined(first_with)
+    for (its, one), (theirs, other) in combinations(first_with.items(), 2):
+        if max(len(its), len(theirs)) <= 2 * min(len(its), len(theirs)):
+            first, second = (quoted(sorted(map(str, set(by_site[site].tolist()))), 10) for site in (one, other))
+            yield (
+                f"{name!r} may be coded differently: {one!r} has {first}, and {other!r} has {second}. If so, code it "
+                "alike."
+            )
+            return
+
+
+def _joined(sites: Mapping[frozenset, str]) -> dict[frozenset, str]:
+    """The sets of words that remain when those with a word in common are united, each with its first site."""
+    groups: dict[frozenset, str] = {}
+    for words, site in sites.items():
+        linked = [group for group in groups if group & words]
+        first = [groups.pop(group) for group in linked]
+        groups[words.union(*linked)] = first[0] if first else site
+    return groups
+
+
+def _far_values(name: str, values: pd.Series) -> Iterator[str]:
+    # Over distinct values, so that a slip stands out however often it was made.
+    numbers = values.to_numpy()
+    distinct = np.unique(without_gaps(numbers))
+    if len(distinct) < 3:
+        return
+    trimmed = max(1, len(distinct) // 20)
+    inner = distinct[trimmed:-trimmed] if len(distinct) > 3 else np.sort(sorted(distinct, key=abs)[:2])
+    reach = _FAR_OUT * (inner[-1] - inner[0])
+    # The user has been asked about a usual code already.
+    far = ((numbers < inner[0] - reach) | (numbers > inner[-1] + reach)) & ~np.isin(numbers, unknowns.USUAL)
+    if far.any():
+        cells = listed([f"{value:g} in row {row} of {site!r}" for (site, row), value in _items(values[far])])
+        yield (
+            f"{name!r} lies mostly from {inner[0]:g} to {inner[-1]:g}, but is {cells}. If that is a slip or a code "
+            "for unknown, correct or empty the cell."
+        )
+
+
+def _items(values: pd.Series) -> Iterator[tuple[tuple[str, int], float]]:
+    return zip(values.index, values, strict=True)
 
 
 def uneven_columns(dataset: TabularDataset) -> Iterator[str]:
@@ -44,88 +186,7 @@ def uneven_columns(dataset: TabularDataset) -> Iterator[str]:
             )
 
 
-def doubtful_columns(frames: Frames, target: Target) -> Iterator[str]:
-    """Among the features, and the outcome's number or time."""
-    pooled = pd.concat(frames)
-    features = pooled.columns.drop(list(target.names))
-    pooled = pooled[[*target.measured, *features]].rename(columns=target.measured)
-    ends = np.cumsum([len(frame) for frame in frames.values()])
-    for name, column in pooled.items():
-        values = column.to_numpy()
-        by_site = dict(zip(frames, map(without_gaps, np.split(values, ends[:-1])), strict=True))
-        by_site = {site: own for site, own in by_site.items() if len(own) >= _FEWEST_VALUES}
-        if is_numeric(values):
-            yield from _far_values(column)
-        else:
-            yield from _respelled(str(name), column.dropna())
-        if len(by_site) > 1:
-            measured = is_numeric(values) and len(np.unique(without_gaps(values))) > _FEWEST_VALUES
-            yield from (_other_units if measured else _other_codes)(str(name), by_site)
-    yield from _twins(pooled.select_dtypes(float))
-
-
-def _respelled(name: str, values: pd.Series) -> Iterator[str]:
-    alike: dict[str, list[str]] = defaultdict(list)
-    for level in sorted(values.unique()):
-        alike[unpunctuated(level)].append(level)
-    for levels in alike.values():
-        if len(levels) > 1:
-            yield f"{name!r} has {quoted(levels)} as different categories. If they are one, spell it one way."
-
-
-def _other_units(name: str, by_site: BySite) -> Iterator[str]:
-    spans = {site: np.sort(own)[np.rint((len(own) - 1) * _SPAN).astype(int)] for site, own in by_site.items()}
-    low, middle, high = sorted(spans.values(), key=lambda span: span[1])[len(spans) // 2]
-    apart = [
-        site
-        for site, (start, median, end) in spans.items()
-        if (end < low or start > high) and abs(median - middle) >= (_UNIT_RATIO - 1) * min(abs(median), abs(middle))
-    ]
-    if apart:
-        odd, usual = (
-            listed([f"{spans[site][1]:.4g} at {quoted([site])}" for site in spans if (site in apart) == side])
-            for side in (True, False)
-        )
-        yield f"{name!r} may be in different units: its median is {odd}, and {usual}. If so, convert it to one unit."
-
-
-def _other_codes(name: str, by_site: BySite) -> Iterator[str]:
-    """Two sites that share no word, or of which each has a pair of numbers of its own, as 0/1 and 1/2."""
-    first_with: dict[frozenset, str] = {}
-    for site, values in by_site.items():
-        if len(codes := frozenset(values.tolist())) > 1:
-            first_with.setdefault(codes, site)
-    pairs_of_numbers = all(is_numeric(by_site[site]) and len(codes) == 2 for codes, site in first_with.items())
-    for (its, one), (theirs, other) in combinations(first_with.items(), 2):
-        if pairs_of_numbers or not its & theirs:
-            first, second = (quoted(sorted(map(str, each)), 10) for each in (its, theirs))
-            yield f"{name!r} may be coded differently: {one!r} has {first}, and {other!r} has {second}."
-            return
-
-
-def _far_values(values: pd.Series) -> Iterator[str]:
-    # Over distinct values, so that a code for unknown stands out however often it is used.
-    numbers = values.to_numpy()
-    distinct = np.unique(without_gaps(numbers))
-    if len(distinct) < 3:
-        return
-    trimmed = max(1, len(distinct) // 20)
-    inner = distinct[trimmed:-trimmed] if len(distinct) > 3 else np.sort(sorted(distinct, key=abs)[:2])
-    reach = _FAR_OUT * (inner[-1] - inner[0])
-    far = (numbers < inner[0] - reach) | (numbers > inner[-1] + reach)
-    if far.any():
-        cells = listed([f"{value:g} in row {row} of {site!r}" for (site, row), value in _items(values[far])])
-        yield (
-            f"{values.name!r} lies mostly from {inner[0]:g} to {inner[-1]:g}, but is {cells}. If that is a slip or a "
-            "code for unknown, correct or empty the cell."
-        )
-
-
-def _items(values: pd.Series) -> Iterator[tuple[tuple[str, int], float]]:
-    return zip(values.index, values, strict=True)
-
-
-def _twins(numbers: pd.DataFrame) -> Iterator[str]:
+def twins(numbers: pd.DataFrame) -> Iterator[str]:
     """Columns of which one is the other in another unit."""
     values = numbers.to_numpy()
     known = ~np.isnan(values)
@@ -143,33 +204,3 @@ def _twins(numbers: pd.DataFrame) -> Iterator[str]:
     for position in np.flatnonzero(alike.any(1)):
         name, earlier = numbers.columns[position], numbers.columns[alike[position].argmax()]
         yield f"{name!r} repeats {earlier!r}, perhaps in another unit. Leave one out with --ignore."
-
-
-def repeated_rows(frames: Frames) -> Iterator[str]:
-    """Rows that equal earlier ones in every column, if there are more than so few columns explain."""
-    pooled = pd.concat(frames)
-    again = pooled.duplicated()
-    pairs = len(pooled) * (len(pooled) - 1) / 2
-    if not again.any():
-        return
-    tied = [pooled[name].value_counts(dropna=False).to_numpy(dtype=float) for name in pooled]
-    by_chance = pairs * np.prod([(counts * (counts - 1) / 2).sum() / pairs for counts in tied])
-    if again.sum() > _BEYOND_CHANCE * by_chance and (again.sum() > 2 or by_chance < 0.01):
-        rows = listed([f"row {row} of {site!r}" for site, row in pooled.index[again]], 5)
-        yield (
-            f"{again.sum():,} of {len(pooled):,} rows repeat an earlier row in every column: {rows}. A patient who is "
-            "in both training and test rows makes scores too good and intervals too narrow. Delete the repeats, or "
-            "name the column of patient IDs with --patient."
-        )
-
-
-def repeated_ids(name: str, by_site: BySite) -> Iterator[str]:
-    known = {site: without_gaps(ids) for site, ids in by_site.items()}
-    counts = {site: len(ids) - len(set(ids)) for site, ids in known.items()}
-    if any(counts.values()):
-        where = listed([f"{count:,} at {site!r}" for site, count in counts.items() if count])
-        yield (
-            f"{name!r} looks like an ID, and rows repeat an earlier row's ({where}). Each row counts as a patient, "
-            f"which makes intervals too narrow. To keep a patient's rows on one side of every split, pass --patient "
-            f"{name!r}."
-        )

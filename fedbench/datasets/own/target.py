@@ -41,6 +41,8 @@ class Target:
     codings: Mapping[str, Coding] = field(default_factory=dict)
     """By header."""
     classes: tuple[str, ...] = ()
+    start: str | None = None
+    """The column of the number or date from which a survival time counts."""
     outcome: "Outcome | None" = field(init=False)
     """None is binary, which spares loading torch."""
 
@@ -61,7 +63,7 @@ class Target:
     @property
     def names(self) -> tuple[str, ...]:
         """What the dataset's frames call each of `headers`."""
-        return self.headers if self.kind in ("labels", "survival") else (LABEL,)
+        return self.headers if self.kind in ("labels", "survival") else (LABEL,) * len(self.headers)
 
     @property
     def measured(self) -> dict[str, str]:
@@ -76,7 +78,12 @@ class Target:
         if self.kind == "labels":
             return f"The labels are 1 where {'; '.join(ones)}."
         if self.kind == "survival":
+            first = f"from {self.start} to {first}" if self.start else first
             return f"The time is {first}. It ends in the event where {ones[0]}, and is otherwise censored."
         if self.kind == "classes":
             return f"The label is the class in {first}: {', '.join(self.classes)}."
         return f"The label is the number in {first}."
+
+
+UNREAD = Target("binary", ())
+"""Stands in for an outcome that was refused, so that the features can still be checked."""

@@ -23,12 +23,15 @@ class Request:
     positive: Sequence[str]
     negative: Sequence[str]
     classes: Sequence[str]
+    start: str | None = None
 
     def __post_init__(self) -> None:
         if (self.positive or self.negative) and self.kind in ("classes", "number"):
             raise FedbenchError(f"--positive and --negative do not go with --outcome {self.kind}. Leave either out.")
         if self.classes and self.kind != "classes":
             raise FedbenchError("--class needs --outcome classes.")
+        if self.start is not None and self.kind != "survival":
+            raise FedbenchError("--start is for survival, and needs --time and --event.")
 
 
 def outcome_columns(
@@ -64,7 +67,8 @@ def infer_target(request: Request, sites: Mapping[str, files.SiteRows]) -> Targe
         return Target(kind, headers, classes=classes.classes_in(cells, header, request.classes))
     is_event = kind == "survival"
     positive = request.positive or (_event_words(cells, header) if is_event else ())
-    return Target(kind, headers, {header: labels.coding_of(cells, header, positive, request.negative, kind)})
+    coding = labels.coding_of(cells, header, positive, request.negative, kind)
+    return Target(kind, headers, {header: coding}, start=request.start)
 
 
 def _cells(sites: Mapping[str, files.SiteRows], header: str) -> files.BySite:
