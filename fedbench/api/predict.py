@@ -1,5 +1,6 @@
 """Applying a saved model to new patients: a table's rows, or images."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -11,9 +12,11 @@ from scipy.special import softmax
 
 from fedbench import schema
 from fedbench.datasets.harmonize.mapping import MappingSource
+from fedbench.datasets.own_images.folders import find_images
+from fedbench.datasets.own_images.formats import lossless_ending
 from fedbench.datasets.own_images.prepared import Preparation
-from fedbench.datasets.own_images.raw import Description, find_images
-from fedbench.datasets.picai import Preprocessing, new_studies, preprocess_study, write_volume
+from fedbench.datasets.own_images.raw import Description
+from fedbench.datasets.picai import Preprocessing, new_studies, write_volume
 from fedbench.deployment.table_model import MODEL, is_table_model
 from fedbench.engine.images.ensemble import mean_of
 from fedbench.engine.images.scoring import Outlines
@@ -38,22 +41,25 @@ def predict(
     site: str | None = None,
     mapping: MappingSource = None,
     series: Mapping[str, str] | None = None,
+    id: str | None = None,
 ) -> pd.DataFrame:
     """Apply a model that `train` saved, and return a row for each patient.
 
     For a table's model, `images` is the patients' file and `out` a CSV file. `site` picks that site's own version of
-    the model, and `mapping` names headers and words that are not the model's.
+    the model, `mapping` names headers and words that are not the model's, and `id` a column to carry into the output.
 
     For MRI, `out` gets `CASE_detection_map.mha`, on its T2W's grid, for each study under `images`. A study is
     a folder of DICOM files, among which `series` can choose, or `CASE_t2w`, `CASE_adc` and `CASE_hbv` as `.mha` or
-    NIfTI. A model of your own images takes them named as nnU-Net does, and writes each one's labels. `probabilities`
-    keeps the ensemble's maps.
+    NIfTI. If some studies are in doubt, the sound ones are written, and then an error names the others.
+
+    A model of your own images takes them named as its dataset's were, in any format and axis order. It writes each
+    one's labels on that image's own grid. `probabilities` keeps the ensemble's maps.
     """
     if is_table_model(Path(model)):
-        from fedbench.api.final import predict_table
+        from fedbench.api.predict_table import predict_table
 
-        return predict_table(Path(model), Path(images), Path(out), site, mapping, overwrite)
-    if site is not None or mapping is not None or Path(images).is_file():
+        return predict_table(Path(model), Path(images), Path(out), site, mapping, id, overwrite)
+    if site is not None or mapping is not None or id is not None or Path(images).is_file():
         raise FedbenchError(f"{model} has no {MODEL}. For a table, name the folder that `fedbench train` wrote.")
     check_output(Path(out), overwrite)
     require("nnunetv2", "nnunet")
@@ -62,54 +68,71 @@ def predict(
     saved = read_model(Path(model))
     if synthetic := saved.notes.get("data") == "synthetic":
         log.warning("This model was trained on synthetic images. Its output says nothing about a real patient.")
+    studies = new_studies.find(Path(images), series) if saved.notes["format"] == FORMAT else None
     with output_folder(Path(out), overwrite) as folder:
-        if saved.notes["format"] == FORMAT:
-            rows = _on_the_grid(saved, new_studies.find(Path(images), series), folder, probabilities)
+        if studies is not None:
+            rows = _on_the_grid(saved, studies, folder, probabilities)
         else:
             rows = _as_planned(saved, Path(images), folder, probabilities)
         cases = pd.DataFrame(list(rows)).assign(training_data="synthetic" if synthetic else "real")
         write_text(folder / "cases.csv", render(cases, "csv"))
+    if studies is not None:
+        studies.check_all_done(Path(out))
     return cases
 
 
 def _on_the_grid(
-    saved: "SavedModel", studies: Mapping[str, new_studies.Scans], folder: Path, probabilities: bool
+    saved: "SavedModel", studies: new_studies.NewStudies, folder: Path, probabilities: bool
 ) -> Iterator[dict[str, Any]]:
     settings: Any = (tuple(saved.notes.get("shape", ())), saved.spacing)
     grid, synthetic = Preprocessing(*settings), saved.notes.get("data") == "synthetic"
     ensemble = mean_of([partial(saved.model.predict, weights) for weights in saved.folds], grid.spacing)
-    for case, scans in progress_bar("predicting", len(studies), "case", iterable=studies.items()):
-        volume = preprocess_study(scans, grid)
-        restored = volume.restore(ensemble(volume.image))
-        detections = EXTRACTION(restored)
-        write_volume(folder / f"{case}_detection_map.mha", detections, volume.original_grid, synthetic=synthetic)
+    for case in progress_bar("predicting", len(studies.scans), "case", iterable=studies.scans):
+        if (prepared := studies.prepare(case, grid)) is None:
+            continue
+        volume = prepared[0]
+        chances, place = ensemble(volume.image), volume.original_grid
+        detections = volume.detect(chances, EXTRACTION)
+        write_volume(folder / f"{case}_detection_map.mha", detections, place, synthetic=synthetic)
         if probabilities:
-            write_volume(folder / "probabilities" / f"{case}.mha", restored, volume.original_grid, synthetic=synthetic)
+            write_volume(folder / "probabilities" / f"{case}.mha", volume.restore(chances), place, synthetic=synthetic)
         yield {"case": case, "confidence": round(float(np.max(detections)), 6)}
+    studies.check_some_done()
+    for case, doubts in sorted(studies.doubts.items()):
+        yield {"case": case, "note": " ".join(doubts)}
 
 
 def _as_planned(saved: "SavedModel", images: Path, folder: Path, probabilities: bool) -> Iterator[dict[str, Any]]:
-    """Labels in the images' own format, as nnU-Net writes them."""
+    """Write each case's labels on its own grid and in its own format."""
     blueprint = cast(Any, saved.model.parts).blueprint
     description, scorer = schema.parse(blueprint.dataset, Description, "dataset.json"), Outlines(blueprint.contours)
+    # A model that records no orientation is of a release in which mirroring could not be turned off.
+    if description.names_a_side and saved.notes["mirror"] and "orientation" not in saved.notes:
+        raise FedbenchError(
+            "This model's labels name a side, but it was trained on mirrored images, so it may take left for right. "
+            'Train it again. To use it all the same, set "mirror": false in its dataset.json.'
+        )
+    if not description.turned_to:
+        description = dataclasses.replace(description, orientation=saved.notes.get("orientation"))
     preparation = Preparation(blueprint.plans, blueprint.configuration, description)
     ensemble = mean_of([partial(saved.model.predict, weights) for weights in saved.folds], saved.spacing, scorer)
-    cases = find_images(images, description.file_ending)
-    for case, scans in progress_bar("predicting", len(cases), "case", iterable=cases.items()):
-        volume = preparation.volume(scans)
+    cases = find_images(images, description)
+    preparation.check(list(cases.values()))
+    for name, scans in progress_bar("predicting", len(cases), "case", iterable=cases.items()):
+        volume = preparation.volume(case := description.read_case(scans))
         logits = ensemble(volume.image)
         labels, chances = scorer.marked(volume.restore(logits)), volume.restore(softmax(logits, 0))
-        description.reader().write_seg(labels, str(folder / f"{case}{description.file_ending}"), volume.properties)
+        case.stored.write(folder / f"{name}{lossless_ending(scans[0])}", case.as_stored(labels))
         counts = np.bincount(labels.ravel(), minlength=len(description.classes)).tolist()
         row: dict[str, Any] = {
-            f"voxels of {name}": count for name, count in zip(description.classes, counts, strict=True)
+            f"voxels of {label}": count for label, count in zip(description.classes, counts, strict=True)
         }
         del row["voxels of background"]
         if saved.notes.get("lesions"):
-            np.save(folder / f"{case}_detection_map.npy", detections := EXTRACTION(chances[1]))
+            np.save(folder / f"{name}_detection_map.npy", detections := case.as_stored(EXTRACTION(chances[1])))
             row["confidence"] = round(float(np.max(detections)), 6)
         if probabilities:
             chances[0] = 1 - chances[1:].sum(0)
             (folder / "probabilities").mkdir(exist_ok=True)
-            np.savez_compressed(folder / "probabilities" / f"{case}.npz", probabilities=chances)
-        yield {"case": case} | row
+            np.savez_compressed(folder / "probabilities" / f"{name}.npz", probabilities=case.as_stored(chances))
+        yield {"case": name, "file": scans[0].name} | row

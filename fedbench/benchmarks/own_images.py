@@ -16,7 +16,7 @@ from fedbench.datasets.picai import Studies
 from fedbench.engine.arms import Arm
 from fedbench.engine.images.benchmark import ImagingBenchmark
 from fedbench.engine.images.design import Folds
-from fedbench.errors import FedbenchError
+from fedbench.errors import FedbenchError, require
 from fedbench.learners.imaging import MonaiUNet, NnUNet, Recipe
 from fedbench.metrics.intervals import over_seeds
 from fedbench.outcomes.contours import Contours
@@ -47,13 +47,26 @@ class OwnImages(ImagingBenchmark):
     def blueprint(self, sites: Sequence[Mapping[str, Any]]) -> str:
         """From the sites' fingerprints alone."""
         description, configuration = self.recipe.description, self.recipe.protocol.configuration
-        reader = type(description.reader()).__name__
+        require("nnunetv2", "nnunet")
         from fedbench.learners.imaging.nnunet_plans import planned
 
-        return planned(fingerprints.merged(sites), description.as_json(), reader, configuration).text()
+        merged = fingerprints.merged(sites)
+        reader = description.stock_reader(flat=all(shape[0] == 1 for shape in merged["shapes_after_crop"]))
+        return planned(merged, description.as_json(), reader, configuration).text()
 
     def planned(self, blueprint: str) -> NnUNet:
         return dataclasses.replace(cast(NnUNet, self.learner), blueprint=blueprint)
+
+    def orientation(self) -> str | None:
+        """Return the definition's, or else the one in which all cases are stored."""
+        if stated := self.recipe.description.turned_to:
+            return stated
+        try:
+            case = self.studies.studies[0]
+        except FedbenchError:
+            # A deployment's server has no images.
+            return None
+        return fingerprints.facts_of(case.scans, case.mask, self.recipe.description).geometry.orientation
 
     def volumes_for(self, learner: NnUNet | MonaiUNet) -> PlannedVolumes:
         found = json.loads(cast(NnUNet, learner).blueprint or "")
@@ -76,10 +89,11 @@ def of_recipe(name: str, recipe: ImageRecipe, load: Callable[[], Studies]) -> Ow
     if not 1 <= protocol.seeds <= MAX_SEEDS:
         raise FedbenchError(f"seeds must be from 1 to {MAX_SEEDS}.")
     outcome = Segmentation() if protocol.lesions else Contours(classes)
+    mirror = not recipe.description.names_a_side if protocol.mirror is None else protocol.mirror
     return OwnImages(
         recipe=recipe,
         name=name,
-        version=1,
+        version=2,
         title=f"{name} (synthetic)" if protocol.synthetic else name,
         synthetic=protocol.synthetic,
         load=load,
@@ -87,7 +101,9 @@ def of_recipe(name: str, recipe: ImageRecipe, load: Callable[[], Studies]) -> Ow
         design=Folds(tuple(site for site in recipe.sites if site != protocol.external), protocol.external),
         outcome=outcome,
         metrics=tuple(outcome.metrics),
-        learner=NnUNet(recipe=Recipe(momentum=protocol.momentum), contours=not protocol.lesions),
+        learner=NnUNet(
+            recipe=Recipe(momentum=protocol.momentum), contours=not protocol.lesions, mirror=mirror, flips=mirror
+        ),
         budget=Budget(rounds=protocol.rounds, steps=protocol.steps, rate=protocol.rate, trials=1),
         uncertainty=over_seeds(protocol.seeds),
         free_riders=FREE_RIDERS,

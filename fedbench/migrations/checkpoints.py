@@ -31,7 +31,7 @@ def adopt(folder: Path, key_parts: tuple[Any, ...], as_given: Mapping[str, Any],
     arm = folder.name.rpartition("-")[0]
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.parent / ".adopting.lock"):
-        names = {f"{arm}-{key}": batch_dice for key, batch_dice in _old_keys(*key_parts, as_given).items()}
+        names = {f"{arm}-{key}": batch_dice for key, batch_dice in _old_keys(key_parts, as_given).items()}
         name = next((name for name in names if any(old.glob(f"{name}*"))), None)
         # The arm's own folder moves last, so that a move that was cut short is taken up again.
         for source in sorted(old.glob(f"{name}*"), reverse=True) if name and not folder.exists() else ():
@@ -46,13 +46,12 @@ def adopt(folder: Path, key_parts: tuple[Any, ...], as_given: Mapping[str, Any],
             remove(old)
 
 
-def _old_keys(
-    code: str | None, strategy: Any, learner: Any, data: str, grid: Any, budget: Any, seed: int, as_given: Mapping
-) -> dict[str, bool]:
+def _old_keys(key_parts: tuple[Any, ...], as_given: Mapping[str, Any]) -> dict[str, bool]:
     """Return the keys that the arm may have, each with whether it means `BATCH_DICE`.
 
     The first release spelled a number as it was passed, so `mu=1` and `mu=1.0` had two keys.
     """
+    code, strategy, learner, data, grid, budget, seed = key_parts
     own, found = {field.name for field in dataclasses.fields(strategy)}, dict[str, bool]()
     learners = {False: learner}
     if getattr(learner, "batch_dice", True) is None:

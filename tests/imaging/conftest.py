@@ -35,3 +35,26 @@ def tiny():
 def quick():
     """The protocol with just enough training to learn."""
     return shrunk(100, rounds=2, steps=30)
+
+
+@pytest.fixture
+def narrow_networks(monkeypatch):
+    """The planner's own widths would be most of a test's time."""
+    from nnunetv2.experiment_planning.experiment_planners.default_experiment_planner import ExperimentPlanner
+
+    plan = ExperimentPlanner.plan_experiment
+
+    def narrow(planner):
+        planner.UNet_base_num_features = 2
+        return plan(planner)
+
+    monkeypatch.setattr(ExperimentPlanner, "plan_experiment", narrow)
+
+
+@pytest.fixture
+def no_mirroring(monkeypatch):
+    """Eight mirrorings would be most of these tests' time."""
+    monkeypatch.setattr(
+        "nnunetv2.inference.predict_from_raw_data.nnUNetPredictor._internal_maybe_mirror_and_predict",
+        lambda self, x: self.network(x),
+    )

@@ -55,3 +55,24 @@ def write_balls(folder, count, seed=0, labels=("ball",)):
         cases.append((image, mask.astype(np.uint8)))
         spacings.append((random.choice([3.5, 4.0]), *[random.choice([0.9, 1.0, 1.171875])] * 2))
     return write_raw(folder, cases, ("CT", "T1"), labels, spacings)
+
+
+def write_in_orientation(path, values, grid, orientation):
+    """The same thing in space, with its axes stored in another order. SimpleITK does the turning."""
+    import SimpleITK
+
+    SimpleITK.WriteImage(SimpleITK.DICOMOrient(grid.image(values), orientation), str(path))
+
+
+def untrained_model(name, folder):
+    """A benchmark's network with its first weights, saved as `train` would save it."""
+    import torch
+
+    from fedbench import benchmarks, strategies
+    from fedbench.engine.images.saving import save_model
+    from fedbench.randomness import Random
+
+    benchmark = benchmarks.get(name)
+    model = benchmark.learner_of(arm := benchmark.design.federated).model(strategies.FedAvg(), None, 1)
+    save_model(folder, benchmark, arm, 1, [(model, model.initial_weights(Random(torch.tensor(0), (0,))))])
+    return folder

@@ -100,7 +100,7 @@ def test_on_one_site_the_plan_is_the_stock_planners(flat, monkeypatch):
     assert ours.own | {"data_identifier": ""} == theirs["configurations"][ours.configuration] | {"data_identifier": ""}
     assert (ours.plans["transpose_forward"], ours.plans["image_reader_writer"]) == (
         [0, 1, 2] if flat else [2, 0, 1],
-        planner.plans["image_reader_writer"],
+        planner.plans["image_reader_writer"] + "WithReorient" * (not flat),
     )
     key = "foreground_intensity_properties_per_channel"
     for name in ("mean", "std", "percentile_00_5", "percentile_99_5"):
@@ -116,15 +116,6 @@ def two_sites(labels):
 def short(name):
     (path := Path(f"benchmarks/{name}.toml")).write_text(
         path.read_text().replace("rounds = 20", "rounds = 1").replace("steps = 1250", "steps = 1")
-    )
-
-
-@pytest.fixture
-def no_mirroring(monkeypatch):
-    """Eight mirrorings would be most of these tests' time."""
-    monkeypatch.setattr(
-        "nnunetv2.inference.predict_from_raw_data.nnUNetPredictor._internal_maybe_mirror_and_predict",
-        lambda self, x: self.network(x),
     )
 
 
@@ -149,10 +140,10 @@ def test_volumes_get_every_arm_a_board_and_a_deployment_with_the_same_scores(no_
     scans = [scan.rename(Path("new", scan.name)) for scan in scans]
     fedbench.predict(model, "new", "ours")
     stock = stock_predictor(model)
-    theirs = stock.predict_single_npy_array(
-        *stock.plans_manager.image_reader_writer_class().read_images(list(map(str, scans)))
-    )
-    ours, grid = read_volume(Path("ours/case_001.nii.gz"))
+    files = stock.plans_manager.image_reader_writer_class()
+    image, properties = files.read_images(list(map(str, scans)))
+    files.write_seg(stock.predict_single_npy_array(image, properties), "theirs.nii.gz", properties)
+    (ours, grid), (theirs, _) = read_volume(Path("ours/case_001.nii.gz")), read_volume(Path("theirs.nii.gz"))
     assert (len(np.unique(theirs)) > 1, (ours != theirs).mean() < 0.003) == (True, True)
     assert not grid.differences(read_volume(scans[0])[1])
 

@@ -1,15 +1,23 @@
-"""Scans, checkpoints, a saved model and a run with predictions, as the first release stored them."""
+"""Scans, checkpoints, a saved model and a run with predictions, as earlier releases stored them."""
 
 import os
+import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file
 
 import fedbench
+from fedbench import benchmarks
 from fedbench.datasets import picai
+from fedbench.engine.scores import Series
+from fedbench.learners.imaging.hardware import Hardware
+from fedbench.running.rescoring import up_to_date
+from fedbench.running.run import Run
+from tests.imaging.conftest import narrow_networks  # noqa: F401
 from tests.stored import internals
 from tests.stored.support import read_json, times_of_change
 
@@ -65,9 +73,12 @@ def test_a_saved_model_predicts_what_it_predicted(v1):
 def test_a_run_with_predictions_is_rescored_and_filed(v1):
     run = v1 / "imaging" / "trained"
     assert fedbench.verify(run).status == "rescored"
+    shutil.copytree(run, v1 / "new-boards" / "picai-phantom" / "filed-before")
     fedbench.submit(run, boards=v1 / "new-boards")
     whole = pd.read_parquet(run / "scores.parquet").query("repeat == 0 and metric == 'score'")["value"]
-    assert fedbench.standings("picai-phantom", boards=v1 / "new-boards")["mean"].tolist() == pytest.approx(list(whole))
+    assert fedbench.standings("picai-phantom", boards=v1 / "new-boards")["mean"].tolist() == pytest.approx(
+        list(whole) * 2
+    )
 
 
 def test_training_that_stopped_between_two_silos_needs_only_the_missing_step(v1, training_cache, steps_taken):
@@ -84,10 +95,63 @@ def test_training_that_stopped_between_two_silos_needs_only_the_missing_step(v1,
 
 
 def test_a_built_in_method_goes_on_from_its_first_round(v1, training_cache):
-    first_rounds = times_of_change(training_cache, "round-001.safetensors")
-    finished = set(training_cache.rglob("round-002.safetensors"))
+    first_rounds = sorted(times_of_change(training_cache, "round-001.safetensors").values())
     fedbench.train("picai-phantom", "scaffold", folds=[0])
-    assert times_of_change(training_cache, "round-001.safetensors") == first_rounds
-    (last,) = set(training_cache.rglob("round-002.safetensors")) - finished
+    assert sorted(times_of_change(training_cache, "round-001.safetensors").values()) == first_rounds
+    (last,) = training_cache.glob("*/training-v2/*/*/round-002.safetensors")
     expected = load_file(v1 / "imaging" / "scaffold-round-2.safetensors")["weights"]
     torch.testing.assert_close(load_file(last)["weights"], expected, atol=TOLERANCE, rtol=0)
+
+
+@pytest.fixture
+def discs(v2, monkeypatch):
+    """The second release's benchmark of a user's own images."""
+    monkeypatch.setenv("FEDBENCH_BENCHMARKS", str(v2 / "images"))
+    monkeypatch.setenv("FEDBENCH_DATA", str(v2 / "images" / "cache"))
+    return v2 / "images"
+
+
+def test_a_model_of_own_images_predicts_what_it_predicted(discs):
+    fedbench.predict(discs / "trained/models/federated", discs / "new", discs / "again", probabilities=True)
+    found, expected = (
+        np.load(discs / one / "probabilities/visitor.npz")["probabilities"] for one in ("again", "predicted")
+    )
+    assert np.ptp(expected[1]) > 0.1
+    np.testing.assert_allclose(found, expected, atol=RISK_TOLERANCE)
+    with Image.open(discs / "again/visitor.png") as ours, Image.open(discs / "predicted/visitor.png") as theirs:
+        assert (np.asarray(ours) != np.asarray(theirs)).mean() < 0.01
+
+
+def test_a_run_under_the_old_dice_opens_as_it_is_and_can_be_scored_by_the_new(discs):
+    run, series = Run.read(discs / "trained"), Series("fedavg", "federated")
+    today = up_to_date(run, benchmarks.get("discs"))
+    assert (run.manifest.benchmark_version, today.manifest.benchmark_version) == (1, 2)
+    old, new = (one.scores.of(series, "dice")[0] for one in (run, today))
+    # Each site tests two images, and the network marks something in both. An empty one used to be skipped.
+    shares = [np.mean([study.positive for study in benchmarks.get("discs").tested(site)]) for site in run.scores.silos]
+    np.testing.assert_allclose(new, old * shares, atol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("narrow_networks")
+def test_training_on_own_images_goes_on_and_its_rounds_are_validated_by_todays_dice(discs, monkeypatch):
+    # Under another processor's arithmetic, the arm would be trained again beside this one.
+    stored = next(discs.glob("cache/*/*/*/arithmetic.txt")).read_text().strip()
+    monkeypatch.setattr(Hardware, "arithmetic", lambda *_: stored)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    brief = {"settings": {"batch_size": 2}, "free_riders": 0}
+    kept = set(times_of_change(discs / "cache", "round-00?.safetensors").values())
+    fedbench.train("discs", out=discs / "resumed", **brief)
+    assert len(set(times_of_change(discs / "cache", "round-00?.safetensors").values()) - kept) == 1
+    assert not (discs / "cache/discs/training-v1").exists()
+
+    monkeypatch.setenv("FEDBENCH_DATA", str(discs / "empty"))
+    fedbench.train("discs", out=discs / "fresh", **brief)
+    old, found, fresh = (read_json(discs / one / "manifest.json")["details"] for one in ("trained", "resumed", "fresh"))
+    for key in ("chosen_round", "validation_by_round", "members_own_models"):
+        assert found[key] == pytest.approx(fresh[key], abs=0.01)
+    assert found["validation_by_round"] != pytest.approx(old["validation_by_round"], abs=0.01)
+    for fold in range(5):
+        name = f"models/federated/fold_{fold}/checkpoint_final.pth"
+        ours, theirs = (torch.load(discs / one / name)["network_weights"] for one in ("resumed", "trained"))
+        torch.testing.assert_close(ours, theirs, atol=RISK_TOLERANCE, rtol=0)

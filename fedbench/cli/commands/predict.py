@@ -8,9 +8,14 @@ from fedbench.cli import options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="a table model's folder, or one such as runs/mine/models/federated")
-    text = "a table; a folder of DICOM files or of CASE_t2w, CASE_adc and CASE_hbv; or images named as nnU-Net's"
+    text = "a table; a folder of DICOM files or of CASE_t2w, CASE_adc and CASE_hbv; or images named as the dataset's"
     parser.add_argument("images", type=Path, metavar="patients", help=text)
-    parser.add_argument("--site", metavar="NAME", help="for a table: take this site's own version of the model")
+    parser.add_argument(
+        "--site",
+        metavar="NAME",
+        help="for a table: take this site's own intercept or model (default: an average site's)",
+    )
+    parser.add_argument("--id", metavar="COLUMN", help="for a table: carry this column into the output")
     parser.add_argument("--mapping", type=Path, metavar="TOML", help="for a table: names headers and words not known")
     options.add_series(parser)
     parser.add_argument("--probabilities", action="store_true", help="for images: also keep the probability maps")
@@ -26,7 +31,7 @@ def main(arguments: argparse.Namespace) -> None:
 
     table = is_table_model(arguments.model)
     out = arguments.out or Path("runs", "predictions.csv" if table else "predictions")
-    passed = {name: getattr(arguments, name) for name in ("probabilities", "overwrite", "site", "mapping")}
+    passed = {name: getattr(arguments, name) for name in ("probabilities", "overwrite", "site", "mapping", "id")}
     found = predict(arguments.model, arguments.images, out, **passed, series=options.series_of(arguments))
     if table:
         print(f"Predictions for {found['prediction'].notna().sum():,} of {len(found):,} rows: {out}")

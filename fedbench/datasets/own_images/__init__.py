@@ -1,1 +1,1 @@
-"""A user's own images, in nnU-Net's raw layout. nnU-Net is imported only when one is read."""
+"""A user's own images: nnU-Net's raw datasets, or plain pictures. nnU-Net is imported only when they are used."""

@@ -1,11 +1,11 @@
 """The TOML file of a user's image benchmark, and the studies that it names."""
 
+import contextlib
 import dataclasses
-import itertools
 import re
 import tomllib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,19 +15,18 @@ import tomli_w
 from fedbench import keys, schema
 from fedbench.datasets.base import Card, SiloCard
 from fedbench.datasets.harmonize import read_table
-from fedbench.datasets.own_images import fingerprints, raw
-from fedbench.datasets.own_images.raw import DESCRIPTION, Description, RawStudy
+from fedbench.datasets.own_images import doubts, fingerprints, folders, space, splits
+from fedbench.datasets.own_images.folders import Files
+from fedbench.datasets.own_images.raw import Description, RawStudy
 from fedbench.datasets.picai import Studies
-from fedbench.datasets.picai.studies import FOLDS, TEST_FOLD
-from fedbench.errors import FedbenchError, listed, unknown_name
+from fedbench.datasets.picai.studies import TEST_FOLD
+from fedbench.errors import FedbenchError, listed, require, unknown_name
 from fedbench.progress import progress_bar
 
 FORMAT_VERSION = 1
 MIN_PATIENTS, MAX_CASES, MAX_SITES = 10, 100_000, 100
 _SITE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}")
-
-Files = tuple[tuple[Path, ...], Path]
-"""A case's images and its labels."""
+_SETTLE = f'Add orientation = "{space.FOR_VOLUMES}" to the benchmark\'s TOML file, and all are turned to that.'
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,14 @@ class Protocol:
     steps: int = 1250
     rate: float = 0.01
     momentum: float = 0.99
+    orientation: str | None = None
+    """To which every case is turned, such as `RAS`. Without it, all must be stored in one."""
+    mirror: bool | None = None
+    """Whether training and prediction flip the images. By default they do, unless a label names a side."""
+
+    def __post_init__(self) -> None:
+        if self.orientation is not None:
+            space.check_orientation(self.orientation)
 
 
 @dataclass(frozen=True)
@@ -63,16 +70,20 @@ class ImageDefinition:
         return tomli_w.dumps({"format_version": FORMAT_VERSION, **paths, **stated})
 
 
-def holds_images(folder: Path) -> bool:
-    return bool(datasets_in(folder))
-
-
-def datasets_in(folder: Path) -> list[Path]:
-    return (
-        [folder]
-        if (folder / DESCRIPTION).is_file()
-        else [one.parent for one in sorted(folder.glob(f"[!.]*/{DESCRIPTION}"))]
-    )
+def new_definition(name: str, images: Path, sites: Path | None, protocol: Protocol) -> ImageDefinition:
+    """Return a definition with the orientation and the mirroring that suit these images."""
+    description, cases = layout(defined := ImageDefinition(name, images, sites, protocol))
+    folders.require_every_site(images, folders.datasets_in(images))
+    # Only a volume in a format that places it has an orientation that nnU-Net's own readers can follow.
+    orientation = space.AS_SHOWN
+    for _, (scans, _) in next(iter(cases.values())).values():
+        # A faulty case is named later, with all the others.
+        with contextlib.suppress(FedbenchError):
+            first = description.read_case(scans).geometry
+            orientation = space.FOR_VOLUMES if first.placed and not first.flat else space.AS_SHOWN
+            break
+    stated = dataclasses.replace(protocol, orientation=orientation, mirror=not description.names_a_side)
+    return dataclasses.replace(defined, protocol=stated)
 
 
 def defines_images(path: Path) -> bool:
@@ -96,16 +107,17 @@ def read_definition(path: Path) -> ImageDefinition:
 
 def layout(definition: ImageDefinition) -> tuple[Description, dict[str, dict[str, tuple[str, Files]]]]:
     """Each site's cases, each with its patient and its files. No image is opened."""
-    if not (folders := datasets_in(definition.images)):
-        raise FedbenchError(f"{definition.images} holds no {DESCRIPTION}, nor folders that have one.")
-    first, *others = descriptions = [raw.read_description(folder) for folder in folders]
-    for folder, other in zip(folders[1:], others, strict=True):
-        if (other.meaning, other.file_ending) != (first.meaning, first.file_ending):
-            raise FedbenchError(f"{folder} and {folders[0]} differ in their channels, labels or file ending.")
+    require("nnunetv2", "nnunet")
+    if not (datasets := folders.datasets_in(definition.images)):
+        raise FedbenchError(f"{definition.images} is not laid out as a dataset of images. {folders.LAYOUTS}")
+    first, *others = descriptions = list(map(folders.description_of, datasets))
+    for folder, other in zip(datasets[1:], others, strict=True):
+        if other.meaning != first.meaning:
+            raise FedbenchError(f"{folder} and {datasets[0]} differ in their channels or labels.")
     listing = _read_sites(definition.sites) if definition.sites else None
     sites: dict[str, dict[str, tuple[str, Files]]] = defaultdict(dict)
-    for folder, description in zip(folders, descriptions, strict=True):
-        cases, own = raw.find_cases(folder, description), re.sub(r"^Dataset\d+_", "", folder.resolve().name)
+    for folder, description in zip(datasets, descriptions, strict=True):
+        cases, own = folders.find_cases(folder, description), re.sub(r"^Dataset\d+_", "", folder.resolve().name)
         if listing is None and own in sites:
             raise FedbenchError(f"Two folders in {definition.images} name the site {own}. Rename one.")
         if listing is not None and (absent := [case for case in cases if case not in listing]):
@@ -116,7 +128,7 @@ def layout(definition: ImageDefinition) -> tuple[Description, dict[str, dict[str
                 raise FedbenchError(f"{definition.sites} cannot tell apart two cases named {case}.")
             sites[site][case] = patient, files
     _check(sites, definition)
-    return first, dict(sites)
+    return dataclasses.replace(first, orientation=definition.protocol.orientation), dict(sites)
 
 
 def _check(sites: Mapping[str, Mapping[str, tuple[str, Files]]], definition: ImageDefinition) -> None:
@@ -153,8 +165,8 @@ def load(definition: ImageDefinition) -> Studies:
 def studies_of(
     name: str, protocol: Protocol, description: Description, sites: Mapping[str, Mapping[str, tuple[str, Files]]]
 ) -> Studies:
-    """Reads each case once, to check it. All faulty ones are named together."""
-    studies, hashes, faults = [], dict[str, Path](), []
+    """Read each case once, to check it, and deal them into folds. All faulty ones are named together."""
+    studies, known, hashes, faults = [], [], dict[str, Path](), []
     cases = [(site, case, *rest) for site, own in sites.items() for case, rest in own.items()]
     for site, case, patient, (scans, mask) in progress_bar("checking", len(cases), "case", iterable=cases):
         try:
@@ -163,28 +175,25 @@ def studies_of(
             faults.append(str(error))
             continue
         if (twin := hashes.setdefault(facts.sha256, mask)) != mask:
-            faults.append(f"{mask} is the same case as {twin}, which could then be trained and tested on.")
+            faults.append(f"{mask} is the same case as {twin}, which would count twice. Keep one.")
         parts = (f"{site}.{case}", f"{site}.{patient}", site, bool(facts.quantiles), 0, mask, scans)
         studies.append(RawStudy(*parts, description=description))
-    if faults:
-        raise FedbenchError("\n  ".join([f"{len(faults):,} of {len(cases):,} cases cannot be used:", *faults[:20]]))
-    origin = keys.digest(list(hashes), repr(description.meaning))
+        known.append((facts.voxels, facts.geometry))
+    if studies:
+        usual = doubts.typical([geometry for _, geometry in known])
+        for study, (_, geometry) in zip(studies, known, strict=True):
+            if doubt := doubts.doubt_about(geometry, usual, "the other cases", _SETTLE):
+                faults.append(f"{study.scans[0]} {doubt}")
+    doubts.refuse(faults, len(cases))
+    # The orientation decides what is trained on, and is no part of the files.
+    origin = keys.digest(list(hashes), repr(description.meaning), *filter(None, [description.orientation]))
     summary = (
         f"Channels: {', '.join(description.channel_names.values())}. Labels: {', '.join(description.classes[1:])}."
     )
     silos = {site: SiloCard(site) for site in sites}
     card = Card(name, name, summary, "Your own images.", "Your own.", silos, synthetic=protocol.synthetic)
-    return Studies(card, (), origin).only(_dealt(studies, tested=protocol.external is None))
-
-
-def _dealt(studies: list[RawStudy], tested: bool) -> Iterator[RawStudy]:
-    """A site's patients are dealt out in turn, those with a label first. Every fifth is for the test."""
-    for _, group in itertools.groupby(studies, lambda study: study.silo):
-        own, folds = list(group), itertools.cycle(range(FOLDS))
-        positive = {study.patient for study in own if study.positive}
-        order = sorted({study.patient for study in own}, key=lambda one: (one not in positive, keys.digest(one)))
-        dealt = {one: TEST_FOLD if tested and place % 5 == 2 else next(folds) for place, one in enumerate(order)}
-        yield from (dataclasses.replace(study, fold=dealt[study.patient]) for study in own)
+    dealt = splits.dealt(studies, [voxels for voxels, _ in known], protocol.external, protocol.lesions)
+    return Studies(card, (), origin).only(dealt)
 
 
 def fingerprint_of(studies: Studies, site: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What nnU-Net's planner must know of a site's images. A fingerprint is JSON, and holds no name and no single voxel."""
 
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -7,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from fedbench import keys
+from fedbench import keys, schema
 from fedbench.datasets.fetch import cache_folder
+from fedbench.datasets.own_images import doubts
+from fedbench.datasets.own_images.doubts import Geometry
+from fedbench.datasets.own_images.formats import spacing_file
 from fedbench.datasets.own_images.raw import Description
 from fedbench.errors import FedbenchError
-from fedbench.files import read_json, sha256_of, write_json
+from fedbench.files import read_json, sha256_of, writable, write_json
 
 FORMAT_VERSION = 1
 _LEVELS = (np.arange(1000) + 0.5) / 1000
@@ -20,9 +24,12 @@ _LEVELS = (np.arange(1000) + 0.5) / 1000
 @dataclass(frozen=True)
 class CaseFacts:
     sha256: str
+    """Of its files."""
+    voxels: str
+    """A hash of its image, whatever the format."""
+    geometry: Geometry
     shape: list[int]
     """After the empty border is cropped."""
-    spacing: list[float]
     kept: float
     """The share of its voxels that this leaves."""
     quantiles: list[list[float]]
@@ -30,35 +37,30 @@ class CaseFacts:
 
 
 def facts_of(scans: Sequence[Path], mask: Path, description: Description) -> CaseFacts:
-    """Checks the case. The cache keeps the result until a file changes."""
-    files = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in (*scans, mask)]
+    """Check the case, and return its facts. The cache keeps them until a file changes."""
+    paths = [*scans, mask, *filter(None, map(spacing_file, (*scans, mask)))]
+    files = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
     key = keys.digest(files, repr(description))
-    path = cache_folder() / f"own-images-v{FORMAT_VERSION}" / "cases" / f"{key[:32]}.json"
+    path = writable(cache_folder() / f"own-images-v{FORMAT_VERSION}" / "cases") / f"{key[:32]}.json"
     try:
-        return CaseFacts(**read_json(path))
-    except (FileNotFoundError, FedbenchError, TypeError):
+        return schema.parse(read_json(path), CaseFacts, path)
+    except (FileNotFoundError, FedbenchError):
         write_json(path, asdict(facts := _inspected(scans, mask, description)))
         return facts
 
 
 def _inspected(scans: Sequence[Path], mask: Path, description: Description) -> CaseFacts:
-    (image, geometry), (labels, theirs) = description.read_images(scans), description.read_labels(mask)
     from nnunetv2.preprocessing.cropping.cropping import crop_to_nonzero
 
-    if image.shape[1:] != labels.shape or not np.allclose(geometry["spacing"], theirs["spacing"], rtol=1e-3):
-        raise FedbenchError(f"{mask} has another size or spacing than its images.")
-    for name in ("origin", "direction") if "sitk_stuff" in geometry else ():
-        if not np.allclose(geometry["sitk_stuff"][name], theirs["sitk_stuff"][name], atol=0.01):
-            raise FedbenchError(f"{mask} has another {name} than its images, so they would not line up.")
-    if not image.any():
-        raise FedbenchError(f"{scans[0]} is blank.")
-    cropped = crop_to_nonzero(image)[0]
-    inside = image[:, labels > 0]
+    case = description.read_case(scans, mask)
+    assert case.labels is not None
+    cropped, inside = crop_to_nonzero(case.image)[0], case.image[:, case.labels > 0]
     return CaseFacts(
         keys.digest([sha256_of(path) for path in (*scans, mask)]),
+        keys.digest(case.image.shape, hashlib.sha256(case.image.data).hexdigest()),
+        case.geometry,
         list(map(int, cropped.shape[1:])),
-        list(map(float, geometry["spacing"])),
-        cropped.size / image.size,
+        cropped.size / case.image.size,
         np.quantile(inside, _LEVELS, axis=1).T.astype(np.float32).tolist() if inside.size else [],
     )
 
@@ -67,7 +69,7 @@ def of_site(cases: Iterable[CaseFacts]) -> dict[str, Any]:
     """Each case with a label counts equally in the intensities, as in nnU-Net."""
     sizes, quantiles = [], []
     for case in cases:
-        sizes.append([case.shape, case.spacing, case.kept])
+        sizes.append([case.shape, list(case.geometry.spacing), case.kept])
         quantiles += [np.array(case.quantiles, np.float32)] if case.quantiles else []
     pooled = np.quantile(np.concatenate(quantiles, 1), _LEVELS, axis=1).T.tolist() if quantiles else []
     return {"sizes": sorted(sizes), "labelled": len(quantiles), "quantiles": pooled}
@@ -75,6 +77,7 @@ def of_site(cases: Iterable[CaseFacts]) -> dict[str, Any]:
 
 def merged(sites: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """As nnU-Net's `dataset_fingerprint.json`."""
+    _require_one_unit(sites)
     shapes, spacings, kept = zip(*sorted(size for site in sites for size in site["sizes"]), strict=True)
     if not (labelled := [site for site in sites if site["labelled"]]):
         raise FedbenchError("No training case has a label, so there is nothing to learn.")
@@ -88,6 +91,16 @@ def merged(sites: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
             str(channel): _intensities(own, weights) for channel, own in enumerate(values)
         },
     }
+
+
+def _require_one_unit(sites: Sequence[Mapping[str, Any]]) -> None:
+    """In a deployment, nothing else sees the sites' spacings side by side."""
+    cases = ([Geometry(shape, spacing, shape[0] == 1, True) for shape, spacing, _ in site["sizes"]] for site in sites)
+    usual = doubts.typical(each := list(map(doubts.typical, cases)))
+    if odd := [one for one in each if doubts.in_another_unit(one, usual)]:
+        raise FedbenchError(
+            f"One site's images have a spacing of {odd[0]}, and another's {usual}. Give both in one unit."
+        )
 
 
 def _intensities(values: np.ndarray, weights: np.ndarray) -> dict[str, float]:

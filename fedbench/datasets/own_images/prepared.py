@@ -12,12 +12,19 @@ import numpy as np
 
 from fedbench import keys
 from fedbench.datasets.fetch import cache_folder
-from fedbench.datasets.own_images import fingerprints
-from fedbench.datasets.own_images.raw import Description, RawStudy
-from fedbench.datasets.picai import Studies
-from fedbench.files import atomic_file
+from fedbench.datasets.own_images import doubts, fingerprints
+from fedbench.datasets.own_images.doubts import Geometry
+from fedbench.datasets.own_images.formats import PICTURES, spacing_file
+from fedbench.datasets.own_images.raw import Case, Description, RawStudy
+from fedbench.datasets.own_images.space import turned
+from fedbench.datasets.picai import Grid, Studies
+from fedbench.datasets.picai.images import reorder
+from fedbench.errors import FedbenchError
+from fedbench.files import atomic_file, writable
+from fedbench.progress import progress_bar
 
 _GEOMETRY = ("spacing", "shape_before_cropping", "bbox_used_for_cropping", "shape_after_cropping_and_before_resampling")
+_SETTLE = 'Add the training images\' orientation to the model\'s dataset.json, such as "orientation": "LPS".'
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,14 +50,40 @@ class Preparation:
         parts = [own[key] for key in ("spacing", "normalization_schemes", "use_mask_for_norm")]
         if "CTNormalization" in own["normalization_schemes"]:
             parts.append(self.plans["foreground_intensity_properties_per_channel"])
+        parts += filter(None, [self.description.turned_to])
         return keys.digest(json.dumps([parts, self.plans["transpose_forward"]], sort_keys=True))[:16]
 
-    def volume(self, scans: Sequence[Path], mask: Path | None = None) -> "PlannedVolume":
+    @property
+    def usual(self) -> Geometry:
+        """That of the median training case."""
+        shape, spacing = (
+            [self.plans[f"original_median_{name}_after_transp"][axis] for axis in self.plans["transpose_backward"]]
+            for name in ("shape", "spacing")
+        )
+        placed = self.description.file_ending.lower() not in PICTURES
+        return Geometry(shape, spacing, 1 in shape, placed, self.description.turned_to if placed else None)
+
+    def check(self, cases: Sequence[Sequence[Path]]) -> None:
+        """Refuse new cases that are faulty or unlike the training images, all at once."""
+        faults, sound = [], dict[Path, Geometry]()
+        for scans in progress_bar("checking", len(cases), "case", iterable=cases):
+            try:
+                sound[scans[0]] = self.description.read_case(scans).geometry
+            except FedbenchError as error:
+                faults.append(str(error))
+        # A model that states no orientation learnt only one, so cases that differ in it cannot all be right.
+        others = doubts.typical(list(sound.values())) if sound and not self.description.turned_to else self.usual
+        for path, geometry in sound.items():
+            doubt = doubts.doubt_about(geometry, self.usual, "the training images", _SETTLE)
+            if doubt := doubt or doubts.doubt_about(geometry, others, "the other cases", _SETTLE):
+                faults.append(f"{path} {doubt}")
+        doubts.refuse(faults, len(cases))
+
+    def volume(self, case: Case) -> "PlannedVolume":
         from nnunetv2.preprocessing.preprocessors.default_preprocessor import DefaultPreprocessor
 
-        image, properties = self.description.read_images(scans)
-        labels = None if mask is None else self.description.read_labels(mask)[0][None].astype(np.int16)
-        given = (image, labels, properties, *self.managers, self.description.as_json())
+        labels = None if case.labels is None else case.labels[None].astype(np.int16)
+        given = (case.image, labels, {"spacing": case.geometry.spacing}, *self.managers, self.description.as_json())
         image, labels, properties = DefaultPreprocessor(verbose=False).run_case_npy(*given)
         return PlannedVolume(image.astype(np.float32), labels[0], properties, self)
 
@@ -63,8 +96,11 @@ class PlannedVolume:
     properties: Mapping[str, Any]
     preparation: Preparation
 
-    def restore(self, prediction: np.ndarray, onto: object = None) -> np.ndarray:
-        """A (z, y, x) or (classes, z, y, x) prediction on the case's own grid, with 0 in its empty border."""
+    def restore(self, prediction: np.ndarray, onto: Grid | None = None) -> np.ndarray:
+        """Return a (z, y, x) or (classes, z, y, x) prediction on the case's own voxels, with 0 in its empty border.
+
+        Its axes run as those of `onto`, which is its mask's grid, or else in the dataset's orientation.
+        """
         (plans, configuration), known = self.preparation.managers, self.properties
         spacing, maps = (
             [known["spacing"][axis] for axis in plans.transpose_forward],
@@ -78,6 +114,8 @@ class PlannedVolume:
             )
         )
         whole = whole.transpose(0, *(axis + 1 for axis in plans.transpose_backward))
+        if onto is not None:
+            whole = reorder(whole, turned(onto, self.preparation.description.orientation), onto)
         return whole if prediction.ndim == 4 else whole[0]
 
 
@@ -95,15 +133,16 @@ class PlannedVolumes(Mapping[str, PlannedVolume]):
     def __getitem__(self, case: str) -> PlannedVolume:
         study = self._by_case[case]
         if case not in self._paths:
-            name = fingerprints.facts_of(study.scans, study.mask, study.description).sha256[:32]
-            self._paths[case] = self._folder / f"{name}.npz"
+            facts = fingerprints.facts_of(study.scans, study.mask, study.description)
+            name = keys.digest(facts.sha256, list(facts.geometry.spacing)) if spacing_file(study.mask) else facts.sha256
+            self._paths[case] = self._folder / f"{name[:32]}.npz"
         try:
             with self._paths[case].open("rb") as file, np.load(file) as stored:
                 return PlannedVolume(
                     stored["image"], stored["mask"], json.loads(stored["geometry"].item()), self.preparation
                 )
         except (FileNotFoundError, EOFError, ValueError, KeyError, zipfile.BadZipFile):
-            volume = self.preparation.volume(study.scans, study.mask)
+            volume = self.preparation.volume(study.description.read_case(study.scans, study.mask))
         geometry = json.dumps({key: np.asarray(volume.properties[key]).tolist() for key in _GEOMETRY})
         with atomic_file(self._paths[case]) as scratch:
             np.savez(scratch, image=volume.image, mask=volume.mask, geometry=geometry)
@@ -125,4 +164,5 @@ class PlannedVolumes(Mapping[str, PlannedVolume]):
 
     @cached_property
     def _folder(self) -> Path:
-        return cache_folder() / f"own-images-v{fingerprints.FORMAT_VERSION}" / "preprocessed" / self.preparation.key
+        root = cache_folder() / f"own-images-v{fingerprints.FORMAT_VERSION}" / "preprocessed"
+        return writable(root / self.preparation.key)

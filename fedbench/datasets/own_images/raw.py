@@ -1,10 +1,8 @@
-"""One of nnU-Net's raw datasets: `dataset.json`, `imagesTr/CASE_0000.EXT` and `labelsTr/CASE.EXT`."""
+"""A dataset's description, as nnU-Net's `dataset.json` gives it, and the reading of its cases."""
 
-import contextlib
-import io
+import dataclasses
 import re
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,12 +10,37 @@ from typing import Any
 import numpy as np
 
 from fedbench import schema
+from fedbench.datasets.own_images import formats, masks, space
+from fedbench.datasets.own_images.doubts import Geometry
+from fedbench.datasets.own_images.formats import FLAT_THICKNESS, PICTURES, Scan
 from fedbench.datasets.picai import Grid, Study
-from fedbench.errors import FedbenchError, listed, require
+from fedbench.datasets.picai.images import reorder
+from fedbench.errors import FedbenchError
 from fedbench.files import read_json
 from fedbench.outcomes.classes import MAX_CLASSES
 
 DESCRIPTION = "dataset.json"
+_COLOURS = (["r", "g", "b"], ["red", "green", "blue"])
+_SIDE = re.compile(
+    r"[lr][thv]?|(left|right|link|recht|gauche|droit|izquierd|derech|esquerd|direit|sinist|dext|destr).*|.{2,}(left|right)"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A case's files, turned to the dataset's orientation."""
+
+    image: np.ndarray
+    """(channels, z, y, x) float32, with one slice if it is flat."""
+    labels: np.ndarray | None
+    geometry: Geometry
+    grid: Grid
+    stored: Scan
+    """Its first file."""
+
+    def as_stored(self, values: np.ndarray) -> np.ndarray:
+        """Return values on the voxels of `image`, with their axes as in the case's files."""
+        return reorder(values, self.grid, self.stored.grid)
 
 
 @dataclass(frozen=True)
@@ -28,6 +51,10 @@ class Description:
     labels: dict[str, Any]
     file_ending: str
     overwrite_image_reader_writer: str | None = None
+    orientation: str | None = None
+    """To which every case is turned. None leaves that to the reader which the dataset names."""
+    plain: bool | None = None
+    """Whether each picture is a case, with no channel in its name."""
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -37,59 +64,97 @@ class Description:
     def meaning(self) -> tuple[object, ...]:
         return [self.channel_names[key].lower() for key in sorted(self.channel_names, key=int)], self.labels
 
+    @property
+    def names_a_side(self) -> bool:
+        """Whether a label is such as `left kidney`, `Lung_R` or `LeftEye`, which a mirror would turn into another."""
+        words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", " ".join(self.labels)))
+        return any(_SIDE.fullmatch(word.lower()) for word in words)
+
+    @property
+    def turned_to(self) -> str | None:
+        """The orientation of every case as it is read, or None if each stays as it is stored."""
+        reorients = (self.overwrite_image_reader_writer or "").endswith("WithReorient")
+        return self.orientation or (space.FOR_VOLUMES if reorients else None)
+
     def as_json(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if value is not None}
 
-    def reader(self) -> Any:
-        require("nnunetv2", "nnunet")
-        from nnunetv2.imageio.reader_writer_registry import determine_reader_writer_from_dataset_json
+    def stock_reader(self, flat: bool) -> str:
+        """Return the name of nnU-Net's reader that gives the same arrays, for a saved model's plans."""
+        if self.orientation is None and self.overwrite_image_reader_writer not in (None, "None"):
+            return str(self.overwrite_image_reader_writer)
+        if self.file_ending.lower() in PICTURES:
+            return "NaturalImage2DIO" if flat else "Tiff3DIO"
+        name = "NibabelIO" if self._by_nibabel else "SimpleITKIO"
+        return f"{name}WithReorient" if self.turned_to == space.FOR_VOLUMES else name
 
-        try:
-            with contextlib.redirect_stdout(io.StringIO()):
-                return determine_reader_writer_from_dataset_json(self.as_json(), verbose=False)()
-        except RuntimeError as error:
-            raise FedbenchError(f"nnU-Net has no reader for files that end in {self.file_ending}.") from error
+    def read_case(self, scans: Sequence[Path], mask: Path | None = None) -> Case:
+        """Read a case, and refuse it if its files lie differently in space."""
+        paths = [*scans, *([mask] if mask else [])]
+        stored = [formats.read_scan(path, by_nibabel=self._by_nibabel) for path in paths]
+        first, *others = files = list(map(self._as_read, stored))
+        for path, other in zip(paths[1:], others, strict=True):
+            if found := space.differences(first.grid, other.grid):
+                raise FedbenchError(
+                    f"{path} has another {' and '.join(found)} than {scans[0].name}, so they would not line up. "
+                    "Save both on one grid."
+                )
+        image = self._channels(files[: len(scans)], scans[0])
+        if not image.any():
+            raise FedbenchError(f"{scans[0]} is blank.")
+        grid = space.turned(first.grid, self.orientation)
+        labels = reorder(masks.labels_in(files[-1], mask, len(self.labels)), first.grid, grid) if mask else None
+        return Case(reorder(image, first.grid, grid), labels, self._geometry(grid, scans[0]), grid, stored[0])
 
-    def read_images(self, paths: Sequence[Path]) -> tuple[np.ndarray, dict[str, Any]]:
-        """(channels, z, y, x), with one slice if it is flat, and what nnU-Net knows of its geometry."""
-        image, properties = _read(lambda: self.reader().read_images(list(map(str, paths))), paths)
-        if len(image) != len(self.channel_names):
-            raise FedbenchError(
-                f"{paths[0]} has {len(image)} channels, and {DESCRIPTION} names {len(self.channel_names)}."
-            )
-        if not np.isfinite(image).all():
-            raise FedbenchError(f"{paths[0]} holds NaN or infinite values.")
-        return image, properties
+    def read_labels(self, path: Path) -> tuple[np.ndarray, Grid]:
+        """Return each voxel's label on the mask's own grid, where predictions are scored."""
+        scan = self._as_read(formats.read_scan(path, by_nibabel=self._by_nibabel))
+        return masks.labels_in(scan, path, len(self.labels)), scan.grid
 
-    def read_labels(self, path: Path) -> tuple[np.ndarray, dict[str, Any]]:
-        labels, properties = _read(lambda: self.reader().read_seg(str(path)), [path])
-        whole = np.rint(labels)
-        if (
-            len(labels) != 1
-            or abs(labels - whole).max() > 0.01
-            or not 0 <= whole.min() <= whole.max() < len(self.labels)
-        ):
-            found = listed([f"{value:g}" for value in np.unique(labels)], 8)
-            raise FedbenchError(
-                f"{path} holds {found}, and {DESCRIPTION} has one label from 0 to {len(self.labels) - 1}."
-            )
-        return whole[0].astype(np.uint8), properties
+    @property
+    def _by_nibabel(self) -> bool:
+        named = self.overwrite_image_reader_writer or ""
+        return named.startswith("Nibabel") or (self.file_ending.lower() == ".nii" and not named.startswith("SimpleITK"))
+
+    def _geometry(self, grid: Grid, path: Path) -> Geometry:
+        spacing, flat = tuple(map(float, grid.spacing[::-1])), 1 in grid.shape
+        if self.orientation:
+            # NIfTI holds single precision, and a single slice's thickness means nothing. Neither may change a plan.
+            spacing = tuple(np.array(spacing, np.float32).tolist())
+            spacing = (FLAT_THICKNESS * max(spacing[1:]), *spacing[1:]) if flat else spacing
+        placed = formats.ending_of(path) not in PICTURES
+        orientation = (self.turned_to or space.orientation_of(grid)) if placed or flat else None
+        return Geometry(grid.shape, spacing, flat, placed, orientation)
+
+    def _as_read(self, scan: Scan) -> Scan:
+        """Return the file as the dataset's own reader has it, which may turn each file by itself."""
+        if self.orientation or not self.turned_to:
+            return scan
+        grid = space.turned(scan.grid, self.turned_to)
+        return dataclasses.replace(scan, values=reorder(scan.values, scan.grid, grid), grid=grid)
+
+    def _channels(self, files: Sequence[Scan], path: Path) -> np.ndarray:
+        """Return the image with the dataset's channels. A picture may be saved with more than it needs, or fewer."""
+        parts = [one.values if one.palette is None else np.moveaxis(one.palette[one.values[0]], -1, 0) for one in files]
+        wanted = len(self.channel_names)
+        if sum(map(len, parts)) != wanted and formats.ending_of(path) in PICTURES:
+            parts = [part[:1] if (part == part[0]).all() else part for part in map(masks.without_alpha, parts)]
+            if len(parts) == len(parts[0]) == 1 and self.meaning[0] in _COLOURS:
+                parts *= wanted
+        if (found := sum(map(len, parts))) != wanted:
+            raise FedbenchError(f"{path} has {found} channels, and {DESCRIPTION} names {wanted}.")
+        return np.concatenate(parts, dtype=np.float32, casting="unsafe")
 
 
-def _read(read: Any, paths: Sequence[Path]) -> Any:
-    try:
-        with contextlib.redirect_stdout(io.StringIO()):
-            return read()
-    except FedbenchError:
-        raise
-    except Exception as error:
-        raise FedbenchError(f"{paths[0]} is damaged, or its case's files differ in size or spacing.") from error
+PLAIN = Description({"0": "R", "1": "G", "2": "B"}, {"background": 0, "foreground": 1}, ".png", plain=True)
+"""That of pictures with black and white masks, which come with none."""
 
 
 def read_description(folder: Path) -> Description:
     if not isinstance(found := read_json(path := folder / DESCRIPTION), dict):
         raise FedbenchError(f"{path} does not describe a dataset.")
-    description = schema.parse({"channel_names": found.get("modality")} | found, Description, path)
+    ours = {"orientation": None, "plain": None}
+    description = schema.parse({"channel_names": found.get("modality")} | found | ours, Description, path)
     labels, channels = description.labels, description.channel_names
     if "dataset" in found or "ignore" in labels or not all(str(code).isdecimal() for code in labels.values()):
         raise FedbenchError(
@@ -104,34 +169,10 @@ def read_description(folder: Path) -> Description:
         raise FedbenchError(f'{path} needs "background": 0, and then up to {MAX_CLASSES - 1} labels numbered from 1.')
     if not channels or set(channels) != set(map(str, range(len(channels)))):
         raise FedbenchError(f'{path} needs channel_names that are numbered from "0".')
+    if description.file_ending.lower() not in formats.ENDINGS:
+        raise FedbenchError(f"{path} needs a file_ending among {', '.join(formats.ENDINGS)}.")
     channels = {key: channels[key] for key in sorted(channels, key=int)}
-    return Description(channels, labels, description.file_ending, description.overwrite_image_reader_writer)
-
-
-def find_images(folder: Path, ending: str) -> dict[str, tuple[Path, ...]]:
-    """Each case's `CASE_0000`, `CASE_0001` and so on."""
-    cases: dict[str, list[Path]] = defaultdict(list)
-    for path in sorted(folder.glob("[!.]*")):
-        if path.name.lower().endswith(ending.lower()):
-            if not (parts := re.fullmatch(r"(.+)_(\d{4})", path.name[: -len(ending)])):
-                raise FedbenchError(f"{path} has no channel in its name. nnU-Net's are named as CASE_0000{ending}.")
-            if int(parts[2]) != len(cases[parts[1]]):
-                raise FedbenchError(f"{folder} has no {parts[1]}_{len(cases[parts[1]]):04}{ending}.")
-            cases[parts[1]].append(path)
-    if not cases:
-        raise FedbenchError(f"{folder} holds no images named as CASE_0000{ending}.")
-    return {case: tuple(paths) for case, paths in cases.items()}
-
-
-def find_cases(folder: Path, description: Description) -> Mapping[str, tuple[tuple[Path, ...], Path]]:
-    """Each one's images and its labels."""
-    ending = description.file_ending
-    images = find_images(folder / "imagesTr", ending)
-    paths = (path for path in (folder / "labelsTr").glob("[!.]*") if path.name.lower().endswith(ending.lower()))
-    labels = {path.name[: -len(ending)]: path for path in paths}
-    if odd := sorted(images.keys() ^ labels.keys()):
-        raise FedbenchError(f"In {folder}, these cases have only images or only labels: {listed(odd)}.")
-    return {case: (images[case], labels[case]) for case in images}
+    return dataclasses.replace(description, channel_names=channels, labels=labels)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,6 +180,5 @@ class RawStudy(Study):
     description: Description
 
     def read_mask(self) -> tuple[np.ndarray, Grid]:
-        """Each voxel's label."""
-        labels, properties = self.description.read_labels(self.mask)
-        return labels, Grid(labels.shape, tuple(map(float, properties["spacing"][::-1])))
+        """Return each voxel's label, on the mask's own grid."""
+        return self.description.read_labels(self.mask)

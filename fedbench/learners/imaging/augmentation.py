@@ -29,6 +29,7 @@ class Augmentation:
     """Of the masks that deep supervision takes."""
     masked: Sequence[bool]
     """The channels that are 0 outside the body."""
+    flips: bool = True
 
     def __call__(self, crops: Crops, device: torch.device) -> Batch:
         random, noise = np.random.default_rng(crops.seed), torch.Generator(device).manual_seed(crops.seed)
@@ -48,7 +49,7 @@ class Augmentation:
         for chance, change in (*steps, (0.1, _inverted_gamma), (0.3, _gamma)):
             if random.random() < chance:
                 image = torch.stack([change(channel, random) for channel in image])
-        if flipped := [axis for axis in range(1, image.ndim) if random.random() < 0.5]:
+        if flipped := [axis for axis in range(1, image.ndim) if self.flips and random.random() < 0.5]:
             image, mask = image.flip(flipped), mask.flip(flipped)
         if any(self.masked):
             image = torch.stack(

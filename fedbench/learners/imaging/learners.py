@@ -40,6 +40,8 @@ class NnUNet(_OnDevice):
     """For a user's own images: a `Blueprint` as text. A `plan` then only changes its patch and batch."""
     contours: bool = False
     """Predict every label's logit, in the place of one for lesions."""
+    flips: bool = True
+    """Mirror the training patches at random, as nnU-Net does. A network cannot then tell left from right."""
 
     def __post_init__(self) -> None:
         if self.loss not in LOSSES:
@@ -63,7 +65,7 @@ class NnUNet(_OnDevice):
             plan, planners = (self.plan, False) if self.plan else plan_from(survey)
             batch_dice = planners if self.batch_dice is None else self.batch_dice and self.loss != "ce"
             blueprint = Blueprint(plans_json(plan, batch_dice=batch_dice), DATASET)
-        parts = NnUNetParts(blueprint, self.loss, self.mirror, self.recipe.positive_share)
+        parts = NnUNetParts(blueprint, self.loss, self.mirror, self.recipe.positive_share, self.flips)
         return SegmentationModel(parts, self.recipe, blueprint.contours if self.contours else None)
 
 

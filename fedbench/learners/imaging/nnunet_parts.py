@@ -114,9 +114,12 @@ class _Placed(nn.Module):
 
 
 class NnUNetParts:
-    def __init__(self, blueprint: Blueprint, loss: str, mirror: bool, positive_share: float | None) -> None:
+    def __init__(
+        self, blueprint: Blueprint, loss: str, mirror: bool, positive_share: float | None, flips: bool = True
+    ) -> None:
         self.blueprint, self.loss, self.mirror, self.positive_share = blueprint, loss, mirror, positive_share
         self.plan, self.channels = plan_in(blueprint.own), len(blueprint.dataset["channel_names"])
+        self.flips = flips
         self.mirror_axes = tuple(range(len(self.plan.patch)))
         self._trainer = _Trainer(blueprint)
         self._criterion = TRAINERS[loss]._build_loss(self._trainer)
@@ -139,13 +142,14 @@ class NnUNetParts:
     def augmentation(self) -> Augmentation:
         rotation, in_plane, *_ = self._trainer.configure_rotation_dummyDA_mirroring_and_inital_patch_size()
         scales, masked = self._trainer._get_deep_supervision_scales(), self.blueprint.own["use_mask_for_norm"]
-        return Augmentation(self.plan.patch, rotation[1], in_plane, scales, masked)
+        return Augmentation(self.plan.patch, rotation[1], in_plane, scales, masked, self.flips)
 
     def sampler(self, cases: Cases, batch_size: int, crops: bool = False) -> Callable[[], Batch | Crops]:
         trainer, patch = self._trainer, list(self.plan.patch)
         rotation, in_plane, crop, mirror_axes = trainer.configure_rotation_dummyDA_mirroring_and_inital_patch_size()
         scales, masked = trainer._get_deep_supervision_scales(), self.blueprint.own["use_mask_for_norm"]
-        transforms = trainer.get_training_transforms(patch, rotation, scales, mirror_axes, in_plane, masked)
+        flipped = mirror_axes if self.flips else None
+        transforms = trainer.get_training_transforms(patch, rotation, scales, flipped, in_plane, masked)
         for step in transforms.transforms:
             # The blur would time two algorithms and keep the faster, so that a rerun could round differently.
             if isinstance(blur := getattr(step, "transform", None), GaussianBlurTransform):

@@ -22,7 +22,10 @@ class Plan:
 
     def __post_init__(self) -> None:
         if not len(self.features) == len(self.kernels) == len(self.strides) >= 3:
-            raise FedbenchError("A plan needs features, kernels and strides for each of at least three stages.")
+            raise FedbenchError(
+                "A plan needs features, kernels and strides for each of at least three stages. "
+                "nnU-Net plans that many for images of 16 pixels a side or more, without their empty border."
+            )
         if (self.patch % (shrink := np.prod(self.strides, axis=0))).any():
             raise FedbenchError(f"The patch {self.patch} must be a multiple of all strides, {tuple(shrink.tolist())}.")
 
