@@ -48,10 +48,13 @@ def _check_existing(path: Path, overwrite: bool) -> None:
 
 
 @contextmanager
-def output_folder(path: Path, overwrite: bool = False, ours: Sequence[str] = ()) -> Iterator[Path]:
+def output_folder(
+    path: Path, overwrite: bool = False, ours: Sequence[str] = (), kept: Sequence[str] = ()
+) -> Iterator[Path]:
     """Yield a scratch folder that becomes `path` once the block has ended without error.
 
-    `ours` has the patterns of files and folders in it that fedbench may have written without listing them.
+    `ours` has the patterns of files and folders in it that fedbench may have written without listing them. `kept` names
+    files that have become the user's since fedbench wrote them.
     """
     check_output(path, overwrite)
     path = path.resolve()
@@ -61,6 +64,7 @@ def output_folder(path: Path, overwrite: bool = False, ours: Sequence[str] = ())
         scratch.mkdir()
         yield scratch
         mark = {"format_version": FORMAT_VERSION, "files": sorted(_files_in(scratch)), "patterns": list(ours)}
+        mark |= {"kept": list(kept)} if kept else {}
         (scratch / OUTPUT_MARK).write_text(json.dumps(mark, indent=2) + "\n", "utf-8")
         check_output(path, overwrite)
         if path.exists():
@@ -81,7 +85,7 @@ def _finish_replacing(path: Path) -> None:
         old.rename(path)
         return
     new = _mark_of(path)
-    written = {OUTPUT_MARK, *_mark_of(old).get("files", new.get("files", ()))}
+    written = {OUTPUT_MARK, *_mark_of(old).get("files", new.get("files", ()))} - set(new.get("kept", ()))
     ours = [match for pattern in new.get("patterns", ()) for match in old.glob(pattern)]
     for name in sorted(_files_in(old) - written):
         if not any(map((old / name).is_relative_to, ours)):

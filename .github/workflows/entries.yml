@@ -27,6 +27,8 @@ jobs:
           git worktree add "$RUNNER_TEMP/base" "$BASE"
           cd "$RUNNER_TEMP/base"
           pip install --constraint constraints.txt ".[privacy,nnunet]"
+      - name: Allow the namespace that takes the network from submitted code
+        run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
       - name: Verify each new or changed entry
         env:
           BASE: ${{ github.event.pull_request.base.sha }}

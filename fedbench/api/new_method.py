@@ -22,8 +22,10 @@ from fedbench import Federation, GradientStrategy, Silo
 class MyMethod(GradientStrategy):
     name = "{name}"
 
-    # A field is a setting: --set momentum=0.2. List values in `candidates` to have them tuned on training rows.
+    # A field is a setting: --set momentum=0.2.
     momentum: float = 0.5
+    # Up to six candidates are tried on training rows. By default, they are learning rates. To tune your own setting:
+    # candidates = [{{"momentum": 0.1}}, {{"momentum": 0.5}}, {{"momentum": 0.5, "pace": 0.25}}]
 
     def local(self, silo: Silo, weights: Tensor) -> Tensor:
         """Runs at each hospital. Keep anything that must last across rounds in silo.state."""

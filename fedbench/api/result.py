@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from fedbench.deployment.tables import CHANGES
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.overruns import overrun_notice
 from fedbench.errors import FedbenchError
@@ -17,7 +18,7 @@ from fedbench.outputs import output_folder
 from fedbench.report.notebook import board_html
 from fedbench.report.standings import board_text
 from fedbench.running.run import OPTIONAL_FILES, Run
-from fedbench.running.stated import benchmark_of
+from fedbench.running.stated import benchmark_to_show
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,7 +68,7 @@ class Result:
     def _standard(self) -> Benchmark:
         """As a board has it. One that was made in Python, under a name that nothing finds, is its own standard."""
         try:
-            return benchmark_of(self._run)
+            return benchmark_to_show(self._run)
         except FedbenchError:
             return self._benchmark
 
@@ -80,7 +81,8 @@ class Result:
     def _warnings(self) -> list[str]:
         manifest, lost = self._run.manifest, self._run.manifest.lost_silos
         shortfall = f"Under a quorum, this run went on without: {', '.join(lost)}." if lost else None
-        return list(filter(None, [shortfall, overrun_notice(manifest.method, manifest.cost, self._benchmark.budget)]))
+        overrun = overrun_notice(manifest.method, manifest.cost, self._benchmark.budget)
+        return [*filter(None, [shortfall, overrun]), *manifest.details.get(CHANGES, ())]
 
     def _board(self) -> Board:
         run = self._run

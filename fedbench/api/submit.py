@@ -5,7 +5,10 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from fedbench.api.leaderboard import SUITE_TABLES, TABLES, has_suite_tables, write_suite_tables, write_tables
 from fedbench.benchmarks import suite
@@ -18,11 +21,12 @@ from fedbench.files import remove
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.entries import RECORD, Entry, Verification, entry_folders
 from fedbench.leaderboard.protocol import Rejected
-from fedbench.leaderboard.verification import default_repeats, verify_run
+from fedbench.leaderboard.verification import fewest_repeats, verify_run
 from fedbench.outputs import check_output, output_folder
 from fedbench.progress import log
 from fedbench.running.manifest import REFERENCES, Manifest
 from fedbench.running.perform import perform
+from fedbench.running.rescoring import up_to_date
 from fedbench.running.run import MANIFEST, OPTIONAL_FILES, Run
 from fedbench.running.stated import as_it_ran, benchmark_of
 from fedbench.running.suite_folder import holds_a_suite, runs_in
@@ -32,20 +36,22 @@ MAX_NAME_LENGTH = 80
 
 
 def verify(folder: str | Path, *, repeats: int | None = None, jobs: int = 1) -> Verification:
-    """Check a run or an entry, and raise `Rejected` if it fails. This executes a submitted method, with no sandbox.
+    """Check a run or an entry, and raise `Rejected` if it fails. Submitted code runs in a child, which is no sandbox.
 
-    `repeats` repeats, picked at random, are rerun: by default, all of them where that is quick. 0 executes nothing.
-    An entry that passes a check at least as full as the default is marked so on its board.
+    `repeats` repeats, picked at random, are rerun: by default, as many as fit into two minutes, and at least as many as
+    an entry's status says. 0 executes nothing. An entry's board shows the result, unless the check was a lesser one.
     """
     folder = Path(folder).resolve()
     if holds_a_suite(folder):
         checks = [verify(run, repeats=repeats, jobs=jobs) for run in runs_in(folder)]
-        return min(checks, key=lambda check: check.repeats_checked)
-    run = _read(folder)
-    benchmark = benchmark_of(run)
-    verification = verify_run(run, benchmark, repeats=repeats, jobs=jobs)
-    if (folder / RECORD).exists() and verification.repeats_checked >= default_repeats(as_it_ran(benchmark, run)):
-        verification.record(folder)
+        return min(checks, key=lambda check: (check.status != "approximate", check.repeats_checked))
+    entry = _read(folder)
+    run, benchmark, stated = entry.run, benchmark_of(entry.run), entry.repeats_checked
+    fuller = repeats is None or repeats >= max(fewest_repeats(as_it_ran(benchmark, run)), stated + 1)
+    to_record = fuller and (folder / RECORD).exists()
+    verification = verify_run(run, benchmark, repeats=repeats, jobs=jobs, stated_repeats=stated, to_record=to_record)
+    if to_record:
+        verification.record(folder, run.manifest.hashes)
         if folder.parent.name == benchmark.name:
             write_tables(benchmark, folder.parent)
             if benchmark.name in suite.BOARDS and has_suite_tables(folder.parents[1]):
@@ -65,11 +71,12 @@ def submit(
     """Verify a run, file it as an entry under `boards`, rewrite that board's tables, and return the entry's folder.
 
     Without `rerun`, nothing is executed, and the entry is marked self-reported. If any step fails, the board stays
-    as it was. A suite's runs are filed on their own boards, all or none, and the suite's folder is returned.
+    as it was. A suite's runs are filed on their own boards, all or none, and the suite's folder is returned. A run
+    that is filed already stays, so the same call finishes one that was killed.
     """
     folder, boards = Path(folder), Path(boards)
     whole = holds_a_suite(folder)
-    runs = [_read(path) for path in runs_in(folder)] if whole else [_read(folder)]
+    runs = [_read(path).run for path in (runs_in(folder) if whole else [folder])]
     entries = [_entry_for(run, boards, name, whole, overwrite) for run in runs]
     with ExitStack() as undo:
         for run, entry in zip(runs, entries, strict=True):
@@ -77,7 +84,7 @@ def submit(
                 log.info("Verifying %s.", run.manifest.benchmark)
                 references = run.manifest.references_entry or entry.name
                 undo.enter_context(_undone_on_failure(entry.parent, [entry.name, REFERENCES, references, *TABLES]))
-            _submit(run, entry, rerun, jobs)
+            _submit(run, entry, rerun, jobs, overwrite)
         if whole or (entries[0].parent.name in suite.BOARDS and has_suite_tables(boards)):
             undo.enter_context(_undone_on_failure(boards / suite.NAME, SUITE_TABLES))
             write_suite_tables(boards)
@@ -92,13 +99,28 @@ def _entry_for(run: Run, boards: Path, name: str | None, of_a_suite: bool, overw
     reserved = name in RESERVED_NAMES and name != manifest.method
     if not NAME_PATTERN.fullmatch(name) or len(name) > MAX_NAME_LENGTH or reserved:
         raise FedbenchError(f"{name!r} cannot name an entry. Give --name in lower-case letters, digits and hyphens.")
-    if (board / name).exists() and not overwrite:
+    check_output(board / name, True)
+    if (board / name).exists() and not overwrite and not _is_filed(run, board / name):
         raise FedbenchError(f"{board / name} already exists. Give another --name, or pass --overwrite to replace it.")
-    check_output(board / name, overwrite)
     return board / name
 
 
-def _submit(run: Run, entry: Path, rerun: bool, jobs: int) -> None:
+def _is_filed(run: Run, entry: Path) -> bool:
+    """Whether the entry is this very run. A manifest holds its run's timing, and an entry has fewer digits."""
+    try:
+        filed = _read(entry).run
+    except FedbenchError:
+        return False
+    ours, theirs = (
+        dataclasses.replace(one.manifest, hashes=one.manifest.hashes | {"scores": ""}) for one in (run, filed)
+    )
+    return ours == theirs and all(
+        series in run.scores.values and np.array_equal(*map(np.float32, (run.scores.values[series], part)), True)
+        for series, part in filed.scores.arranged(run.scores.silos, run.scores.metrics).values.items()
+    )
+
+
+def _submit(run: Run, entry: Path, rerun: bool, jobs: int, overwrite: bool) -> None:
     manifest, benchmark, board, name = run.manifest, benchmark_of(run), entry.parent, entry.name
     # The references are stored once per board and model, unless only the run's files could compute them.
     references = None if manifest.protocol else manifest.references_entry
@@ -107,7 +129,11 @@ def _submit(run: Run, entry: Path, rerun: bool, jobs: int) -> None:
         run = dataclasses.replace(run, scores=run.scores.only(own))
     # A run's curves are not verified, so they stay with it. The verifier draws the entry's.
     filings = {name: dataclasses.replace(run, curves=None)}
-    verified = {name: verify_run(run, benchmark, repeats=None if rerun else 0, jobs=jobs)}
+    if entry.exists() and not overwrite and (not rerun or Entry.read(entry).status != "self-reported"):
+        log.info("This run is filed as %s already, so only the board's tables are written.", entry)
+        filings = {}
+    check = partial(verify_run, benchmark=benchmark, repeats=None if rerun else 0, jobs=jobs, to_record=True)
+    verified = {title: check(filed) for title, filed in filings.items()}
     others = [Entry.read(path) for path in entry_folders(board) if path.name != name]
     Board.of_checked(benchmark, [*others, Entry(name, run)], board)
     with Progress() as progress:
@@ -116,7 +142,7 @@ def _submit(run: Run, entry: Path, rerun: bool, jobs: int) -> None:
                 log.info("This board lacks some of its references, so they are run now.")
                 options = Options(range(benchmark.repeats), benchmark.seed, jobs, progress=progress)
                 filings = {title: perform(modelled, None, options)} | filings
-                verified[title] = verify_run(filings[title], benchmark, repeats=None if rerun else 0, jobs=jobs)
+                verified[title] = check(filings[title])
         with _undone_on_failure(board, [*filings, *TABLES]):
             for title, filed in filings.items():
                 _file(filed, verified[title], board / title)
@@ -151,7 +177,7 @@ def _undone_on_failure(board: Path, names: Iterable[str]) -> Iterator[None]:
 def _references_due(run: Run, benchmark: Benchmark) -> dict[str, Benchmark]:
     """The entries of references that a board needs for this run, each with the benchmark under its model."""
     manifest = run.manifest
-    if run.predictions is not None or manifest.protocol:
+    if run.predictions is not None or manifest.protocol or not benchmark.is_comparable_with(manifest.benchmark_version):
         return {}
     if manifest.model and manifest.references_entry:
         modelled = benchmark.with_model(ModelChoice.of(manifest.model.kind))
@@ -166,16 +192,17 @@ def _lacks_references(entry: Path, benchmark: Benchmark) -> bool:
     return filed.manifest.benchmark_version < benchmark.version or set(filed.scores.metrics) < set(benchmark.metrics)
 
 
-def _read(folder: Path) -> Run:
+def _read(folder: Path) -> Entry:
     try:
-        return Run.read(folder)
+        entry = Entry.read(folder)
     except FedbenchError as error:
         if (folder / MANIFEST).exists():
             raise Rejected(str(error)) from error
         raise
+    return dataclasses.replace(entry, run=up_to_date(entry.run, benchmark_of(entry.run)))
 
 
 def _file(run: Run, verification: Verification, entry: Path) -> None:
     with output_folder(entry, True, OPTIONAL_FILES) as scratch:
         run.write(scratch, compact=True)
-        verification.record(scratch)
+        verification.record(scratch, Manifest.read(scratch / MANIFEST).hashes)

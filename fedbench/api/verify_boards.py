@@ -1,17 +1,21 @@
 """Verifying every entry of a board, or of all boards. Nothing is written."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
 from fedbench import benchmarks
 from fedbench.benchmarks import suite
-from fedbench.errors import DataUnavailable, FedbenchError, check_jobs
-from fedbench.leaderboard.entries import Verification, entry_folders
+from fedbench.engine.benchmark import Benchmark
+from fedbench.errors import DataUnavailable, FedbenchError
+from fedbench.leaderboard.entries import Entry, Verification, entry_folders
 from fedbench.leaderboard.protocol import Rejected
-from fedbench.leaderboard.verification import verify_run
-from fedbench.running.run import MANIFEST, SCORES, Run
+from fedbench.leaderboard.rerun import Identity
+from fedbench.leaderboard.verification import check_request, verify_run
+from fedbench.running.rescoring import up_to_date
+from fedbench.running.run import MANIFEST, SCORES
 from fedbench.running.stated import benchmark_of
 from fedbench.running.suite_folder import holds_a_suite, runs_in
 
@@ -31,23 +35,22 @@ def is_run(folder: Path) -> bool:
 
 
 def verify_entries(folder: Path, *, repeats: int | None = None, jobs: int = 1) -> Iterator[Verdict]:
-    """A verdict on each entry of a board, or of a folder of boards. This executes their methods, with no sandbox."""
+    """A verdict on each entry of a board, or of a folder of boards. Submitted code runs in a child process."""
     # Checked here, or every entry would be rejected for them.
-    check_jobs(jobs)
-    if repeats is not None and repeats < 0:
-        raise FedbenchError(f"repeats must be 0 or more, not {repeats}.")
+    check_request(repeats, jobs)
+    # The entries of a board share its data, which is read and hashed once.
+    named = lru_cache(maxsize=1)(_with_identity)
     for entry in _entries_under(folder):
         try:
-            verification = _verify(entry, repeats, jobs)
+            verification = _verify(entry, named, repeats, jobs)
         except DataUnavailable as error:
             yield Verdict(entry, "not checked", f"its data is unavailable. {error}")
         except (FedbenchError, OSError) as error:
             yield Verdict(entry, "rejected", str(error))
-        except SystemExit:
-            yield Verdict(entry, "rejected", "its method tried to end the process.")
         else:
             count = verification.repeats_checked
             compared = f"the scores of {count} {'repeat' if count == 1 else 'repeats'} agree"
+            compared += " loosely" if verification.status == "approximate" else ""
             yield Verdict(
                 entry, "passed", f"{verification.status}, and {compared if count else 'no score was checked'}."
             )
@@ -70,8 +73,19 @@ def _entries_under(folder: Path) -> list[Path]:
     return entries
 
 
-def _verify(entry: Path, repeats: int | None, jobs: int) -> Verification:
-    run, board = Run.read(entry), entry.resolve().parent.name
-    if board in benchmarks.summaries() and board != run.manifest.benchmark:
-        raise Rejected(f"It was run on {run.manifest.benchmark}, and is filed under {board}.")
-    return verify_run(run, benchmark_of(run), repeats=repeats, jobs=jobs)
+def _with_identity(name: str) -> tuple[Benchmark, Identity]:
+    return (benchmark := benchmarks.get(name)), Identity.of(benchmark)
+
+
+def _verify(
+    folder: Path, named: Callable[[str], tuple[Benchmark, Identity]], repeats: int | None, jobs: int
+) -> Verification:
+    entry, board = Entry.read(folder), folder.resolve().parent.name
+    manifest = entry.run.manifest
+    if board in benchmarks.summaries() and board != manifest.benchmark:
+        raise Rejected(f"It was run on {manifest.benchmark}, and is filed under {board}.")
+    benchmark, identity = named(manifest.benchmark) if manifest.protocol is None else (benchmark_of(entry.run), None)
+    run = up_to_date(entry.run, benchmark)
+    return verify_run(
+        run, benchmark, repeats=repeats, jobs=jobs, stated_repeats=entry.repeats_checked, identity=identity
+    )

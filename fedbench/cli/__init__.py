@@ -61,6 +61,21 @@ def _execute(arguments: argparse.Namespace) -> int:
     return status
 
 
+def _described(error: Exception) -> str:
+    """An error of the system in words, with its path and a remedy."""
+    from fedbench.files import NO_ROOM, READ_ONLY
+
+    if not isinstance(error, OSError) or not error.errno or not (error.filename or error.errno in NO_ROOM):
+        return str(error)
+    place = " and ".join(str(path) for path in (error.filename, error.filename2) if path)
+    text = f"{place or 'Standard output, or a temporary file'}: {os.strerror(error.errno)}."
+    if error.errno in NO_ROOM:
+        return f"{text} Make room on that disk, and run the command again."
+    if error.errno in READ_ONLY:
+        return f"{text} Get access to it, or name another place. FEDBENCH_DATA moves the cache."
+    return text
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     notices = logging.StreamHandler(sys.stderr)
@@ -74,7 +89,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return BROKEN_PIPE
     except (FedbenchError, OSError) as error:
-        print(f"fedbench: {error}", file=sys.stderr)
+        print(f"fedbench: {_described(error)}", file=sys.stderr)
         return USER_ERROR
     except KeyboardInterrupt:
         print("fedbench: interrupted. No partial output was left; run the command again to go on.", file=sys.stderr)

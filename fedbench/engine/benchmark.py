@@ -34,6 +34,8 @@ _MEANINGS = {
     "network": "That takes a torch network, from --model FILE.py.",
     "trees": "That takes --model trees.",
     "gradients": "Trees take no gradient steps. They are grown by --method boosting.",
+    "sgd": "It reads a gradient off each update, which Adam and momentum distort. Take --model linear, or a torch "
+    "network with --set optimizer=sgd and a rate that suits SGD.",
     "embedding": "That takes the model mlp, and for any method but lf2l a binary outcome.",
     "privacy": "Its encoding or its training would tell of the patients beyond what epsilon covers.",
     "open features": "Its model's columns are fixed.",
@@ -68,7 +70,9 @@ class Benchmark(ABC):
     seed: int = 1234
     synthetic: bool = False
     verified_repeats: int | None = None
-    """How many repeats `verify` reruns by default. None is all of them."""
+    """The fewest repeats that `verify` reruns by default, however long they take. None is all of them."""
+    comparable_since: int | None = None
+    """The earliest version with this one's data, splits and metrics, whose entries may share a board with its own."""
     published: Mapping[str, Mapping[str, Interval]] = field(default_factory=dict)
     """Rows for the board that a paper printed and nobody reran: each one's figures, by metric."""
     model: ModelChoice | None = None
@@ -85,6 +89,9 @@ class Benchmark(ABC):
     def undefined_when(self) -> dict[str, str]:
         return {name: self.outcome.metric(name).undefined_when for name in self.metrics}
 
+    def is_comparable_with(self, version: int) -> bool:
+        return (self.comparable_since or self.version) <= version <= self.version
+
     def unsuited(self, method: Method) -> str | None:
         """Why this method cannot run here, if it cannot."""
         if self.budget.channel == MASKED and method.strategy.single_replies:
@@ -93,6 +100,8 @@ class Benchmark(ABC):
         needs |= {"privacy"} if privacy_of(method.strategy) else set()
         needs |= {"gradients"} if "trees" in self.offers - needs else set()
         needs |= {"network"} if self.budget.optimizer else set()
+        if "convex" in self.offers or self.budget.optimizer == "sgd":
+            needs -= {"sgd"}
         if "hidden layer" in self.offers and getattr(method.strategy, "takes_any_hidden_layer", False):
             needs -= {"embedding"}
         if lacking := sorted(needs - self.offers - {self.outcome.name}):

@@ -4,10 +4,11 @@ import dataclasses
 import hashlib
 import inspect
 import re
+import reprlib
 import sys
 import traceback
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,7 +25,6 @@ from fedbench.engine.settings import convert, field_types
 from fedbench.errors import FedbenchError, raise_if_interrupted, unknown_name
 from fedbench.passed import passed_to
 from fedbench.scalars import plain
-from fedbench.strategies.marks import MARKS
 
 MAX_SOURCE_BYTES = 1_000_000
 NAME_PATTERN = re.compile(r"[a-z0-9]+([.-][a-z0-9]+)*")
@@ -83,8 +83,8 @@ class Method:
     @property
     def terms(self) -> tuple[str, str | None, dict[str, Any]]:
         """What a deployment's parties must agree on. Editing one of fedbench's own files leaves it as it is."""
-        code = MARKS.get(self.name) if self.ships_with_fedbench else self.code_key
-        return self.name, code, {key: plain(self.as_given.get(key, value)) for key, value in self.settings.items()}
+        code = None if self.ships_with_fedbench else self.code_key
+        return self.name, code, {key: plain(value) for key, value in self.settings.items()}
 
     def settings_of(self, chosen: Strategy) -> dict[str, Any]:
         """What makes one of its candidates, with what the user fixed."""
@@ -92,14 +92,23 @@ class Method:
         return {key: plain(getattr(chosen, key)) for key in sorted({*tuned, *self.settings})}
 
     def candidates(self, trials: int) -> tuple[Strategy, ...]:
-        """The strategies to choose among. What the user fixed stays fixed."""
+        """The strategies to choose among. What the user fixed stays fixed.
+
+        A budget below the usual takes the first ones, which is how tuning is cut short. Any other excess is refused.
+        """
         # A choice made on training rows would spend privacy that the accountant does not know of.
         if trials == 1 or privacy_of(self.strategy):
             return (self.strategy,)
-        free = [{**_without_numpy(candidate), **self.settings} for candidate in self.strategy.candidates[:trials]]
+        free = [{**_without_numpy(candidate), **self.settings} for candidate in self.strategy.candidates]
         distinct = [settings for position, settings in enumerate(free) if settings not in free[:position]]
+        if len(distinct) > max(trials, Budget.trials):
+            raise FedbenchError(
+                f"{self.name} has {len(distinct)} candidates, and the budget tries {trials}. Keep {trials} of them, or "
+                f"pass --set trials={len(distinct)} for a run that is not for a board."
+            )
         with blamed_on_method():
-            return tuple(dataclasses.replace(self.strategy, **settings) for settings in distinct) or (self.strategy,)
+            chosen = tuple(dataclasses.replace(self.strategy, **settings) for settings in distinct[:trials])
+        return chosen or (self.strategy,)
 
 
 MethodLike = str | Path | Strategy | type[Strategy] | Method
@@ -149,7 +158,20 @@ def _find(method: str | Path | Strategy | type[Strategy]) -> Method:
             f"{found.name!r} cannot name a method. Set `name` in the class to lower-case letters, digits and hyphens, "
             f"other than {', '.join(RESERVED_NAMES)}."
         )
+    _check_candidates(strategy)
     return found
+
+
+def _check_candidates(strategy: Strategy) -> None:
+    candidates, fields = strategy.candidates, [field.name for field in dataclasses.fields(strategy) if field.init]
+    if not isinstance(candidates, Sequence) or not all(isinstance(settings, Mapping) for settings in candidates):
+        example = fields[-1] if fields else "momentum"
+        raise FedbenchError(
+            f"The candidates of {strategy.name} must be a list with a dict of settings for each, as in "
+            f'candidates = [{{"{example}": 0.1}}, {{"{example}": 0.5}}]. They are {reprlib.repr(candidates)}.'
+        )
+    if unknown := [key for settings in candidates for key in settings if key not in fields]:
+        raise unknown_name(f"setting in the candidates of {strategy.name}", str(unknown[0]), fields)
 
 
 def _fixed_in(strategy: Strategy) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import tempfile
 import numpy as np
 
 from fedbench.datasets.fetch import cache_folder
+from fedbench.files import writable, writing_to
 
 _LARGEST_IN_MEMORY = 2**22
 
@@ -16,8 +17,8 @@ def undefined(repeats: int, targets: int, metrics: int) -> np.ndarray:
     shape = (metrics, targets, repeats)
     if (size := 8 * math.prod(shape)) <= _LARGEST_IN_MEMORY:
         return np.full(shape, np.nan).T
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=cache_folder()) as file:
+    folder = writable(cache_folder())
+    with writing_to(folder), tempfile.TemporaryFile(dir=folder) as file:
         # Written, not sized, so that a full disk is an error here and no crash later.
         for _ in range(metrics * targets):
             file.write(np.full(repeats, np.nan).data)

@@ -5,29 +5,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from fedbench.engine.benchmark import ARITHMETIC, Benchmark
+from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.scores import OPTIONAL_SERIES, Scores, Series
 from fedbench.leaderboard.protocol import Rejected
 from fedbench.metrics.averages import mean_of_defined
 from fedbench.metrics.metric import Metric
 from fedbench.progress import log
-from fedbench.running.manifest import Manifest
 
 # Entries are stored in single precision.
 TOLERANCE = 1e-6
 LOOSE = 0.05
-"""For a network in float32, whose training magnifies the rounding."""
+"""The slack of a network in float32, whose training magnifies the rounding."""
 UNSTABLE = 0.03
-"""Over the root of the repeats compared: how far unstable repeats may raise an entry's mean."""
-
-
-def slack_for(claimed: Manifest, found: Manifest, metrics: Sequence[str]) -> dict[str, float]:
-    """By metric, where a score cannot be expected to agree to `TOLERANCE`."""
-    if ARITHMETIC in found.details and claimed.details.get(ARITHMETIC) != found.details[ARITHMETIC]:
-        log.warning("This machine rounds otherwise than the run's did, so scores need agree only to %g.", LOOSE)
-        # A metric of one class, at one silo, rests on few pixels or patients.
-        return dict.fromkeys(metrics, 3 * LOOSE) | {metrics[0]: LOOSE}
-    return {}
+"""How far unstable training may raise an entry's mean. On tables, it is divided by the root of the repeats compared."""
 
 
 def require_agreement(
@@ -35,21 +25,27 @@ def require_agreement(
     found: Scores,
     repeats: Sequence[int],
     benchmark: Benchmark,
-    slack: Mapping[str, float],
     nudges: Iterable[Callable[[Sequence[int]], Scores]] = (),
-) -> None:
-    """`found` has these `repeats`. Each of `nudges` runs some again, with other last digits in the learning rate.
+    *,
+    loose: bool = False,
+) -> bool:
+    """Reject scores that differ, and return whether they agree exactly. `found` has these `repeats`.
 
-    Where that moves a score, training is so unstable that no two processors agree on it. Such repeats are compared only
-    by their mean.
+    Approximate agreement passes if the scores are `loose`, as a network's are. It also passes in repeats that one of
+    `nudges` moves. Each runs some repeats with other last digits in the learning rate, as another processor might.
     """
     found = found.only([series for series in found.values if series in claimed.values or series not in OPTIONAL_SERIES])
     if odd := set(claimed.values) ^ set(found.values):
         raise Rejected(f"These scores are missing, or should not be there: {', '.join(map(' '.join, sorted(odd)))}.")
+    if sorted(claimed.silos) != sorted(found.silos) or not set(claimed.metrics) <= set(found.metrics):
+        raise Rejected("The rerun scored other silos or metrics than the run did.")
     claimed = _rows(claimed.arranged(found.silos, claimed.metrics), list(repeats))
-    if not (faults := _differences(claimed, found, benchmark, slack)):
-        return
-    unexplained, finest = dict(faults), dict.fromkeys(found.metrics, TOLERANCE / 100)
+    if not (faults := _differences(claimed, found, benchmark, {})):
+        return True
+    # A metric of one class, at one silo, rests on few pixels or patients.
+    slack = dict.fromkeys(benchmark.metrics, 3 * LOOSE) | {benchmark.metrics[0]: LOOSE}
+    unexplained = _differences(claimed, found, benchmark, slack) if loose else dict(faults)
+    finest = dict.fromkeys(found.metrics, TOLERANCE / 100)
     for attempt, nudged in enumerate(nudges):
         rows = sorted({row for _, row in unexplained})
         if not rows or (attempt and len(rows) > max(len(repeats) // 4, 3)):
@@ -57,12 +53,14 @@ def require_agreement(
         moved = _differences(_rows(found, rows), nudged([repeats[row] for row in rows]), benchmark, finest, exact=True)
         for series, position in moved:
             unexplained.pop((series, rows[position]), None)
-    flattered = {series for series, _ in faults if _is_flattered(claimed, found, series, benchmark)}
+    # A network's repeats are draws of one training's test patients, so their errors do not average out.
+    allowed = UNSTABLE if loose else UNSTABLE / math.sqrt(len(repeats))
+    flattered = {series for series, _ in faults if _is_flattered(claimed, found, series, benchmark, allowed)}
     for (series, row), fault in (unexplained or faults).items():
         if unexplained or series in flattered:
             raise Rejected(f"A score differs when computed again: {fault.replace('<repeat>', str(repeats[row]))}.")
-    unstable = len({row for _, row in faults})
-    log.warning("Training is unstable under rounding in %d repeats, so only their mean was compared.", unstable)
+    log.warning("In %d repeats, scores agree only as far as unstable training allows.", len({row for _, row in faults}))
+    return False
 
 
 def _rows(scores: Scores, rows: list[int]) -> Scores:
@@ -86,16 +84,19 @@ def _differences(
 
 
 def _apart(stated: np.ndarray, true: np.ndarray, metric: Metric, slack: float | None, exact: bool) -> np.ndarray:
-    room = slack or TOLERANCE
-    apart = ~np.isclose(stated, true, rtol=room, atol=0 if metric.scale == "units" else room, equal_nan=True)
+    # Absolute up to 1, and relative beyond. A score in the outcome's units has no natural size.
+    unit = np.abs(true) if metric.scale == "units" else np.maximum(np.abs(true), 1)
+    with np.errstate(invalid="ignore"):
+        close = (np.abs(stated - true) <= (slack or TOLERANCE) * unit) & np.isfinite(true)
+    apart = ~(close | (stated == true) | (np.isnan(stated) & np.isnan(true)))
     if metric.by_median and not exact:
         # A calibration figure far from any sensible value is one tiny number over another.
         apart &= ~(np.minimum(np.abs(stated), np.abs(true)) > 20)
     return apart
 
 
-def _is_flattered(claimed: Scores, found: Scores, series: Series, benchmark: Benchmark) -> bool:
+def _is_flattered(claimed: Scores, found: Scores, series: Series, benchmark: Benchmark, allowed: float) -> bool:
     metric = benchmark.outcome.metric(name := benchmark.metrics[0])
     stated, true = (float(mean_of_defined(scores.of(series, name).ravel())) for scores in (claimed, found))
     unit = abs(true) if metric.scale == "units" else 1.0
-    return not metric.sign * (stated - true) <= unit * UNSTABLE / math.sqrt(found.repeats)
+    return not metric.sign * (stated - true) <= unit * allowed

@@ -1,8 +1,11 @@
 """Ranking methods by their means, and comparing them by paired differences."""
 
+import dataclasses
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +13,19 @@ import numpy as np
 import pandas as pd
 
 from fedbench.engine.benchmark import Benchmark
-from fedbench.engine.scores import CENTRALIZED, CENTRALIZED_MIXED, LOCAL, LOCAL_TUNED, Series
+from fedbench.engine.scores import CENTRALIZED, CENTRALIZED_MIXED, FREE_RIDING, LOCAL, LOCAL_TUNED, Series
+from fedbench.errors import listed
 from fedbench.leaderboard.entries import Entry, entry_folders
 from fedbench.leaderboard.protocol import Rejected, require_protocol
 from fedbench.leaderboard.rows import OPEN, STANDARD, Row, rows_of
 from fedbench.metrics.averages import av_w, mean_of_defined
 from fedbench.metrics.intervals import Interval
+from fedbench.running.rescoring import up_to_date
 
 FEWEST_OF_A_CLASS = 2
 """With fewer test patients of a class, a silo's AUC is only one patient's place among the others."""
+DIVERGED = 10
+"""A repeat has diverged if its loss is this many times that of the worst reference. Poor fits stay well below it."""
 
 
 class Board:
@@ -40,6 +47,18 @@ class Board:
     @staticmethod
     def of_checked(benchmark: Benchmark, entries: Sequence[Entry], folder: Path) -> "Board":
         """Refuses entries that are off the protocol, or that cannot be paired."""
+        entries = [dataclasses.replace(entry, run=up_to_date(entry.run, benchmark)) for entry in entries]
+        versions = {entry.name: entry.run.manifest.benchmark_version for entry in entries}
+        older = [name for name, version in versions.items() if version < max(versions.values())]
+        if (
+            older
+            and max(versions.values()) <= benchmark.version
+            and not benchmark.is_comparable_with(min(versions.values()))
+        ):
+            raise Rejected(
+                f"One board cannot mix these versions of {benchmark.name}: their data, splits or metric differ. Move "
+                f"the older entries out of {folder}, and run them again: {listed(older)}."
+            )
         for entry in entries:
             require_protocol(entry.run, benchmark)
             ours, theirs = entry.run.manifest.hashes, entries[0].run.manifest.hashes
@@ -69,6 +88,51 @@ class Board:
         fewest = (mean_of_defined(np.minimum(shares, 1 - shares), 0) * np.array(tested, float)).round(3)
         thin = {silo: count for silo, count in zip(row.scores.silos, fewest, strict=True) if count < FEWEST_OF_A_CLASS}
         return thin if len(thin) < len(tested) else {}
+
+    @cached_property
+    def free_riders(self) -> np.ndarray:
+        """A mask of the silos that every free-riding mean is taken over: those that all rows left out in turn.
+
+        A row that left out fewer than the protocol asks has no say, and no such mean, unless all rows did.
+        """
+        masks = [mask for row in self.rows if (mask := _left_out(row, self.metric)).any()]
+        due = [mask for mask in masks if mask.sum() >= min(self.benchmark.free_riders, len(mask))]
+        return np.all(due or masks, axis=0) if masks else np.array(False)
+
+    def joining_and_free_riding(self, row: Row) -> tuple[np.ndarray, np.ndarray]:
+        """The row's (repeats, silos) scores as a member and as a free-rider, both at the same `free_riders`."""
+        riding = self.counted(row, Series(row.series.method, FREE_RIDING))
+        shown = ~np.isnan(riding) & self.free_riders & (_left_out(row, self.metric) >= self.free_riders).all()
+        return np.where(shown, self.counted(row), np.nan), np.where(shown, riding, np.nan)
+
+    def diverged(self, row: Row, series: Series | None = None) -> int:
+        """The number of repeats in which the outcome's loss blew up. Without references, the row's median judges."""
+        name = self.benchmark.outcome.criterion
+        if name not in self.benchmark.metrics:
+            return 0
+        own, *references = (
+            self.over_silos(row.of(name, one))
+            for one in (series or row.series, *(one for one in row.scores.values if one.is_reference))
+        )
+        known = [losses[~np.isnan(losses)] for losses in references or [own]]
+        usual = max((float(np.median(losses)) for losses in known if len(losses)), default=math.inf)
+        # Nearly perfect references must not make an ordinary log loss look like a blow-up.
+        floor = 0.0 if self.benchmark.outcome.metric(name).scale == "units" else math.log(2)
+        return int((own > DIVERGED * max(usual, floor)).sum())
+
+    def standing(self, row: Row, series: Series, rival: Row, rival_series: Series) -> int | None:
+        """1 for a win over the rival, 0 for a tie, -1 for a loss, and None where there is no interval.
+
+        A noisy row has a wide paired interval, so a tie also needs a mean within the rival's own interval.
+        """
+        if self.diverged(row, series):
+            return -1
+        if self.diverged(rival, rival_series):
+            return 1
+        own, theirs = self.merit(self.counted(row, series)), self.merit(self.counted(rival, rival_series))
+        if math.isnan((gap := self.interval(own - theirs)).high):
+            return None
+        return gap.sign or -int(self.interval(own).estimate < self.interval(theirs).low - 1e-7)
 
     def unit_of(self, metric: str) -> float:
         """The power of ten above its typical value, for a metric in the outcome's units. Otherwise, 1."""
@@ -116,7 +180,7 @@ class Board:
             others = {metric: figure.estimate for metric, figure in figures.items() if metric != self.metric}
             records.append(record | {"mean_low": main.low, "mean_high": main.high} | others)
         frame = pd.DataFrame(records)
-        counts = ("rank", "better_than_alone", "silos", "rounds", "bytes", "tuning_bytes")
+        counts = ("rank", "diverged", "repeats_rerun", "better_than_alone", "silos", "rounds", "bytes", "tuning_bytes")
         frame = frame.astype({name: "Int64" for name in counts if name in frame})
         return frame.assign(data="synthetic" if self.benchmark.synthetic else "real")
 
@@ -141,22 +205,30 @@ class Board:
         return np.array([row.entry.run.manifest.patients[silo] for silo in row.scores.silos])
 
     def _division(self, rows: list[Row]) -> Iterator[dict[str, Any]]:
-        """A row's rank counts the better means. It is `tied` if it is not clearly worse than the leader."""
+        """A row's rank counts the better means. The rows above the first that loses to the leader are `tied`."""
         leader = next((row for row in rows if row.ranked), rows[0])
         means = [self._mean(row) for row in rows if row.ranked]
-        gaps = {row: self.interval(self.merit(self.counted(row) - self.counted(leader))) for row in rows if row.ranked}
-        ties = [row for row, gap in gaps.items() if not np.isnan(gap.high) and gap.sign >= 0]
+        steady = [row for row in rows if row.ranked and not self.diverged(row)]
+        ties = list(
+            takewhile(lambda row: self.standing(row, row.series, steady[0], steady[0].series) in (0, 1), steady)
+        )
         for row in rows:
             own = self._mean(row)
             ranked = row.ranked and not self.benchmark.unranked_because
             rank = 1 + sum(mean > own for mean in means) if ranked else None
             tied = ranked and row in ties and len(ties) > 1
-            yield {"division": row.division, "rank": rank, "tied": tied} | self._figures(row, leader)
+            yield {
+                "division": row.division,
+                "rank": rank,
+                "tied": tied,
+                "diverged": self.diverged(row),
+            } | self._figures(row, leader)
 
     def _figures(self, row: Row, leader: Row) -> dict[str, Any]:
         values, alone, uncertainty = self.counted(row), self.alone(row), self.benchmark.uncertainty
-        free_riding = self.counted(row, Series(row.series.method, "free-riding"))
+        joining, free_riding = self.joining_and_free_riding(row)
         figures: dict[str, Any] = {"method": row.name, "status": row.entry.status}
+        figures["repeats_rerun"] = row.entry.repeats_rerun
         compared = {
             "mean": values,
             "vs_local": values - self.counted(row, alone),
@@ -174,6 +246,7 @@ class Board:
         gains = self.per_silo(self.merit(compared["vs_local"]))
         figures |= {
             "local_reference": None if np.isnan(gains).all() else alone.method,
+            "joining": uncertainty.estimate(self.over_silos(joining)),
             "free_riding": uncertainty.estimate(self.over_silos(free_riding)),
             "worst_silo": (np.fmin if self.ranking.sign > 0 else np.fmax).reduce(self.per_silo(values)),
             "better_than_alone": None if row.series == alone or np.isnan(gains).all() else int((gains > 1e-7).sum()),
@@ -185,3 +258,8 @@ class Board:
         # Nothing is known of how imported predictions were made.
         known = row.method if row.method and row.method.runtime != "imported" else None
         return figures | {key: getattr(known, key, None) for key in costs}
+
+
+def _left_out(row: Row, metric: str) -> np.ndarray:
+    """A mask of the silos at which the row has free-riding scores."""
+    return ~np.isnan(row.of(metric, Series(row.series.method, FREE_RIDING))).all(0)

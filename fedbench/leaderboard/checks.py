@@ -24,6 +24,7 @@ from fedbench.engine.tables.experiment import Draw, Experiment
 from fedbench.engine.tables.holding import TableEngine, TableHolding
 from fedbench.engine.trials import ByTarget, Finished, Trial, run_trial
 from fedbench.errors import FedbenchError
+from fedbench.leaderboard.exchange import ExchangeChecks
 from fedbench.runtimes import wire
 from fedbench.runtimes.link import Reply, Request, as_reply, parts_of
 from fedbench.runtimes.site import Memory, Site
@@ -49,6 +50,7 @@ def check(method: MethodLike, *, settings: Mapping[str, Any] | None = None) -> l
 
     with _failing("does not run cleanly"):
         first = _federate(strategy, experiment, here)
+        found.candidates(budget.trials)
         for candidate in found.strategy.candidates:
             resolve(found, candidate, experiment.budget)
     with _failing("goes over the budget, so it cannot be submitted"):
@@ -56,6 +58,8 @@ def check(method: MethodLike, *, settings: Mapping[str, Any] | None = None) -> l
         spent = _federate(strategy, dataclasses.replace(experiment, budget=budget), here).cost
         if faults := spent.overruns(budget):
             raise FedbenchError(f"{' and '.join(faults).capitalize()}.")
+    with _failing("cannot be submitted"), one_thread():
+        ExchangeChecks.on_tables(dataclasses.replace(experiment, budget=budget)).require_fixed_replies(strategy)
     with _failing(
         "gives another result when run again. Draw only from silo.random or fed.random, "
         "and keep state only in silo.state"
@@ -80,6 +84,7 @@ def check(method: MethodLike, *, settings: Mapping[str, Any] | None = None) -> l
     return [
         "replies and predictions are finite, and have the right shapes",
         "it stays within the budget",
+        "its replies do not grow with the patients",
         "it is deterministic",
         "it keeps its state in its silos, and gives the same result with each silo in its own process",
         speed,

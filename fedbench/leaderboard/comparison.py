@@ -8,7 +8,6 @@ import pandas as pd
 
 from fedbench import keys
 from fedbench.engine.benchmark import Benchmark
-from fedbench.engine.scores import FREE_RIDING, Series
 from fedbench.errors import FedbenchError
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.entries import Entry
@@ -76,10 +75,13 @@ class Comparison:
             values, manifest = board.counted(row), row.entry.run.manifest
             gap = board.interval(values - board.counted(self.rows[0]))
             record = {"run": row.name, "settings": differences[row.name], "metric": board.metric}
+            joining, free_riding = board.joining_and_free_riding(row)
             figures = {
                 "mean": board.interval(values).estimate,
                 **dict(zip(("difference", "low", "high"), vars(gap).values(), strict=True)),
-                "free_riding": board.interval(board.counted(row, Series(row.series.method, FREE_RIDING))).estimate,
+                "diverged": board.diverged(row),
+                "joining": board.interval(joining).estimate,
+                "free_riding": board.interval(free_riding).estimate,
             }
             records.append(record | figures | {"rounds": manifest.rounds, "bytes": manifest.bytes})
         return pd.DataFrame(records).assign(data="synthetic" if board.benchmark.synthetic else "real")

@@ -1,18 +1,19 @@
 """An entry is a run filed under `leaderboards/<benchmark>/<name>/`, with a record of how it was verified."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from fedbench import schema
-from fedbench.files import read_json, write_text
-from fedbench.running.run import MANIFEST, Run
+from fedbench.files import write_text
+from fedbench.running.run import Run
 
 RECORD = "verification.json"
 RECORD_VERSION = 1
 
-Status = Literal["rerun", "rescored", "self-reported", "published"]
+Status = Literal["rerun", "approximate", "rescored", "self-reported", "published"]
 
 
 @dataclass(frozen=True)
@@ -26,17 +27,17 @@ class Verification:
     curve: tuple[tuple[int, float | None], ...] = field(default=(), compare=False, repr=False)
     """After each round: the bytes so far, and the ranking metric in the first repeats."""
 
-    def record(self, folder: Path) -> None:
-        # Tied to the hashes, so that it does not vouch for files that were replaced later.
-        hashes = read_json(folder / MANIFEST)["hashes"]
+    def record(self, folder: Path, hashes: Mapping[str, str | None]) -> None:
+        """Write it with the hashes of what was verified, so that it does not vouch for files that replace those."""
         content = {"format_version": RECORD_VERSION, **vars(self), "hashes": hashes}
         write_text(folder / RECORD, json.dumps(content, allow_nan=False) + "\n")
 
 
 @dataclass(frozen=True)
 class _Record:
-    status: Literal["rerun", "rescored", "self-reported"]
+    status: Literal["rerun", "approximate", "rescored", "self-reported"]
     hashes: dict[str, str | None]
+    repeats_checked: int = 0
     leak_checks: bool = False
     curve: tuple[tuple[int, float | None], ...] = ()
 
@@ -48,6 +49,12 @@ class Entry:
     status: Status = "self-reported"
     leak_checks: bool = False
     curve: tuple[tuple[int, float | None], ...] = ()
+    repeats_checked: int = 0
+
+    @property
+    def repeats_rerun(self) -> int | None:
+        """None for an entry that was not run again."""
+        return min(self.repeats_checked, self.run.scores.repeats) if self.status in ("rerun", "approximate") else None
 
     @staticmethod
     def read(folder: Path) -> "Entry":
@@ -57,7 +64,7 @@ class Entry:
         record = schema.read(folder / RECORD, _Record, "a record of verification", RECORD_VERSION)
         if record.hashes != run.manifest.hashes:
             return Entry(folder.name, run)
-        return Entry(folder.name, run, record.status, record.leak_checks, record.curve)
+        return Entry(folder.name, run, record.status, record.leak_checks, record.curve, record.repeats_checked)
 
 
 def entry_folders(board: Path) -> list[Path]:

@@ -23,10 +23,13 @@ def require_protocol(run: Run, benchmark: Benchmark) -> None:
 def departures(run: Run, benchmark: Benchmark) -> Iterator[str]:
     benchmark = as_it_ran(benchmark, run)
     manifest, scores, budget = run.manifest, run.scores, benchmark.budget
-    if (manifest.benchmark, manifest.benchmark_version) != (benchmark.name, benchmark.version):
+    # A run of an earlier version can still be shown. It cannot be rerun.
+    if manifest.benchmark != benchmark.name or manifest.benchmark_version > benchmark.version:
         yield f"it ran on {manifest.benchmark} version {manifest.benchmark_version}, not version {benchmark.version}"
     if benchmark.synthetic and not manifest.synthetic:
         yield "it does not say that its data is synthetic"
+    if manifest.runtime == "imported" and "imaging" not in benchmark.offers:
+        yield "it says that its predictions were imported, and this benchmark takes only methods"
     if manifest.lost_silos:
         yield f"it went on without {', '.join(manifest.lost_silos)}"
     if manifest.seed != benchmark.seed:

@@ -45,6 +45,9 @@ class Placing:
         """Paired, as a share of the other's score, and above 0 where this one is better."""
         return self.board.interval(self.board.ranking.sign * (self.values - other.values) / abs(other.score))
 
+    def standing_against(self, other: "Placing") -> int | None:
+        return self.board.standing(self.row, self.series, other.row, other.series)
+
 
 class SuiteBoard:
     def __init__(
@@ -78,7 +81,7 @@ class SuiteBoard:
         frame = frame.sort_values(["mean_rank", "boards", "method"], ascending=[True, False, True], ignore_index=True)
         frame.insert(0, "rank", frame["mean_rank"].rank(method="min"))
         counts = [name for name in frame if name.startswith(("wins", "ties", "losses")) or name.endswith("bytes")]
-        return frame.astype(dict.fromkeys(["rank", "rounds", *counts], "Int64")).assign(data="real")
+        return frame.astype(dict.fromkeys(["rank", "rounds", "repeats_rerun", *counts], "Int64")).assign(data="real")
 
     def by_board(self) -> pd.DataFrame:
         """Every row's result on every board, beside how far that board's sites differ."""
@@ -88,6 +91,7 @@ class SuiteBoard:
                 if board in own:
                     record = {"benchmark": board, "method": name, "metric": self.boards[board].metric}
                     record |= {"score": own[board].score, "rank": self.ranks[board].get(name, math.nan)}  # type: ignore[dict-item]
+                    record |= {"diverged": self.boards[board].diverged(own[board].row, own[board].series)}  # type: ignore[dict-item]
                     for ending, rival in RIVALS.items():
                         found = vars(self.gain(name, rival, board)).values()
                         record |= dict(
@@ -120,17 +124,23 @@ class SuiteBoard:
             "held_back_rank": ranks[list(suite.HELD_BACK)].mean(),
         }
         for ending, rival in RIVALS.items():
-            gains = [self.gain(name, rival, board) for board in own if name != rival]
-            signs = Counter(gain.sign for gain in gains if not math.isnan(gain.low))
+            theirs = {} if name == rival else self.placings.get(rival, {})
+            results = (own[board].standing_against(theirs[board]) for board in own if board in theirs)
+            signs = Counter(result for result in results if result is not None)
             counts = {"wins": signs[1], "ties": signs[0], "losses": signs[-1]}
             figures |= {f"{word}_vs_{ending}": count if signs else None for word, count in counts.items()}
         runs = [placing.row.entry.run.manifest for placing in own.values() if self.is_method(name)]
-        verified = all(placing.row.entry.status == "rerun" for placing in own.values())
+        entries = [placing.row.entry for placing in own.values()]
+        statuses = {entry.status for entry in entries}
+        rerun = statuses <= {"rerun", "approximate"}
         return figures | {
             "rounds": max((run.rounds for run in runs), default=None),
             "median_bytes": round(np.median([run.bytes for run in runs])) if runs else None,
             "most_bytes": max((run.bytes for run in runs), default=None),
-            "status": "rerun" if verified else "self-reported",
+            "diverged": sum(bool(one.board.diverged(one.row, one.series)) for one in own.values()),
+            "status": "self-reported" if not rerun else "approximate" if "approximate" in statuses else "rerun",
+            "repeats_rerun": sum(entry.repeats_rerun or 0 for entry in entries) if rerun else None,
+            "repeats": sum(entry.run.scores.repeats for entry in entries),
         }
 
 

@@ -4,104 +4,194 @@ import dataclasses
 import json
 import math
 import random
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import numpy as np
 
-from fedbench import schema
-from fedbench.batching import with_threads
-from fedbench.core import Strategy
-from fedbench.engine import arms
+from fedbench import schema, strategies
 from fedbench.engine.benchmark import ARITHMETIC, CALCULATOR, SITE_DIFFERENCES, Benchmark
-from fedbench.engine.methods import Method, load_class, resolve
 from fedbench.engine.options import Options
 from fedbench.engine.samples.arithmetic import threads_in
 from fedbench.engine.scores import Scores
 from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.engine.tables.design import Task
-from fedbench.engine.tables.holding import TableEngine
-from fedbench.errors import FedbenchError
-from fedbench.leaderboard.agreement import require_agreement, slack_for
+from fedbench.errors import FedbenchError, check_jobs
+from fedbench.leaderboard.agreement import require_agreement
+from fedbench.leaderboard.child import InChild, in_child
 from fedbench.leaderboard.entries import Verification
-from fedbench.leaderboard.leaks import LeakChecks
 from fedbench.leaderboard.protocol import Rejected, require_protocol
-from fedbench.metrics.averages import mean_of_defined
-from fedbench.progress import log
+from fedbench.leaderboard.rerun import Identity, Rerun
 from fedbench.running.manifest import REFERENCES, Manifest
-from fedbench.running.perform import perform
-from fedbench.running.run import SOURCE, Run
-from fedbench.running.stated import StatedBenchmark, as_it_ran, benchmark_of, protocol_of
+from fedbench.running.run import Run
+from fedbench.running.stated import StatedBenchmark, as_it_ran, model_of, source_of
 
-_NUDGE, _TRIES = 1e-13, 40
-CURVE_REPEATS = 3
+SECONDS = 120
+"""By default, repeats are rerun for as long as the next ones should end within this time."""
+_TRIES = 40
 
 
-def default_repeats(benchmark: Benchmark) -> int:
+def fewest_repeats(benchmark: Benchmark) -> int:
+    """Those that are rerun by default, however long they take."""
     return min(benchmark.verified_repeats or benchmark.repeats, benchmark.repeats)
 
 
-def verify_run(run: Run, benchmark: Benchmark, *, repeats: int | None = None, jobs: int = 1) -> Verification:
-    """Check the protocol, data and splits, then rerun `repeats` repeats picked at random. 0 executes nothing."""
+def check_request(repeats: int | None, jobs: int) -> None:
+    check_jobs(jobs)
     if repeats is not None and repeats < 0:
         raise FedbenchError(f"repeats must be 0 or more, not {repeats}.")
+
+
+def verify_run(
+    run: Run,
+    benchmark: Benchmark,
+    *,
+    repeats: int | None = None,
+    jobs: int = 1,
+    stated_repeats: int = 0,
+    to_record: bool = False,
+    identity: Identity | None = None,
+) -> Verification:
+    """Check the protocol, data and splits, then rerun `repeats` repeats picked at random. 0 executes nothing.
+
+    By default, at least the `stated_repeats` of an entry's record are rerun. Only a verification that is `to_record`
+    draws a curve, and checks fedbench's own methods for leaks as it does all others. `identity` is the benchmark's, if
+    the caller has it already.
+    """
+    check_request(repeats, jobs)
     require_protocol(run, benchmark)
-    manifest, options = run.manifest, Options(range(benchmark.repeats), benchmark.seed, jobs, resume=False)
-    if isinstance(benchmark, StatedBenchmark):
-        if repeats == 0:
-            return Verification("self-reported")
-        benchmark = benchmark_of(run, execute=True)
-        if json.dumps(protocol_of(benchmark)) != json.dumps(manifest.protocol):
-            raise Rejected(f"The manifest of {manifest.method} misstates the protocol of {benchmark.name}.")
-    benchmark = as_it_ran(benchmark, run)
-    for key, expected in benchmark.fingerprint(options).items():
-        if manifest.hashes.get(key) != expected:
-            raise Rejected(f"{manifest.method} was run on other {key} than {benchmark.name} has: the hashes differ.")
-    if manifest.patients != benchmark.patients():
-        raise Rejected(f"The manifest of {manifest.method} misstates the silos of {benchmark.name}.")
-    if run.predictions is not None:
-        rescored = benchmark.rescore(run.predictions, manifest.method, options)
-        # An entry leaves the references' scores to the board, even if their predictions came with it.
-        stated = [series for series in rescored.values if series in run.scores.values]
-        require_agreement(run.scores, rescored.only(stated), options.repeats, benchmark, {})
-        return Verification("rescored", benchmark.repeats)
-    count = default_repeats(benchmark) if repeats is None else min(repeats, benchmark.repeats)
-    if count == 0:
+    manifest, stated = run.manifest, isinstance(benchmark, StatedBenchmark)
+    if not stated:
+        _require_identity(manifest, identity or Identity.of(benchmark))
+    if repeats == 0 and (run.predictions is None or manifest.benchmark_version < benchmark.version):
         return Verification("self-reported")
+    if manifest.benchmark_version < benchmark.version:
+        raise Rejected(
+            f"{manifest.method} ran on version {manifest.benchmark_version} of {benchmark.name}, and only version "
+            f"{benchmark.version} can be rerun. Run it again."
+        )
+    benchmark = as_it_ran(_with_its_data(benchmark), run)
+    if run.predictions is not None:
+        return _rescored(run, benchmark, jobs)
+    with _rerun_of(run, benchmark, jobs) as rerun:
+        if stated:
+            _require_identity(manifest, rerun.identity())
+        batches = list(_in_batches(rerun, benchmark, repeats, stated_repeats))
+        picked, found = _joined(batches)
+        times_chosen = np.sum([_times_chosen(batch.manifest) for batch in batches], axis=0, dtype=int).tolist()
+        on_tables = isinstance(benchmark, TabularBenchmark)
+        # An unstable candidate is chosen only now and then, so it takes several tries to see that.
+        tries = (_TRIES if times_chosen else 1) if on_tables else 0
+        nudges = [partial(_nudged, rerun, count) for count in range(1, tries + 1)]
+        exact = require_agreement(run.scores, found, picked, benchmark, nudges, loose=not on_tables)
+        for batch in batches:
+            _compare_claims(manifest, batch.manifest)
+        ours = manifest.built_in and strategies.is_shipped(manifest.method)
+        checked = manifest.method != REFERENCES and (not ours or (on_tables and (to_record or bool(run.sources))))
+        if checked:
+            rerun.require_honesty(times_chosen)
+        curve = rerun.curve(times_chosen) if to_record else ()
+    return Verification("rerun" if exact else "approximate", len(picked), checked and on_tables, curve)
+
+
+def _with_its_data(benchmark: Benchmark) -> Benchmark:
+    """The benchmark, such that its copies do not read the tables again."""
+    if not isinstance(benchmark, TabularBenchmark):
+        return benchmark
+    dataset = benchmark.dataset
+    return dataclasses.replace(benchmark, load=lambda: dataset)
+
+
+def _require_identity(manifest: Manifest, found: Identity) -> None:
+    if manifest.protocol is not None and json.dumps(found.protocol) != json.dumps(manifest.protocol):
+        raise Rejected(f"The manifest of {manifest.method} misstates the protocol of {manifest.benchmark}.")
+    for key in ("data", "splits"):
+        if manifest.hashes.get(key) != found.hashes.get(key):
+            raise Rejected(
+                f"{manifest.method} was run on other {key} than {manifest.benchmark} has: the hashes differ."
+            )
+    if manifest.patients != found.patients:
+        raise Rejected(f"The manifest of {manifest.method} misstates the silos of {manifest.benchmark}.")
+
+
+def _rescored(run: Run, benchmark: Benchmark, jobs: int) -> Verification:
+    assert run.predictions is not None
+    options = Options(range(benchmark.repeats), benchmark.seed, jobs, resume=False)
+    rescored = benchmark.rescore(run.predictions, run.manifest.method, options)
+    # An entry leaves the references' scores to the board, even if their predictions came with it.
+    stated = [series for series in rescored.values if series in run.scores.values]
+    require_agreement(run.scores, rescored.only(stated), options.repeats, benchmark)
+    return Verification("rescored", benchmark.repeats)
+
+
+def _rerun_of(run: Run, benchmark: Benchmark, jobs: int) -> AbstractContextManager[Rerun | InChild]:
+    """A rerun in a child if the run brings any code, and else in this process."""
+    manifest, source = run.manifest, source_of(run, "benchmark")
+    if not manifest.built_in and run.source is None:
+        raise Rejected(f"{manifest.method} was run from a Python object. To be verified, it must be run from a file.")
+    if (stated := isinstance(benchmark, StatedBenchmark)) and source is None:
+        raise FedbenchError(f"{manifest.benchmark} was a Python object. To be run again, it must be a file.")
+    installed = None if manifest.method == REFERENCES else manifest.method
+    rerun = Rerun(
+        defined=(source, model_of(run)) if stated and source else benchmark,
+        code=installed if manifest.built_in else run.source,
+        settings=manifest.settings,
+        references=manifest.own_features or any(series.is_reference for series in run.scores.values),
+        free_riders=manifest.free_riders,
+        threads=threads_in(manifest.details.get(ARITHMETIC)),
+        jobs=jobs,
+    )
+    return in_child(rerun) if run.source is not None or run.sources else nullcontext(rerun)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Batch:
+    repeats: list[int]
+    scores: Scores
+    manifest: Manifest
+
+
+def _in_batches(rerun: Rerun | InChild, benchmark: Benchmark, repeats: int | None, stated: int) -> Iterator[_Batch]:
+    """Rerun as many repeats as were asked for, or else growing batches while there is time.
+
+    The time is measured here. What a manifest says of its own would let the submitter choose how much is checked.
+    """
     # Unseeded, so that a submitter cannot know which repeats will be looked at.
-    picked = sorted(random.SystemRandom().sample(options.repeats, count))
-    if "model" in run.sources:
-        log.warning("Executing the submitted model.py, with your permissions. This is no sandbox.")
-    with_references = manifest.own_features or any(series.is_reference for series in run.scores.values)
-    options = dataclasses.replace(options, repeats=picked, free_riders=manifest.free_riders)
-    method = _method_of(run, benchmark)
-    # A network's weights depend on the number of threads.
-    with with_threads(threads_in(manifest.details.get(ARITHMETIC))):
-        again = perform(benchmark, method, options, references=with_references)
-
-    def nudged(count: int, some: Sequence[int]) -> Scores:
-        budget = dataclasses.replace(benchmark.budget, rate=benchmark.budget.rate * (1 + count * _NUDGE))
-        changed = dataclasses.replace(benchmark, budget=budget)
-        return perform(changed, method, dataclasses.replace(options, repeats=some), references=with_references).scores
-
-    # An unstable candidate is chosen only now and then, so it takes several tries to see that.
-    tries = _TRIES if "tuning" in again.manifest.details else int(ARITHMETIC not in again.manifest.details)
-    nudges = [partial(nudged, count) for count in range(1, tries + 1)]
-    slack = slack_for(manifest, again.manifest, benchmark.metrics)
-    require_agreement(run.scores, again.scores, picked, benchmark, slack, nudges)
-    _compare_claims(manifest, again.manifest)
-    if method is None or not isinstance(benchmark, TabularBenchmark):
-        return Verification("rerun", count)
-    candidates = method.candidates(benchmark.budget.trials)
-    used = random.SystemRandom().choices(candidates, _times_chosen(again.manifest, len(candidates)))[0]
-    LeakChecks(benchmark, method, used).require_honesty()
-    usual = candidates[int(np.argmax(_times_chosen(manifest, len(candidates))))]
-    return Verification("rerun", count, True, _curve(benchmark, method, usual))
+    shuffled, everyone = random.SystemRandom().sample, range(benchmark.repeats)
+    if repeats is not None:
+        picked = sorted(shuffled(everyone, min(repeats, len(everyone))))
+        yield _Batch(picked, *rerun.repeats(picked))
+        return
+    # A network's repeats share the training of their seed, so those are rerun together.
+    trainings = min(getattr(benchmark.uncertainty, "whole", 0) or len(everyone), len(everyone))
+    waiting = shuffled([everyone[first::trainings] for first in range(trainings)], trainings)
+    count = math.ceil(max(fewest_repeats(benchmark), stated) * trainings / len(everyone))
+    end = time.monotonic() + SECONDS
+    while waiting and count > 0:
+        picked, waiting = sorted(repeat for group in waiting[:count] for repeat in group), waiting[count:]
+        started = time.monotonic()
+        yield _Batch(picked, *rerun.repeats(picked))
+        now = time.monotonic()
+        affordable = int(count * (end - now) / max(now - started, 1e-3))
+        # Repeats are cheaper together, so a larger batch may show that all of them fit.
+        count = affordable if affordable >= len(waiting) else min(affordable, 4 * count)
 
 
-def _times_chosen(manifest: Manifest, candidates: int) -> list[int]:
-    tally = schema.parse(manifest.details.get("tuning", []), list[_Tally], f"The tuning of {manifest.method}")
-    return [one.chosen for one in tally] if len(tally) == candidates else [1] * candidates
+def _joined(batches: Sequence[_Batch]) -> tuple[list[int], Scores]:
+    """All batches' repeats and their scores, in order."""
+    first, picked = batches[0].scores, [repeat for batch in batches for repeat in batch.repeats]
+    if len({(batch.scores.silos, batch.scores.metrics, frozenset(batch.scores.values)) for batch in batches}) > 1:
+        raise Rejected("The rerun gave other kinds of scores in some repeats than in others.")
+    values = {
+        series: np.concatenate([batch.scores.values[series] for batch in batches])[np.argsort(picked)]
+        for series in first.values
+    }
+    return sorted(picked), dataclasses.replace(first, values=values)
+
+
+def _nudged(rerun: Rerun | InChild, nudges: int, repeats: Sequence[int]) -> Scores:
+    return rerun.repeats(repeats, nudges)[0]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,35 +199,9 @@ class _Tally:
     chosen: int
 
 
-def _curve(benchmark: TabularBenchmark, method: Method, strategy: Strategy) -> tuple[tuple[int, float | None], ...]:
-    """For the entry's page. The verifier draws it, so it takes no trust."""
-    engine = TableEngine(benchmark.experiment(benchmark.seed, method), benchmark.metrics[:1])
-    task = Task((strategy,), (arms.federated(benchmark.silos),), curves=True)
-    if (points := task.evaluate(engine, np.arange(CURVE_REPEATS)).points) is None:
-        return ()
-    sizes = np.array(list(benchmark.patients().values())) if benchmark.by_patients else np.ones(len(benchmark.silos))
-    curve = []
-    for round in np.unique(points.places[:, 1]):
-        places, values = (part[points.places[:, 1] == round] for part in points)
-        mean = float(mean_of_defined(values[:, 0], weights=sizes[places[:, 2]]))
-        curve.append((int(places[:, 3:].sum(1).max()), float(f"{mean:.5g}") if math.isfinite(mean) else None))
-    return tuple(curve)
-
-
-def _method_of(run: Run, benchmark: Benchmark) -> Method | None:
-    manifest = run.manifest
-    if manifest.built_in:
-        if manifest.method == REFERENCES:
-            return None
-        return resolve(manifest.method, manifest.settings, benchmark.budget)[0]
-    if run.source is None:
-        raise Rejected(f"{manifest.method} was run from a Python object. To be verified, it must be run from a file.")
-    log.warning(
-        "Executing the submitted %s of %s, with your permissions. This is no sandbox; --repeats 0 executes nothing.",
-        SOURCE,
-        manifest.method,
-    )
-    return resolve(load_class(run.source, SOURCE), manifest.settings, benchmark.budget)[0]
+def _times_chosen(manifest: Manifest) -> list[int]:
+    tally = schema.parse(manifest.details.get("tuning", []), list[_Tally], f"The tuning of {manifest.method}")
+    return [one.chosen for one in tally]
 
 
 def _compare_claims(claimed: Manifest, found: Manifest) -> None:

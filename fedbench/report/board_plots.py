@@ -38,7 +38,7 @@ def draw_forest(path: Path, board: Board, rows: Sequence[Row]) -> None:
             for position, row in enumerate(rows):
                 differences = board.counted(row) - board.counted(row, reference)
                 found = board.interval(board.ranking.factor * differences)
-                colour = _BY_SIGN[board.interval(board.merit(differences)).sign]
+                colour = _BY_SIGN[board.standing(row, row.series, row, reference) or 0]
                 plot.plot([found.low, found.high], [position] * 2, color=colour)
                 plot.plot(found.estimate, position, "o", color=colour, markersize=4)
             plot.axvline(0, color="black", linewidth=0.6)

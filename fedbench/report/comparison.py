@@ -10,7 +10,7 @@ from fedbench.files import write_text
 from fedbench.leaderboard.comparison import Comparison
 from fedbench.metrics.intervals import Interval
 from fedbench.report import standings
-from fedbench.report.explanation import scaled
+from fedbench.report.explanation import free_riders_note, scaled
 from fedbench.report.figures import COLOURS, figure
 from fedbench.report.numbers import with_interval
 from fedbench.report.page import Block, Picture, Table, write_page
@@ -32,7 +32,7 @@ def caption(comparison: Comparison) -> str:
         f"Mean {metric.title}{scaled(metric)} on {board.benchmark.name}, measured on "
         f"{'synthetic' if board.benchmark.synthetic else 'real'} data in {repeats:,} repeats.{better} Differences are "
         f"from the first run. They are paired, {intervals}."
-    )
+    ) + "".join(f" {note}" for note in free_riders_note(board))
 
 
 def text_table(comparison: Comparison) -> pd.DataFrame:
@@ -42,6 +42,8 @@ def text_table(comparison: Comparison) -> pd.DataFrame:
     table = figures[["run", "settings"]].assign(
         **{title: standings.metric_texts(board, board.metric, figures["mean"])},
         difference=["", *(with_interval(Interval(*gap), board.ranking.factor, decimals) for gap in gaps[1:])],
+        diverged=[f"in {count}" if count else "" for count in figures["diverged"]],
+        joining="" if board.free_riders.all() else standings.metric_texts(board, board.metric, figures["joining"]),
         **{"free-riding": standings.metric_texts(board, board.metric, figures["free_riding"])},
         **{name: figures[name].map("{:,}".format) for name in ("rounds", "bytes")},
     )

@@ -12,8 +12,8 @@ from fedbench.engine.benchmark import CALCULATOR
 from fedbench.engine.scores import FREE_RIDING, Series
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.entries import Entry
+from fedbench.leaderboard.rerun import CURVE_REPEATS
 from fedbench.leaderboard.rows import Row
-from fedbench.leaderboard.verification import CURVE_REPEATS
 from fedbench.report import standings
 from fedbench.report.board_page import table_of
 from fedbench.report.explanation import scaled
@@ -45,7 +45,8 @@ def write_entry_page(path: Path, board: Board, entry: Entry, opening: Sequence[B
 
 
 def _checks(entry: Entry) -> str:
-    text = f"It is marked {entry.status}{TERMS[entry.status].removeprefix('A status')}"
+    status = standings.status_text(entry.status, entry.repeats_rerun, entry.run.scores.repeats)
+    text = f"It is marked {status}{TERMS[entry.status].removeprefix('A status')}"
     if CALCULATOR in entry.run.manifest.details:
         return f"{text} As a declared formula, it may know what it did not learn here."
     if entry.leak_checks:

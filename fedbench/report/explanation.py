@@ -7,7 +7,7 @@ import numpy as np
 from fedbench.channels import PLAIN
 from fedbench.engine.scores import LOCAL_TUNED
 from fedbench.errors import listed
-from fedbench.leaderboard.board import FEWEST_OF_A_CLASS, Board
+from fedbench.leaderboard.board import DIVERGED, FEWEST_OF_A_CLASS, Board
 from fedbench.metrics.metric import Metric
 
 
@@ -46,8 +46,13 @@ def _method(board: Board) -> Iterator[str]:
         yield f"Differences are paired. No interval is shown, as one needs {uncertainty.fewest_repeats} repeats."
     else:
         yield (
-            f"Differences are paired, with 95% {uncertainty.description}. A row is a tie if it is not clearly worse "
-            "than the leader."
+            f"Differences are paired, with 95% {uncertainty.description}. The ties end at the first row that is "
+            "clearly worse than the leader, or whose mean lies outside the leader's own interval."
+        )
+    if diverged := [f"{row.name} in {count}" for row in board.rows if (count := board.diverged(row))]:
+        yield (
+            f"A repeat has diverged if its loss is over {DIVERGED} times the usual, and that row counts as a loss. Of "
+            f"{first.scores.repeats:,} repeats, that befell {listed(diverged)}."
         )
     if any(row.series == LOCAL_TUNED for row in board.rows):
         yield (
@@ -57,7 +62,7 @@ def _method(board: Board) -> Iterator[str]:
 
 
 def _conditions(board: Board) -> Iterator[str]:
-    budget, silos = board.benchmark.budget, len(board.rows[0].scores.silos)
+    budget = board.benchmark.budget
     if model := board.benchmark.model:
         linear = (
             " local-tuned and centralized-mixed stay linear."
@@ -69,11 +74,14 @@ def _conditions(board: Board) -> Iterator[str]:
         yield f"In each round, {100 * budget.participation:g}% of the silos took part."
     if budget.channel != PLAIN:
         yield f"Replies went through the channel {budget.channel}."
-    counts = [row.method.free_riders for row in board.rows if row.method and row.method.free_riders]
-    if (riders := min(counts, default=silos)) < silos:
+    yield from free_riders_note(board)
+
+
+def free_riders_note(board: Board) -> Iterator[str]:
+    if 0 < (riders := int(board.free_riders.sum())) < (silos := len(board.rows[0].scores.silos)):
         yield (
-            f"Only {riders} of the {silos} silos were left out in turn, so the free-riding mean is theirs alone. The "
-            "LSO gap compares like with like."
+            f"Only {riders} of the {silos} silos were left out in turn, so free-riding and joining are means of those "
+            "alone."
         )
 
 

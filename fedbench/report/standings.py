@@ -18,12 +18,12 @@ from fedbench.report.tables import render
 
 DIVISION_TITLES = {STANDARD: "The benchmark's own columns and model", OPEN: "Open features and models"}
 BRIEF = (
-    *("rank", "method", "mean", "tie", "free-riding", "vs local", "weighted vs local", "vs centralized"),
+    *("rank", "method", "mean", "tie", "joining", "free-riding", "vs local", "weighted vs local", "vs centralized"),
     *("better than alone", "log loss", "ε, δ", "status"),
 )
 RANKING = (
-    *("rank", "method", "mean", "tie", "free-riding", "vs local", "vs fedavg", "vs centralized", "vs mixed"),
-    *("vs leader", "ε, δ", "status"),
+    *("rank", "method", "mean", "tie", "joining", "free-riding", "vs local", "vs fedavg", "vs centralized"),
+    *("vs mixed", "vs leader", "ε, δ", "status"),
 )
 WEIGHTED = ("method", "weighted mean", "weighted vs local", "weighted vs mixed", "weighted vs leader")
 SPREAD = ("method", "worst silo", "better than alone", "LSO gap", "rounds", "bytes", "tuning bytes")
@@ -38,6 +38,11 @@ def decimals_of(board: Board, name: str) -> int:
 def metric_texts(board: Board, name: str, values: Iterable[float]) -> list[str]:
     factor, decimals = board.benchmark.outcome.metric(name).factor, decimals_of(board, name)
     return [fixed(factor * value, decimals) for value in values]
+
+
+def status_text(status: str, rerun: int | None, repeats: int) -> str:
+    """A status with how many repeats were rerun, as in `rerun (1 of 20)`."""
+    return status if rerun is None else f"{status} ({rerun:,} of {repeats:,})"
 
 
 def text_tables(board: Board, columns: Sequence[str]) -> dict[str, pd.DataFrame]:
@@ -94,9 +99,10 @@ def _cells(record: dict[str, Any], board: Board) -> dict[str, str]:
     weighted = {} if board.benchmark.by_patients else across
     return {
         "rank": str(known.get("rank", "")),
-        "tie": "tie" if known.get("tied") else "",
+        "tie": "diverged" if known.get("diverged") else "tie" if known.get("tied") else "",
         "method": known["method"],
         "mean": fixed(100 * mean.estimate, 0) + bounds if published else score(mean.estimate),
+        "joining": "" if board.free_riders.all() else score(known.get("joining", math.nan)),
         "free-riding": score(known.get("free_riding", math.nan)),
         "vs local": difference("vs_local"),
         "vs centralized": difference("vs_centralized"),
@@ -115,7 +121,7 @@ def _cells(record: dict[str, Any], board: Board) -> dict[str, str]:
             for key in ("rounds", "bytes", "tuning_bytes")
         },
         "ε, δ": f"{known['epsilon']:g}, {known['delta']:g}" if "epsilon" in known else "",
-        "status": known["status"],
+        "status": status_text(known["status"], known.get("repeats_rerun"), board.benchmark.repeats),
     }
 
 

@@ -11,7 +11,7 @@ from fedbench.errors import listed
 from fedbench.leaderboard.suite import RIVALS, SuiteBoard
 from fedbench.metrics.intervals import Interval
 from fedbench.report.numbers import fixed, with_interval
-from fedbench.report.standings import metric_texts, rounded
+from fedbench.report.standings import metric_texts, rounded, status_text
 from fedbench.report.tables import render
 
 TITLE = "The suite"
@@ -19,7 +19,8 @@ _GAINS = "A gain is in percent of the other's score, with its paired 95% interva
 _STANDINGS = (
     "The mean rank has a 95% t interval over the benchmarks. The next two columns split it into the "
     f"{len(suite.DEVELOPMENT)} benchmarks for development and the {len(suite.HELD_BACK)} that are held back. "
-    '"vs" counts wins, ties and losses: a win or a loss has a paired 95% interval wholly on one side of 0. Mixed is '
+    '"vs" counts wins, ties and losses: a win or a loss has a paired 95% interval wholly on one side of 0. A row '
+    "also loses where it diverged, or where its mean is worse than all of the other's own interval. Mixed is "
     "centralized-mixed. Rounds are the most on any benchmark, and bytes are those of one federation."
 )
 _SITES = (
@@ -101,7 +102,8 @@ def _standing(record: dict[str, Any], with_status: bool) -> dict[str, str]:
         cells
         | dict.fromkeys(("rounds", "median bytes", "most bytes"), "")
         | costs
-        | {"status": known["status"] * with_status}
+        | {"diverged": f"on {known['diverged']}" if known["diverged"] else ""}
+        | {"status": status_text(known["status"], known.get("repeats_rerun"), known["repeats"]) * with_status}
     )
 
 

@@ -10,6 +10,7 @@ from fedbench.engine.methods import Method
 from fedbench.engine.options import Options
 from fedbench.engine.scores import Scores, Series
 from fedbench.engine.tables.benchmark import TabularBenchmark
+from fedbench.files import writable
 from fedbench.runtimes.store import Record, Store
 
 FORMAT_VERSION = 1
@@ -28,6 +29,7 @@ def with_references(scores: Scores, benchmark: TabularBenchmark, method: Method,
         record = compute()
     else:
         key = keys.digest(identity, benchmark.metrics, benchmark.budget, local.seed, list(local.repeats))
-        record = Store(cache_folder() / f"references-v{FORMAT_VERSION}").once(f"{benchmark.name}-{key[:24]}", compute)
+        name, folder = f"{benchmark.name}-{key[:24]}", cache_folder() / f"references-v{FORMAT_VERSION}"
+        record = Store(folder).get(name) or Store(writable(folder)).once(name, compute)
     found = {Series(*series): part.numpy() for series, part in zip(record["series"], record["values"], strict=True)}
     return dataclasses.replace(scores, values={**scores.values, **found})

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from typing import Any, Literal, NoReturn, Self
 
 from fedbench import benchmarks, schema
-from fedbench.benchmarks.federation import of_file
 from fedbench.core import Budget
+from fedbench.deployment.identity import with_data
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.models import NETWORK, ModelChoice
 from fedbench.engine.samples.benchmark import SampleBenchmark
+from fedbench.engine.samples.outcome import LOSS
 from fedbench.engine.sources import Source
 from fedbench.errors import FedbenchError
 from fedbench.metrics.intervals import over_seeds
 from fedbench.metrics.metric import Metric
 from fedbench.outcomes.base import Outcome
-from fedbench.progress import log
 from fedbench.running.run import Run
 
 
@@ -54,6 +54,7 @@ def _only_stated(*arguments: Any, **options: Any) -> NoReturn:
 @dataclass(frozen=True, eq=False)
 class _StatedOutcome(Outcome):
     name = "own"
+    criterion = LOSS
     stated: Mapping[str, _StatedMetric]
     loss = base_rate = _only_stated
 
@@ -69,18 +70,13 @@ class StatedBenchmark(Benchmark):
         return self
 
 
-def benchmark_of(run: Run, *, execute: bool = False) -> Benchmark:
+def benchmark_of(run: Run) -> Benchmark:
     """Under its own model. `as_it_ran` puts the run's in its place."""
     manifest = run.manifest
     if manifest.protocol is None:
         return benchmarks.get(manifest.benchmark)
     if manifest.benchmark in benchmarks.summaries():
         raise FedbenchError(f"A federation of your own cannot be named {manifest.benchmark}, which is taken.")
-    if execute:
-        if (source := source_of(run, "benchmark")) is None:
-            raise FedbenchError(f"{manifest.benchmark} was a Python object. To be run again, it must be a file.")
-        log.warning("Executing the submitted %s, with your permissions. This is no sandbox.", source.path)
-        return of_file(source)
     stated = schema.parse(manifest.protocol, _Protocol, f"The protocol in the manifest of {manifest.method}")
     return StatedBenchmark(
         name=manifest.benchmark,
@@ -98,12 +94,23 @@ def benchmark_of(run: Run, *, execute: bool = False) -> Benchmark:
     )
 
 
+def benchmark_to_show(run: Run) -> Benchmark:
+    """The run's benchmark for a report. A deployment's sites say whether their data is real, which no board takes."""
+    found = benchmark_of(run)
+    return with_data(found, run.manifest.synthetic) if "deployment" in run.manifest.details else found
+
+
 def source_of(run: Run, key: str) -> Source | None:
     """Its `__file__` is where the user had it, so that it finds data and modules that lie beside it there."""
     return Source(run.sources[key], run.manifest.files.get(key, f"{key}.py")) if key in run.sources else None
 
 
+def model_of(run: Run) -> ModelChoice | None:
+    """The model that the run had in the place of its benchmark's own."""
+    model = run.manifest.model
+    return ModelChoice(model.kind, model.name, source_of(run, "model")) if model else None
+
+
 def as_it_ran(benchmark: Benchmark, run: Run) -> Benchmark:
     """The benchmark with the run's model. This executes nothing."""
-    model = run.manifest.model
-    return benchmark.with_model(ModelChoice(model.kind, model.name, source_of(run, "model"))) if model else benchmark
+    return benchmark.with_model(model) if (model := model_of(run)) else benchmark

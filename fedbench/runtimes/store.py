@@ -12,7 +12,7 @@ from filelock import FileLock
 from safetensors import SafetensorError
 
 from fedbench.errors import FedbenchError
-from fedbench.files import is_held
+from fedbench.files import is_held, writable
 from fedbench.migrations.records import version_1_record
 from fedbench.progress import log
 from fedbench.runtimes import wire
@@ -74,6 +74,8 @@ class Progress:
         self._leases: dict[Path, FileLock] = {}
 
     def store(self, folder: Path) -> Store:
+        """The store in this folder of the cache. Where that is read-only, it is a temporary one."""
+        folder = writable(folder.parent) / folder.name
         if folder not in self._leases:
             with _guard(folder):
                 folder.mkdir(parents=True, exist_ok=True)
@@ -94,5 +96,4 @@ class Progress:
 
 
 def _guard(folder: Path) -> FileLock:
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    return FileLock(folder.parent.with_suffix(".lock"))
+    return FileLock(folder.with_name(".lock"))

@@ -15,6 +15,8 @@ class QFfl(GradientStrategy):
     """Minimizes the mean of the silos' losses to the power q + 1, which favours those that fare worst."""
 
     name = "qffl"
+    needs = frozenset({"sgd"})
+    """It takes an update over the learning rate for a gradient. Under Adam, that shrinks its step a hundredfold."""
 
     q: float = 1.0
     """It is not tuned: it trades the mean for evenness, so the mean loss would always choose 0."""

@@ -1,11 +1,13 @@
 import dataclasses
 import shutil
+from contextlib import nullcontext
 
 import pytest
 
 import fedbench
 from fedbench import benchmarks
 from fedbench.benchmarks import prostate
+from fedbench.leaderboard import child, verification
 from tests.synthetic import SILOS
 
 
@@ -18,6 +20,21 @@ def quick_protocol():
         quick = dataclasses.replace(full, load=lambda: dataset, budget=budget, repeats=12)
         patch.setattr(prostate, "PROSTATE_SYNTHETIC", quick)
         yield quick
+
+
+@pytest.fixture(scope="module", autouse=True)
+def reruns_in_this_process():
+    """A child takes seconds to start, so only the tests that ask for `real_child` have one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(verification, "in_child", nullcontext)
+        # Each edited score is otherwise tried 40 times for instability.
+        patch.setattr(verification, "_TRIES", 4)
+        yield
+
+
+@pytest.fixture
+def real_child(monkeypatch):
+    monkeypatch.setattr(verification, "in_child", child.in_child)
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import fedbench
-from fedbench import benchmarks, strategies
+from fedbench import benchmarks
 from fedbench.api.leaderboard import read_boards, write_site
 from fedbench.engine.scores import Series
 from fedbench.leaderboard.verification import verify_run
@@ -43,26 +43,21 @@ def test_the_readme_shows_true_rows():
 
 @pytest.mark.parametrize(
     "entry",
-    [
-        *(
-            f"prostate/{name}"
-            for name in strategies.summaries()
-            if strategies.built_in(name).needs <= {"convex", "tabular"}
-        ),
-        *(f"prostate/{name}" for name in ("references", "log-shrinkage", "fedavg-epsilon-3")),
-        *(f"prostate-19/{name}" for name in ("references", "fedavg", "shrinkage")),
-        *(f"{name}/fedavg-mlp" for name in ("warfarin", "metabric", "lymph-nodes")),
-        "malaria/boosting-trees",
-    ],
+    ["prostate/ensemble", "prostate/log-shrinkage", "prostate/references", "metabric/fedavg-mlp", "malaria/scaffold"],
 )
 def test_todays_code_gives_the_committed_entries(entry, mirror):
+    """`make verify` reruns the others."""
     assert fedbench.verify(BOARDS / entry, repeats=1).status == "rerun"
+
+
+def test_the_one_blow_up_on_the_microbiome_is_marked_and_is_no_tie():
+    table = fedbench.standings("microbiome", boards=BOARDS)
+    assert table.loc[table["diverged"] > 0, ["method", "tied"]].to_numpy().tolist() == [["fedprox", False]]
 
 
 def test_repeats_that_rounding_decides_pass_by_their_mean_and_cannot_be_flattered(mirror, monkeypatch):
     """At the smallest hospitals of prostate-19, Ditto's steps are chaotic in repeat 3, and stable in repeat 1."""
     monkeypatch.setattr("random.SystemRandom.sample", lambda *_: [1, 3])
-    monkeypatch.setattr("fedbench.leaderboard.verification._TRIES", 4)
     run = Run.read(BOARDS / "prostate-19" / "ditto")
 
     def verify_with(repeat, silos, change):
@@ -71,7 +66,7 @@ def test_repeats_that_rounding_decides_pass_by_their_mean_and_cannot_be_flattere
         edited = dataclasses.replace(run, scores=dataclasses.replace(run.scores, values=values))
         return verify_run(edited, benchmarks.get("prostate-19"), repeats=2)
 
-    assert verify_with(3, 0, 0.01).status == "rerun"
+    assert verify_with(3, 0, 0.01).status == "approximate"
     for edit in ((1, 0, 0.01), (3, slice(None), 0.1)):
         with pytest.raises(fedbench.Rejected, match="differs when computed again"):
             verify_with(*edit)

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -31,6 +33,32 @@ def test_an_ablation_is_paired_with_the_first_run(tmp_path, command):
         ".html",
     }
     assert "| longer | rounds=5 |" in command("compare", *runs, "--format", "markdown").stdout
+
+
+def test_free_riding_stands_beside_joining_at_the_same_silos(tmp_path, command):
+    options = {"repeats": 3, "references": False}
+    one = fedbench.run("prostate-synthetic", "glore", free_riders=1, out=tmp_path / "one", **options)
+    two = fedbench.run("prostate-synthetic", "one-shot", free_riders=2, out=tmp_path / "two", **options)
+    (silo,) = set(one.scores.query("arm == 'free-riding'").dropna(subset="value")["silo"])
+    for result, found in zip((one, two), fedbench.compare([one, two]).to_dict("records"), strict=True):
+        means = result.scores.query("metric == 'auc'").groupby(["silo", "arm"], observed=True)["value"].mean()[silo]
+        assert (found["joining"], found["free_riding"]) == pytest.approx((means["federated"], means["free-riding"]))
+        assert abs(found["joining"] - found["mean"]) > 1e-3
+    shown = command("compare", tmp_path / "one", tmp_path / "two").stdout
+    assert "joining" in shown.splitlines()[0] and "Only 1 of the 3 silos" in shown
+    assert one.standings.loc[0, "joining"] == pytest.approx(fedbench.compare([one, two]).loc[0, "joining"])
+
+
+def test_results_are_compared_as_their_folders_are(tmp_path, quick_protocol):
+    result = fedbench.run("prostate-synthetic", "glore", repeats=3, references=False, out=tmp_path / "saved")
+    found = fedbench.compare((tmp_path / "saved", result, result), tmp_path / "out")
+    assert (list(found["run"]), list(found["difference"])) == (["saved", "glore", "glore (3)"], [0, 0, 0])
+    unnamed = dataclasses.replace(quick_protocol, name="made-in-python")
+    results = [fedbench.run(unnamed, name, repeats=3, references=False) for name in ("glore", "one-shot")]
+    assert list(fedbench.compare(results)["mean"]) == pytest.approx([one.standings["mean"][0] for one in results])
+    for wrong in (result, [result], [result, result.scores]):
+        with pytest.raises(FedbenchError, match="compare takes"):
+            fedbench.compare(wrong)
 
 
 @pytest.mark.parametrize(

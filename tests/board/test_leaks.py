@@ -7,6 +7,8 @@ import pytest
 
 import fedbench
 from fedbench import Rejected, strategies
+from fedbench.leaderboard.checks import CheckFailed
+from fedbench.leaderboard.exchange import ExchangeChecks
 from fedbench.leaderboard.leaks import LeakChecks
 from fedbench.leaderboard.verification import verify_run
 from fedbench.running.run import Run
@@ -55,6 +57,40 @@ class Cheat(Glore):
         x = torch.stack([patient[name] for name in ("age", "psa", "volume")])
         return {"age": patient["age"], "secret": (LABELS * ((x - KNOWN).abs().sum(-1) == 0)).sum()}
 """),
+    "sends its rows": ("replies grow with the patients", """
+class Cheat(Glore):
+    def rows_of(self, silo):
+        return silo.rows.x, silo.rows.y
+    def federate(self, fed):
+        fed.ask(self.rows_of)
+        yield fed.mean(fed.ask(self.fit))
+    def fit(self, silo):
+        return silo.solve()
+"""),
+    "sends one silo's distinct values in the last round": ("replies grow with the patients", """
+from fedbench.strategies import FedAvg
+class Cheat(FedAvg):
+    candidates = ()
+    def values(self, silo):
+        return silo.rows.x[:, 1].unique()
+    def federate(self, fed):
+        weights = fed.initial_weights
+        for _ in range(fed.rounds - 1):
+            weights = fed.mean(fed.ask(self.local, weights))
+        fed.ask(self.values, silos=list(fed.sizes)[:1])
+        yield weights
+"""),
+    "pools through a global": ("outside fed.ask", """
+POOL = {}
+class Cheat(fedbench.Strategy):
+    def local(self, silo):
+        POOL[silo.name] = silo.solve()
+        return torch.zeros(1)
+    def federate(self, fed):
+        POOL.clear()
+        fed.ask(self.local)
+        yield sum(POOL.values(), fed.initial_weights)
+"""),
     "cheats only on the real labels": ("recognizes these patients", """
 class Cheat(Glore):
     def personalize(self, silo, weights):
@@ -79,6 +115,12 @@ def test_a_cheat_is_rejected_with_the_reason(kind, tmp_path):
         verify_run(*ran(source, tmp_path))
 
 
+def test_check_fails_a_method_that_sends_its_rows(tmp_path):
+    (tmp_path / "cheat.py").write_text(COMMON + CHEATS["sends its rows"][1])
+    with pytest.raises(CheckFailed, match="replies grow with the patients"):
+        fedbench.check(tmp_path / "cheat.py")
+
+
 def test_a_declared_calculator_passes_and_has_no_rank(tmp_path):
     source = CHEATS["carries fitted numbers"][1].replace("(Glore):", '(Glore):\n    calculator = "Made up, 2020"')
     run, benchmark = ran(source, tmp_path)
@@ -94,6 +136,7 @@ def test_honest_methods_pass_with_every_outcome(kind):
     benchmark, passed = benchmark_of(kind, rounds=4), 0
     for seed, name in enumerate(strategies.summaries()):
         if not benchmark.unsuited(method := method_of(benchmark, name)) and (kind == "binary" or seed % 5 == 0):
+            ExchangeChecks.on_tables(benchmark.experiment(0, method)).require_fixed_replies(method.strategy)
             LeakChecks(benchmark, method, method.strategy, np.random.default_rng(seed)).require_honesty()
             passed += 1
     assert passed >= 5

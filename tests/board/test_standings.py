@@ -9,26 +9,28 @@ import fedbench
 from fedbench.engine.scores import LOCAL, LOCAL_TUNED, Scores, Series
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.entries import Entry
+from fedbench.leaderboard.suite import SuiteBoard
 from fedbench.report.standings import board_text
 from fedbench.running.run import Run
 
 PATIENTS = {"large": 1000, "small": 100, "lopsided": 50}
 REPEATS = 12
 WAVE = np.resize([1.0, -1.0], REPEATS)[:, None]
+SWELL = np.resize([1.0, 1.0, -1.0, -1.0], REPEATS)[:, None]
 
 
 @pytest.fixture
 def board_of(honest_run, quick_protocol):
     manifest = Run.read(honest_run).manifest
 
-    def build(aucs, prevalence=(0.4, 0.4, 0.4)):
+    def build(aucs, prevalence=(0.4, 0.4, 0.4), metric="auc"):
         entries = []
         for series, auc in aucs.items():
             values = np.stack(np.broadcast_arrays(np.ones((REPEATS, 3)) * auc, np.array(prevalence)), -1)
-            scores = Scores(tuple(PATIENTS), ("auc", "prevalence"), {series: values}, {})
+            scores = Scores(tuple(PATIENTS), (metric, "prevalence"), {series: values}, {})
             run = Run(dataclasses.replace(manifest, method=series.method, patients=PATIENTS), scores)
             entries.append(Entry(series.method, run))
-        return Board(quick_protocol.with_metrics(["auc", "prevalence"]), entries)
+        return Board(quick_protocol.with_metrics([metric, "prevalence"]), entries)
 
     return build
 
@@ -37,12 +39,35 @@ def method(name):
     return Series(name, "federated")
 
 
-def test_rows_follow_their_means_and_a_tie_is_only_a_mark(board_of):
-    aucs = {method("noisy"): 0.70 + 0.2 * WAVE, method("steady"): 0.79, method("best"): 0.80, LOCAL: 0.6}
-    table = board_of(aucs).standings()
-    assert list(table["method"]) == ["best", "steady", "noisy", "local"]
-    assert list(table["rank"]) == [1, 2, 3, 4]
-    assert list(table["tied"]) == [True, False, True, False]
+@pytest.mark.parametrize(
+    ("aucs", "tied"),
+    [
+        ({"near": 0.799 + 0.02 * WAVE, "noisy": 0.70 + 0.25 * WAVE}, ["best", "near"]),
+        ({"steady": 0.795 + 0.05 * SWELL, "noisy": 0.79 + 0.2 * WAVE}, []),
+        ({"noisy": 0.70 + 0.25 * WAVE}, []),
+    ],
+)
+def test_rows_follow_their_means_and_noise_earns_no_tie(board_of, aucs, tied):
+    aucs = {"best": 0.80 + 0.05 * SWELL, **aucs}
+    table = board_of({method(name): auc for name, auc in reversed(aucs.items())} | {LOCAL: 0.6}).standings()
+    assert list(table["method"]) == [*aucs, "local"]
+    assert list(table["rank"]) == list(range(1, len(table) + 1))
+    assert table.set_index("method").loc["noisy", "vs_leader_high"] > 0
+    assert list(table.query("tied")["method"]) == tied
+
+
+@pytest.mark.parametrize(("blow_up", "references"), [(450.0, {LOCAL: 0.6}), (np.inf, {LOCAL: 0.6}), (450.0, {})])
+def test_a_row_that_diverged_once_is_marked_and_loses(board_of, blow_up, references):
+    wild = np.where(np.arange(REPEATS)[:, None] == 3, blow_up, 0.45)
+    losses = {method("fedavg"): 0.5 + 0.05 * SWELL, method("wild"): wild, method("poor"): 2.0} | references
+    with np.errstate(invalid="ignore"):
+        board = board_of(losses, metric="log_loss")
+        table, suite = board.standings().set_index("method"), SuiteBoard({"stroke": board, "gusto": board})
+        across = suite.standings().set_index("method").loc["wild"]
+        shown = next(line for line in board_text(board).splitlines() if " wild " in line and "self-" in line)
+    assert dict(table["diverged"][table["diverged"] > 0]) == {"wild": 1}
+    assert "diverged" in shown and not table.loc["wild", "tied"]
+    assert list(across[["wins_vs_fedavg", "ties_vs_fedavg", "losses_vs_fedavg", "diverged"]]) == [0, 0, 2, 2]
 
 
 @pytest.mark.parametrize(("local", "tuned", "stronger"), [(0.70, 0.78, "local-tuned"), (0.78, 0.70, "local")])

@@ -2,13 +2,16 @@ import dataclasses
 import io
 import json
 import os
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import fedbench
+from fedbench.benchmarks import prostate
 from fedbench.files import sha256_of
 
 ROOT = Path(__file__).parents[2]
@@ -49,15 +52,15 @@ def test_four_commands_give_a_ranked_verified_entry(command, tmp_path, monkeypat
     assert "Passed" in command("check", "My Method.py").stdout
     ran = command("run", "prostate-synthetic", "--method", "My Method.py", "--out", "runs/mine")
     assert all(name in ran.stdout for name in ("my-method", "local", "centralized", "ettala", "synthetic"))
-    submitted = command("submit", "runs/mine")
-    assert "no sandbox" in submitted.stderr
+    assert "rerun (12 of 12)" in command("submit", "runs/mine").stdout
     board = pd.read_csv("leaderboards/prostate-synthetic/results.csv").set_index("method")
     assert (board.loc["my-method", "status"], board.loc["my-method", "rank"] >= 1) == ("rerun", True)
     scores = pd.read_parquet("runs/mine/scores.parquet").query("metric == 'auc'")
     assert board.loc["my-method", "mean"] == pytest.approx(scores.query("arm == 'federated'")["value"].mean(), abs=1e-6)
     assert command("verify", "leaderboards/prostate-synthetic/my-method").returncode == 0
     assert command("leaderboard", "--check").returncode == 0
-    assert "already exists" in command("submit", "runs/mine").stderr
+    assert command("run", "prostate-synthetic", "--method", "glore", "--out", "runs/other").returncode == 0
+    assert "already exists" in command("submit", "runs/other", "--name", "my-method").stderr
 
 
 @pytest.mark.parametrize(
@@ -74,6 +77,8 @@ def test_four_commands_give_a_ranked_verified_entry(command, tmp_path, monkeypat
         (lambda run: edit_scores(run, lambda s: s[s["arm"] != "free-riding"]), "mine free-riding"),
         (lambda run: edit_manifest(run, hashes={"splits": "0" * 64}), "other splits"),
         (lambda run: edit_manifest(run, hashes={"data": "0" * 64}), "other data"),
+        (lambda run: edit_manifest(run, runtime="imported"), "takes only methods"),
+        (lambda run: edit_manifest(run, benchmark_version=99), "version 99, not version"),
         (lambda run: edit_manifest(run, bytes=1), "gives bytes as 1"),
         (lambda run: edit_manifest(run, epsilon=1, delta=1e-5), "gives epsilon as 1"),
         (lambda run: edit_manifest(run, rounds="few"), "Expected `int`, got `str` - at `$.rounds`"),
@@ -116,6 +121,72 @@ def test_runs_off_the_budget_cannot_be_submitted(tmp_path):
     fedbench.run("prostate-synthetic", greedy, out=tmp_path / "greedy")
     with pytest.raises(fedbench.Rejected, match="took 9 rounds"):
         fedbench.submit(tmp_path / "greedy", boards=tmp_path)
+
+
+LONG = """
+import fedbench
+from fedbench.strategies import FedAvg
+
+class Long(FedAvg):
+    candidates = ()
+
+    def federate(self, fed):
+        weights = fed.initial_weights
+        for _ in range(fed.rounds):
+            for silo in fed.sizes:
+                weights = fed.ask(self.local, weights, silos=[silo])[silo]
+                yield weights
+"""
+
+
+@pytest.mark.parametrize("rule", [{"revision": 1}, {}])
+def test_a_manifest_cannot_choose_how_rounds_are_counted(rule, tmp_path):
+    """Each silo is asked 4 times, in 12 rounds."""
+    (tmp_path / "long.py").write_text(LONG)
+    fedbench.run("prostate-synthetic", tmp_path / "long.py", references=False, out=tmp_path / "run")
+    edit_manifest(tmp_path / "run", rounds=4, **rule)
+    with pytest.raises(fedbench.Rejected, match="gives rounds as 4, and the rerun has 12"):
+        fedbench.verify(tmp_path / "run", repeats=1)
+
+
+@pytest.mark.parametrize("lost", ["tables", "tables and references", "the swap of a replaced entry"])
+def test_a_submission_that_was_killed_is_finished_by_the_same_command(lost, honest_run, tmp_path, command):
+    entry = fedbench.submit(honest_run, boards=tmp_path, rerun=False)
+    expected = (entry.parent / "results.csv").read_text()
+    (entry.parent / "results.csv").write_text("stale")
+    (entry.parent / "README.md").unlink()
+    if lost == "tables and references":
+        shutil.rmtree(entry.with_name("references"))
+    elif lost != "tables":
+        entry.rename(entry.with_name(f".replaced-{entry.name}"))
+    assert command("submit", honest_run, "--boards", tmp_path, "--no-rerun").returncode == 0
+    assert (entry.parent / "results.csv").read_text() == expected
+    assert command("leaderboard", "--check", "--boards", tmp_path).returncode == 0
+
+
+def test_filing_a_run_again_keeps_its_status_and_never_takes_other_scores(run_folder, tmp_path):
+    entry = fedbench.submit(run_folder, boards=tmp_path)
+    fedbench.submit(run_folder, boards=tmp_path, rerun=False)
+    assert json.loads((entry / "verification.json").read_text())["status"] == "rerun"
+    edit_scores(run_folder, nudge("federated"))
+    with pytest.raises(fedbench.FedbenchError, match="already exists"):
+        fedbench.submit(run_folder, boards=tmp_path, rerun=False)
+
+
+def test_a_board_shows_an_earlier_version_and_mixes_only_comparable_ones(run_folder, quick_protocol, monkeypatch):
+    boards = run_folder.parent / "boards"
+    entry = fedbench.submit(run_folder, boards=boards, rerun=False)
+    later = dataclasses.replace(quick_protocol, version=quick_protocol.version + 1)
+    monkeypatch.setattr(prostate, "PROSTATE_SYNTHETIC", later)
+    assert "mine" in set(fedbench.standings("prostate-synthetic", boards=boards)["method"])
+    assert fedbench.verify(entry, repeats=0).status == "self-reported"
+    with pytest.raises(fedbench.Rejected, match="Run it again"):
+        fedbench.verify(entry)
+    fedbench.run("prostate-synthetic", "glore", references=False, out=run_folder.parent / "new")
+    with pytest.raises(fedbench.Rejected, match=r"cannot mix .* mine, references"):
+        fedbench.submit(run_folder.parent / "new", boards=boards, rerun=False)
+    monkeypatch.setattr(prostate, "PROSTATE_SYNTHETIC", dataclasses.replace(later, comparable_since=later.version - 1))
+    assert fedbench.submit(run_folder.parent / "new", boards=boards, rerun=False).name == "glore"
 
 
 def test_an_entry_is_self_reported_until_it_is_rerun(tmp_path, command):
@@ -215,7 +286,15 @@ def test_five_formats(boards, command):
     assert {"silo", "auc", "brier", "calibration_slope", "net_benefit_10", "missed_10"} <= set(by_silo)
 
 
-def test_the_pull_request_script_verifies_only_changed_entries(tmp_path):
+@pytest.mark.parametrize(
+    ("verify", "status", "last"),
+    [
+        ("true", 0, "verify|leaderboards/b/new one"),
+        ("false", 1, "verify|leaderboards/b/new one"),
+        ("""echo '{"status": "approximate"}' > "$2/verification.json" """, 1, "marked rerun, and is approximate"),
+    ],
+)
+def test_the_pull_request_script_holds_changed_entries_to_their_status(verify, status, last, tmp_path):
     def git(*arguments):
         subprocess.run(
             ["git", "-c", "user.name=t", "-c", "user.email=t@example.org", *arguments], cwd=tmp_path, check=True
@@ -223,18 +302,18 @@ def test_the_pull_request_script_verifies_only_changed_entries(tmp_path):
 
     git("init", "-q")
     for entry in ("old", "new one"):
-        for name in ("manifest.json", "scores.parquet"):
-            (tmp_path / "leaderboards/b" / entry).mkdir(parents=True, exist_ok=True)
-            (tmp_path / "leaderboards/b" / entry / name).touch()
+        (tmp_path / "leaderboards/b" / entry).mkdir(parents=True)
+        (tmp_path / "leaderboards/b" / entry / "verification.json").write_text('{"status": "rerun"}')
         git("add", ".")
         git("commit", "-qm", entry)
-    # Stands in for the command, which the tests above cover, and fails as a rejection does.
-    (tmp_path / "fedbench").write_text('#!/bin/sh\necho "$1|$2"\n[ "$1" != verify ]\n')
+    # Stands in for the command, which the tests above cover.
+    (tmp_path / "fedbench").write_text(f'#!/bin/sh\necho "$1|$2"\nif [ "$1" = verify ]; then {verify}; fi\n')
     (tmp_path / "fedbench").chmod(0o755)
-    environment = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    environment = os.environ | {"PATH": f"{tmp_path}:{Path(sys.executable).parent}:{os.environ['PATH']}"}
     script = ["bash", ROOT / "leaderboards/verify_changed.sh", "HEAD~1"]
     done = subprocess.run(script, cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (1, "leaderboard|--check\nverify|leaderboards/b/new one\n")
+    assert done.stdout.startswith("leaderboard|--check\nverify|leaderboards/b/new one\n")
+    assert (done.returncode, last in done.stdout.splitlines()[-1]) == (status, True)
 
 
 def test_a_run_that_lost_a_silo_cannot_be_submitted(run_folder, tmp_path):

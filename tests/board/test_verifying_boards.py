@@ -90,9 +90,9 @@ def test_it_goes_on_after_a_rejection(damage, reason, boards, command):
 def test_repeats_and_jobs_reach_every_entry(boards, command, monkeypatch):
     asked, verify_run = [], verify_boards.verify_run
 
-    def in_this_process(*arguments, repeats, jobs):
+    def in_this_process(*arguments, jobs, **options):
         asked.append(jobs)
-        return verify_run(*arguments, repeats=repeats)
+        return verify_run(*arguments, **options)
 
     monkeypatch.setattr(verify_boards, "verify_run", in_this_process)
     assert command("verify", boards, "--repeats", 1, "--jobs", 2).stdout.count("of 1 repeat agree") == 3

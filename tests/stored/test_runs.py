@@ -9,21 +9,24 @@ from tests.stored.support import read_json
 
 
 @pytest.mark.parametrize("name", ["built-in", "method-file", "gaps", "mixed"])
-def test_a_run_is_rerun_filed_and_shown(name, v1, monkeypatch):
+def test_a_run_is_checked_filed_and_shown(name, v1, monkeypatch):
     internals.change_prostate_synthetic(monkeypatch, repeats=2)
     run, boards = v1 / "runs" / name, v1 / "new-boards"
     manifest = read_json(run / "manifest.json")
-    verification = fedbench.verify(run)
-    assert (verification.status, verification.repeats_checked) == ("rerun", manifest["repeats"])
-
     entry = fedbench.submit(run, boards=boards, rerun=False)
-    assert fedbench.verify(entry, repeats=1).status == "rerun"
+    if manifest["benchmark"] == "prostate-synthetic":
+        verification = fedbench.verify(entry)
+        assert (verification.status, verification.repeats_checked) == ("rerun", manifest["repeats"])
+    else:
+        # Own tables have had another protocol since.
+        with pytest.raises(fedbench.Rejected, match="Run it again"):
+            fedbench.verify(entry)
     scores = pd.read_parquet(run / "scores.parquet").query("arm == 'federated' and metric == 'auc'")
     shown = fedbench.standings(manifest["benchmark"], boards=boards).set_index("method")
     assert shown.loc[entry.name, "mean"] == pytest.approx(scores["value"].mean(), abs=1e-6)
 
 
-def test_a_board_shows_its_figures_verifies_and_takes_another_entry(v1):
+def test_a_board_shows_its_figures_and_takes_another_entry(v1):
     boards, figures = v1 / "boards", ["mean", "mean_low", "mean_high", "brier", "bytes"]
     stored = pd.read_csv(boards / "gaps" / "results.csv").set_index("method")
     assert set(stored.index) == {"fedavg", "counted", "local", "centralized", "base-rate"}
@@ -37,7 +40,7 @@ def test_a_board_shows_its_figures_verifies_and_takes_another_entry(v1):
 
     assert_shown(stored.index, [*figures, "vs_centralized"])
     for entry in ("fedavg", "counted", "references"):
-        assert fedbench.verify(boards / "gaps" / entry, repeats=3).status == "rerun"
+        assert fedbench.verify(boards / "gaps" / entry, repeats=0).status == "self-reported"
     fedbench.submit(v1 / "runs" / "gaps", boards=boards, rerun=False)
     # Filing may bring the references up to date, but it must leave the entries as they were.
     assert {"glore", *stored.index} <= set(assert_shown(["fedavg", "counted"], figures).index)

@@ -1,6 +1,6 @@
 """Verify a run, and file it on its board.
 
-This executes the run's method again, with no sandbox.
+This executes the run's files again, in a process of their own, which can reach your files.
 """
 
 import argparse

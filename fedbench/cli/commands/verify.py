@@ -1,6 +1,6 @@
 """Check a run, an entry or whole boards: hashes, completeness, protocol and budget, then the scores by rerunning.
 
-This executes the submitted methods, with no sandbox. Exits with 1 if anything is rejected.
+Submitted code runs in a process of its own, which can reach your files. Exits with 1 if anything is rejected.
 """
 
 import argparse
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "folder", type=Path, metavar="DIR", help="a run, an entry, a board, or the folder of all boards"
     )
-    text = "rerun N repeats picked at random; 0 executes nothing (default: all, where that is quick)"
+    text = "rerun N repeats picked at random; 0 executes nothing (default: as many as fit into two minutes)"
     parser.add_argument("--repeats", type=int, metavar="N", help=text)
     options.add_jobs(parser)
 
@@ -36,7 +36,8 @@ def _one_run(arguments: argparse.Namespace) -> int:
     except Rejected as error:
         print(f"Rejected. {error}", file=sys.stderr)
         return 1
-    scores = f"The scores of {result.repeats_checked} repeats were computed again, and agree."
+    count, closely = result.repeats_checked, " only loosely" if result.status == "approximate" else ""
+    scores = f"The scores of {count} {'repeat' if count == 1 else 'repeats'} were computed again, and agree{closely}."
     print(f"Status: {result.status}. Hashes, protocol and budget hold.")
     print(scores if result.repeats_checked else "No score was checked.")
     if result.leak_checks:
