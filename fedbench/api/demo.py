@@ -45,7 +45,7 @@ def demo(out: str | Path, *, repeats: int | None = None, jobs: int = 1, overwrit
     with output_folder(Path(out), overwrite) as folder:
         for run in runs:
             run.write(folder / run.manifest.label)
-        train(benchmark, "glore", out=folder / "model")
+        train(benchmark, out=folder / "model")
         study = Links({"The final model, with each hospital left out in turn": "model/report.html"})
         write_board_page(folder / "report.html", board, [study], status=False)
     return f"{board_text(board, status=False)}\n{NEXT.format(model=shlex.quote(str(Path(out, 'model'))))}"

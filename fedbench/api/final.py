@@ -1,29 +1,54 @@
-"""The final model of a table study: fitting it, saving it with its report, and predicting with it."""
+"""The final model of a table study: choosing its fit, fitting it, and saving it with its report."""
 
 import dataclasses
-from collections import Counter
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
-from fedbench.datasets.harmonize.mapping import MappingSource
-from fedbench.datasets.harmonize.report import counted
-from fedbench.deployment import new_patients, serving, table_model
-from fedbench.engine.final.fit import Final, fit_in_process
-from fedbench.engine.final.plan import LEFT_OUT, FinalPlan
+from fedbench.deployment import serving, table_model
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.final.fit import Final
+from fedbench.engine.final.in_process import fit_in_process
+from fedbench.engine.final.plan import DEFAULT_METHOD, IMPUTE, INDICATOR, LEFT_OUT, FinalPlan
 from fedbench.engine.methods import MethodLike, resolve
+from fedbench.engine.models import ModelChoice, ModelLike
 from fedbench.engine.options import Options
 from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.errors import FedbenchError
-from fedbench.files import write_text
+from fedbench.errors import FedbenchError, listed
 from fedbench.outputs import check_output, output_folder
 from fedbench.progress import log
-from fedbench.report.tables import render
 
-_MOST_NOTES = 20
+Methods = TypeVar("Methods")
+# What the linear model and the built-in MLP offer.
+_BUILT_IN_MODELS = {"convex", "embedding", "hidden layer"}
+
+
+def chosen(
+    benchmark: Benchmark,
+    method: Methods | None,
+    model: ModelLike | None,
+    incomplete: str | None,
+    settings: Mapping[str, Any] | None,
+) -> tuple[Benchmark, Methods | str, str | None]:
+    """Return the benchmark, the method and `FinalPlan.incomplete` of a final fit.
+
+    A table with no method gets the default regression, unless another model was asked for. That one gets FedAvg.
+    """
+    linear = "convex" in benchmark.offers or (model is None and benchmark.model is None)
+    if method is not None or not (
+        isinstance(benchmark, TabularBenchmark) and linear and benchmark.offers & _BUILT_IN_MODELS
+    ):
+        if incomplete not in (None, INDICATOR):
+            raise FedbenchError(
+                f"Only the default fit of a table can {incomplete} gaps. Leave out --method and --model."
+            )
+        return benchmark, ("boosting" if "trees" in benchmark.offers else "fedavg") if method is None else method, None
+    if settings:
+        raise FedbenchError(f"The default fit is exact, and has no setting {listed(list(settings))}. Leave out --set.")
+    return benchmark.with_model(ModelChoice.of("linear")), DEFAULT_METHOD, IMPUTE if incomplete is None else incomplete
 
 
 def train_table(
@@ -31,6 +56,7 @@ def train_table(
     method: MethodLike,
     settings: Mapping[str, Any],
     penalty: float | None,
+    incomplete: str | None,
     seed: int | None,
     free_riders: int | None,
     out: Path | None,
@@ -42,7 +68,7 @@ def train_table(
         check_output(out, overwrite)
     resolved, budget = resolve(method, settings, benchmark.budget)
     benchmark = dataclasses.replace(benchmark, budget=budget).labelled()
-    plan = FinalPlan(benchmark, resolved, benchmark.dataset.all_columns, penalty)
+    plan = FinalPlan(benchmark, resolved, benchmark.dataset.all_columns, penalty, incomplete)
     if out is not None:
         table_model.require_saveable(plan)
     riders = LEFT_OUT if free_riders is None else free_riders
@@ -66,27 +92,3 @@ def write_final(folder: Path, final: Final) -> None:
 
 serve = partial(serving.serve, write_final=write_final)
 serve_in = partial(serving.serve_in, write_final=write_final)
-
-
-def predict_table(
-    folder: Path, patients: Path, out: Path, site: str | None, mapping: MappingSource, overwrite: bool
-) -> pd.DataFrame:
-    if out.suffix.lower() != ".csv" or out.is_dir():
-        raise FedbenchError(f"A table's predictions go into one file. Give --out a name that ends in .csv, not {out}.")
-    if out.resolve() == patients.resolve():
-        raise FedbenchError(f"{out} holds the patients. Name another file for their predictions.")
-    if out.exists() and not overwrite:
-        raise FedbenchError(f"{out} already exists. Name a new file, or pass --overwrite to replace it.")
-    model = table_model.TableModel(folder)
-    model.require_site(site)
-    read = new_patients.read_patients(patients, model, mapping)
-    table = new_patients.predictions(model, read, site)
-    log.info("%s", read.report)
-    notes = Counter(part for note in table["note"] for part in note.split("; ") if part)
-    for note, count in notes.most_common(_MOST_NOTES):
-        log.warning("In %s, %s.", counted(count, "row"), note)
-    if model.synthetic:
-        log.warning("This model was trained on synthetic data. Its output says nothing about a real patient.")
-        table["training_data"] = "synthetic"
-    write_text(out, render(table, "csv"))
-    return table

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from fedbench import benchmarks
-from fedbench.api.final import train_table
+from fedbench.api.final import chosen, train_table
 from fedbench.api.run import as_meant, with_model, with_traffic
 from fedbench.datasets.picai.studies import FOLDS, check_folds
 from fedbench.engine.benchmark import Benchmark
@@ -34,7 +34,7 @@ PLANS = {"paper": PAPER_PLAN, "small": SMALL_PLAN, "planned": None}
 
 def train(
     benchmark: str | Benchmark,
-    method: MethodLike = "fedavg",
+    method: MethodLike | None = None,
     *,
     arm: str = "federated",
     folds: Sequence[int] | None = None,
@@ -50,11 +50,14 @@ def train(
     penalty: float | None = None,
     channel: str | None = None,
     free_riders: int | None = None,
+    incomplete: str | None = None,
 ) -> pd.DataFrame:
     """Train a model to keep, and save it in `out` for `predict`.
 
     On tables, it is fitted on all rows, and `out` also gets the study's report. The result is a linear model's
-    coefficients, or else the validation. `glore` gives the exact pooled fit. `penalty` is a ridge penalty.
+    coefficients, or else the validation. With no `method`, it is the exact regression with an intercept for each site
+    and errors clustered by patient. `incomplete` says what that does with gaps: `impute`, which is the default, `drop`
+    or `indicator`. `penalty` is a ridge penalty.
     `free_riders` is the most sites that are left out in turn to validate it. `model` and `channel` are `run`'s.
 
     On images, an arm's folds are trained into the cache, where `run` and `reproduce` find them, and the result says
@@ -64,11 +67,12 @@ def train(
     """
     standard = with_model(benchmark, model, None)
     standard = dataclasses.replace(standard, budget=with_traffic(standard.budget, None, channel))
+    standard, method, incomplete = chosen(standard, method, model, incomplete, settings)
     if isinstance(standard, TabularBenchmark):
         _refuse("tables", arm=None if arm == "federated" else arm, fold=folds, network=network, schedule=schedule)
         _refuse("tables", ray=ray_address)
-        chosen, folder = as_meant(method, standard), None if out is None else Path(out)
-        return train_table(standard, chosen, settings or {}, penalty, seed, free_riders, folder, overwrite)
+        method, folder = as_meant(method, standard), None if out is None else Path(out)
+        return train_table(standard, method, settings or {}, penalty, incomplete, seed, free_riders, folder, overwrite)
     if not isinstance(standard, ImagingBenchmark):
         raise FedbenchError(f"train takes tables, or images for nnU-Net. {standard.name} is neither.")
     _refuse("images", penalty=penalty)

@@ -1,40 +1,71 @@
 """A study that fits one final model across hospitals: a site's part, and the server's."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
 import pandas as pd
+from torch import Tensor
 
-from fedbench.deployment.disclosure import Rules
+from fedbench.batching import one_thread
+from fedbench.deployment import final_labels
+from fedbench.deployment.disclosure import RULES_FACT
+from fedbench.deployment.sent_log import Labels
 from fedbench.deployment.study import Study
-from fedbench.deployment.table_hospital import RULES_FACT, TableHospital, all_columns
+from fedbench.deployment.table_files import PATIENT, all_columns, columns_of
+from fedbench.deployment.table_hospital import TableHospital, with_only
 from fedbench.deployment.table_model import write_model
-from fedbench.engine.final.fit import Final, Program, fit
-from fedbench.engine.final.performance import LEAST_IN_GROUP
-from fedbench.engine.final.plan import FinalPlan
+from fedbench.engine.final.fit import Final, Program, fit_by_method, fit_regression
+from fedbench.engine.final.in_process import USUAL_RULES
+from fedbench.engine.final.plan import LEFT_OUT, FinalPlan
+from fedbench.engine.final.regression_site import RegressionSite, regression_site
 from fedbench.engine.final.site import FinalSite, Fitted
 from fedbench.engine.methods import Method
-from fedbench.engine.remote import RemoteSilos
+from fedbench.engine.remote import RemoteSilos, call_of
 from fedbench.engine.tables.benchmark import TabularBenchmark
 from fedbench.engine.tables.experiment import Experiment
 from fedbench.engine.trials import Trial
 from fedbench.outputs import output_folder
 from fedbench.runtimes.hub import Hub
+from fedbench.runtimes.link import REPORTING, Reply, Request
 from fedbench.runtimes.lockstep import Ask, in_lockstep
+from fedbench.runtimes.refusal import Refusal
 from fedbench.runtimes.site import Site
+from fedbench.small_cells import Rules
 
 OWN_MODEL = "model"
+_FEDERATION = {"method": 0}
 
 
 def plan_of(study: Study) -> FinalPlan:
     assert study.final
-    return FinalPlan(cast(TabularBenchmark, study.benchmark), study.methods[0], all_columns(study), study.final.penalty)
+    benchmark = cast(TabularBenchmark, study.benchmark)
+    return FinalPlan(benchmark, study.methods[0], all_columns(study), study.final.penalty, study.final.incomplete)
+
+
+def _site_parts(plan: FinalPlan, frame: pd.DataFrame, rules: Rules | None, folder: Path) -> dict[str, Any]:
+    """Return the fields that a `FinalSite` has beyond a `Site`'s."""
+
+    def keep(fitted: Fitted) -> None:
+        with output_folder(folder / OWN_MODEL, overwrite=True) as model:
+            write_model(model, plan, fitted)
+
+    ids = frame[PATIENT].to_numpy() if PATIENT in frame else None
+    return {
+        "plan": plan,
+        "frame": frame,
+        "patient_ids": ids,
+        "keep": keep,
+        "min_count": rules.min_count if rules else 1,
+    }
 
 
 class FinalHospital(TableHospital):
+    """A hospital in a final fit by a method."""
+
     def __init__(self, study: Study, silo: str, frame: pd.DataFrame, rules: Rules | None, folder: Path) -> None:
         self._plan, self._folder = plan_of(study), folder
         super().__init__(study, silo, frame, rules)
@@ -43,18 +74,75 @@ class FinalHospital(TableHospital):
         return dataclasses.replace(self._plan, benchmark=benchmark).experiment(self._study.options.seed)
 
     def site(self, federation: Mapping[str, Any]) -> Site:
-        least = max(LEAST_IN_GROUP, self._rules.min_count if self._rules else 0)
-        parts = vars(super().site(federation))
-        return FinalSite(**parts, plan=self._plan, frame=self._frame, keep=self._keep, least_in_group=least)
+        parts = _site_parts(self._plan, self._frame, self._rules, self._folder)
+        return FinalSite(**vars(super().site(federation)), **parts)
 
-    def _keep(self, fitted: Fitted) -> None:
-        with output_folder(self._folder / OWN_MODEL, overwrite=True) as folder:
-            write_model(folder, self._plan, fitted)
+    def labels(self, call: Mapping[str, Any], parts: Sequence[Tensor]) -> Labels:
+        return final_labels.of_any_fit(self._plan, call["step"], parts) or super().labels(call, parts)
 
 
-def conduct(study: Study, hub: Hub, engine: Any) -> Final:
-    """`engine` is the table track's."""
+class RegressionHospital:
+    """Implements `Hospital` for the default fit, whose rules hold for the sums of all sites and refuse no table."""
 
+    ledger = None
+
+    def __init__(self, study: Study, silo: str, frame: pd.DataFrame, rules: Rules | None, folder: Path) -> None:
+        if rules and rules.min_count > 1 and not study.masked and len(study.silos) > 1:
+            raise Refusal(
+                "The default fit holds the sum of all sites' replies to the minimum count, so it needs masks. Deploy "
+                "it without --channel plain, or give this site --min-count 1."
+            )
+        self._plan = plan_of(study)
+        parts = _site_parts(self._plan, frame, rules, folder)
+        self._site: RegressionSite = regression_site(silo, study.options.seed, **parts)
+        hashes = {"data": with_only(study, silo, frame, columns_of(study, silo)).dataset.digest()}
+        self.facts: dict[str, Any] = {"silo": silo, "terms": study.terms, "hashes": hashes, "patients": len(frame)}
+        if rules:
+            self.facts[RULES_FACT] = vars(rules)
+
+    def working(self) -> AbstractContextManager[None]:
+        return one_thread()
+
+    def site(self, federation: Mapping[str, Any]) -> Site:
+        return self._site
+
+    def score(self, federation: Mapping[str, Any], site: Site, request: Request) -> Tensor:
+        raise Refusal("It was asked for scores, which a final fit does not have, and refused.")
+
+    def labels(self, call: Mapping[str, Any], parts: Sequence[Tensor]) -> Labels:
+        step = call["step"]
+        return final_labels.of_any_fit(self._plan, step, parts) or final_labels.of_regression(self._site.cells, step)
+
+
+@dataclasses.dataclass(frozen=True)
+class _AllSites:
+    """Implements `Link` for the default fit."""
+
+    ask: Ask
+    sizes: Mapping[str, int]
+
+    def call(self, silos: Sequence[str], request: Request) -> Mapping[str, Reply]:
+        return self.ask(silos, call_of(_FEDERATION, request, finite=request.step not in REPORTING))
+
+
+def conduct(study: Study, hub: Hub, make_engine: Callable[[], Any]) -> Final:
+    """`make_engine` gives the table track's engine, which only a method's fit needs."""
+    plan = plan_of(study)
+    own = {silo: Rules(**facts[RULES_FACT]) for silo, facts in hub.facts.items() if RULES_FACT in facts}
+    rules = Rules.strictest(*(own.get(silo, USUAL_RULES) for silo in study.silos))
+    if plan.is_default:
+        sizes = {silo: facts["patients"] for silo, facts in hub.facts.items()}
+        options = dataclasses.replace(study.options, free_riders=LEFT_OUT)
+        (final,) = in_lockstep(
+            hub, [lambda ask: fit_regression(plan, study.silos, options, rules, _AllSites(ask, sizes))]
+        )
+    else:
+        final = _by_method(study, hub, rules, make_engine())
+    hashes = {silo: facts["hashes"]["data"] for silo, facts in hub.facts.items()}
+    return dataclasses.replace(final, hashes=hashes, rules={silo: str(one) for silo, one in own.items()})
+
+
+def _by_method(study: Study, hub: Hub, rules: Rules, engine: Any) -> Final:
     def run(program: Program, trial: Trial, ask: Ask) -> Any:
         sizes = {silo: engine.training_size(silo, trial) for silo in trial.arm.hospitals}
         return program(trial, RemoteSilos(ask, trial, sizes, engine))
@@ -62,8 +150,5 @@ def conduct(study: Study, hub: Hub, engine: Any) -> Final:
     def carry(trials: Sequence[Trial], program: Program) -> list[Any]:
         return in_lockstep(hub, [partial(run, program, trial) for trial in trials])
 
-    final = fit(plan_of(study), study.silos, study.options, engine, carry)
-    rules = {silo: str(Rules(**facts[RULES_FACT])) for silo, facts in hub.facts.items() if RULES_FACT in facts}
-    return dataclasses.replace(
-        final, hashes={silo: facts["hashes"]["data"] for silo, facts in hub.facts.items()}, rules=rules
-    )
+    final = fit_by_method(plan_of(study), study.silos, study.options, rules, engine, carry)
+    return dataclasses.replace(final, cautions=[*engine.notes, *final.cautions])

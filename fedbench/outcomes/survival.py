@@ -174,16 +174,22 @@ def _one_site(
 
     Fills in each patient's `expected` events and, unless `means` is empty, each event's mean row of its risk set.
     """
-    width, top = len(x) if len(means) else 0, outputs[rows].max()
-    hazards, increments = np.exp(outputs[rows] - top), np.zeros(len(rows))
+    # Hazards are relative to the largest in their risk set, so that an outlier cannot round all others to 0.
+    width, top, tops = len(x) if len(means) else 0, outputs[rows[0]], np.empty(len(rows))
+    hazards, increments = np.empty(len(rows)), np.zeros(len(rows))
     loss, at_risk, first, summed, summed_tied = 0.0, 0.0, 0, np.zeros(width), np.zeros(width)
     for end in range(1, len(rows) + 1):
         if end < len(rows) and y[rows[end], TIME] == y[rows[first], TIME]:
             continue
+        for at in range(first, end):
+            if outputs[rows[at]] > top:
+                shrink, top = np.exp(top - outputs[rows[at]]), outputs[rows[at]]
+                at_risk *= shrink
+                summed *= shrink
         events, tied, seen, spared = 0.0, 0.0, 0, 0.0
         summed_tied[:] = 0.0
         for at in range(first, end):
-            event = y[rows[at], EVENT]
+            event, tops[at], hazards[at] = y[rows[at], EVENT], top, np.exp(outputs[rows[at]] - top)
             at_risk, events, tied = at_risk + hazards[at], events + event, tied + event * hazards[at]
             for j in range(width):
                 summed[j] += hazards[at] * x[j, rows[at]]
@@ -202,6 +208,8 @@ def _one_site(
         first = end
     cumulative = 0.0
     for at in range(len(rows) - 1, -1, -1):
+        if tops[at] < top:
+            cumulative, top = cumulative * np.exp(tops[at] - top), tops[at]
         cumulative += increments[at]
         expected[rows[at]] += hazards[at] * cumulative
     return loss

@@ -10,12 +10,18 @@ from pathlib import Path
 from fedbench.cli import options
 
 
+def add_incomplete(parser: argparse.ArgumentParser) -> None:
+    text = "what the default fit of a table does with gaps: impute them several times (the default), drop their rows, "
+    parser.add_argument("--incomplete", choices=("impute", "drop", "indicator"), help=text + "or add indicators")
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("benchmark", help="a name from `fedbench list`")
-    text = "default: fedavg. On tables, glore gives the exact pooled regression"
-    parser.add_argument("--method", default="fedavg", metavar="NAME_OR_FILE.py", help=text)
+    text = "default: on tables, the exact regression with an intercept for each site; for a network, fedavg"
+    parser.add_argument("--method", metavar="NAME_OR_FILE.py", help=text)
     options.add_model(parser)
     options.add_penalty(parser)
+    add_incomplete(parser)
     options.add_channel(parser)
     text = "on tables, the most sites that are left out in turn to validate the model (default: 50)"
     parser.add_argument("--free-riders", type=int, metavar="N", help=text)
@@ -50,7 +56,7 @@ def main(arguments: argparse.Namespace) -> None:
         ray_address=arguments.ray,
         out=arguments.out,
         overwrite=arguments.overwrite,
-        **{name: getattr(arguments, name) for name in ("model", "penalty", "channel", "free_riders")},
+        **{name: getattr(arguments, name) for name in ("model", "penalty", "channel", "free_riders", "incomplete")},
     )
     print(render(significant(table) if "estimate" in table else table), end="")
     if "estimate" in table and arguments.out:

@@ -4,33 +4,65 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
-from fedbench.columns import Column, as_numbers
+from fedbench.columns import Column
+from fedbench.engine.final.counts import Counts, SiteRows, Sums
+from fedbench.engine.final.plan import FinalPlan
 
 
 @dataclass(frozen=True)
 class Profile:
-    """One column, in some patients."""
+    """One column, in some rows. In a site's, a figure that rests on too few patients is withheld as NaN."""
 
     patients: int
-    known: int
+    known: float
     means: tuple[float, ...]
     """Among the known: a number's mean, or each level's share. Where none is known, they are 0."""
     variance: float
     """Among the known, over their count. For levels, it is summed over their indicators."""
+    signed: bool = True
+    """Whether a value may be below 0. Only a pooled profile says."""
 
 
-def describe(frame: pd.DataFrame, columns: Sequence[Column]) -> list[Profile]:
-    profiles = []
-    for column, values in zip(columns, as_numbers(frame, tuple(columns)).T, strict=True):
-        known = values[~np.isnan(values), None]
-        coded = (known == np.arange(len(column.levels))).astype(float) if column.levels else known
-        means, variance = (coded.mean(0), coded.var(0).sum()) if len(known) else (np.zeros(coded.shape[1]), 0.0)
-        profiles.append(Profile(len(frame), len(known), tuple(means.tolist()), float(variance)))
+def describe(rows: SiteRows) -> list[Profile]:
+    """Return a site's profile of each described column."""
+    entries, is_small, profiles = rows.plan.counted, rows.rules.is_small, []
+    for position, column in enumerate(rows.plan.described):
+        at = entries.of_column(position)
+        values = rows.values[:, at]
+        known = ~np.isnan(values[:, 0])
+        means, variance = (values[known].mean(0), values[known].var(0).sum()) if known.any() else (0.0 * at, 0.0)
+        hidden = rows.withheld[at]
+        if column.levels:
+            counts = rows.patients_in(values == 1)
+            hidden = rows.few_known[at] | is_small(counts)
+            if hidden.sum() == 1:
+                # The other shares would give it away.
+                hidden[np.where(hidden | (counts == 0), np.inf, counts).argmin()] = True
+        count = np.nan if is_small(rows.patients_in(np.column_stack([known, ~known]))).any() else int(known.sum())
+        shown = tuple(np.where(hidden, np.nan, means).tolist())
+        profiles.append(Profile(len(values), count, shown, np.nan if hidden.any() else float(variance)))
     return profiles
+
+
+def pooled_profiles(plan: FinalPlan, counts: Counts, sums: Sums) -> list[Profile]:
+    """Return the profile of each described column in all sites' rows. A number whose mean is withheld has NaN."""
+    profiles = []
+    for position, column in enumerate(plan.described):
+        at = plan.counted.of_column(position)
+        known, means, variance = int(counts.known[at[0]]), sums.means[at], float(sums.variances[at].sum())
+        if known and not column.levels and not sums.rows[at[0]]:
+            means, variance = np.array([np.nan]), np.nan
+        signed = bool(counts.negative[at].any())
+        profiles.append(Profile(int(counts.rows), known, tuple(means.tolist()), variance, signed))
+    return profiles
+
+
+def for_a_saved_model(profile: Profile) -> Profile:
+    """Return the profile without NaN: a column whose mean is withheld counts as unknown."""
+    return Profile(profile.patients, 0, (0.0,), 0.0, profile.signed) if np.isnan(profile.variance) else profile
 
 
 def packed(profiles: Sequence[Profile]) -> Tensor:
@@ -40,22 +72,26 @@ def packed(profiles: Sequence[Profile]) -> Tensor:
 
 def unpacked(numbers: Tensor, columns: Sequence[Column]) -> list[Profile]:
     parts = (part.tolist() for part in numbers.split([3 + max(len(column.levels), 1) for column in columns]))
-    return [Profile(int(patients), int(known), tuple(means), variance) for patients, known, variance, *means in parts]
+    return [Profile(int(patients), known, tuple(means), variance) for patients, known, variance, *means in parts]
 
 
-def pooled(sites: Sequence[Profile]) -> Profile:
-    known, means = np.array([site.known for site in sites]), np.array([site.means for site in sites])
-    shares = known / max(known.sum(), 1)
-    mean = shares @ means
-    variance = shares @ ([site.variance for site in sites] + np.square(means - mean).sum(1))
-    return Profile(sum(site.patients for site in sites), int(known.sum()), tuple(mean.tolist()), float(variance))
+def labels(columns: Sequence[Column]) -> list[str]:
+    """Return the name of each number in `packed`."""
+    return [
+        f"{column.name}: {figure}"
+        for column in columns
+        for figure in ("rows", "known", "variance", *([f"share of {one}" for one in column.levels] or ["mean"]))
+    ]
 
 
 def share_between(sites: Sequence[Profile]) -> float:
-    """Hays's ω²: the share of the column's variance that lies between the sites. NaN unless two sites have it."""
-    whole, groups = pooled(sites), sum(site.known > 0 for site in sites)
-    if not 1 < groups < whole.known or not whole.variance:
+    """Return Hays's ω², the share of a column's variance that lies between the sites that show it, if two do."""
+    shown = [site for site in sites if site.known != 0 and not np.isnan(site.variance)]
+    # A site withholds the count if only one or two values are missing.
+    known = np.array([site.patients if np.isnan(site.known) else site.known for site in shown])
+    if not 1 < len(shown) < known.sum():
         return np.nan
-    total, within = whole.known * whole.variance, sum(site.known * site.variance for site in sites)
-    noise = within / (whole.known - groups)
-    return max((total - within - (groups - 1) * noise) / (total + noise), 0.0)
+    means, within = np.array([site.means for site in shown]), known @ [site.variance for site in shown]
+    between = known @ np.square(means - known @ means / known.sum()).sum(1)
+    noise = within / (known.sum() - len(shown))
+    return max((between - (len(shown) - 1) * noise) / (between + within + noise), 0.0) if between + within else np.nan

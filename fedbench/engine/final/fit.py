@@ -1,9 +1,10 @@
 """The server's part in a final fit, in process or across hospitals. It holds no rows."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,41 +12,62 @@ from torch import Tensor
 
 from fedbench.batching import one_thread
 from fedbench.engine import arms
-from fedbench.engine.final import description
+from fedbench.engine.final import description, statement
+from fedbench.engine.final.coding import Coding
+from fedbench.engine.final.counts import Counts, Sums
 from fedbench.engine.final.description import Profile
-from fedbench.engine.final.formula import Errors, errors_of, formula_of
+from fedbench.engine.final.estimation import Estimation
+from fedbench.engine.final.formula import Errors, formula_of, method_terms, term_names
+from fedbench.engine.final.inference import Inference
+from fedbench.engine.final.method_estimates import MethodEstimates
 from fedbench.engine.final.performance import Performance
 from fedbench.engine.final.plan import FinalPlan
-from fedbench.engine.final.site import FinalSite, Fitted
+from fedbench.engine.final.regression_site import regression_fitted
+from fedbench.engine.final.site import Fitted, method_fitted
+from fedbench.engine.final.steps import TOTALS, Sites, Totals
 from fedbench.engine.methods import blamed_on_method
 from fedbench.engine.options import Options
 from fedbench.engine.tables.design import SplitEngine, Task
-from fedbench.engine.tables.experiment import Draw
-from fedbench.engine.tables.holding import TableEngine, TableHolding
 from fedbench.engine.trials import Trial
 from fedbench.errors import FedbenchError
-from fedbench.progress import progress_bar
-from fedbench.runtimes.link import DESCRIBE, EVALUATE, INFORMATION, KEEP, Link, Request
-from fedbench.runtimes.local import LocalLink
+from fedbench.randomness import Random
+from fedbench.runtimes.link import DESCRIBE, EVALUATE, KEEP, Link
 from fedbench.runtimes.server import Server
+from fedbench.small_cells import Rules
 
 Program = Callable[[Trial, Link], Any]
 Carrier = Callable[[Sequence[Trial], Program], list[Any]]
 """Runs a program for each trial, over a link whose members are the trial's and which reaches every site."""
 
-_ONLY_REPEAT = np.arange(1)
+ONLY_REPEAT = np.arange(1)
+# A loss of this many times that of a model which knows nothing shows that a method has diverged.
+_DIVERGED = 4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Final:
     plan: FinalPlan
     options: Options
     fitted: Fitted
+    terms: list[str]
+    references: dict[str, str]
+    """The level of each column that the terms stand against."""
     coefficients: np.ndarray | None
+    """(outputs, 1 + terms), with NaN for one that has no finite estimate. Classes stand against the first."""
     errors: Errors | None
     """Both are None unless the model is linear."""
+    statement: list[str]
+    """Sentences that say what was fitted."""
+    cautions: list[str]
+    rows: int
+    patients: int
+    site_patients: dict[str, int]
+    dropped: dict[str, int]
+    """The rows that were left out, by reason. A deployment's server does not hear of those lost in reading a table."""
+    pooled: list[Profile]
     profiles: dict[str, list[Profile]]
-    """Each site's columns, and then its outcome's."""
+    """Both are of the columns, and then of the outcome's."""
+    totals: list[Totals]
     apparent: dict[str, list[Performance]]
     """Of the final model, on the patients that it was fitted to."""
     rounds: int
@@ -57,76 +79,117 @@ class Final:
     rules: dict[str, str] = dataclasses.field(default_factory=dict)
     """The disclosure rules of each site that has any."""
 
+    def rebased(self, coefficients: np.ndarray) -> np.ndarray:
+        """Return a method's (outputs, 1 + plan.terms) coefficients as those of `terms`."""
+        return coefficients @ method_terms(self.plan, self.references)[1].T
 
-def fit(plan: FinalPlan, silos: Sequence[str], options: Options, engine: SplitEngine, carry: Carrier) -> Final:
+
+def _performances(sent: Tensor) -> list[Performance]:
+    return list(map(Performance.unpacked, sent.numpy()))
+
+
+def _of_the_patients(sites: Sites, silos: Sequence[str], plan: FinalPlan, counts: Counts, sums: Sums) -> dict[str, Any]:
+    """Return the fields of a `Final` that describe the patients."""
+    replies = sites.each(silos, DESCRIBE)
+    reasons = ("they have a gap", f"their site has fewer than {sites.rules.min_count} patients")
+    return {
+        "rows": int(counts.rows),
+        "patients": int(counts.patients),
+        "site_patients": {silo: int(patients) for silo, (patients, _) in replies.items()},
+        "dropped": {reason: int(rows) for reason, rows in zip(reasons, counts.dropped, strict=True) if rows},
+        "pooled": description.pooled_profiles(plan, counts, sums),
+        "profiles": {silo: description.unpacked(sent, plan.described) for silo, (_, sent) in replies.items()},
+    }
+
+
+def fit_regression(plan: FinalPlan, silos: Sequence[str], options: Options, rules: Rules, link: Link) -> Final:
+    """Return the default fit. Every sum is over all sites, since each leaves itself out."""
+    random = Random(torch.tensor(0), (options.seed,))
+    server = Server(plan.method.strategy, plan.learner, plan.benchmark.budget, link, random)
+    sites, riders = Sites(server, link, rules), arms.free_riders(silos, options.free_riders, options.seed)
+    with one_thread():
+        counts, sums = sites.counted(plan)
+        fit = Estimation(sites, Coding(plan, rules, counts, sums), options.seed)
+        found, summed = Inference(fit), fit.information
+        model = (*fit.agreed, *found.solution)
+        judged = sites.each(riders, EVALUATE, *model, summed.hessian.mean(0), summed.weights, summed.response)
+        judged |= sites.each([silo for silo in silos if silo not in riders], EVALUATE, *model)
+        (totals,), described = sites.total(TOTALS, *model), _of_the_patients(sites, silos, plan, counts, sums)
+        sites.each(silos, KEEP, *model)
+    return Final(
+        plan=plan,
+        options=options,
+        fitted=regression_fitted(fit.coding, found.solution),
+        terms=found.terms,
+        references=found.references,
+        coefficients=found.coefficients,
+        errors=found.errors,
+        statement=[*statement.of_regression(found), *[statement.LEFT_OUT_BY_A_STEP] * bool(riders)],
+        cautions=list(statement.regression_cautions(found)),
+        totals=list(map(Totals._make, totals.tolist())),
+        apparent={silo: _performances(judged[silo][0]) for silo in silos},
+        left_out={silo: _performances(judged[silo][1]) for silo in riders},
+        rounds=fit.optimum.steps,
+        bytes=server.bytes_up + server.bytes_down,
+        **described,
+    )
+
+
+def fit_by_method(
+    plan: FinalPlan, silos: Sequence[str], options: Options, rules: Rules, engine: SplitEngine, carry: Carrier
+) -> Final:
     """Settings are chosen once, on held-out rows of all sites. The fits that leave a site out keep them."""
     conditions, everyone = engine.conditions, arms.federated(silos)
     task = Task(plan.method.candidates(conditions.budget.trials), (everyone,))
-    choice = int(task.choose(engine, _ONLY_REPEAT)[0][0])
+    choice = int(task.choose(engine, ONLY_REPEAT)[0][0])
     strategy, riders = task.candidates[choice], arms.free_riders(silos, options.free_riders, options.seed)
+    diverged = f"{strategy.name} diverged. Take a lower rate or a --penalty above 0, or leave out --method."
 
     def program(trial: Trial, link: Link) -> Final | list[Performance]:
         server = Server(strategy, conditions.learner, conditions.budget, link, conditions.random(torch.tensor(0)))
-        weights, targets = server.run(), [target.hospital for target in trial.arm.targets]
-        if not weights.isfinite().all():
-            raise FedbenchError(f"{strategy.name} gave NaN or infinity. Take a lower rate, or a --penalty above 0.")
-
-        def ask(step: str, *tensors: Tensor) -> dict[str, Tensor]:
-            replies = link.call(sorted(targets), Request(-1, step, tensors, server.setup))
-            return {silo: cast(Tensor, replies[silo]) for silo in targets}
-
-        judged = {silo: list(map(Performance.unpacked, sent.numpy())) for silo, sent in ask(EVALUATE, weights).items()}
-        if trial.arm is not everyone:
-            return judged[targets[0]]
-        columns = (*plan.columns, *plan.benchmark.outcome.columns)
-        profiles = {silo: description.unpacked(sent, columns) for silo, sent in ask(DESCRIBE).items()}
-        pooled = list(map(description.pooled, zip(*map(profiles.__getitem__, sorted(silos)), strict=True)))
-        fitted = Fitted(strategy, server.setup, weights, pooled[: len(plan.columns)], {})
+        sites = Sites(server, link, rules)
+        pooled = sites.counted(plan) if trial.arm is everyone else None
+        if not (weights := server.run()).isfinite().all():
+            raise FedbenchError(diverged)
+        if pooled is None:
+            ((judged,),) = sites.each([trial.arm.targets[0].hospital], EVALUATE, weights).values()
+            return _performances(judged)
+        counts, sums = pooled
+        totals = list(map(Totals._make, sites.total(TOTALS, weights)[0].tolist()))
+        if not all(own.loss <= _DIVERGED * _blind_loss(plan, own, counts, sums) for own in totals):
+            raise FedbenchError(diverged)
         formula = formula_of(server.model, strategy, weights, plan.features)
-        errors = (
-            errors_of(server.model, server.total(INFORMATION, formula.weights), server.patients) if formula else None
+        found = formula and MethodEstimates(sites, plan, counts, sums, formula, options.runtime != "local")
+        infinite = found.infinite if found else np.zeros(1 + len(term_names(plan)), bool)
+        judged_by_site, described = sites.each(silos, EVALUATE, weights), _of_the_patients(sites, silos, plan, *pooled)
+        sites.each(silos, KEEP, weights, *counts, *sums, infinite)
+        return Final(
+            plan=plan,
+            options=options,
+            fitted=method_fitted(plan, strategy, server.setup, weights, counts, sums, infinite),
+            terms=found.restated[0] if found else plan.terms,
+            references=found.references if found else {},
+            coefficients=found.coefficients if found else None,
+            errors=found.errors if found else None,
+            statement=list(statement.of_method(found)) if found else [],
+            cautions=list(statement.method_cautions(found)) if found else [],
+            totals=totals,
+            apparent={silo: _performances(sent) for silo, (sent,) in judged_by_site.items()},
+            rounds=server.rounds_used,
+            bytes=server.bytes_up + server.bytes_down,
+            **described,
         )
-        ask(KEEP, weights, description.packed(fitted.profiles))
-        cost = (server.rounds_used, server.bytes_up + server.bytes_down)
-        return Final(plan, options, fitted, formula.coefficients if formula else None, errors, profiles, judged, *cost)
 
     memberships = (everyone, *(arms.free_riding(rider, silos) for rider in riders))
     with one_thread(), blamed_on_method():
-        final, *others = carry([Trial(strategy, arm, _ONLY_REPEAT, choice) for arm in memberships], program)
+        final, *others = carry([Trial(strategy, arm, ONLY_REPEAT, choice) for arm in memberships], program)
     return dataclasses.replace(final, left_out=dict(zip(riders, others, strict=True)))
 
 
-class _Members(LocalLink):
-    def __init__(self, sites: Sequence[FinalSite], members: Sequence[str]) -> None:
-        super().__init__(sites)
-        self._members = members
-
-    @property
-    def sizes(self) -> dict[str, int]:
-        return {name: len(self.sites[name].rows) for name in self._members}
-
-
-def fit_in_process(plan: FinalPlan, options: Options) -> Final:
-    """Its `fitted` has every site's own model."""
-    dataset, engine = plan.benchmark.dataset, TableEngine(plan.experiment(options.seed), None)
-    holding = TableHolding(Draw(engine.experiment, _ONLY_REPEAT), torch.tensor(0), plan.method.name, None)
-    shared = (plan.learner, plan.benchmark.budget, engine.conditions.random(torch.tensor(0)))
-    by_site: dict[str, Tensor | None] = {}
-
-    def keep(fitted: Fitted) -> None:
-        by_site.update(fitted.by_site)
-
-    def link(trial: Trial) -> Link:
-        rows = {silo: holding.training(arms.Member((silo,))) for silo in dataset}
-        sites = [
-            FinalSite(silo, rows[silo], trial.strategy, *shared, plan=plan, frame=frame, keep=keep)
-            for silo, frame in dataset.items()
-        ]
-        return _Members(sites, trial.arm.hospitals)
-
-    def carry(trials: Sequence[Trial], program: Program) -> list[Any]:
-        return [program(trial, link(trial)) for trial in progress_bar("fitting", len(trials), "model", iterable=trials)]
-
-    final = fit(plan, tuple(dataset), options, engine, carry)
-    hashes = {silo: dataset.select(silo).digest() for silo in dataset}
-    return dataclasses.replace(final, fitted=final.fitted._replace(by_site=by_site), hashes=hashes)
+def _blind_loss(plan: FinalPlan, totals: Totals, counts: Counts, sums: Sums) -> float:
+    """Return about the loss of a model that gives all patients of all sites the same output."""
+    outcome = plan.benchmark.outcome
+    if not outcome.in_units:
+        return totals.null_loss + totals.rows * math.log(2)
+    pooled = description.pooled_profiles(plan, counts, sums)[-1]
+    return totals.null_loss + totals.rows * np.nan_to_num(pooled.variance + 1e-6 * pooled.means[0] ** 2) / 2

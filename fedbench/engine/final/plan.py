@@ -1,22 +1,30 @@
-"""What a final fit is: the same benchmark and method as in a run, on all rows."""
+"""What a final fit is: the default regression, or the same benchmark and method as in a run, on all rows."""
 
 import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
 
-from fedbench.columns import Column
+import numpy as np
+import pandas as pd
+
+from fedbench.columns import Column, as_numbers
 from fedbench.core import Learner, privacy_of
+from fedbench.engine.final.entries import Entries
 from fedbench.engine.methods import Method
 from fedbench.engine.tables.benchmark import TabularBenchmark
 from fedbench.engine.tables.experiment import Experiment
-from fedbench.engine.tables.features import Features, model_columns
+from fedbench.engine.tables.features import Features, apply_features, model_columns
+from fedbench.engine.tables.indicators import Indicators
 from fedbench.engine.tables.splits import AllRows
-from fedbench.errors import FedbenchError
+from fedbench.errors import FedbenchError, unknown_name
 from fedbench.learners.linear import Linear
 from fedbench.learners.rescaled import Rescaled
 
 EXACT_METHODS = ("glore", "shared-slopes")
 """These are fitted by maximum likelihood, as a statistician expects, unless a penalty is asked for."""
+DEFAULT_METHOD = "shared-slopes"
+"""The default fit has this method's model, and a study names it so."""
+IMPUTE, DROP, INDICATOR = INCOMPLETE = ("impute", "drop", "indicator")
 LEFT_OUT = 50
 """The most sites that are left out in turn, unless more are asked for."""
 # It moves no estimate that the data determines, and keeps the others finite.
@@ -32,6 +40,8 @@ class FinalPlan:
     """Those that some site has."""
     penalty: float | None = None
     """Of a linear model. None is the method's default."""
+    incomplete: str | None = None
+    """What the default fit does with rows that have gaps. With None, the method fits the model."""
 
     def __post_init__(self) -> None:
         if reason := self.benchmark.unsuited(self.method):
@@ -44,6 +54,16 @@ class FinalPlan:
             raise FedbenchError(f"{self.benchmark.name} scales its columns by a fixed split, so it has no final model.")
         if self.penalty is not None and not (self._linear and 0 <= self.penalty < float("inf")):
             raise FedbenchError("penalty takes a number of 0 or more, and a linear model.")
+        if self.incomplete not in (None, *INCOMPLETE):
+            raise unknown_name("choice for incomplete", str(self.incomplete), INCOMPLETE)
+
+    @property
+    def is_default(self) -> bool:
+        return self.incomplete is not None
+
+    @property
+    def name(self) -> str:
+        return "regression" if self.is_default else self.method.name
 
     @cached_property
     def features(self) -> Features | None:
@@ -51,8 +71,38 @@ class FinalPlan:
 
     @cached_property
     def terms(self) -> list[str]:
-        """The names of the model's columns."""
+        """The names of the columns of the method's model."""
         return [column.name for column in model_columns(self.features, self.columns)]
+
+    @property
+    def has_formula(self) -> bool:
+        """Whether the benchmark or the method computes terms of its own from the columns, such as splines."""
+        return self.features is not None and not isinstance(self.features, Indicators)
+
+    @cached_property
+    def variables(self) -> tuple[Column, ...]:
+        """What the default fit regresses on."""
+        return model_columns(self.features, self.columns) if self.has_formula else self.columns
+
+    def numbers(self, frame: pd.DataFrame) -> np.ndarray:
+        """Return the (rows, variables) of `as_numbers`. A formula has no value in a row with a gap."""
+        numbers = as_numbers(frame, self.columns)
+        if not (self.features and self.has_formula):
+            return numbers
+        whole, derived = ~np.isnan(numbers).any(1), np.full((len(frame), len(self.variables)), np.nan)
+        if whole.any():
+            derived[whole] = apply_features(self.features, frame[whole], self.columns).to_numpy()
+        return derived
+
+    @property
+    def described(self) -> tuple[Column, ...]:
+        """The columns that a report describes."""
+        return (*self.columns, *self.benchmark.outcome.columns)
+
+    @cached_property
+    def counted(self) -> Entries:
+        """What the sites count: the described columns, and then any other variables of the default fit."""
+        return Entries((*self.described, *(self.variables if self.is_default and self.has_formula else ())))
 
     @property
     def used_penalty(self) -> float | None:

@@ -1,23 +1,37 @@
 """A site in a final fit, which also answers the steps that the report and the saved model need."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from itertools import islice
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from fedbench.core import Strategy
+from fedbench.core import ConvexModel, Strategy
+from fedbench.core.own_model import OwnModel
 from fedbench.engine.final import description, performance
+from fedbench.engine.final.counts import Counts, SiteRows, Sums
 from fedbench.engine.final.description import Profile
+from fedbench.engine.final.formula import term_names
 from fedbench.engine.final.plan import FinalPlan
+from fedbench.engine.final.regression import Regression, without_support
+from fedbench.engine.final.steps import COUNT, SUM, TOTALS, as_reply
 from fedbench.engine.tables.holding import checked
 from fedbench.errors import FedbenchError
 from fedbench.learners.rows import TableRows
-from fedbench.runtimes.link import DESCRIBE, EVALUATE, INFORMATION, KEEP, Reply, Request, Setup
+from fedbench.runtimes.link import DESCRIBE, EVALUATE, INFORMATION, KEEP, REPORTING, Reply, Request, Setup
+from fedbench.runtimes.refusal import Refusal
 from fedbench.runtimes.site import Site, SiteSilo, global_predictor
+from fedbench.small_cells import Rules
 from fedbench.strategies.glore import Glore
+from fedbench.strategies.shared_slopes import SharedSlopes
+
+# The pull leaves a site's intercept all but free, and keeps it finite where the site has no events.
+_WITH_SITE_TERMS = SharedSlopes(pull=1e-3)
 
 
 class Fitted(NamedTuple):
@@ -28,43 +42,124 @@ class Fitted(NamedTuple):
     weights: Tensor
     profiles: list[Profile]
     """Of each column, in all sites' patients."""
-    by_site: Mapping[str, Tensor | None]
-    """Personalized weights. None stands for a model that the method holds only as a function."""
+    by_site: Mapping[str, Tensor | Mapping[str, Tensor] | None]
+    """Personalized weights, or the default fit's intercepts, which are NaN where a site's outcomes are all alike.
+
+    None stands for a model that the method holds only as a function.
+    """
+    regression: Regression | None = None
+    """The default fit, which has no weights."""
+    unsupported: Mapping[str, list[str]] = MappingProxyType({})
+    separated: Sequence[str] = ()
+    """Both are as a `Regression` has them."""
+
+
+def saved_profiles(plan: FinalPlan, counts: Counts, sums: Sums) -> list[Profile]:
+    return list(map(description.for_a_saved_model, description.pooled_profiles(plan, counts, sums)))[
+        : len(plan.columns)
+    ]
+
+
+def taken(kind: Any, arrays: Iterator[np.ndarray]) -> Any:
+    """Return a named tuple of this kind, made of the next arrays."""
+    return kind(*islice(arrays, len(kind._fields)))
 
 
 @dataclass(kw_only=True)
 class FinalSite(Site):
+    """A site whose method fits the model."""
+
     plan: FinalPlan
     frame: pd.DataFrame = field(repr=False)
+    patient_ids: np.ndarray | None = field(default=None, repr=False)
     keep: Callable[[Fitted], None]
     """Gets the model with this site's own version, which is sent nowhere."""
-    least_in_group: int = performance.LEAST_IN_GROUP
+    min_count: int = 1
+    """The lowest that this site lets a study have."""
+    _kept_rows: SiteRows | None = field(default=None, init=False, repr=False)
 
     def handle(self, request: Request) -> Reply:
-        outcome = self.plan.benchmark.outcome
-        if request.step == DESCRIBE:
-            return description.packed(description.describe(self.frame, (*self.plan.columns, *outcome.columns)))
-        if request.step == EVALUATE:
-            predict = global_predictor(
-                self.strategy, request.setup.model(self.learner, self.strategy), *request.tensors
-            )
-            outputs = checked(predict, TableRows(self.rows.table, self.rows.index), outcome).to("cpu", torch.float64)
-            if not outputs.isfinite().all():
-                raise FedbenchError(f"{self.strategy.name} predicted NaN or infinity for silo {self.name!r}.")
-            return performance.evaluate(outcome, outputs.numpy(), self.rows.labels.numpy(), self.least_in_group)
-        if request.step == KEEP:
-            weights, profiles = request.tensors
-            own = self.personalized(request.setup, weights)
-            pooled = description.unpacked(profiles, self.plan.columns)
-            by_site = {self.name: own if isinstance(own, Tensor) else None}
-            self.keep(Fitted(self.strategy, request.setup, weights, pooled, by_site))
-            return torch.empty(0)
-        return super().handle(request)
+        return self._answer(request) if request.step in REPORTING else super().handle(request)
 
     def _step(self, request: Request) -> Reply:
-        if request.step != INFORMATION:
-            return super()._step(request)
-        silo, (weights,) = SiteSilo(self, request.setup, None), request.tensors
+        ours = request.step in (COUNT, SUM, TOTALS, INFORMATION)
+        return self._answer(request) if ours else super()._step(request)
+
+    def _answer(self, request: Request) -> Reply:
+        least, *tensors = request.tensors
+        if int(least) < self.min_count:
+            raise Refusal("It was asked to allow smaller cells than its rules do, and refused.")
+        if self._kept_rows is None or self._kept_rows.rules.min_count != int(least):
+            self._kept_rows = SiteRows.of(self.plan, Rules(int(least)), self.frame, self.patient_ids)
+        rows = self._kept_rows
+        if request.step == COUNT:
+            return as_reply(*rows.counts())
+        if request.step == SUM:
+            return as_reply(*rows.sums(tensors[0].numpy()))
+        if request.step == DESCRIBE:
+            patients = rows.patients_in(np.ones((len(rows.frame), 1), bool))
+            return as_reply(patients, description.packed(description.describe(rows)))
+        return self._of_the_model(request, rows, tensors)
+
+    def _of_the_model(self, request: Request, rows: SiteRows, tensors: Sequence[Tensor]) -> Reply:
+        setup, (weights, *others), outcome = request.setup, tensors, self.plan.benchmark.outcome
+        if request.step == INFORMATION:
+            return as_reply(
+                *self._information(SiteSilo(self, setup, None), weights, rows, bool(others[0]) and self.min_count == 1)
+            )
+        if request.step == KEEP:
+            arrays = (one.numpy() for one in others)
+            pooled = (taken(Counts, arrays), taken(Sums, arrays), next(arrays))
+            fitted = method_fitted(self.plan, self.strategy, setup, weights, *pooled)
+            own = self.personalized(setup, weights)
+            saved = own if isinstance(own, Tensor) else own.tensors if isinstance(own, OwnModel) else None
+            self.keep(fitted._replace(by_site={self.name: saved}))
+            return torch.empty(0)
+        predict = global_predictor(self.strategy, setup.model(self.learner, self.strategy), weights)
+        outputs = checked(predict, TableRows(self.rows.table, self.rows.index), outcome).to("cpu", torch.float64)
+        if request.step == TOTALS:
+            return as_reply(performance.totals(outcome, outputs.numpy(), rows.likelihood.targets))
+        assert request.step == EVALUATE
+        if not outputs.isfinite().all():
+            raise FedbenchError(f"{self.strategy.name} predicted NaN or infinity for silo {self.name!r}.")
+        return as_reply(self._judged(outputs.numpy(), rows))
+
+    def _judged(self, outputs: np.ndarray, rows: SiteRows) -> np.ndarray:
+        outcome = self.plan.benchmark.outcome
+        found = performance.evaluate(outcome, outputs, rows.likelihood.targets, rows.rules, rows.patients)
+        measured = ~np.isin(np.nan_to_num(rows.values), (0, 1)).all(0)
+        if outcome.in_units and (rows.withheld & measured).any():
+            # The mean prediction of a linear model, less the part of the means on show, would give the withheld one.
+            return performance.without_level(found)
+        return found
+
+    def _information(self, silo: SiteSilo, weights: Tensor, rows: SiteRows, clustered: bool) -> Iterator[Tensor]:
+        """Yield the summed loss, gradient and Hessian, the products of patients' gradients, and glore's check."""
         # A Newton method's own step allows for what it fits at each site, such as an intercept.
         parts = self.strategy.local(silo, weights) if isinstance(self.strategy, Glore) else silo.derivatives(weights)
-        return tuple(silo.size * part for part in parts)
+        yield from (silo.size * part for part in parts)
+        yield self._meat(silo, weights, rows) if clustered else torch.empty(0)
+        if type(self.strategy) is Glore and self.plan.benchmark.outcome.name != "survival":
+            yield from (silo.size * part for part in _WITH_SITE_TERMS.local(silo, weights))
+
+    def _meat(self, silo: SiteSilo, weights: Tensor, rows: SiteRows) -> Tensor:
+        model: ConvexModel = silo.model  # type: ignore[assignment]
+        strategy, patients = self.strategy, np.arange(silo.size) if rows.patients is None else rows.patients
+        own = strategy.personalize(silo, weights) if isinstance(strategy, SharedSlopes) else weights
+        groups = pd.Series(patients).groupby(patients).indices.values()
+        each = [len(at) * model.derivatives(own, self.rows.take(torch.from_numpy(at)))[1] for at in groups]
+        scores = torch.stack(each)
+        if isinstance(strategy, SharedSlopes):
+            mixed = silo.derivatives(own)[2][model.head]
+            curvature = mixed[:, model.head] + strategy.pull / silo.size * torch.eye(len(mixed))
+            scores = scores - scores[:, model.head] @ torch.linalg.solve(curvature, mixed)
+        return scores.mT @ scores
+
+
+def method_fitted(
+    plan: FinalPlan, strategy: Strategy, setup: Setup, weights: Tensor, counts: Counts, sums: Sums, infinite: np.ndarray
+) -> Fitted:
+    """Return a method's shared model. `infinite` is as a `Solution` has it, for `term_names`."""
+    names = [name for name, is_so in zip(term_names(plan), infinite[1:], strict=True) if is_so]
+    support = without_support(plan, counts, names, bool(infinite[0]))
+    return Fitted(strategy, setup, weights, saved_profiles(plan, counts, sums), {}, None, *support)

@@ -1,0 +1,78 @@
+"""The words for the replies of a final fit, in a site's log."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from fedbench.deployment.sent_log import Labels, Part
+from fedbench.engine.final import description, performance
+from fedbench.engine.final.cells import CROSSED, Cells
+from fedbench.engine.final.counts import COUNTS, SUMS, Counts
+from fedbench.engine.final.plan import FinalPlan
+from fedbench.engine.final.steps import COUNT, CROSS, MOMENTS, NEWTON, SCREEN, SUM, TOTALS, Totals
+from fedbench.runtimes.link import DESCRIBE, EVALUATE, INFORMATION, KEEP
+
+_WITHHELD = "a figure that would rest on too few patients is withheld as nan"
+_HIDDEN = "without the cells of two terms that have too few patients"
+
+
+def of_any_fit(plan: FinalPlan, step: str, parts: Sequence[Tensor]) -> Labels | None:
+    """Return the words for a step that both a method's fit and the default have, or None for another step."""
+    outcome, entries = plan.benchmark.outcome, plan.counted.names
+    outputs = performance.output_names(outcome) if outcome.shape else ()
+    if step == COUNT:
+        first = Counts._fields.index("known")
+        named = [Part(COUNTS[field], entries if at >= first else ()) for at, field in enumerate(Counts._fields)]
+        return Labels("counts, by which the server finds the cells that are too small", named)
+    if step == SUM:
+        return Labels("sums for the columns' pooled means and variances", [Part(name, entries) for name in SUMS])
+    if step == TOTALS:
+        return Labels("sums by which the final model's fit is judged", [Part("totals", Totals._fields, outputs)])
+    if step == DESCRIBE:
+        named = [Part("patients"), Part("figures", description.labels(plan.described))]
+        return Labels(f"this site's patients, where {_WITHHELD}", named)
+    if step == EVALUATE:
+        models = ("the shared model", "the model without this site")[: len(parts)]
+        named = [Part(model, performance.labels(outcome), outputs) for model in models]
+        return Labels(f"how well the model predicts here, where {_WITHHELD}", named)
+    if step == KEEP:
+        return Labels("nothing: this site's own model was saved here", [Part("no numbers")])
+    if step == INFORMATION and not plan.is_default:
+        sums = ["summed loss", "its gradient by the weights", "its Hessian"]
+        names = [*sums, "products of patients' gradients", *(f"{name}, with an own intercept" for name in sums)]
+        return Labels("sums for the standard errors", list(map(Part, names[: len(parts)])))
+    return None
+
+
+def of_regression(cells: Cells, step: str) -> Labels:
+    """Return the words for one of the default fit's own steps."""
+    coding, outcome = cells.coding, cells.coding.plan.benchmark.outcome
+    terms, variables = coding.names, [column.name for column in coding.plan.variables]
+    outputs = performance.output_names(outcome)
+    slopes = [f"{output}: {term}" if output else term for output in outputs for term in terms]
+    drawn, tables = [variables[at] for at in cells.drawn], "in each completed table"
+    if step == CROSS:
+        names = [*(terms[at] for at in cells.terms), *(f"{variables[at]}: the rest" for at in cells.rests)]
+        sides = [f"{side} {output or 'the event'}" for side in ("with", "without") for output in outputs]
+        axes = [(names, names), ([*names, *sides, "all"], drawn), (terms, terms)]
+        axes += [(["all", *terms],) * 2, (terms, ("absent", "present", "sum if absent", "sum if present"))]
+        named = [Part(name, *own) for name, own in zip(CROSSED, axes, strict=True)]
+        return Labels("counts of patients in pairs of cells, of which each is large enough by itself", named)
+    if step == SCREEN:
+        named = [Part("1 for a term that sets a few patients apart", terms), Part("patients with drawn gaps", drawn)]
+        return Labels("counts, by which the server drops terms and fixes rare gaps", named)
+    if step == MOMENTS:
+        products = Part(f"products of the terms and then the outcome about this site's means, {tables}")
+        return Labels("sums for the model that fills gaps", [products, Part("sums of the imputed terms", terms)])
+    loss, hessian = Part(f"summed loss {tables}"), Part(f"Hessian {tables}, {_HIDDEN}", slopes)
+    if step == NEWTON:
+        named = [loss, Part(f"gradient {tables}", slopes), hessian]
+        return Labels("sums for a step of Newton's method, without this site's intercept", named)
+    intercept = [
+        Part("rows"),
+        Part(f"rows times this site's intercept, {tables}"),
+        Part("rows times that intercept's fall for a unit of each slope", slopes),
+        Part("squared rows times that intercept's variance"),
+    ]
+    meat = Part(f"products of patients' gradients, {_HIDDEN}", slopes)
+    return Labels("sums for the standard errors and the average intercept", [loss, hessian, meat, *intercept])

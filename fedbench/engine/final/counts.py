@@ -1,0 +1,217 @@
+"""The first sums of a final fit: counts of patients, and then the means that those counts allow."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fedbench.columns import as_numbers
+from fedbench.engine.final.entries import GAP, NUMBER
+from fedbench.engine.final.likelihood import Likelihood
+from fedbench.engine.final.plan import DROP, FinalPlan
+from fedbench.errors import FedbenchError, listed
+from fedbench.small_cells import Rules, patients_in
+
+LARGEST = 1e15
+"""Of a value's size. The square of a larger one would not fit into a masked sum."""
+
+
+class Counts(NamedTuple):
+    """Counts at one site, or their sum. From `known` on, there is one for each of the plan's counted entries."""
+
+    rows: np.ndarray
+    patients: np.ndarray
+    incomplete: np.ndarray
+    dropped: np.ndarray
+    informative: np.ndarray
+    sides: np.ndarray
+    known: np.ndarray
+    ones: np.ndarray
+    negative: np.ndarray
+    huge: np.ndarray
+    many: np.ndarray
+    nonzero: np.ndarray
+    zero: np.ndarray
+    not_flags: np.ndarray
+    published: np.ndarray
+    unpublished: np.ndarray
+    varied: np.ndarray
+
+
+COUNTS = {
+    "rows": "rows",
+    "patients": "patients",
+    "incomplete": "rows with a gap",
+    "dropped": "rows left out for a gap, and for the site's size",
+    "informative": "sites, rows and patients that bear on the slopes",
+    "sides": "patients with each event, and without",
+    "known": "rows with a value",
+    "ones": "rows with the value 1",
+    "negative": "rows with a value below 0",
+    "huge": "rows with a value too large to sum",
+    "many": "sites with more than two values",
+    "nonzero": "patients with a value other than 0",
+    "zero": "patients with the value 0",
+    "not_flags": "rows with a value other than 0 and 1",
+    "published": "rows behind a mean that the site shows",
+    "unpublished": "patients off the usual value, where the site withholds its mean",
+    "varied": "patients off the site's usual value, for any output and for each",
+}
+
+
+class Sums(NamedTuple):
+    """For each counted entry, over the sites that may add to it."""
+
+    rows: np.ndarray
+    values: np.ndarray
+    within: np.ndarray
+    between: np.ndarray
+
+    @property
+    def means(self) -> np.ndarray:
+        return self.values / np.maximum(self.rows, 1)
+
+    @property
+    def variances(self) -> np.ndarray:
+        rows = np.maximum(self.rows, 1)
+        return self.within / rows + np.maximum(self.between / rows - self.means**2, 0)
+
+
+SUMS = ("rows with a value", "sum", "sum of squares about the site's mean", "rows times the site's squared mean")
+
+
+def usual_value(values: np.ndarray) -> float:
+    """Return the commonest known value, or NaN if none is known."""
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    return distinct[counts.argmax()] if len(distinct) else np.nan
+
+
+@dataclass(frozen=True, eq=False)
+class SiteRows:
+    """The rows of one site that a final fit uses."""
+
+    plan: FinalPlan
+    rules: Rules
+    frame: pd.DataFrame
+    patients: np.ndarray | None
+    """Each row's patient, if some patient has several rows."""
+    dropped: tuple[int, int]
+
+    @staticmethod
+    def of(plan: FinalPlan, rules: Rules, frame: pd.DataFrame, patients: np.ndarray | None) -> "SiteRows":
+        """The default fit leaves out a site below the minimum: its sums are the pooled ones, less those on show."""
+        ids, kept = np.arange(len(frame)) if patients is None else np.asarray(patients), np.ones(len(frame), bool)
+        if plan.incomplete == DROP or (plan.is_default and plan.has_formula):
+            kept = ~np.isnan(as_numbers(frame, plan.columns)).any(1)
+        whole = int(kept.sum())
+        if plan.is_default and rules.is_small(len(np.unique(ids[kept]))):
+            kept[:] = False
+        repeated = len(np.unique(ids[kept])) < kept.sum()
+        dropped = (len(frame) - whole, whole - int(kept.sum()))
+        return SiteRows(plan, rules, frame[kept], ids[kept] if repeated else None, dropped)
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        outcome = self.plan.benchmark.outcome
+        return Likelihood.of(outcome, outcome.targets(self.frame))
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """(rows, counted entries)."""
+        plan, numbers = self.plan, as_numbers(self.frame, self.plan.described)
+        if len(plan.counted.columns) > len(plan.described):
+            numbers = np.concatenate([numbers, plan.numbers(self.frame)], 1)
+        return plan.counted.values(numbers)
+
+    def patients_in(self, cells: np.ndarray) -> np.ndarray:
+        return patients_in(cells, self.patients)
+
+    @cached_property
+    def few_known(self) -> np.ndarray:
+        """The entries that too few patients have a value for."""
+        return self.rules.is_small(self.patients_in(~np.isnan(self.values)))
+
+    @cached_property
+    def few_unusual(self) -> np.ndarray:
+        """The entries in which too few patients differ from a value that the others share."""
+        distinct, off, on = self._variation
+        return self.rules.is_small(off) & ((distinct == 2) | (on > 1))
+
+    @property
+    def withheld(self) -> np.ndarray:
+        """The entries whose mean would tell of single patients."""
+        return self.few_known | self.few_unusual
+
+    @cached_property
+    def _variation(self) -> np.ndarray:
+        return self._variation_in(np.ones(len(self.frame), bool))
+
+    def _variation_in(self, rows: np.ndarray) -> np.ndarray:
+        """Return (3, entries): the distinct values, and the patients off and on the commonest."""
+        values, patients = self.values[rows], None if self.patients is None else self.patients[rows]
+        distinct = np.array([len(np.unique(one[~np.isnan(one)])) for one in values.T])
+        usual = values == np.array(list(map(usual_value, values.T)))
+        off, on = patients_in(~usual & ~np.isnan(values), patients), patients_in(usual, patients)
+        return np.array([distinct, np.where(distinct == 2, np.minimum(off, on), off), on])
+
+    def counts(self) -> Counts:
+        values, known, likelihood = self.values, ~np.isnan(self.values), self.likelihood
+        rows, everyone = likelihood.informative.any(1), np.ones((len(values), 1), bool)
+        used = known & rows[:, None]
+        subsets = {one.tobytes(): one for one in (rows, *likelihood.informative.T)}
+        varied = {key: (self._variation if one.all() else self._variation_in(one))[1] for key, one in subsets.items()}
+        gaps = (self.plan.counted.level == GAP) & (self.plan.counted.column < len(self.plan.columns))
+        return Counts(
+            rows=np.array(len(values)),
+            patients=self.patients_in(everyone)[0],
+            incomplete=values[:, gaps].any(1).sum(),
+            dropped=np.array(self.dropped),
+            informative=np.array([rows.any(), rows.sum(), self.patients_in(rows[:, None])[0]]),
+            sides=self.patients_in(likelihood.sides),
+            known=known.sum(0),
+            ones=(values == 1).sum(0),
+            negative=(values < 0).sum(0),
+            huge=(np.abs(values) > LARGEST).sum(0),
+            many=self._variation[0] > 2,
+            nonzero=self.patients_in(used & (values != 0)),
+            zero=self.patients_in(used & (values == 0)),
+            not_flags=(known & (values != 0) & (values != 1)).sum(0),
+            published=known.sum(0) * ~self.withheld,
+            unpublished=self._variation[1] * self.withheld,
+            varied=np.array([varied[one.tobytes()] for one in (rows, *likelihood.informative.T)]),
+        )
+
+    def sums(self, by_all: np.ndarray) -> Sums:
+        """Return the sums of the entries whose mean this site shows, and of those to which all sites add."""
+        known = ~np.isnan(self.values) & (by_all | ~self.withheld)
+        rows, values = known.sum(0), np.where(known, self.values, 0.0)
+        means = values.sum(0) / np.maximum(rows, 1)
+        return Sums(rows, rows * means, (np.square(values - means) * known).sum(0), rows * means**2)
+
+
+def summed_by_all(plan: FinalPlan, rules: Rules, counts: Counts) -> np.ndarray:
+    """Return the entries to which a site adds even what it withholds.
+
+    A pooled sum, less the sums that sites show, is the sum of those that withhold theirs. So that must be of enough
+    patients, or a mere count.
+    """
+    by_all = (counts.not_flags == 0) | (counts.unpublished >= rules.min_count)
+    # A method's model has the mean in the place of each gap, and cannot be saved without it.
+    needed = (counts.published == 0) & (counts.known > 1) & (counts.known < counts.rows)
+    return by_all if plan.is_default else by_all | needed
+
+
+def require_summable(plan: FinalPlan, counts: Counts) -> None:
+    entries = plan.counted
+    if huge := [entries.names[at] for at in np.flatnonzero((counts.huge > 0) & (entries.level == NUMBER))]:
+        raise FedbenchError(
+            f"{listed(list(dict.fromkeys(huge)))} has a value beyond {LARGEST:g}, which no fit can take. Correct that "
+            "value, or give the column in a larger unit."
+        )
+    if not counts.rows:
+        raise FedbenchError(
+            "No rows are left to fit: "
+            + ("every row has a gap. Leave out --incomplete drop." if counts.dropped[0] else "every site is too small.")
+        )

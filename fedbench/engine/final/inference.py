@@ -1,0 +1,148 @@
+"""The default fit's coefficients in their columns' own units, with standard errors by Rubin's rules."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fedbench.engine.final.entries import GAP, level_name, restated
+from fedbench.engine.final.estimation import Estimation, inverse_of
+from fedbench.engine.final.formula import Errors, class_contrasts, references_of, sandwich_factor
+from fedbench.engine.final.regression import Solution, commonest_values
+
+
+@dataclass(frozen=True, eq=False)
+class Inference:
+    """A parameter vector has, for each output, the sites' average intercept and then the standardized slopes."""
+
+    fit: Estimation
+
+    @cached_property
+    def _estimates(self) -> np.ndarray:
+        """(tables, parameters)."""
+        sums = self.fit.information
+        intercepts = sums.intercepts / np.maximum(sums.weights, 1)
+        return np.concatenate([intercepts[..., None], self.fit.optimum.slopes], 2).reshape(len(intercepts), -1)
+
+    def _variances(self, contrasts: np.ndarray, of_slopes: np.ndarray) -> np.ndarray:
+        """Return the variance of each contrast of the parameters, for this covariance of the slopes."""
+        sums, weights = self.fit.information, np.maximum(self.fit.information.weights, 1)
+        parts = contrasts.reshape(len(contrasts), len(weights), -1)
+        level = parts[..., 0] / weights
+        slopes = parts[..., 1:].reshape(len(contrasts), -1) - level @ sums.response
+        return ((slopes @ of_slopes) * slopes).sum(1) + ((level @ sums.variance) * level).sum(1)
+
+    @cached_property
+    def _inverses(self) -> tuple[np.ndarray, np.ndarray]:
+        now, before = inverse_of(self.fit.information.hessian, floored=True), inverse_of(self.fit.optimum.earlier)
+        return now.mean(0), before.mean(0)
+
+    def _diverges(self, contrasts: np.ndarray) -> np.ndarray:
+        """Return the contrasts that have no finite optimum: each step multiplies their variance by about e."""
+        now, before = (self._variances(contrasts, inverse) for inverse in self._inverses)
+        return (now > 1.5 * before) & self.fit.optimum.converged
+
+    @cached_property
+    def _to_units(self) -> np.ndarray:
+        """The matrix from one output's parameters to its intercept and slopes in the columns' own units."""
+        coding = self.fit.coding
+        matrix = np.diag([1.0, *1 / coding.scales])
+        matrix[0, 1:] = -coding.centres / coding.scales
+        return matrix * coding.outcome_scale[1]
+
+    @cached_property
+    def solution(self) -> Solution:
+        fit, coding, outcome = self.fit, self.fit.coding, self.fit.coding.plan.benchmark.outcome
+        means = self._estimates.mean(0).reshape(outcome.outputs, -1)
+        typical = commonest_values(coding.plan, coding.counts, coding.sums.means)
+        contrasts = np.eye(means.shape[1])
+        contrasts[0, 1:] = ([typical[name] for name in coding.names] - coding.centres) / coding.scales
+        if outcome.name == "survival":
+            contrasts[0, 1:] = 0.0
+        each = np.kron(np.eye(outcome.outputs) - coding.baseline, contrasts)
+        infinite = self._diverges(each).reshape(outcome.outputs, -1).any(0)
+        return Solution(fit.screen.kept, means[:, 0], means[:, 1:], fit.imputed.means, fit.imputed.covariance, infinite)
+
+    @cached_property
+    def _estimated(self) -> list[set[str]]:
+        """For each output, the terms and the commonest levels whose coefficient is known, be it as 0."""
+        fit, coding = self.fit, self.fit.coding
+        bases = {coding.plan.counted.names[at] for at in coding.bases.values()}
+        known = np.where(coding.baseline[:, None], fit.free.any(0), fit.free)
+        return [bases | {name for name, is_so in zip(coding.names, own, strict=True) if is_so} for own in known]
+
+    @cached_property
+    def references(self) -> dict[str, str]:
+        """A level that has no estimate cannot be a reference, so the commonest takes its place."""
+        coding, known = self.fit.coding, set.union(*self._estimated)
+        wanted, columns = references_of(coding.plan, coding.counts), coding.plan.variables
+        usable = {one.name for one in columns if one.levels and level_name(one, wanted[one.name]) in known}
+        return {name: wanted[name] if name in usable else level for name, level in coding.references.items()}
+
+    @cached_property
+    def _restated(self) -> tuple[list[str], np.ndarray]:
+        coding, counted = self.fit.coding, self.fit.coding.plan.counted
+        gaps = [counted.names[at] for at in coding.candidates if counted.level[at] == GAP]
+        terms, matrix = restated(coding.plan.variables, coding.names, self.references, gaps)
+        return terms, np.kron(class_contrasts(coding.plan.benchmark.outcome), matrix @ self._to_units)
+
+    @property
+    def terms(self) -> list[str]:
+        return self._restated[0]
+
+    @cached_property
+    def infinite(self) -> np.ndarray:
+        """(outputs, 1 + terms): the coefficients that separate the outcomes."""
+        return self._diverges(self._restated[1]).reshape(len(self.fit.free), -1)
+
+    @cached_property
+    def coefficients(self) -> np.ndarray:
+        """(outputs, 1 + terms), with NaN for one that has no finite estimate."""
+        coding = self.fit.coding
+        values = (self._restated[1] @ self._estimates.mean(0)).reshape(len(self.fit.free), -1)
+        values[:, 0] += coding.outcome_scale[0]
+        known = np.array([[True, *(term in own for term in self.terms)] for own in self._estimated])
+        known &= coding.outputs[:, None]
+        if coding.plan.benchmark.outcome.name == "classes":
+            known &= known[0]
+        return np.where(known & ~self.infinite, values, np.nan)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the columns leave nothing of a numeric outcome unexplained."""
+        coding = self.fit.coding
+        return coding.plan.benchmark.outcome.in_units and self.fit.information.loss.mean() < 1e-18 * coding.counts.rows
+
+    @cached_property
+    def errors(self) -> Errors:
+        fit, contrasts, outcome = self.fit, self._restated[1], self.fit.coding.plan.benchmark.outcome
+        (sites, rows, patients), inverse = fit.coding.counts.informative, inverse_of(fit.information.hessian)
+        parameters = fit.free.sum(1).max() + sites * (outcome.name != "survival")
+        if fit.information.meat.size:
+            factor, freedom = sandwich_factor(rows, patients, parameters)
+            within = factor * self._variances(contrasts, (inverse @ fit.information.meat @ inverse).mean(0))
+        else:
+            freedom = max(rows - parameters, 1) if outcome.in_units else np.inf
+            noise = 2 * fit.information.loss.mean() / freedom if outcome.in_units else 1.0
+            within = noise * self._variances(contrasts, inverse.mean(0))
+        variances, freedoms, shares = pooled_by_rubins_rules(self._estimates @ contrasts.T, within, freedom)
+        shape = self.coefficients.shape
+        usable = ~np.isnan(self.coefficients.ravel()) & (variances > 0) & fit.optimum.converged & (not self.is_exact)
+        se = np.sqrt(np.where(usable, variances, np.nan)).reshape(shape)
+        missing = np.where(usable, shares, np.nan).reshape(shape) if fit.imputed.tables > 1 else None
+        return Errors(se, freedoms.reshape(shape), fit.optimum.distance, missing)
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def pooled_by_rubins_rules(estimates: np.ndarray, within: np.ndarray, freedom: float) -> tuple[np.ndarray, ...]:
+    """Return the variance of the mean of (tables, estimates), its degrees of freedom, and the gaps' share of it.
+
+    The degrees of freedom are those of Barnard and Rubin (1999), where a complete table would have `freedom`.
+    """
+    tables = len(estimates)
+    if tables == 1:
+        return within, np.full(len(within), freedom), np.zeros(len(within))
+    between = (1 + 1 / tables) * estimates.var(0, ddof=1)
+    share = np.nan_to_num(between / (within + between))
+    observed = freedom if np.isinf(freedom) else (freedom + 1) / (freedom + 3) * freedom * (1 - share)
+    return within + between, 1 / (share**2 / (tables - 1) + 1 / observed), share

@@ -1,0 +1,242 @@
+"""A site in the default fit. It keeps its intercepts, means and completed tables, and sends sums without them."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from fedbench.engine.final import imputation, performance
+from fedbench.engine.final.cells import Cells, Screen, SiteCells
+from fedbench.engine.final.coding import Coding
+from fedbench.engine.final.counts import Counts, SiteRows, Sums
+from fedbench.engine.final.likelihood import Derivatives, Likelihood, cumulative_hazard
+from fedbench.engine.final.plan import FinalPlan
+from fedbench.engine.final.regression import Solution
+from fedbench.engine.final.site import FinalSite, Fitted, saved_profiles, taken
+from fedbench.engine.final.steps import CROSS, MOMENTS, NEWTON, SCREEN, TOTALS, as_reply
+from fedbench.learners.rows import TableRows
+from fedbench.randomness import Random
+from fedbench.runtimes.link import INFORMATION, KEEP, Reply, Request, Setup
+
+_GAPS, _OWN = "<imputed values>", ("<own gradient>", "<own Hessian>", "<own intercepts>", "<own response>")
+_VALUES_AT_ONCE = 4_000_000
+# The least share of the information in any direction that the other sites are taken to have.
+_LEAST_SHARE = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class _Table:
+    """A site's terms and outcome once the server has screened the terms."""
+
+    cells: SiteCells
+    screen: Screen
+    seed: int
+
+    @property
+    def coding(self) -> Coding:
+        return self.cells.cells.coding
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        own, (level, unit) = self.cells.rows.likelihood, self.coding.outcome_scale
+        return replace(own, observed=(own.observed - level) / unit)
+
+    @cached_property
+    def free(self) -> np.ndarray:
+        return (self.coding.free & self.screen.kept).ravel()
+
+    def random(self, turn: int) -> np.random.RandomState:
+        """Return draws that follow from the site's rows. A server that knew them could subtract them from the sums."""
+        values = np.nan_to_num(self.cells.rows.values, nan=np.inf).astype("<f8")
+        digest = hashlib.sha256(f"imputation {self.seed} {turn}".encode() + values.tobytes()).digest()
+        return np.random.RandomState(np.frombuffer(digest, "<u4"))
+
+    @cached_property
+    def start(self) -> np.ndarray:
+        """(rows, terms and the outcome's columns), with every gap filled from this site's rows alone."""
+        coding, likelihood = self.coding, self.likelihood
+        outcome = np.where(likelihood.known, likelihood.observed, np.nan)[:, coding.outputs & ~coding.baseline]
+        if likelihood.outcome.name == "survival":
+            # White and Royston 2009.
+            outcome = np.column_stack([outcome, cumulative_hazard(likelihood.targets)])
+        outcome = outcome - np.nansum(outcome, 0) / np.maximum((~np.isnan(outcome)).sum(0), 1)
+        values = np.concatenate([np.where(self.screen.kept, self.cells.x, 0.0), outcome], 1)
+        spreads = np.where(coding.is_number, 1.0, coding.centres * (1 - coding.centres))
+        variances = [*spreads, *[1.0 if likelihood.outcome.in_units else 0.25] * outcome.shape[1]]
+        return imputation.filled_alone(values, np.array(variances), len(spreads), self.random(0))
+
+    @cached_property
+    def drawn(self) -> np.ndarray:
+        """Shaped as `start`: the gaps that differ between the completed tables."""
+        drawn, of_term = np.zeros(self.start.shape, bool), self.cells.cells.drawn[:, None] == self.coding.variable
+        drawn[:, : len(self.screen.kept)] = self.cells.drawn(self.screen) @ of_term & np.isnan(self.cells.x)
+        drawn[:, : len(self.screen.kept)] &= self.screen.kept
+        return drawn
+
+    def completed(self, gaps: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield some of the completed tables at a time, with their positions, for (tables, drawn) values."""
+        width = self.start.shape[1] * self.likelihood.outcome.outputs
+        step = max(_VALUES_AT_ONCE // (width * max(width, len(self.start))), 1)
+        for first in range(0, len(gaps), step):
+            tables = np.repeat(self.start[None], len(own := gaps[first : first + step]), 0)
+            tables[:, self.drawn] = own
+            yield slice(first, first + step), tables
+
+    def derivatives(
+        self, likelihood: Likelihood, gaps: np.ndarray, slopes: np.ndarray, patients: np.ndarray | None = None
+    ) -> tuple[Derivatives, np.ndarray]:
+        """Return them with only what may leave in the Hessian and the meat, and then the whole mean Hessian.
+
+        Where the matrices are large, they are averaged over the tables.
+        """
+        each, whole, free = [], np.zeros((len(self.free),) * 2), np.outer(self.free, self.free)
+        apart = len(gaps) * whole.size <= _VALUES_AT_ONCE / 4
+        hidden = (self.cells.cells.in_hessian(self.screen.hidden), self.screen.hidden)
+        for at, tables in self.completed(gaps):
+            found = likelihood.derivatives(tables[..., : slopes.shape[2]], slopes[at], patients)
+            whole += found.hessian.sum(0) / len(gaps)
+            matrices = {}
+            for number, name in enumerate(("hessian", "meat")):
+                own = (getattr(found, name) - self.screen.left_out(found.products[:, number], hidden[number])) * free
+                matrices[name] = own if apart else own.sum(0, keepdims=True) / len(gaps)
+            each.append(found._replace(**matrices, products=np.zeros(0)))
+        found = Derivatives._make(map(np.concatenate, zip(*each, strict=True)))
+        if not apart:
+            found = found._replace(hessian=found.hessian.sum(0)[None], meat=found.meat.sum(0)[None])
+        return found._replace(gradient=found.gradient * self.free, response=found.response * self.free), whole
+
+
+@dataclass(kw_only=True)
+class RegressionSite(FinalSite):
+    seed: int
+    _cells: tuple[bytes, SiteCells] | None = field(default=None, init=False, repr=False)
+    _table: tuple[bytes, _Table] | None = field(default=None, init=False, repr=False)
+
+    @property
+    def cells(self) -> Cells:
+        """Those of the latest request."""
+        assert self._cells
+        return self._cells[1].cells
+
+    def _step(self, request: Request) -> Reply:
+        """The method has no steps in this fit."""
+        return self._answer(request)
+
+    def _of_the_model(self, request: Request, rows: SiteRows, tensors: Sequence[Tensor]) -> Reply:
+        arrays = (one.numpy() for one in tensors)
+        counts, sums = taken(Counts, arrays), taken(Sums, arrays)
+        key = b"".join(one.tobytes() for one in (request.tensors[0].numpy(), *counts, *sums))
+        if self._cells is None or self._cells[0] != key:
+            self._cells = key, SiteCells(Cells(Coding(self.plan, rows.rules, counts, sums)), rows)
+        cells = self._cells[1]
+        if request.step == CROSS:
+            return as_reply(*cells.crossed())
+        screen = taken(Screen, arrays)
+        if request.step == SCREEN:
+            return as_reply(*cells.screened(screen, next(arrays)))
+        key += b"".join(one.tobytes() for one in screen)
+        if self._table is None or self._table[0] != key:
+            self._table = key, _Table(cells, screen, self.seed)
+        table = self._table[1]
+        sums_of = {MOMENTS: self._moments, NEWTON: self._newton, INFORMATION: self._information_at}
+        if request.step in sums_of:
+            return as_reply(*sums_of[request.step](table, *arrays))  # type: ignore[operator]
+        return self._of_the_solution(request.step, table, taken(Solution, arrays), list(arrays))
+
+    def _moments(self, table: _Table, turn: np.ndarray, precisions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Draw the gaps anew, and return each table's products about the site's means, and the drawn terms' sums."""
+        gaps, terms = np.tile(table.start[table.drawn], (max(len(precisions), 1), 1)), len(table.screen.kept)
+        if len(precisions) and table.drawn.any():
+            values = np.where(table.drawn, np.nan, table.start)
+            gaps = imputation.drawn_gaps(values, precisions, terms, table.random(int(turn)))
+        self.memory.model[_GAPS] = torch.from_numpy(gaps)
+        products, sums, hidden = [], np.zeros(terms), table.cells.cells.unweighted(table.screen.hidden)
+        for _, tables in table.completed(gaps):
+            used = tables[:, table.cells.used]
+            centred = used - used.sum(1, keepdims=True) / max(used.shape[1], 1)
+            products.append(centred.mT @ centred)
+            if hidden.any():
+                design = np.concatenate([np.ones((*used.shape[:2], 1)), used[..., :terms]], 2)
+                products[-1][:, :terms, :terms] -= table.screen.left_out((design.mT @ design)[:, None, :, None], hidden)
+            sums += tables[..., :terms].sum((0, 1)) / len(gaps)
+        return np.concatenate(products), sums * table.cells.cells.is_drawn(table.screen)
+
+    def _newton(self, table: _Table, slopes: np.ndarray) -> tuple[np.ndarray, ...]:
+        return table.derivatives(table.likelihood, self.memory.model[_GAPS].numpy(), slopes)[0][:3]
+
+    def _information_at(self, table: _Table, slopes: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Return what the standard errors and the average intercept need."""
+        rows, gaps, counts = table.cells.rows, self.memory.model[_GAPS].numpy(), table.coding.counts
+        patients = rows.patients
+        if patients is None and counts.patients < counts.rows:
+            patients = np.arange(len(rows.frame))
+        found, hessian = table.derivatives(table.likelihood, gaps, slopes, patients)
+        level, weights = found, table.likelihood.known.sum(0)
+        if (finite := table.likelihood.with_finite_intercepts()) is not table.likelihood:
+            level = table.derivatives(finite, gaps, slopes, patients)[0]
+        own = (found.gradient.mean(0), hessian, level.intercepts.mean(0), level.response.mean(0))
+        self.memory.model.update(zip(_OWN, as_reply(*own), strict=True))
+        return (
+            found.loss,
+            found.hessian,
+            np.zeros(0) if patients is None else found.meat,
+            weights,
+            weights * level.intercepts,
+            weights[:, None] * level.response.mean(0),
+            np.outer(weights, weights) * level.variance.mean(0),
+        )
+
+    def _of_the_solution(self, step: str, table: _Table, solution: Solution, pooled: Sequence[np.ndarray]) -> Reply:
+        plan, rows, coding = self.plan, table.cells.rows, table.coding
+        if step == KEEP:
+            own = solution.in_units(coding, self.memory.model[_OWN[2]].numpy())
+            finite = table.likelihood.informative.any(0) | (plan.benchmark.outcome.name == "survival")
+            by_site = {self.name: torch.from_numpy(np.where(finite, own, np.nan))}
+            self.keep(regression_fitted(coding, solution)._replace(by_site=by_site))
+            return torch.empty(0)
+        outputs = solution.regression(coding).outputs(plan, rows.frame)
+        if step == TOTALS:
+            return as_reply(performance.totals(plan.benchmark.outcome, outputs, rows.likelihood.targets))
+        others = [self._without_this_site(table, solution, *pooled).regression(coding)] if pooled else []
+        return as_reply(
+            *(self._judged(one, rows) for one in (outputs, *(one.outputs(plan, rows.frame) for one in others)))
+        )
+
+    def _without_this_site(
+        self, table: _Table, solution: Solution, whole: np.ndarray, weights: np.ndarray, response: np.ndarray
+    ) -> Solution:
+        """Return nearly the other sites' fit: one Newton step from the pooled one, less this site's Hessian."""
+        gradient, hessian, intercepts, own_response = (self.memory.model[key].numpy() for key in _OWN)
+        slopes, others = solution.slopes.ravel(), whole - hessian
+        at = np.flatnonzero((whole.diagonal() > 0) & (others.diagonal() > 1e-6 * whole.diagonal()))
+        to_white = np.linalg.inv(np.linalg.cholesky(imputation.regular(whole[np.ix_(at, at)])))
+        shares, directions = np.linalg.eigh(to_white @ others[np.ix_(at, at)] @ to_white.T)
+        directions = to_white.T @ directions
+        # A term that only this site informs is unknown to the others.
+        step = -slopes
+        step[at] = directions @ (gradient[at] @ directions / np.maximum(shares, _LEAST_SHARE))
+        own = table.likelihood.known.sum(0)
+        summed = weights * solution.intercepts - own * intercepts - (response - own[:, None] * own_response) @ step
+        changed = (slopes + step).reshape(solution.slopes.shape)
+        return solution._replace(intercepts=summed / np.maximum(weights - own, 1), slopes=changed)
+
+
+def regression_fitted(coding: Coding, solution: Solution) -> Fitted:
+    """Return the default fit's shared model."""
+    plan, regression = coding.plan, solution.regression(coding)
+    shared = (plan.method.strategy, Setup(int(coding.counts.rows)), torch.empty(0))
+    profiles = saved_profiles(plan, coding.counts, coding.sums)
+    return Fitted(*shared, profiles, {}, regression, regression.unsupported, regression.separated)
+
+
+def regression_site(silo: str, seed: int, *, plan: FinalPlan, frame: pd.DataFrame, **others: Any) -> RegressionSite:
+    """Return a site of the default fit, which reads its rows from `frame` and not as a learner does."""
+    rows = TableRows(torch.empty(len(frame), 0), torch.arange(len(frame), dtype=torch.int32))
+    shared = (plan.method.strategy, plan.learner, plan.benchmark.budget, Random(torch.tensor(0), (seed,)))
+    return RegressionSite(silo, rows, *shared, plan=plan, frame=frame, seed=seed, **others)
