@@ -15,17 +15,21 @@ BELOW, ABOVE = 12.0, 8.0
 LOG_NORMAL_ABOVE = 4.5
 """In standard deviations of the logarithm. Three in a million values of a log-normal column lie higher."""
 OLDEST = 120.0
+_FEW_COLUMNS = 10
 _OTHER_THAN_YEARS = {"month", "months", "mo", "week", "weeks", "wk", "day", "days", "hours", "gestational"}
 
 
-def plausible_range(column: Column, profile: Profile) -> tuple[float, float]:
-    """The lowest and the highest value of a numeric column for which there is a prediction."""
+def plausible_range(column: Column, profile: Profile, numbers: int = 1) -> tuple[float, float]:
+    """The lowest and the highest value that gets a prediction, in one of a model's `numbers` numeric columns."""
     mean, spread = profile.means[0], math.sqrt(profile.variance)
     if is_indicator(profile):
         return 0.0, 1.0
     # Rounding may have moved the mean of a constant column off its value.
     slack = 1e-9 * abs(mean)
-    low, high = mean - BELOW * spread - slack, mean + ABOVE * spread + slack
+    # Among many columns, some long tail is the rule. Chebyshev's bound on that chance stays the same if the reach grows
+    # as the root of their number, and by Samuelson's no training value lies beyond the root of the rows.
+    reach = min(ABOVE * math.sqrt(numbers / _FEW_COLUMNS), math.sqrt(profile.known))
+    low, high = mean - max(BELOW, reach) * spread - slack, mean + max(ABOVE, reach) * spread + slack
     if not profile.signed and mean > 0:
         sigma = math.sqrt(math.log1p((spread / mean) ** 2))
         low, high = max(low, 0.0), max(high, mean * math.exp(LOG_NORMAL_ABOVE * sigma - sigma**2 / 2))

@@ -74,7 +74,7 @@ def _unsupported(model: TableModel, column: Column, profile: Profile, values: pd
             what = repr(value) if value else "a gap"
             yield row, f"training gave no estimate for {what}, which was too rare or had only one outcome"
     if profile.known and not (column.levels or has_own_ranges(model)):
-        low, high = plausible_range(column, profile)
+        low, high = plausible_range(column, profile, sum(not one.levels for one in model.plan.columns))
         for row, value in values[(values < low) | (values > high)].items():
             yield row, f"{value:g} is outside what the training patients make plausible, {low:.4g} to {high:.4g}"
 

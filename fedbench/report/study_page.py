@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fedbench.benchmarks.own import OwnBenchmark
 from fedbench.datasets.harmonize.report import counted
 from fedbench.deployment.plausible import is_indicator
 from fedbench.engine.final import description
@@ -97,7 +98,8 @@ def _model(folder: Path, final: Final, tables: Mapping[str, pd.DataFrame]) -> It
         + (f" A level stands against its column's reference: {bases}." if bases else "")
     )
     for position, suffix, rows in _outputs(final, tables["coefficients"]):
-        yield Table(_coefficients(final, rows), f"The shared model{suffix}. coefficients.csv has every digit.")
+        shown = _coefficients(final, rows).rename(columns={"term": f"term{suffix}"})
+        yield Table(shown, f"The shared model{suffix}. coefficients.csv has every digit.")
         if len(drawn := rows[(rows["term"] != "intercept") & rows["se"].notna()]):
             study_plots.draw_terms(path := _picture(folder, "terms", position, suffix), final, drawn)
             most = f" It has the {study_plots.MOST_TERMS} clearest." if len(drawn) > study_plots.MOST_TERMS else ""
@@ -187,11 +189,17 @@ def _by_site(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 def _left_out(final: Final) -> Iterator[Block]:
     rows = counted(sum(final.dropped.values()), "row") if final.dropped else "no row"
-    unread = "Each site counts for itself the rows of its table that it could not use, such as those with no outcome."
-    yield " ".join(
-        [f"The model was fitted to {study_words.fitted_to(final)}, and left out {rows}."]
-        + [unread] * (final.options.runtime != "local")
+    text, name = (
+        f"The model was fitted to {study_words.fitted_to(final)}, and left out {rows}.",
+        final.plan.benchmark.name,
     )
+    if final.options.runtime != "local":
+        text += (
+            " Each site counts for itself the rows of its table that it could not use, such as those with no outcome."
+        )
+    elif not isinstance(final.plan.benchmark, OwnBenchmark):
+        text += f" The command fedbench info {name} tells whom the dataset itself excludes."
+    yield text
     if not final.dropped:
         return
     reasons = pd.DataFrame({"reason": list(final.dropped), "rows": list(map(_count, final.dropped.values()))})
@@ -239,7 +247,7 @@ def _described(profile: description.Profile, level: int, is_share: bool) -> str:
         return _WITHHELD
     if is_share or is_indicator(profile):
         return _share(mean, 1)
-    spread = digits((profile.variance * profile.known / max(profile.known - 1, 1)) ** 0.5, 2)
+    spread = digits(study_tables.standard_deviation(profile), 2)
     return digits(mean, 3) + (f" ({spread})" if spread else "")
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from fedbench.deployment.plausible import is_indicator
 from fedbench.engine.final.fit import Final
@@ -58,6 +58,9 @@ def draw_terms(path: Path, final: Final, table: pd.DataFrame) -> None:
         )
         if ratio:
             plot.set_xscale("log", base=2)
+            # Powers of 2 would leave a narrow range with the one tick at 1.
+            if np.ptp(np.log2(plot.get_xlim())) < 3:
+                plot.xaxis.set_major_locator(MaxNLocator(6))
             plot.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.3g}"))
             plot.xaxis.set_minor_formatter(NullFormatter())
 

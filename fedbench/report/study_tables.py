@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import stats
 from scipy.special import expit, logit, xlogy
 
+from fedbench.engine.final.description import Profile
 from fedbench.engine.final.fit import Final
 from fedbench.engine.final.formula import class_contrasts
 from fedbench.engine.final.performance import DISCRIMINATION, Performance, judged_as, output_names
@@ -119,10 +120,16 @@ def patients(final: Final) -> pd.DataFrame:
         for column, one in zip(columns, profiles, strict=True):
             counts = {"patients": final.site_patients[site], "rows": one.patients, "missing": one.patients - one.known}
             for level, mean in zip(column.levels or ("",), one.means, strict=True):
-                sd = math.sqrt(one.variance * one.known / (one.known - 1)) if one.known > 1 and not level else math.nan
-                figures = {"level": level, "mean": mean if one.known else math.nan, "sd": sd}
+                figures = {"level": level, "mean": mean if one.known else math.nan}
+                figures["sd"] = math.nan if level else standard_deviation(one)
                 rows.append({"site": site, "column": column.name} | counts | figures)
     return pd.DataFrame(rows).astype({"missing": "Int64"})
+
+
+def standard_deviation(profile: Profile) -> float:
+    """That of a sample. A site that withholds its count of known values, and not their variance, lacks only a few."""
+    known = profile.patients if math.isnan(profile.known) else profile.known
+    return math.sqrt(profile.variance * known / (known - 1)) if known > 1 else math.nan
 
 
 def enough_patients(final: Final) -> pd.DataFrame:
@@ -158,6 +165,9 @@ def _estimated_terms(final: Final) -> int:
 
 def cautions(final: Final) -> list[str]:
     """What a reader must know before using the figures."""
-    needs, few = enough_patients(final), "By Riley's criteria there are too few patients for this many terms"
-    overfits = (needs["needed"] > needs["patients"]).any()
-    return [*final.cautions, *([f"{few}, so the model may overfit."] if overfits else [])]
+    needs = enough_patients(final)
+    unmet = " or that ".join(needs["criterion"][needs["needed"] > needs["patients"]].unique())
+    return [
+        *final.cautions,
+        *([f"By Riley's criteria, there are too few patients to expect that {unmet}."] if unmet else []),
+    ]

@@ -12,7 +12,7 @@ _BUILT_IN_OUTCOMES = {
     **dict.fromkeys(("spc", "spc-synthetic"), "a second primary cancer"),
     **dict.fromkeys(("stroke", "stroke-hospitals"), "death or dependence at six months"),
     "stroke-outcome": "the state at six months",
-    "malaria": "death",
+    **dict.fromkeys(("malaria", "metabric", "tcga-brca", "tcga-pancancer"), "death"),
     "warfarin": "the square root of the weekly dose",
     "brain-injury": "death within six months",
     "gusto": "death within 30 days",
@@ -32,7 +32,7 @@ def predicted(benchmark: TabularBenchmark) -> str:
     """What the model predicts, as the object of a sentence."""
     names = [column.name for column in outcome_columns(benchmark)]
     if benchmark.outcome.name == "survival":
-        return f"the hazard of {names[1]!r} over {names[0]!r}"
+        return f"the hazard of {_BUILT_IN_OUTCOMES.get(benchmark.name, names[1])} over {names[0]}"
     return ", ".join(names)
 
 

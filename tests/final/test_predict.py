@@ -157,6 +157,13 @@ def test_the_plausible_range_holds_sound_values_and_no_slips(seed):
         assert not any(low <= slip <= high for slip in slips), name
 
 
+def test_a_wide_table_of_rare_values_refuses_none_of_its_own_patients():
+    values = np.where(np.random.default_rng(0).random((300, 400)) < 0.01, -2.0, -6.0)
+    for own in values:
+        low, high = plausible_range(Column("species"), Profile(400, 400, (own.mean(),), own.var()), len(values))
+        assert -99 < low <= own.min() <= own.max() <= high < 99
+
+
 def test_the_prostate_model_gives_no_risk_for_an_impossible_man(tmp_path, predict):
     fedbench.train("prostate-synthetic", out=tmp_path / "model", free_riders=0)
     found = predict(tmp_path / "model", "age,psa,volume,pirads\n65,7,50,4\n150,7,50,4\n65,7,50,7\n65,,50,4\n")
