@@ -10,28 +10,42 @@ import argparse
 import dataclasses
 import functools
 import json
+import socket
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
 from fedbench import benchmarks
 from fedbench.api.deploy import deploy
 from fedbench.api.run import run
 from fedbench.datasets.picai import phantom
 from fedbench.running.run import Run
-from fedbench.runtimes.flower import deployment
-from fedbench.runtimes.flower.address import Address
-from fedbench.runtimes.processes import free_port, running
+from fedbench.runtimes.flower import keys
+from fedbench.runtimes.processes import environment, free_port, running
+from fedbench.runtimes.refusal import FAILED
 
 BENCHMARK, SILOS, ROUNDS = "prostate-synthetic", ("de2", "gb"), 6
 
+BARE_PROJECT = """
+[project]
+name = "bare"
+version = "1.0.0"
+
+[tool.flwr.app]
+publisher = "fedbench"
+
+[tool.flwr.app.components]
+serverapp = "server_app:app"
+clientapp = "client_app:app"
+"""
 BARE_SERVER = f"""
 import json, os, pathlib, time, torch
 from flwr.app import ArrayRecord
@@ -92,7 +106,8 @@ class Faulty(FedAvg):
 DIES = "os.kill(os.getpid(), signal.SIGKILL)"
 # name: (what silo gb replies, options of the study, the server's status, what it must say)
 FAULTS = {
-    "schema": ("trained", {}, 2, "Silo 'gb': It has another version of the schema"),
+    "schema": ("trained", {}, 2, "Silo 'gb': The server and this site have different versions of the schema"),
+    "error": ("1 / 0", {}, 2, f"Silo 'gb': {FAILED}"),
     "nan": ("trained * float('nan')", {}, 2, "Silo 'gb': Its reply to local holds NaN"),
     "shape": ("trained[:4]", {}, 2, "Silo 'gb' answered with shapes [(4,)]"),
     "never returns": (DIES, {"patience": 60}, 2, "Silo 'gb' did not answer in 60 s"),
@@ -105,13 +120,13 @@ def write(folder: Path, method: str, rounds: int, silos: tuple[str, ...] = SILOS
         (folder / "method.py").write_text(method)
         method = str(folder / "method.py")
     study = {"address": f"127.0.0.1:{free_port()}", "settings": {"rounds": rounds, "trials": 1}, "repeats": 1}
-    return deploy(BENCHMARK, method, folder / "study", silos=silos, **study, **options)
+    return deploy(BENCHMARK, method, folder / "study", silos=silos, with_rows=True, channel="plain", **study, **options)
 
 
 def carry_out(folders: dict[str, Path]) -> subprocess.CompletedProcess:
     with ExitStack() as stack:
         for silo in folders.keys() - {"server"}:
-            stack.enter_context(running([folders[silo] / "start.sh"], folders[silo] / "site.log"))
+            stack.enter_context(running([folders[silo] / "start.sh", "--unmasked"], folders[silo] / "site.log"))
         command = [sys.executable, "-m", "fedbench", "serve", folders["server"]]
         return subprocess.run(command, capture_output=True, text=True)
 
@@ -130,22 +145,44 @@ def length(exchange: dict) -> float:
 
 
 def bare_rounds(folders: dict[str, Path]) -> np.ndarray:
-    """The same SuperLink, keys and polling, with stock SuperNodes and the stock FedAvg."""
-    server, experiment = folders["server"], benchmarks.get(BENCHMARK).experiment(0)
-    address = Address(**json.loads((server / "study.json").read_text())["address"])
-    deployment.write_app(server / deployment.APP, BARE_SERVER, BARE_CLIENT)
+    """The same certificate and keys, with the stock SuperLink, SuperNodes and FedAvg, at a quick poll."""
+    server, experiment, port = folders["server"], benchmarks.get(BENCHMARK).experiment(0), free_port()
+    for folder in ("app", "flwr"):
+        (server / folder).mkdir()
+    for name, text in {
+        "pyproject.toml": BARE_PROJECT,
+        "server_app.py": BARE_SERVER,
+        "client_app.py": BARE_CLIENT,
+    }.items():
+        (server / "app" / name).write_text(text)
+    address, authority = f"127.0.0.1:{port}", server / keys.AUTHORITY
+    link = f'[superlink]\ndefault = "it"\n[superlink.it]\naddress = "{address}"\nroot-certificates = "{authority}"\n'
+    (server / "flwr" / "config.toml").write_text(link)
+    variables = {"FLWR_HOME": server / "flwr", "FEDBENCH_SERVER": server, "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": 0.2}
+    flwr = functools.partial(subprocess.run, env=environment(variables), check=True, capture_output=True)
     with ExitStack() as stack:
-        alive = stack.enter_context(deployment.serving(server, address, server / "state"))
+
+        def start(*command: object) -> subprocess.Popen:
+            return stack.enter_context(running(command, server / "bare.log", variables))
+
+        tls = ["--ssl-ca-certfile", authority, "--ssl-certfile", server / keys.CERTIFICATE]
+        tls += ["--ssl-keyfile", server / keys.SERVER_KEY, "--enable-supernode-auth"]
+        superlink = start("flower-superlink", "--host", "127.0.0.1", "--port", port, "--isolation", "process", *tls)
+        while superlink.poll() is None:
+            with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                break
+            time.sleep(0.2)
+        start("flower-superexec", "--runtime-api-address", address, "--root-certificates", authority)
         for silo in SILOS:
-            site, x = folders[silo], experiment.tables[silo]
+            site, x, key = folders[silo], experiment.tables[silo], keys.own_key(folders[silo])
             np.savez(site / "rows.npz", x=(x - x.mean(0)) / (x.std(0) + 1e-9), y=experiment.labels[silo].astype(float))
-            command = ["flower-supernode", "--superlink", f"{address.host}:{address.port}", "--port", free_port()]
-            command += ["--root-certificates", site / "ca.crt", "--auth-supernode-private-key", site / "node.key"]
-            command += ["--node-config", f'rows="{site / "rows.npz"}"']
-            variables = {"FLWR_HOME": site / "flwr", "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": 0.2}
-            stack.enter_context(running(command, site / "bare.log", variables))
-        while not (server / "times.json").exists() and alive():
-            time.sleep(1)
+            (site / "ssh").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()))
+            (site / "ssh.pub").write_bytes(key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH))
+            flwr(["flwr", "supernode", "register", site / "ssh.pub"])
+            options = ["--root-certificates", authority, "--auth-supernode-private-key", site / "ssh"]
+            options += ["--node-config", f'rows="{site / "rows.npz"}"', "--port", free_port()]
+            start("flower-supernode", "--superlink", address, *options)
+        flwr(["flwr", "run", server / "app", "--stream"])
     return np.diff(json.loads((server / "times.json").read_text()))
 
 
@@ -159,7 +196,7 @@ def overhead() -> bool:
     with scratch() as one, scratch() as other:
         ours = statistics.median(map(length, exchanges(write(one, "fedavg", ROUNDS + 1))[1:]))
         bare = statistics.median(bare_rounds(write(other, "fedavg", ROUNDS + 1))[1:])
-    print(f"Median of {ROUNDS} rounds: fedbench {ours:.1f} s, bare Flower {bare:.1f} s, ratio {ours / bare:.2f}")
+    print(f"Median of {ROUNDS} rounds: fedbench {ours:.2f} s, bare Flower {bare:.1f} s, ratio {ours / bare:.2f}")
     return ours <= 1.2 * bare
 
 
@@ -173,9 +210,9 @@ def large() -> bool:
 
 def nnunet() -> bool:
     benchmark = dataclasses.replace(benchmarks.get("picai-phantom"), load=functools.partial(phantom.load, 30, 32))
-    study = {"settings": {"rounds": 2, "steps": 2}, "repeats": 10}
+    study, address = {"settings": {"rounds": 2, "steps": 2}, "repeats": 10}, f"127.0.0.1:{free_port()}"
     with scratch() as folder:
-        folders = deploy(benchmark, "fedavg", folder / "study", address=f"127.0.0.1:{free_port()}", **study)
+        folders = deploy(benchmark, "fedavg", folder / "study", address=address, with_rows=True, **study)
         if (done := carry_out(folders)).returncode:
             sys.exit(done.stderr)
         deployed = Run.read(folders["server"] / "runs" / "fedavg")

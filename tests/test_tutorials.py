@@ -4,14 +4,26 @@ import json
 import runpy
 import shlex
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
+from fedbench.runtimes.processes import isolation, running
+from tests.runtimes.support import LONG
 from tests.test_docs import ROOT, blocks
+
+
+def run_in_a_shell(block):
+    """A server and its sites take the default port, so they get a network of their own, or check that it is free."""
+    if not (isolated := isolation() is not None):
+        socket.create_server(("127.0.0.1", 9092)).close()
+    with running(["sh", "-ec", block], Path("shell.log"), isolated=isolated) as shell:
+        assert shell.wait(LONG) == 0, Path("shell.log").read_text()
 
 
 @pytest.fixture
@@ -20,13 +32,17 @@ def follow(command, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", "examples")
 
     def run(name):
-        for line in "".join(blocks(ROOT / "docs" / f"tutorial-{name}.md", "sh")).splitlines():
-            program, *arguments = shlex.split(line)
-            if program == "python":
-                runpy.run_path(*arguments, run_name="__main__")
-            else:
-                done = command(*arguments)
-                assert done.returncode == 0, f"{line}\n{done.stderr}"
+        for block in blocks(ROOT / "docs" / f"tutorial-{name}.md", "sh"):
+            if " &\n" in block:
+                run_in_a_shell(block)
+                continue
+            for line in block.splitlines():
+                program, *arguments = shlex.split(line)
+                if program == "python":
+                    runpy.run_path(*arguments, run_name="__main__")
+                else:
+                    done = command(*arguments)
+                    assert done.returncode == 0, f"{line}\n{done.stderr}"
 
     return run
 
@@ -39,11 +55,17 @@ def test_a_researcher_gets_to_a_verified_entry(mirror, follow):
     assert {path.suffix for path in Path("runs/ablation").iterdir()} >= {".tex", ".pdf"}
 
 
+@pytest.mark.slow
 def test_a_consortium_gets_to_a_model(follow):
     pytest.importorskip("flwr")
     follow("consortium")
     assert "sodium" in pd.read_csv("runs/risks.csv")["note"][1]
-    assert Path("runs/model/report.html").exists() and Path("study/sites/north").is_dir()
+    assert Path("shell.log").read_text().count("The study has ended.") == 3
+    deployed, in_process = (pd.read_csv(f"{one}/coefficients.csv") for one in ("study/server/model", "runs/model"))
+    assert list(deployed["term"]) == list(in_process["term"])
+    np.testing.assert_allclose(deployed[["estimate", "se"]], in_process[["estimate", "se"]], rtol=1e-6)
+    assert "synthetic" in Path("study/server/model/report.html").read_text("utf-8")
+    assert pd.read_csv("runs/north-risks.csv")["prediction"].between(0, 1).all()
 
 
 def test_an_imaging_group_gets_to_outlines(follow):

@@ -110,7 +110,7 @@ def deploy(
         final_fit.plan_of(study)
     if study.secret:
         private.strategies_of(study)
-    with output_folder(out, overwrite, _OF_ONE_STUDY) as folder:
+    with output_folder(out, overwrite, _OF_ONE_STUDY, _used_tables(out)) as folder:
         # It holds keys, and perhaps patients.
         folder.chmod(0o700)
         study = dataclasses.replace(study, address=vars(where) if where else None)

@@ -42,7 +42,8 @@ def site(
     if data is None and (mapping is not None or synthetic):
         raise FedbenchError("--mapping and --synthetic describe the file that --data names, and there is none.")
     with serving.claimed(folder / STATE):
-        joining.join(folder, study, unmasked)
+        if not joining.has_joined(folder):
+            joining.join(folder, study, unmasked, results=(final_fit.OWN_MODEL, private.EXACT_SCORES))
         _set_rules(study, folder, data is not None or not study.with_rows, min_count=min_count, max_terms=max_terms)
         if data is not None:
             _bring_in(Path(data), mapping, synthetic, study, folder)

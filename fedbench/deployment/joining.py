@@ -1,5 +1,7 @@
 """What a hospital agreed to when it first ran `fedbench site`. Its site runs no other study and no other code."""
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +9,7 @@ from fedbench import schema
 from fedbench.deployment.study import STUDY, Study
 from fedbench.errors import FedbenchError, listed
 from fedbench.files import sha256_of, write_json
+from fedbench.progress import log
 from fedbench.runtimes.refusal import Refusal
 
 JOINED, FORMAT_VERSION = "joined.json", 1
@@ -41,10 +44,11 @@ def has_joined(folder: Path) -> bool:
     return (folder / JOINED).exists()
 
 
-def join(folder: Path, study: Study, unmasked: bool) -> None:
-    """Record the hospital's agreement, once. `unmasked` is its consent to a study without masks."""
-    if has_joined(folder):
-        return
+def join(folder: Path, study: Study, unmasked: bool, results: Sequence[str]) -> None:
+    """Record the hospital's agreement. `unmasked` is its consent to a study without masks.
+
+    `results` names what a study leaves in the folder. An earlier study's are set aside, so that this one replaces none.
+    """
     if study.simulated:
         raise FedbenchError(f"{folder} is a simulation's, which keeps no rules. Take a folder from `fedbench deploy`.")
     if not (study.masked or unmasked):
@@ -52,6 +56,10 @@ def join(folder: Path, study: Study, unmasked: bool) -> None:
             "This study has no masks, so the server would see this site's own replies, and not only a sum. Nothing "
             "has been sent. If the hospital agrees to that, give --unmasked."
         )
+    for path in (folder / name for name in results if (folder / name).exists()):
+        names = (path.with_name(f"earlier-{number}-{path.name}") for number in itertools.count(1))
+        kept = path.rename(next(name for name in names if not name.exists()))
+        log.info("An earlier study's %s is now %s.", path.name, kept)
     write_json(folder / JOINED, {"format_version": FORMAT_VERSION, "files": _hashes(folder)})
 
 

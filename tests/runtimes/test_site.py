@@ -63,6 +63,10 @@ def carry_out(folders, transport=None):
     return state / "results" / found.methods[0].name if found.final else result_of(found, found.methods[0], state)
 
 
+def report_in(folder):
+    return (folder / "report.html").read_text("utf-8").partition("</style>")[2].lower()
+
+
 def greet(site):
     """As NVFlare's executor would."""
     return wire.decode(serving.answer(site.resolve(), wire.encode({"kind": "greeting"})))
@@ -82,16 +86,17 @@ def test_a_run_is_marked_as_the_sites_say(made_up, word):
     join(folders := deploy(), made_up)
     carry_out(folders).save("run")
     assert json.loads(Path("run/manifest.json").read_text())["synthetic"] == (word == "synthetic")
-    assert ("synthetic" in Path("run/report.html").read_text()) == (word == "synthetic")
+    assert ("synthetic" in report_in(Path("run"))) == (word == "synthetic")
 
 
 def test_a_model_of_real_tables_is_marked_real(command):
     join(folders := deploy(method=None, train=True, settings={}))
-    for model in (shared := carry_out(folders), folders["north"] / "model"):
+    transport = Handover(folders["north"].parent, lambda silo, number: "node restarted")
+    for model in (shared := carry_out(folders, transport), folders["north"] / "model"):
         done = command("predict", model, "tables/north.csv", "--out", "risks.csv", "--overwrite")
         assert done.returncode == 0, done.stderr
         assert "synthetic" not in done.stderr + Path("risks.csv").read_text()
-    assert "synthetic" not in (shared / "report.html").read_text()
+    assert "synthetic" not in report_in(shared)
 
 
 @pytest.mark.parametrize("shipped", [False, True])

@@ -49,7 +49,7 @@ def test_an_old_study_opens_and_says_what_to_do_instead_of_going_on(release, nam
 def test_the_new_study_that_the_message_names_keeps_a_sites_table_log_and_ledger(name, how, v2, command):
     old = v2 / "deployments" / name
     sites = sorted((old / "sites").iterdir())
-    own = {site: {key: text for key, text in contents(site).items() if "/" not in key} for site in sites}
+    own = {site: contents(site) for site in sites}
     again = shlex.split(re.search(r"`fedbench (deploy .*?)`", command("site", sites[0]).stderr)[1])
     if name == "private":
         pytest.importorskip("opacus")
@@ -70,6 +70,8 @@ def test_the_new_study_that_the_message_names_keeps_a_sites_table_log_and_ledger
         assert len(now["sent.log"]) > len(files["sent.log"]) and now["sent.log"].startswith(files["sent.log"])
         for kept in files.keys() & {"table.parquet", "ledger.safetensors"}:
             assert now[kept] == files[kept]
+        if name == "finished":
+            assert now["earlier-1-model/model.json"] == files["model/model.json"] != now["model/model.json"]
     if name == "finished":
         assert read_json(old / "sites/north/disclosure.json")["min_count"] == 4
 

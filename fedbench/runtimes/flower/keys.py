@@ -64,7 +64,7 @@ def invite(server: Path, sites: Mapping[str, Path]) -> None:
 
 
 def invitation(site: Path) -> str:
-    return (site / INVITATION).read_text("utf-8").strip()
+    return (site / INVITATION).read_text("utf-8-sig", errors="replace").strip()
 
 
 def own_key(site: Path) -> ec.EllipticCurvePrivateKey:
