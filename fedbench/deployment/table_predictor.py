@@ -90,7 +90,7 @@ class TableModel:
         """(patients, *outcome.shape), such as logits. A log hazard ratio is against the average training patient."""
         self.require_predictions(site)
         if regression := self.file.regression:
-            return regression.outputs(self.plan, frame, None if site is None else np.array(self.file.intercepts[site]))
+            return regression.outputs(self.plan, frame, None if site is None else self.file.intercepts[site])
         found = self._of_method(frame, site)
         if self.plan.benchmark.outcome.name != "survival":
             return found

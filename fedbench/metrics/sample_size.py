@@ -13,7 +13,7 @@ LITTLE_SHRINKAGE = "coefficients overfit by at most 10%"
 LITTLE_OPTIMISM = "R² is optimistic by at most 0.05"
 
 
-def adjusted_r2(likelihood_ratio: float, patients: int, terms: int) -> float:
+def adjusted_r2(likelihood_ratio: float, patients: float, terms: int) -> float:
     """Cox and Snell's, times van Houwelingen's shrinkage factor. It is 0 for a model that is no better than chance."""
     if likelihood_ratio <= terms:
         return 0.0
