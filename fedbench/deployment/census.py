@@ -87,7 +87,7 @@ def row_sets(study: Study, frame: pd.DataFrame, training: Callable[[int, bool], 
 
 def take(study: Study, frame: pd.DataFrame, sets: RowSets, rules: Rules) -> Counting[Protected]:
     """Count, and change the table as the counts demand. The server runs this too, with a `frame` of no rows."""
-    columns = all_columns(study)
+    columns, outcome = all_columns(study), study.benchmark.outcome
     allowance, kept, patients = yield from _bearable(study, frame, sets, rules)
     features = [cast(TabularBenchmark, study.benchmark).features_for(method, columns) for method in study.methods]
     takes_gaps = [all(_takes_gaps(one, column) for one in features) for column in columns]
@@ -100,12 +100,17 @@ def take(study: Study, frame: pd.DataFrame, sets: RowSets, rules: Rules) -> Coun
         terms = tables[-1].terms
         for one in dict.fromkeys(one for one in features if one and not isinstance(one, Indicators)):
             terms = max(terms, (yield from _own_terms(one, tables[-1].values, columns, own, rules)))
-        if (terms := (1 + terms) * study.benchmark.outcome.outputs) > (most := int(rules.max_terms * patients)):
+        if (terms := (1 + terms) * outcome.outputs) > (most := int(rules.max_terms * patients)):
             raise Refused(
                 f"The model has {terms} terms, and the rules allow {most} for the patients in a sum. Leave columns out "
                 f"of the study, or raise --max-terms.{_masks_would_help(study)}"
             )
     notes = [*allowance.notes, *tables[0].notes, *(f"In tuning: {note}" for one in tables[1:] for note in one.notes)]
+    if study.final and tables[0].any_averaged and "convex" in study.benchmark.offers and not outcome.in_units:
+        notes.append(
+            "Patients who are nearly alone in a pair of levels were weighted as their site's average patient. That "
+            "changes no estimate, and can move a standard error by several percent."
+        )
     return Protected(dataclasses.replace(allowance, notes=notes), tables[0], tables[1] if allowance.tuning else None)
 
 

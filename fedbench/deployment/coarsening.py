@@ -34,6 +34,8 @@ class Coarsened(NamedTuple):
     """(rows, columns), as `as_numbers` lays them out."""
     averaged: np.ndarray
     """(rows,): those whose own prediction a Hessian would give away."""
+    any_averaged: bool
+    """Whether some site has such rows."""
     terms: int
     """The slopes that a linear model still has."""
     notes: list[str]
@@ -126,16 +128,16 @@ class Coarsening:
     def protect(self, sets: RowSets) -> Counting[Coarsened]:
         self._notes = []
         yield from self._single_cells(sets)
-        averaged = np.zeros(self._rows, bool)
+        averaged, anywhere = np.zeros(self._rows, bool), False
         if self._rules.min_count > 1:
             yield from self._near_copies(sets)
             yield from self._lone_values(sets)
-            averaged = yield from self._lone_pairs(sets)
+            averaged, anywhere = yield from self._lone_pairs(sets)
         # Taken last, since a sum from before the changes, less one from after them, would give the changed values.
         yield from self._means(sets)
         values = [np.where(one.replaced, one.mean or 0.0, one.values) for one in self._features]
         terms = sum(max(len(one.sizes) - 1, 0) + one.measured for one in self._features)
-        return Coarsened(np.column_stack(values), averaged, terms, self._notes)
+        return Coarsened(np.column_stack(values), averaged, anywhere, terms, self._notes)
 
     def _single_cells(self, sets: RowSets) -> Counting[None]:
         cells = [one.first_cells(self._rules) for one in self._features]
@@ -222,12 +224,12 @@ class Coarsening:
                     "of them have a value in it."
                 )
 
-    def _lone_pairs(self, sets: RowSets) -> Counting[np.ndarray]:
-        """Return the rows in a small crossed cell, whose entry in a Hessian is a function of their predictions."""
+    def _lone_pairs(self, sets: RowSets) -> Counting[tuple[np.ndarray, bool]]:
+        """Return the rows in a small crossed cell, and whether any site has some. A Hessian holds their predictions."""
         cells = self._cells()
         rows, averaged = self._rows_of(cells), np.zeros(self._rows, bool)
         if not cells:
-            return averaged
+            return averaged, False
         own = np.array([self._capped(counts) for counts in self._crossed(sets, rows)])
         names = [f"{one.name(a)} and {other.name(b)}" for one, a in cells for other, b in cells]
         pooled = yield Counts(f"patients with two levels{_CAPPED}", own.reshape(len(own), -1), sets.names, names)
@@ -237,7 +239,7 @@ class Coarsening:
             left = rows & ~averaged[:, None]
             small = self._rules.is_small(elsewhere + np.array(list(self._crossed(sets, left)))).any(0)
             if not (exposed := ((left @ small) & left).any(1)).any():
-                return averaged
+                return averaged, bool(self._rules.is_small(pooled).any())
             averaged |= exposed
 
     @staticmethod

@@ -86,7 +86,7 @@ def test_a_sound_table_is_left_as_it_is():
     table[random.random(900) < 0.3, 1] = np.nan
     (result,) = coarsened([table], [random.random((10, 900)) < 0.7])
     np.testing.assert_array_equal(result.values, table)
-    assert (result.notes, result.averaged.any(), result.terms) == ([], False, 10)
+    assert (result.notes, result.any_averaged, result.terms) == ([], False, 10)
 
 
 def test_a_rare_stage_joins_its_neighbour_and_a_gap_gets_the_mean_of_all_sites():
@@ -100,7 +100,7 @@ def test_an_averaged_patient_does_not_hide_another():
     """Two of the three men with HIV are alone in another cell, and their known weights could be subtracted."""
     table = np.array([[1, 1, 1]] * 2 + [[1, 1, 0]] + [[0, 1, 0], [1, 0, 0], [0, 0, 1], [1, 0, 1], [0, 0, 0]] * 4, float)
     (result,) = coarsened([table], [np.ones((1, 23), bool)], columns=tuple(map(Column, ("male", "hiv", "smokes"))))
-    assert np.flatnonzero(result.averaged).tolist() == [0, 1, 2]
+    assert (np.flatnonzero(result.averaged).tolist(), result.any_averaged) == ([0, 1, 2], True)
 
 
 def test_a_patient_whom_several_columns_set_apart_gets_anothers_values():

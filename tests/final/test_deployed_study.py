@@ -45,7 +45,7 @@ def test_restarts_and_lost_replies_leave_the_in_process_model(tmp_path, kind, me
         for model in (folders["site1"] / "model", tmp_path / "here")
     )
     pd.testing.assert_frame_equal(there, here, rtol=1e-6)
-    with pytest.raises(FedbenchError, match="keeps its own model"):
+    with pytest.raises(FedbenchError, match="keeps its own version"):
         fedbench.predict(results, tmp_path / "new.csv", tmp_path / "other.csv", site="site1")
     values = np.concatenate([frame[FEATURES].to_numpy().ravel() for frame in benchmark.dataset.values()])
     assert not np.isin(values, numbers_in(transport)).any()

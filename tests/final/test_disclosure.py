@@ -146,13 +146,13 @@ def test_hessians_give_the_lone_man_only_with_the_rules_off(tmp_path, channel, s
     np.testing.assert_allclose(*(one.of(("glore", "federated"), "log_loss") for one in scores), rtol=1e-4)
 
 
-def test_a_patient_with_four_rows_is_one_patient(tmp_path):
+def test_two_patients_with_four_rows_each_are_two_patients(tmp_path):
     frames = patients((80, 80))
-    frames["site0"].loc[:3, "hiv"] = 1.0
+    frames["site0"].loc[:7, "hiv"] = 1.0
     notes = {}
     for name, ids in {"rows": np.arange(80), "visits": np.arange(80) // 4}.items():
         benchmark = benchmark_of(frames, patient_ids=dict.fromkeys(frames, ids))
-        deployed(benchmark, tmp_path / name, train=True, settings={"rounds": 2})
+        deployed(benchmark, tmp_path / name, repeats=1, seed=0, settings={"rounds": 1})
         conducted(tmp_path / name)
         notes[name] = (tmp_path / name / "state" / serving.NOTICES).read_text()
     assert ["hiv = 1 was counted as 0" in text for text in notes.values()] == [False, True]
@@ -185,6 +185,20 @@ def test_small_clinics_with_stray_gaps_finish_and_withhold_their_small_cells(tmp
     assert np.isnan(found[:, 3]).tolist() == (tested < 2).any(1).tolist() != [False] * 3
     assert "withheld" in scored.scores.reasons["log_loss"]
     assert scored.details["disclosure_changes"][0].startswith("Gaps in sodium were filled with its mean")
+
+
+def test_a_final_model_with_a_lone_pair_of_levels_has_the_in_process_estimates(tmp_path):
+    frames = small_trial()
+    frames["site0"].loc[:39:2, "hiv"] = frames["site2"]["hiv"] = 0.0
+    frames["site3"].loc[0, "hiv"] = 1.0
+    frames = {silo: own.fillna(139.0) for silo, own in frames.items()}
+    run(frames, tmp_path, train=True, settings={"rounds": 9})
+    fedbench.train(benchmark_of(frames), "glore", out=tmp_path / "here", free_riders=0)
+    results = tmp_path / "state/results/glore"
+    there, here = (pd.read_csv(one / "coefficients.csv") for one in (results, tmp_path / "here"))
+    np.testing.assert_allclose(there["estimate"], here["estimate"], rtol=1e-5)
+    assert 1e-5 < (there["se"] / here["se"] - 1).abs().max() < 0.05
+    assert "nearly alone in a pair of levels" in (results / "report.html").read_text()
 
 
 def test_without_masks_each_site_is_held_to_the_rules_alone(tmp_path, command):
@@ -240,8 +254,8 @@ def test_trees_are_refused_even_under_masks(tmp_path):
 
 def test_the_survey_does_not_give_away_a_columns_one_negative_value(tmp_path):
     frames = patients((40, 40))
-    frames["site0"].loc[3, "age"] = -7.25
-    received = run(frames, tmp_path, train=True, settings={"rounds": 1})
+    frames["site0"].loc[benchmark_of(frames).split("site0", 0, np.arange(1)).train[0, 0], "age"] = -7.25
+    received = run(frames, tmp_path, repeats=1, settings={"rounds": 1})
     _, total, size = next(one.reply for one in received if one.call["step"] == link.SURVEY)[:, 0]
     assert abs((total - size) / 2 + 7.25) > 1
 
