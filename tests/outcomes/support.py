@@ -56,9 +56,9 @@ def generated(kind, sizes=(150, 90, 60), seed=0):
 
 
 def benchmark_of(kind, sizes=(150, 90, 60), network=False, **budget):
-    """With `network`, a site lacks a column, and so the model is the MLP."""
+    """With `network`, a site lacks a column, and the model is the MLP."""
     dataset = generated(kind, sizes)[0]
     if network:
         dataset = dataclasses.replace(dataset, columns={**dataset.columns, "site1": dataset.columns["site1"][:3]})
-    benchmark = fedbench.federation(dataset)
+    benchmark = fedbench.federation(dataset, model="mlp" if network else None)
     return dataclasses.replace(benchmark, budget=dataclasses.replace(benchmark.budget, **budget))

@@ -155,6 +155,7 @@ def test_the_prune_net_of_a_number_is_a_ridge_fit_on_the_hidden_layer():
 @pytest.mark.parametrize("kind", ["classes", "labels", "number", "survival"])
 def test_lf2l_learns_every_outcome(kind):
     benchmark = benchmark_of(kind, (300, 200), network=True, rounds=6)
-    found, metric = fedbench.run(benchmark, "lf2l", repeats=2, references=False, free_riders=0), benchmark.metrics[0]
+    benchmark = dataclasses.replace(benchmark, metrics=(metric := next(iter(OUTCOMES[kind].metrics)),))
+    found = fedbench.run(benchmark, "lf2l", repeats=2, references=False, free_riders=0)
     trivial = benchmark.score_base_rate(benchmark.experiment(benchmark.seed), range(2), [metric]).mean()
     assert OUTCOMES[kind].metric(metric).sign * (found.standings["mean"][0] / trivial - 1) > 0.1
