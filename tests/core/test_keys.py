@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import json
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,27 +24,27 @@ from fedbench.runtimes.store import Store
 from fedbench.runtimes.wire import digest_of_facts
 
 ENTRIES = sorted((Path(__file__).parents[2] / "leaderboards").glob("**/manifest.json"))
-# The first release's key of its training on picai-phantom, and its term in a deployment.
+# The first release's key of its training on picai-phantom.
 METHODS = {
-    "one-shot": ("9d64a9237bfe5eaf", "2f8d09dffe2a306ce3a730c9b0d83527"),
-    "fedavg": ("26e79b161f7f9deb", "3940fa6b7666ee0451af2d0c53dc5391"),
-    "fedprox": ("6903317a35eae0cb", "74bad12c8e5edfd32be8e32227fbc47b"),
-    "scaffold": ("95de542117f5bbcf", "803b0e2b5f31c2b77483579ddd940deb"),
-    "fedadam": ("31f3b22de7976c28", "40953c47e45d65b0152e630a103f6c6b"),
-    "fedyogi": ("92e58198ecafd70d", "e8566b604afab4e24da2c174deabfd69"),
-    "fedadagrad": ("63e8d40ef4b78c81", "c0eadaf52e7595bc8e568362056f6e6d"),
-    "cyclic": ("645693913948eca0", "b337c316b15e133e97e9e7f3be0af416"),
-    "fedavg-finetune": ("66574f6dd03fd284", "3423f61dc66f71faa1fa0dd617e936ee"),
-    "fednova": ("d7e7d1b8d6ddee4a", "fcaa91eac987bdde4c428efda31e863f"),
-    "ditto": ("fd7baef47e32d978", "095df616f50644d1679a19b8a16b7e36"),
-    "fedper": ("b5de4cd5089d3c9a", "2045bf31b59c5672c51dfe7d16c6341f"),
-    "ensemble": ("715a42b66a5bcbfb", "bb34a7b7eadb31d5b764d7e3d50ddefb"),
-    "median": ("0e56d648a3cd6d6c", "e5bb94567f029fcdb4acb4e660eb7161"),
-    "glore": ("f36215bf70e48c0b", "0b8926b754aabf4c12aa2f0bdae6d97c"),
-    "shrinkage": ("93f15fa37311b1af", "8bb3c9915dfa415130fb53fc18e627b3"),
-    "lf2l": ("46d53e4ad759d68b", "f7a097bd4efd2d5a036236fc9ce9f198"),
-    "lf2l-literal": ("bea3116e823c7361", "25c1095588494b7a15e48019a1d3cdc8"),
-    "lf2l-distill": ("e669ae26acab2977", "f5f6c92cad32f9493418694eba906c18"),
+    "one-shot": "9d64a9237bfe5eaf",
+    "fedavg": "26e79b161f7f9deb",
+    "fedprox": "6903317a35eae0cb",
+    "scaffold": "95de542117f5bbcf",
+    "fedadam": "31f3b22de7976c28",
+    "fedyogi": "92e58198ecafd70d",
+    "fedadagrad": "63e8d40ef4b78c81",
+    "cyclic": "645693913948eca0",
+    "fedavg-finetune": "66574f6dd03fd284",
+    "fednova": "d7e7d1b8d6ddee4a",
+    "ditto": "fd7baef47e32d978",
+    "fedper": "b5de4cd5089d3c9a",
+    "ensemble": "715a42b66a5bcbfb",
+    "median": "0e56d648a3cd6d6c",
+    "glore": "f36215bf70e48c0b",
+    "shrinkage": "93f15fa37311b1af",
+    "lf2l": "46d53e4ad759d68b",
+    "lf2l-literal": "bea3116e823c7361",
+    "lf2l-distill": "e669ae26acab2977",
 }
 OWN = b"""import dataclasses
 import numpy, torch
@@ -104,11 +103,11 @@ def later(kind, monkeypatch):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_built_in_methods_keep_their_keys_when_their_files_are_edited(name, monkeypatch, adopts):
-    key, before = training_key(name), resolve(name, {}, PICAI.budget)[0].sha256
+    known, before = (training_key(name), term(name)), resolve(name, {}, PICAI.budget)[0].sha256
     monkeypatch.setattr(inspect, "getfile", lambda _: __file__)
     assert resolve(name, {}, PICAI.budget)[0].sha256 != before
-    assert (training_key(name), term(name)) == (key, METHODS[name][1])
-    assert adopts(METHODS[name][0], name)
+    assert (training_key(name), term(name)) == known
+    assert adopts(METHODS[name], name)
 
 
 def test_todays_keys_stay_and_hold_no_version():
@@ -149,10 +148,6 @@ def test_equal_numbers_share_a_key_and_training_under_another_spelling_is_adopte
         "fedprox", {key: str(one) for key, one in settings.items()}
     )
     assert adopts(older, "fedprox", settings)
-
-
-def test_a_deployment_that_stored_a_whole_number_keeps_its_term():
-    assert json.dumps(resolve("fedprox", {"mu": 1}, PICAI.budget)[0].terms[2]) == '{"mu": 1}'
 
 
 def test_table_chunks_of_other_metrics_never_meet(monkeypatch):

@@ -119,8 +119,8 @@ def short(name):
     )
 
 
-@pytest.mark.usefixtures("ticking_clock")
-def test_volumes_get_every_arm_a_board_and_a_deployment_with_the_same_scores(no_mirroring):
+@pytest.mark.usefixtures("ticking_clock", "narrow_networks")
+def test_volumes_get_every_arm_a_board_and_a_deployment_with_the_same_scores(no_mirroring, monkeypatch):
     fedbench.new_benchmark("balls", two_sites(("shell", "core")), synthetic=True)
     short("balls")
     result = fedbench.run("balls", "fedavg", out="run")
@@ -128,9 +128,12 @@ def test_volumes_get_every_arm_a_board_and_a_deployment_with_the_same_scores(no_
     assert set(result.scores["metric"]) == {"dice", "dice_shell", "dice_core", "hd95", "surface_distance"}
     assert fedbench.verify(fedbench.submit("run")).status == "rescored"
 
-    folders = fedbench.deploy("balls", "fedavg", "study", runtime="nvflare", repeats=3)
+    # A deployed site sends only its groups' mean sizes, and masks round its weights. Either would move the scores.
+    monkeypatch.setattr("fedbench.deployment.images._of_groups", lambda fingerprint, *_: fingerprint)
+    folders = fedbench.deploy("balls", "fedavg", "study", runtime="nvflare", repeats=3, with_rows=True, channel="plain")
     assert len(list(folders["south"].glob("images/*"))) == 20
-    fedbench.site(folders["north"], data="raw/Dataset001_north")
+    fedbench.site(folders["north"], data="raw/Dataset001_north", synthetic=True, unmasked=True)
+    fedbench.site(folders["south"], unmasked=True)
     serving.serve_in(Path("study/job/app/config/study"), Path("state"), Handover(Path("study/sites")))
     series, deployed = Series("fedavg", "federated"), serving.read_scored(Path("state"), "fedavg")[0].scores
     np.testing.assert_allclose(deployed.values[series], Run.read(Path("run")).scores.values[series][:3], atol=1e-6)

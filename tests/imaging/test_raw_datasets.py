@@ -151,6 +151,9 @@ def test_a_tiff_stack_is_read_with_its_spacing_and_refused_without(ending, write
     assert tifffile.imread(f"out/case_000{ending}").shape == (8, 32, 32)
     assert json.loads(Path("out/case_000.json").read_text()) == {"spacing": [5, 0.2, 0.2]}
 
+    Path("new/case_000.json").write_text('{"spacing": [NaN, 0.2, 0.2]}')
+    with pytest.raises(FedbenchError, match="three spacings above 0"):
+        fedbench.predict(model, "new", "again")
     Path("new/case_000.json").unlink()
     with pytest.raises(FedbenchError, match="no spacing"):
         fedbench.predict(model, "new", "again")

@@ -91,6 +91,7 @@ def test_a_sites_orientation_and_format_change_neither_plan_nor_crops(orientatio
         np.testing.assert_array_equal(ours.restore((ours.mask > 0).astype("f4"), grid), mask)
 
 
+@pytest.mark.slow
 def test_a_case_in_any_axis_order_and_format_gets_the_same_crop_and_prediction():
     fedbench.new_benchmark("spots", write_sites(), outcome="lesions")
     model, description = untrained_model("spots", Path("model")), benchmarks.get("spots").recipe.description

@@ -125,7 +125,8 @@ def _tiff(path: Path) -> Scan:
         return _flat(values, tag)
     if beside is None:
         raise FedbenchError(f'{path} is a stack with no spacing. Write CASE.json beside it: {{"spacing": [z, y, x]}}.')
-    if min(spacing := schema.parse(read_json(beside), _Spacing, beside).spacing) <= 0:
+    spacing = schema.parse(read_json(beside), _Spacing, beside).spacing
+    if not all(0 < step < np.inf for step in spacing):
         raise FedbenchError(f"{beside} needs three spacings above 0.")
 
     def write(path: Path, labels: np.ndarray) -> None:
