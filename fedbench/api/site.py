@@ -43,7 +43,8 @@ def site(
         raise FedbenchError("--mapping and --synthetic describe the file that --data names, and there is none.")
     with serving.claimed(folder / STATE):
         if not joining.has_joined(folder):
-            joining.join(folder, study, unmasked, results=(final_fit.OWN_MODEL, private.EXACT_SCORES))
+            # An earlier study's table was read for that study's outcome, levels and patients.
+            joining.join(folder, study, unmasked, (*_brought(study), final_fit.OWN_MODEL, private.EXACT_SCORES))
         _set_rules(study, folder, data is not None or not study.with_rows, min_count=min_count, max_terms=max_terms)
         if data is not None:
             _bring_in(Path(data), mapping, synthetic, study, folder)
@@ -69,9 +70,14 @@ def site(
 def options_for(folder: Path) -> str:
     """Return the options with which a hospital first starts its new folder."""
     study = Study.read(folder)
-    kind = "FILE" if study.track is tables else "FOLDER" if isinstance(study.benchmark, OwnImages) else None
-    has_data = study.with_rows and any((folder / name).exists() for name in (table_files.TABLE, images.CASES))
-    return (f" --data {kind}" if kind and not has_data else "") + ("" if study.masked else " --unmasked")
+    data = f" --data {'FILE' if study.track is tables else 'FOLDER'}" if _brought(study) else ""
+    return data + ("" if study.masked else " --unmasked")
+
+
+def _brought(study: Study) -> list[str]:
+    """Return the file that `data` must fill in a new folder, if there is one."""
+    files = {table_files.TABLE: study.track is tables, images.CASES: isinstance(study.benchmark, OwnImages)}
+    return [name for name, needed in files.items() if needed and not study.with_rows]
 
 
 def _set_rules(study: Study, folder: Path, own_data: bool, **given: Any) -> None:

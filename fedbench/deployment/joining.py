@@ -44,10 +44,10 @@ def has_joined(folder: Path) -> bool:
     return (folder / JOINED).exists()
 
 
-def join(folder: Path, study: Study, unmasked: bool, results: Sequence[str]) -> None:
+def join(folder: Path, study: Study, unmasked: bool, filled: Sequence[str]) -> None:
     """Record the hospital's agreement. `unmasked` is its consent to a study without masks.
 
-    `results` names what a study leaves in the folder. An earlier study's are set aside, so that this one replaces none.
+    `filled` names what this study will put in the folder. An earlier study's files of those names are set aside.
     """
     if study.simulated:
         raise FedbenchError(f"{folder} is a simulation's, which keeps no rules. Take a folder from `fedbench deploy`.")
@@ -56,7 +56,7 @@ def join(folder: Path, study: Study, unmasked: bool, results: Sequence[str]) -> 
             "This study has no masks, so the server would see this site's own replies, and not only a sum. Nothing "
             "has been sent. If the hospital agrees to that, give --unmasked."
         )
-    for path in (folder / name for name in results if (folder / name).exists()):
+    for path in (folder / name for name in filled if (folder / name).exists()):
         names = (path.with_name(f"earlier-{number}-{path.name}") for number in itertools.count(1))
         kept = path.rename(next(name for name in names if not name.exists()))
         log.info("An earlier study's %s is now %s.", path.name, kept)

@@ -1,5 +1,6 @@
 """A study on one machine, in Flower's simulation or NVFlare's simulator."""
 
+import dataclasses
 import importlib.util
 import sys
 import uuid
@@ -39,9 +40,11 @@ def write_sites(study: Study, folder: Path) -> dict[str, Path]:
     """Write a folder for each silo, with the study. It gets no other silo's data."""
     sites = {silo: folder / silo for silo in study.silos}
     for silo, site in sites.items():
-        study.write(site)
+        site.mkdir(parents=True, exist_ok=True)
         if study.with_rows:
             study.track.write_data(study.benchmark, silo, site)
+        # The dataset may have no rows of this silo.
+        dataclasses.replace(study, with_rows=any(site.iterdir())).write(site)
     return sites
 
 

@@ -91,7 +91,7 @@ class Study:
     id: str = ""
     """Random for each deployment, and empty for a simulation."""
     with_rows: bool = True
-    """Whether each site's folder is written with its rows of the dataset."""
+    """Whether a site's folder comes with its rows of the dataset."""
     outdated: bool = False
     """Whether fedbench 0.1.0 wrote it. It can be read, and not run."""
 
@@ -186,7 +186,7 @@ class Study:
                 f"{folder} holds a study of fedbench 0.1.0, whose rules let the server learn about single patients. It "
                 "does not go on, and nothing in the folder has been changed. Begin a new study, as with `fedbench "
                 f"deploy {again}` and its other options, and send each site its new folder. A site that unpacks it "
-                "over the old one keeps its table, log and ledger.",
+                "over the old one keeps its table, log and ledger, and gives --data again.",
                 "Its folder holds a study of fedbench 0.1.0. It needs a new one from `fedbench deploy`.",
             )
 

@@ -233,4 +233,9 @@ def test_a_new_study_in_the_same_place_keeps_each_sites_table_and_log(shipped):
     deploy(overwrite=True)
     assert {name: (folders["north"] / name).read_bytes() for name in kept} == kept
     assert "has not joined" in greet(folders["north"])["error"]
+    # The new study may have another outcome, under the same column's name.
+    with pytest.raises(FedbenchError, match="--data FILE"):
+        fedbench.site(folders["north"])
+    join(folders)
+    assert (folders["north"] / "earlier-1-table.parquet").read_bytes() == kept["table.parquet"]
     assert not carry_out(folders).manifest["synthetic"]

@@ -60,7 +60,16 @@ def test_the_new_study_that_the_message_names_keeps_a_sites_table_log_and_ledger
     for site in sites:
         if how == "unpacked":
             shutil.copytree(new / "sites" / site.name, site, dirs_exist_ok=True)
-        joined = command("site", site)
+        if name == "private":
+            rows = fedbench.load("prostate-synthetic")[site.name]
+        else:
+            rows = (
+                pd.read_csv(v2 / "own" / "synthetic-patients.csv")
+                .query("hospital == @site.name")
+                .drop(columns="patient")
+            )
+        rows.to_csv(v2 / "ours.csv", index=False)
+        joined = command("site", site, "--data", v2 / "ours.csv", "--synthetic")
         assert joined.returncode == 0, joined.stderr
         assert ("adds to that of the earlier studies in ledger.safetensors" in joined.stderr) == (name == "private")
     serve_in(new / "job/app/config/study", v2 / "state", Handover(old / "sites"))
@@ -68,8 +77,8 @@ def test_the_new_study_that_the_message_names_keeps_a_sites_table_log_and_ledger
     for site, files in own.items():
         now = contents(site)
         assert len(now["sent.log"]) > len(files["sent.log"]) and now["sent.log"].startswith(files["sent.log"])
-        for kept in files.keys() & {"table.parquet", "ledger.safetensors"}:
-            assert now[kept] == files[kept]
+        assert now["earlier-1-table.parquet"] == files["table.parquet"]
+        assert now.get("ledger.safetensors") == files.get("ledger.safetensors")
         if name == "finished":
             assert now["earlier-1-model/model.json"] == files["model/model.json"] != now["model/model.json"]
     if name == "finished":
