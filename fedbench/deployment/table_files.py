@@ -13,7 +13,6 @@ from fedbench.benchmarks import own
 from fedbench.columns import Column
 from fedbench.datasets.harmonize import harmonize
 from fedbench.datasets.harmonize.mapping import MappingSource
-from fedbench.datasets.own.definition import NO_IDS
 from fedbench.datasets.own.one_site import read_site
 from fedbench.datasets.prostate.release import COLUMNS as PROSTATE_COLUMNS
 from fedbench.deployment.study import Study
@@ -85,14 +84,7 @@ def read_table(folder: Path, study: Study, silo: str) -> pd.DataFrame:
     columns = (*columns_of(study, silo), *(one for one in study.benchmark.outcome.columns if not one.may_be_unknown))
     if lacking := [column.name for column in columns if column.name not in table.column_names]:
         raise FedbenchError(f"{folder / TABLE} is of another schema: it lacks {', '.join(lacking)}. {_remedy(folder)}")
-    if _by_patient(study) and PATIENT not in table.column_names:
-        raise FedbenchError(f"{folder / TABLE} does not say which rows are one patient's. {_remedy(folder)}")
     return table.to_pandas()
-
-
-def _by_patient(study: Study) -> bool:
-    """Return whether the study was defined with a column of patient IDs."""
-    return (own.reading_of(study.benchmark) or {}).get("patient") not in (None, NO_IDS)
 
 
 def bring_in(path: Path, study: Study, folder: Path, mapping: MappingSource, synthetic: bool) -> None:
@@ -105,7 +97,6 @@ def bring_in(path: Path, study: Study, folder: Path, mapping: MappingSource, syn
         frame, report = harmonize(path, "prostate", mapping=mapping)
     else:
         frame, ids, report = read_site(path, columns, outcome, own.reading_of(study.benchmark), mapping, folder.name)
-        if ids is not None or _by_patient(study):
-            frame[PATIENT] = np.arange(len(frame)) if ids is None else ids
+        frame = frame if ids is None else frame.assign(**{PATIENT: ids})
     log.info("%s", report)
     write_table(folder, frame, synthetic)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import fedbench
-from fedbench import FedbenchError, benchmarks
+from fedbench import FedbenchError
 from fedbench.deployment import images, serving, table_files
 from fedbench.deployment.study import Study
 from fedbench.deployment.tables import open_hospital
@@ -75,12 +75,6 @@ def test_a_table_that_new_benchmark_would_refuse_is_refused(sites, spoil, messag
     with pytest.raises(FedbenchError, match=message):
         fedbench.site(sites["north"], data="ours.csv")
     assert not (sites["north"] / table_files.TABLE).exists()
-
-
-def test_a_kept_table_whose_patient_ids_were_dropped_must_be_brought_in_again(sites):
-    table_files.write_table(sites["north"], benchmarks.get("visits").dataset["north"], synthetic=True)
-    with pytest.raises(FedbenchError, match=r"which rows are one patient's\. Bring in"):
-        fedbench.site(sites["north"])
 
 
 def test_the_cases_of_a_patient_stay_together_and_no_cases_own_size_is_sent(tmp_path, monkeypatch):
