@@ -14,8 +14,9 @@ from fedbench.datasets.own import loading
 from fedbench.datasets.own.definition import PROTOCOL, Definition
 from fedbench.datasets.tabular import TabularDataset
 from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.methods import Method
 from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.engine.tables.features import Encode
+from fedbench.engine.tables.features import Encode, Features
 from fedbench.engine.tables.indicators import Indicators
 from fedbench.engine.tables.models import mlp_learner, terms_of
 from fedbench.engine.tables.splits import RepeatedSplits, UnstratifiedSplits
@@ -89,6 +90,22 @@ class OwnBenchmark(TabularBenchmark):
     def penalty_scale(self) -> float:
         """As on the suite, the references then try from a hundredth of the methods' penalty to ten times it."""
         return _penalty(self.recipe, self.outcome) / 10 if self.version == PROTOCOL else 1.0
+
+    def features_for(self, method: Method | None, raw: tuple[Column, ...]) -> Features | None:
+        return TabularBenchmark.features_for(self._restricted_to(raw), method, raw)
+
+    def learner_for(self, raw: tuple[Column, ...], method: Method | None = None) -> Learner:
+        return TabularBenchmark.learner_for(self._restricted_to(raw), raw, method)
+
+    def _restricted_to(self, raw: tuple[Column, ...]) -> "OwnBenchmark":
+        """This benchmark without the columns that no silo has, as in a study of some of its sites."""
+        if not isinstance(self.learner, _Linear) or self.features != self.learner.features:
+            return self
+        names = {column.name for column in raw}
+        features = Indicators(tuple(column for column in self.learner.features.columns if column.name in names))
+        return dataclasses.replace(
+            self, features=features, learner=dataclasses.replace(self.learner, features=features)
+        )
 
     @property
     def names_references(self) -> bool:

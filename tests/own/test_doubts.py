@@ -248,6 +248,11 @@ def test_all_doubts_come_at_once_and_their_first_remedies_settle_them(cohort, ta
     assert fedbench.load("mine").left_out[""] == {"no site": 3}
 
 
+def test_a_remedy_spells_out_a_cells_control_characters(table, define):
+    table.loc[0, "site"] = "\x1b[32ma"
+    assert remedies(define(table, BINARY)) == [r"--missing $'site=\x1b[32ma'"]
+
+
 def test_features_are_checked_even_if_the_outcome_cannot_be_read(cohort, table, define):
     table = table.assign(age=table.age.mask(SOME, 999), stroke=np.where(cohort.stroke, "bad", "good"))
     assert re.search(r"(?s)2 doubts.*Say which are positive.*'age' is 999", define(table, BINARY))

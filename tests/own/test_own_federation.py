@@ -146,6 +146,8 @@ def test_sites_with_different_columns_get_the_linear_model(patients, having):
     )
     assert mine.value.mean() < without.value.mean() - 0.02
     assert fedbench.federation(fedbench.load("mine")).features == benchmarks.get("mine").features
+    lacking = fedbench.load("mine").columns["b" if having == "a" else "a"]
+    assert benchmarks.get("mine").learner_for(lacking).columns == 3
 
 
 def test_the_network_is_still_there_for_sites_with_different_columns(patients):

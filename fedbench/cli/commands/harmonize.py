@@ -14,7 +14,9 @@ from fedbench.progress import log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE", help="CSV, TSV, Excel, Parquet or SPSS")
+    parser.add_argument(
+        "file", type=Path, metavar="FILE", help="CSV, TSV, Excel, Parquet, SPSS, Stata, SAS transport or RDS"
+    )
     parser.add_argument("--schema", default="prostate", help="the columns to produce (default: prostate)")
     add_reading_options(parser)
     parser.add_argument("--report", type=Path, metavar="CSV", help="a new file to list each row changed or dropped in")

@@ -30,7 +30,9 @@ def unclear_mark(message: str) -> Unsettled:
 
 
 def as_option(name: str, value: str) -> str:
-    return f"pass `--{name} {shlex.quote(value)}`"
+    # A cell's control characters must not reach the terminal. The shell's $'...' spells them out.
+    spelled = "$'" + value.encode("unicode_escape").decode().replace("'", r"\'") + "'"
+    return f"pass `--{name} {shlex.quote(value) if value.isprintable() else spelled}`"
 
 
 def as_entry(name: str, value: str, file: str = "a mapping file") -> str:

@@ -259,7 +259,7 @@ def _read_rds(path: Path, encoding: str | None) -> pd.DataFrame:
     try:
         with warnings.catch_warnings():
             # It warns of each R class that only refines a data frame, as a tibble does.
-            warnings.filterwarnings("ignore", "Missing constructor|Unknown encoding")
+            warnings.filterwarnings("ignore", "Missing constructor|Unknown encoding|Wrong extension")
             frame = rdata.read_rds(path, constructor_dict=classes, default_encoding=encoding or "utf-8")
     except Exception as error:  # The parser has no error of its own, and fails as the bytes happen to make it.
         raise _damaged(path, "R data", error) from error

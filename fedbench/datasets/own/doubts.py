@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from fedbench.datasets.harmonize.remedies import Remedy, Unsettled, as_entry, as_option, toml_key, toml_line
-from fedbench.errors import FedbenchError
+from fedbench.errors import DataUnavailable, FedbenchError
 
 LISTS = ("missing", "keep", "positive", "negative")
 """The settings that take several values."""
@@ -31,6 +31,8 @@ class Doubts:
         """A refusal in the block becomes a doubt, and the work goes on after the block."""
         try:
             yield
+        except DataUnavailable:
+            raise
         except FedbenchError as error:
             self.add(error.with_remedy(self.remedy) if isinstance(error, Unsettled) else str(error))
 

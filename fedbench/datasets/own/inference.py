@@ -114,7 +114,7 @@ def _column(name: str, sites: Mapping[str, files.SiteRows], chosen: bool, kept: 
 
 def _words(name: str, sites: Mapping[str, files.SiteRows]) -> list[str]:
     """The column's distinct cells as they are written, so that 03.2020 keeps its zeros."""
-    words = []
+    words: list[str] = []
     for table in dict.fromkeys(site.table for site in sites.values()):
         if header := files.header_of(table, name):
             words += map(text_of, table.columns[table.headers.index(header)].distinct)

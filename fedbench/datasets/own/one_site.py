@@ -113,7 +113,7 @@ def read_site(
 
 def _usual_reading(outcome: "Outcome") -> dict[str, Any]:
     names, words = [column.name for column in outcome.columns], {"positive": ["1"], "negative": ["0"]}
-    by_kind = {
+    by_kind: dict[str, dict[str, Any]] = {
         "binary": {"label": LABEL, **words},
         "classes": {"label": LABEL, "classes": list(outcome.columns[0].levels)},
         "labels": {"labels": dict.fromkeys(names, words)},

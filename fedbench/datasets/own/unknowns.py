@@ -88,7 +88,7 @@ def codes_in(values: np.ndarray) -> list[float]:
     # A negative age is no tail of the ages, however near. A scale of -1, 0 and 1 has too few other values to tell.
     if (distinct[~is_code] >= 0).all() and (distinct >= 0).sum() >= 4:
         found |= set(distinct[distinct < 0])
-    found |= {distinct[place] for place in np.flatnonzero(is_code) if _piles_up(distinct, counts, place)}
+    found |= {distinct[place] for place in np.flatnonzero(is_code).tolist() if _piles_up(distinct, counts, place)}
     return sorted(map(float, found))
 
 
