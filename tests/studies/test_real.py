@@ -14,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 import fedbench
 from fedbench import adapters, benchmarks, plugins
 from fedbench.benchmarks.studies import iwpc
+from fedbench.datasets.own.definition import read_definition
 from fedbench.datasets.studies import stroke, tcga_brca, tcga_pancancer
 from fedbench.leaderboard.verification import verify_run
 from fedbench.reproductions import malaria
@@ -160,3 +161,28 @@ def test_the_suites_board_ranks_only_whole_rows(command):
     table = pd.read_csv(io.StringIO(command("leaderboard", "suite", "--format", "csv", "--boards", BOARDS).stdout))
     assert (table["rank"].notna() == (table["boards"] == 13)).all()
     assert table["mean_rank"].mean() == pytest.approx((table["rank"].count() + 1) / 2)
+
+
+QUESTIONS = {
+    "malaria": "'age' may be in different units",
+    "prostate-19": "'psa' may be in different units",
+    "lymph-nodes": "'age' is -1 in 1 of the rows",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["prostate", "prostate-19", "prostate-synthetic", "heart", "heart-mixed", "spc-synthetic", *plugins.STUDIES]
+)
+def test_only_three_built_in_tables_raise_a_doubt_as_a_users_own(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("FEDBENCH_BENCHMARKS", str(tmp_path))
+    dataset, file = fedbench.load(name), tmp_path / "all.csv"
+    pd.concat(dict(dataset), names=["silo"]).reset_index("silo").to_csv(file, index=False)
+    kind, names = dataset.outcome.name if dataset.outcome else "binary", [one.name for one in dataset.outcome_columns]
+    options = {"time": names[0], "event": names[1]} if kind == "survival" else {"label": names, "outcome": kind}
+    if name in QUESTIONS:
+        with pytest.raises(fedbench.FedbenchError, match=f"^{QUESTIONS[name]}"):
+            fedbench.new_benchmark("mine", file, site="silo", **options)
+    else:
+        columns = read_definition(fedbench.new_benchmark("mine", file, site="silo", **options)).columns
+        assert {one.name for one in columns} == {one.name for one in dataset.all_columns}
