@@ -40,8 +40,9 @@ Carrier = Callable[[Sequence[Trial], Program], list[Any]]
 """Runs a program for each trial, over a link whose members are the trial's and which reaches every site."""
 
 ONLY_REPEAT = np.arange(1)
-# A loss of this many times that of a model which knows nothing shows that a method has diverged.
-_DIVERGED = 4
+# A loss of this many times that of a model which knows nothing shows that a method has diverged. A network gets more
+# room, as its shared model may be meant to be personalized.
+_DIVERGED, _NETWORK_DIVERGED = 2, 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,11 +103,15 @@ def _of_the_patients(sites: Sites, silos: Sequence[str], plan: FinalPlan, counts
     }
 
 
+def regression_sites(plan: FinalPlan, seed: int, rules: Rules, link: Link) -> Sites:
+    random = Random(torch.tensor(0), (seed,))
+    return Sites(Server(plan.method.strategy, plan.learner, plan.benchmark.budget, link, random), link, rules)
+
+
 def fit_regression(plan: FinalPlan, silos: Sequence[str], options: Options, rules: Rules, link: Link) -> Final:
     """Return the default fit. Every sum is over all sites, since each leaves itself out."""
-    random = Random(torch.tensor(0), (options.seed,))
-    server = Server(plan.method.strategy, plan.learner, plan.benchmark.budget, link, random)
-    sites, riders = Sites(server, link, rules), arms.free_riders(silos, options.free_riders, options.seed)
+    sites = regression_sites(plan, options.seed, rules, link)
+    riders = arms.free_riders(silos, options.free_riders, options.seed)
     with one_thread():
         counts, sums = sites.counted(plan)
         fit = Estimation(sites, Coding(plan, rules, counts, sums), options.seed)
@@ -130,7 +135,7 @@ def fit_regression(plan: FinalPlan, silos: Sequence[str], options: Options, rule
         apparent={silo: _performances(judged[silo][0]) for silo in silos},
         left_out={silo: _performances(judged[silo][1]) for silo in riders},
         rounds=fit.optimum.steps,
-        bytes=server.bytes_up + server.bytes_down,
+        bytes=sites.server.bytes_up + sites.server.bytes_down,
         **described,
     )
 
@@ -156,7 +161,8 @@ def fit_by_method(
             return _performances(judged)
         counts, sums = pooled
         totals = list(map(Totals._make, sites.total(TOTALS, weights)[0].tolist()))
-        if not all(own.loss <= _DIVERGED * _blind_loss(plan, own, counts, sums) for own in totals):
+        most = _DIVERGED if "convex" in plan.benchmark.offers else _NETWORK_DIVERGED
+        if not all(own.loss <= most * _blind_loss(plan, own, counts, sums) for own in totals):
             raise FedbenchError(diverged)
         formula = formula_of(server.model, strategy, weights, plan.features)
         found = formula and MethodEstimates(sites, plan, counts, sums, formula, options.runtime != "local")
@@ -190,6 +196,6 @@ def _blind_loss(plan: FinalPlan, totals: Totals, counts: Counts, sums: Sums) -> 
     """Return about the loss of a model that gives all patients of all sites the same output."""
     outcome = plan.benchmark.outcome
     if not outcome.in_units:
-        return totals.null_loss + totals.rows * math.log(2)
+        return max(totals.null_loss, totals.rows * math.log(2))
     pooled = description.pooled_profiles(plan, counts, sums)[-1]
     return totals.null_loss + totals.rows * np.nan_to_num(pooled.variance + 1e-6 * pooled.means[0] ** 2) / 2

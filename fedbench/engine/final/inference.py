@@ -10,6 +10,9 @@ from fedbench.engine.final.estimation import Estimation, inverse_of
 from fedbench.engine.final.formula import Errors, class_contrasts, references_of, sandwich_factor
 from fedbench.engine.final.regression import Solution, commonest_values
 
+# A contrast of length 1 with a smaller variance than this has not diverged, however that variance moves.
+_UNSURE = 1e-2
+
 
 @dataclass(frozen=True, eq=False)
 class Inference:
@@ -25,12 +28,12 @@ class Inference:
         return np.concatenate([intercepts[..., None], self.fit.optimum.slopes], 2).reshape(len(intercepts), -1)
 
     def _variances(self, contrasts: np.ndarray, of_slopes: np.ndarray) -> np.ndarray:
-        """Return the variance of each contrast of the parameters, for this covariance of the slopes."""
+        """Return (2, contrasts): the variance due to this covariance of the slopes, and that of the intercepts."""
         sums, weights = self.fit.information, np.maximum(self.fit.information.weights, 1)
         parts = contrasts.reshape(len(contrasts), len(weights), -1)
         level = parts[..., 0] / weights
         slopes = parts[..., 1:].reshape(len(contrasts), -1) - level @ sums.response
-        return ((slopes @ of_slopes) * slopes).sum(1) + ((level @ sums.variance) * level).sum(1)
+        return np.array([((slopes @ of_slopes) * slopes).sum(1), ((level @ sums.variance) * level).sum(1)])
 
     @cached_property
     def _inverses(self) -> tuple[np.ndarray, np.ndarray]:
@@ -39,8 +42,8 @@ class Inference:
 
     def _diverges(self, contrasts: np.ndarray) -> np.ndarray:
         """Return the contrasts that have no finite optimum: each step multiplies their variance by about e."""
-        now, before = (self._variances(contrasts, inverse) for inverse in self._inverses)
-        return (now > 1.5 * before) & self.fit.optimum.converged
+        now, before = (self._variances(contrasts, inverse)[0] for inverse in self._inverses)
+        return (now > 1.5 * before) & (now > _UNSURE * np.square(contrasts).sum(1))
 
     @cached_property
     def _to_units(self) -> np.ndarray:
@@ -120,11 +123,11 @@ class Inference:
         parameters = fit.free.sum(1).max() + sites * (outcome.name != "survival")
         if fit.information.meat.size:
             factor, freedom = sandwich_factor(rows, patients, parameters)
-            within = factor * self._variances(contrasts, (inverse @ fit.information.meat @ inverse).mean(0))
+            within = factor * self._variances(contrasts, (inverse @ fit.information.meat @ inverse).mean(0)).sum(0)
         else:
             freedom = max(rows - parameters, 1) if outcome.in_units else np.inf
             noise = 2 * fit.information.loss.mean() / freedom if outcome.in_units else 1.0
-            within = noise * self._variances(contrasts, inverse.mean(0))
+            within = noise * self._variances(contrasts, inverse.mean(0)).sum(0)
         variances, freedoms, shares = pooled_by_rubins_rules(self._estimates @ contrasts.T, within, freedom)
         shape = self.coefficients.shape
         usable = ~np.isnan(self.coefficients.ravel()) & (variances > 0) & fit.optimum.converged & (not self.is_exact)

@@ -141,14 +141,17 @@ class Likelihood:
         events = (observed * counts).sum(0) + 0.5
         odds = events if self.outcome.name == "classes" else events / (counts.sum(0) + 1 - events)
         intercepts = np.log(odds) - np.median(offsets, 1)
+        reach, last = np.ones((len(offsets), 1)), np.zeros_like(intercepts)
         for _ in range(_MOST_STEPS):
             _, residuals, weights = self._each_row(offsets + intercepts[:, None], observed, counts)
             curvature = weights.sum(1)[..., None] * np.eye(len(events))
             if self.outcome.name == "classes":
                 curvature = curvature - weights.mT @ weights
             step = (self._inverse(curvature) @ residuals.sum(1)[..., None])[..., 0]
-            # Newton's step on a logistic curve overshoots only if it is longer than this.
-            intercepts = intercepts - step / np.maximum(np.abs(step).max(1, keepdims=True), 1.0)
+            # Newton's step overshoots on the flat parts of a logistic curve, so its reach shrinks when it turns back.
+            agreement = (step * last).sum(1, keepdims=True)
+            reach, last = np.where(agreement > 0, 1.5 * reach, np.maximum(reach / 2, 1.0)), step
+            intercepts = intercepts - step / np.maximum(np.abs(step).max(1, keepdims=True) / reach, 1.0)
             if np.abs(step).max() < 1e-7:
                 break
         return intercepts

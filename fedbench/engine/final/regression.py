@@ -1,6 +1,6 @@
 """The model of the default fit, as it is saved, and as it predicts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -67,13 +67,10 @@ class Solution(NamedTuple):
     def regression(self, coding: Coding) -> Regression:
         plan, kept, scales = coding.plan, self.kept, coding.scales
         assert plan.incomplete
-        counted = plan.counted
         infinite = [name for name, is_so in zip(coding.names, self.infinite[1:], strict=True) if is_so]
         unsupported, separated = without_support(plan, coding.counts, infinite, bool(self.infinite[0]))
-        for at in coding.candidates[coding.counts.nonzero[coding.candidates] < coding.rules.min_count]:
-            if counted.level[at] >= 0:
-                column = counted.columns[counted.column[at]]
-                unsupported.setdefault(column.name, []).append(column.levels[counted.level[at]])
+        for name, value in _without_a_term(coding):
+            unsupported.setdefault(name, []).append(value)
         return Regression(
             [name for name, is_kept in zip(coding.names, kept, strict=True) if is_kept],
             coding.references,
@@ -92,6 +89,22 @@ class Solution(NamedTuple):
         if coding.plan.benchmark.outcome.name == "survival":
             intercepts = -self.slopes @ self.means
         return level + unit * (intercepts - self.slopes @ (coding.centres / coding.scales))
+
+
+def _without_a_term(coding: Coding) -> Iterator[tuple[str, str]]:
+    """Yield the columns' values that would pass for the commonest, as too few patients gave them a term.
+
+    A column that is constant within every site is not among them. It is no part of the model, for any patient.
+    """
+    entries, counts, least = coding.plan.counted, coding.counts, coding.rules.min_count
+    for at in np.setdiff1d(coding.candidates, coding.at) if not coding.plan.has_formula else ():
+        column, level = entries.columns[entries.column[at]], entries.level[at]
+        if level >= 0 and (counts.nonzero[at] < least or entries.column[at] in coding.variable):
+            yield column.name, column.levels[level]
+        elif level == NUMBER and not counts.not_flags[at]:
+            fewer, more = sorted((counts.nonzero[at], counts.zero[at]))
+            if fewer < least <= more:
+                yield column.name, str(int(counts.nonzero[at] == fewer))
 
 
 def commonest_values(plan: FinalPlan, counts: Counts, means: np.ndarray) -> dict[str, float]:

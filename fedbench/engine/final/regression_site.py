@@ -63,8 +63,10 @@ class _Table:
         coding, likelihood = self.coding, self.likelihood
         outcome = np.where(likelihood.known, likelihood.observed, np.nan)[:, coding.outputs & ~coding.baseline]
         if likelihood.outcome.name == "survival":
-            # White and Royston 2009.
-            outcome = np.column_stack([outcome, cumulative_hazard(likelihood.targets)])
+            # White and Royston (2009) take the hazard alone. Its logarithm halves the bias where effects are strong.
+            hazard = cumulative_hazard(likelihood.targets)
+            logs = np.log(hazard + 0.5 / max(len(hazard), 1))
+            outcome = np.column_stack([outcome, hazard, logs, logs * likelihood.observed[:, 0]])
         outcome = outcome - np.nansum(outcome, 0) / np.maximum((~np.isnan(outcome)).sum(0), 1)
         values = np.concatenate([np.where(self.screen.kept, self.cells.x, 0.0), outcome], 1)
         spreads = np.where(coding.is_number, 1.0, coding.centres * (1 - coding.centres))

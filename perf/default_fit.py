@@ -1,0 +1,159 @@
+"""How far the default fit of `fedbench train` can be trusted.
+
+python perf/default_fit.py coverage [DATASETS [OUTCOME ...]]    synthetic: how often a 95% interval holds a true 0
+python perf/default_fit.py small-cells [BENCHMARK ...]          what hiding small crossed cells does to the errors
+python perf/default_fit.py left-out [BENCHMARK ...]             how near one Newton step is to the other sites' fit
+"""
+
+import dataclasses
+import sys
+from collections.abc import Iterator
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from scipy.special import expit
+
+import fedbench
+from fedbench.api.final import chosen
+from fedbench.batching import one_thread
+from fedbench.engine.final.cells import Cells
+from fedbench.engine.final.coding import Coding
+from fedbench.engine.final.estimation import Estimation
+from fedbench.engine.final.fit import regression_sites
+from fedbench.engine.final.in_process import USUAL_RULES
+from fedbench.engine.final.inference import Inference
+from fedbench.engine.final.plan import FinalPlan
+from fedbench.engine.final.regression_site import RegressionSite, regression_site
+from fedbench.engine.methods import resolve
+from fedbench.engine.tables.benchmark import TabularBenchmark
+from fedbench.outcomes import Binary, Number, Survival
+from fedbench.runtimes.link import EVALUATE
+from fedbench.runtimes.local import LocalLink
+
+OUTCOMES = {"binary": Binary(), "number": Number(), "survival": Survival()}
+SIZES = (200, 150, 100, 50)
+SCENARIOS = ("partly missing", "partly missing, yes or no", "a site lacks it", "confounding by site", "several rows")
+VISITS = 4
+
+
+def fitted(benchmark: TabularBenchmark) -> Inference:
+    """Return the default fit, without the figures of a report."""
+    benchmark, method, incomplete = chosen(benchmark, None, None, None, None)
+    dataset, ids = benchmark.dataset, benchmark.dataset.patient_ids or {}
+    plan = FinalPlan(benchmark, resolve(method, {}, benchmark.budget)[0], dataset.all_columns, None, incomplete)
+    own = [
+        regression_site(silo, 0, plan=plan, frame=frame, patient_ids=ids.get(silo), keep=lambda _: None)
+        for silo, frame in dataset.items()
+    ]
+    sites = regression_sites(plan, 0, USUAL_RULES, LocalLink(own))
+    return Inference(Estimation(sites, Coding(plan, USUAL_RULES, *sites.counted(plan)), 0))
+
+
+def drawn_site(scenario: str, kind: str, site: int, random: np.random.Generator) -> pd.DataFrame:
+    """Return a site in which severity drives both the treatment and the outcome, and the treatment does nothing."""
+    size, level = SIZES[site], (site - 1.5) * (0.9 if scenario == "confounding by site" else 0.2)
+    visits = VISITS if scenario == "several rows" else 1
+    severity, age = random.normal(0.2 * site, 1, size), random.normal(60, 10, size)
+    if scenario.endswith("yes or no"):
+        severity = 2.0 * (severity > 0.5)
+    treated = random.random(size) < expit(severity - 0.5 + level)
+    signal = severity + (age - 60) / 30 + level - 0.7 + (visits > 1) * random.normal(0, 1.5, size)
+    frame = pd.DataFrame({"treated": treated * 1.0, "severity": severity, "age": age, "signal": signal})
+    frame = frame.loc[frame.index.repeat(visits)]
+    signal, size = frame.pop("signal").to_numpy(), len(frame)
+    if kind == "survival":
+        event, censoring = random.exponential(10 / np.exp(signal)), random.uniform(0, 40, size)
+        frame = frame.assign(time=np.minimum(event, censoring), event=(event <= censoring) * 1)
+    else:
+        frame["label"] = (
+            signal + random.normal(size=size) if kind == "number" else (random.random(size) < expit(signal)) * 1
+        )
+    bad = frame["event"] if kind == "survival" else frame["label"] > frame["label"].mean()
+    if scenario.startswith("partly missing"):
+        frame.loc[random.random(size) < expit(-0.6 - frame["treated"] + bad), "severity"] = np.nan
+    elif scenario == "a site lacks it" and site == 0:
+        frame["severity"] = np.nan
+    return frame
+
+
+def drawn(scenario: str, kind: str, seed: int) -> TabularBenchmark:
+    random = np.random.default_rng([seed, SCENARIOS.index(scenario), list(OUTCOMES).index(kind)])
+    frames = {f"site{site}": drawn_site(scenario, kind, site, random) for site in range(len(SIZES))}
+    ids = {site: frame.index.to_numpy() for site, frame in frames.items()}
+    frames = {site: frame.reset_index(drop=True) for site, frame in frames.items()}
+    columns = tuple(fedbench.Column(name, may_be_unknown=True) for name in ("treated", "severity", "age"))
+    card = fedbench.Card("null", "No effect", "", "", "", {site: fedbench.SiloCard(site) for site in frames}, (), True)
+    return fedbench.federation(
+        fedbench.TabularDataset(card, frames, dict.fromkeys(frames, columns), None, ids, OUTCOMES[kind])
+    )
+
+
+def coverage(datasets: str = "500", *kinds: str) -> Iterator[dict[str, object]]:
+    for kind in kinds or OUTCOMES:
+        for scenario in SCENARIOS:
+            fits = (fitted(drawn(scenario, kind, seed)) for seed in range(int(datasets)))
+            figures = [[part[0, 1] for part in (one.coefficients, one.errors.se, one.errors.freedom)] for one in fits]
+            estimate, se, freedom = np.transpose(figures)
+            covered = np.abs(estimate) <= stats.t.ppf(0.975, freedom) * se
+            spread = {"mean": estimate.mean(), "sd": estimate.std(), "mean se": se.mean()}
+            yield {"outcome": kind, "scenario": scenario, "covered, %": 100 * covered.mean(), **spread}
+
+
+def in_pairs(benchmark: TabularBenchmark) -> TabularBenchmark:
+    """Return the benchmark as if each two rows were one patient's, so that its errors come from the sandwich."""
+    ids = {silo: np.arange(len(frame)) // 2 for silo, frame in benchmark.dataset.items()}
+    return dataclasses.replace(benchmark, load=lambda: dataclasses.replace(benchmark.dataset, patient_ids=ids))
+
+
+def small_cells(*names: str) -> Iterator[dict[str, object]]:
+    for name in names or ("stroke", "warfarin", "immunotherapy", "lymph-nodes"):
+        whole = fedbench.benchmarks.get(name)
+        for errors, benchmark in (("model", whole), ("sandwich", in_pairs(whole))):
+            ours = fitted(benchmark)
+            hidden = ours.fit.screen.hidden
+            with mock.patch.object(Cells, "hidden", return_value=np.zeros_like(hidden)):
+                exact = fitted(benchmark)
+                change = 100 * np.abs(ours.errors.se / exact.errors.se - 1)[:, 1:]
+            moved = np.nanmax(np.abs(ours.coefficients - exact.coefficients) / exact.errors.se)
+            changes = {
+                "median change, %": np.nanmedian(change),
+                "largest, %": np.nanmax(change),
+                "estimates, SE": moved,
+            }
+            yield {"benchmark": name, "errors": errors, "hidden pairs": hidden.sum() // 2, **changes}
+
+
+def left_out(*names: str) -> Iterator[dict[str, object]]:
+    """Yield the root mean square distance of a site's outputs from those of the others' own fit."""
+    for name in names or ("prostate", "gusto", "brain-injury", "metabric"):
+        benchmark = fedbench.benchmarks.get(name)
+        found, distances = fitted(benchmark), []
+        fit, summed, plan = found.fit, found.fit.information, found.fit.coding.plan
+        for silo, frame in benchmark.dataset.items():
+            with mock.patch.object(RegressionSite, "_judged", lambda _, outputs, rows: outputs):
+                pooled = (summed.hessian.mean(0), summed.weights, summed.response)
+                with_it, by_a_step = fit.sites.each([silo], EVALUATE, *fit.agreed, *found.solution, *pooled)[silo]
+            others = benchmark.dataset.select(*(one for one in benchmark.silos if one != silo))
+            refitted = fitted(dataclasses.replace(benchmark, load=lambda others=others: others))
+            exact = refitted.solution.regression(refitted.fit.coding).outputs(refitted.fit.coding.plan, frame)
+            errors = [one.numpy() - exact for one in (by_a_step, with_it)]
+            # A Cox model's outputs have no level.
+            errors = [one - one.mean() * (plan.benchmark.outcome.name == "survival") for one in errors]
+            distances.append([np.sqrt(np.mean(np.square(one))) for one in errors])
+        step, none = np.transpose(distances)
+        yield {"benchmark": name, "median": np.median(step), "largest": step.max(), "largest with no step": none.max()}
+
+
+if __name__ == "__main__":
+    with one_thread():
+        measure = {"coverage": coverage, "small-cells": small_cells, "left-out": left_out}[sys.argv[1]]
+        for row in measure(*sys.argv[2:]):
+            print(
+                "; ".join(
+                    f"{key}: {value:.3g}" if isinstance(value, float) else f"{key}: {value}"
+                    for key, value in row.items()
+                ),
+                flush=True,
+            )
