@@ -30,9 +30,9 @@ pytestmark = pytest.mark.usefixtures("namespace", "nothing_left")
 def test_both_give_the_in_process_result_and_the_report_says_so(tmp_path):
     benchmark = small(silos=2, rounds=2, trials=2)
     comparison = compare_runtimes(benchmark, ["fedavg", "scaffold", "shrinkage"], tmp_path / "out", repeats=2)
-    local = comparison.outcomes["local"]
+    local = comparison.results["local"]
     for runtime in ("flower", "nvflare"):
-        for found, expected in zip(comparison.outcomes[runtime], local, strict=True):
+        for found, expected in zip(comparison.results[runtime], local, strict=True):
             assert_same(found, expected)
             timing = found.details["timing"]
             assert all(exchange[part] >= 0 for exchange in timing["exchanges"] for part in PARTS)
