@@ -115,7 +115,7 @@ def _is_filed(run: Run, entry: Path) -> bool:
         dataclasses.replace(one.manifest, hashes=one.manifest.hashes | {"scores": ""}) for one in (run, filed)
     )
     return ours == theirs and all(
-        series in run.scores.values and np.array_equal(*map(np.float32, (run.scores.values[series], part)), True)
+        series in run.scores.values and np.allclose(run.scores.values[series], part, 1e-6, 0, equal_nan=True)
         for series, part in filed.scores.arranged(run.scores.silos, run.scores.metrics).values.items()
     )
 

@@ -1,7 +1,8 @@
 """Whether claimed scores agree with those of a rerun, which may be on a processor that rounds otherwise."""
 
+import dataclasses
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -19,20 +20,25 @@ LOOSE = 0.05
 UNSTABLE = 0.03
 """How far unstable training may raise an entry's mean. On tables, it is divided by the root of the repeats compared."""
 
+Faults = dict[tuple[Series, int], str]
+"""Descriptions of differences, by series and row."""
+Nudges = Iterable[Callable[[Sequence[int]], Scores]]
 
+
+@np.errstate(invalid="ignore", divide="ignore")
 def require_agreement(
     claimed: Scores,
     found: Scores,
     repeats: Sequence[int],
     benchmark: Benchmark,
-    nudges: Iterable[Callable[[Sequence[int]], Scores]] = (),
+    nudges: Nudges = (),
     *,
     loose: bool = False,
 ) -> bool:
     """Reject scores that differ, and return whether they agree exactly. `found` has these `repeats`.
 
-    Approximate agreement passes if the scores are `loose`, as a network's are. It also passes in repeats that one of
-    `nudges` moves. Each runs some repeats with other last digits in the learning rate, as another processor might.
+    Each of `nudges` runs some repeats with other last digits in the learning rate, as another processor might. What
+    that moves need agree only approximately. `loose` is for a network in float32.
     """
     found = found.only([series for series in found.values if series in claimed.values or series not in OPTIONAL_SERIES])
     if odd := set(claimed.values) ^ set(found.values):
@@ -40,42 +46,82 @@ def require_agreement(
     if sorted(claimed.silos) != sorted(found.silos) or not set(claimed.metrics) <= set(found.metrics):
         raise Rejected("The rerun scored other silos or metrics than the run did.")
     claimed = _rows(claimed.arranged(found.silos, claimed.metrics), list(repeats))
-    if not (faults := _differences(claimed, found, benchmark, {})):
+    if not (faults := _differences(claimed, found, benchmark, lambda *_: TOLERANCE)):
         return True
-    # A metric of one class, at one silo, rests on few pixels or patients.
-    slack = dict.fromkeys(benchmark.metrics, 3 * LOOSE) | {benchmark.metrics[0]: LOOSE}
-    unexplained = _differences(claimed, found, benchmark, slack) if loose else dict(faults)
-    finest = dict.fromkeys(found.metrics, TOLERANCE / 100)
-    for attempt, nudged in enumerate(nudges):
-        rows = sorted({row for _, row in unexplained})
-        if not rows or (attempt and len(rows) > max(len(repeats) // 4, 3)):
-            break
-        moved = _differences(_rows(found, rows), nudged([repeats[row] for row in rows]), benchmark, finest, exact=True)
-        for series, position in moved:
-            unexplained.pop((series, rows[position]), None)
-    # A network's repeats are draws of one training's test patients, so their errors do not average out.
-    allowed = UNSTABLE if loose else UNSTABLE / math.sqrt(len(repeats))
-    flattered = {series for series, _ in faults if _is_flattered(claimed, found, series, benchmark, allowed)}
-    for (series, row), fault in (unexplained or faults).items():
-        if unexplained or series in flattered:
-            raise Rejected(f"A score differs when computed again: {fault.replace('<repeat>', str(repeats[row]))}.")
+
+    def of_rows(nudged: Callable[[Sequence[int]], Scores]) -> Callable[[Sequence[int]], Scores]:
+        return lambda rows: nudged([repeats[row] for row in rows])
+
+    excuse = _beyond_the_reruns if loose else _not_from_rounding
+    for (_, row), fault in excuse(faults, claimed, found, benchmark, map(of_rows, nudges)).items():
+        raise Rejected(f"A score differs when computed again: {fault.replace('<repeat>', str(repeats[row]))}.")
     log.warning("In %d repeats, scores agree only as far as unstable training allows.", len({row for _, row in faults}))
     return False
 
 
-def _rows(scores: Scores, rows: list[int]) -> Scores:
-    return Scores(scores.silos, scores.metrics, {key: own[rows] for key, own in scores.values.items()}, scores.reasons)
+def _not_from_rounding(faults: Faults, claimed: Scores, found: Scores, benchmark: Benchmark, nudges: Nudges) -> Faults:
+    """The faults in a table's repeats that no nudge moves, or else those that lift a mean too far."""
+    unexplained = dict(faults)
+    for attempt, nudged in enumerate(nudges):
+        rows = sorted({row for _, row in unexplained})
+        if not rows or (attempt and len(rows) > max(found.repeats // 4, 3)):
+            break
+        moved = _differences(_rows(found, rows), nudged(rows), benchmark, lambda *_: TOLERANCE / 100, exact=True)
+        for series, position in moved:
+            unexplained.pop((series, rows[position]), None)
+    allowed = UNSTABLE / math.sqrt(found.repeats)
+    lifts = {series: _lift(claimed, [found], series, benchmark) for series in found.values}
+    return unexplained or {key: fault for key, fault in faults.items() if not mean_of_defined(lifts[key[0]]) <= allowed}
+
+
+def _beyond_the_reruns(faults: Faults, claimed: Scores, found: Scores, benchmark: Benchmark, nudges: Nudges) -> Faults:
+    """A network's faults that its own reruns do not account for.
+
+    The slack grows by as much as nudges move a score. The mean may not be much better than the best rerun's, and that
+    bound does not shrink with the repeats, since those are draws of a few trainings' test patients.
+    """
+    reruns, nudges = [found], iter(nudges)
+
+    def slack(series: Series, name: str) -> np.ndarray:
+        each = np.stack([rerun.of(series, name) for rerun in reruns])
+        spread = (each.max(0) - each.min(0)) / _unit(each[0], benchmark.outcome.metric(name))
+        # A metric of one class, at one silo, rests on few pixels or patients.
+        return (LOOSE if name == benchmark.metrics[0] else 3 * LOOSE) + 2 * np.nan_to_num(spread, posinf=0)
+
+    while True:
+        left = _differences(claimed, found, benchmark, slack)
+        for series in found.values:
+            if not mean_of_defined(lifts := _lift(claimed, reruns, series, benchmark)) <= UNSTABLE:
+                left |= {
+                    key: fault for key, fault in faults.items() if key[0] == series and not lifts[key[1]] <= UNSTABLE
+                }
+        if not left or (nudged := next(nudges, None)) is None:
+            return left
+        again = nudged(rows := sorted({row for _, row in left}))
+        values = {series: own.copy() for series, own in found.values.items()}
+        for series, own in values.items():
+            own[rows] = again.values[series]
+        reruns.append(dataclasses.replace(found, values=values))
+
+
+def _rows(scores: Scores, rows: Sequence[int]) -> Scores:
+    return dataclasses.replace(scores, values={series: own[list(rows)] for series, own in scores.values.items()})
 
 
 def _differences(
-    claimed: Scores, found: Scores, benchmark: Benchmark, slack: Mapping[str, float], exact: bool = False
-) -> dict[tuple[Series, int], str]:
-    """The first in each series and row that has any."""
-    faults: dict[tuple[Series, int], str] = {}
+    claimed: Scores,
+    found: Scores,
+    benchmark: Benchmark,
+    slack: Callable[[Series, str], float | np.ndarray],
+    exact: bool = False,
+) -> Faults:
+    """The first difference in each series and row that has any. `slack` takes a series and a metric's name."""
+    faults: Faults = {}
     for series in claimed.values:
         for name in claimed.metrics:
             stated, true = claimed.of(series, name), found.of(series, name)
-            for row, silo in np.argwhere(_apart(stated, true, benchmark.outcome.metric(name), slack.get(name), exact)):
+            apart = _apart(stated, true, benchmark.outcome.metric(name), slack(series, name), exact)
+            for row, silo in np.argwhere(apart):
                 where = f"{name} of {' '.join(series)} at {found.silos[silo]} in repeat <repeat>"
                 faults.setdefault(
                     (series, row), f"{where} is given as {stated[row, silo]:.7g}, and is {true[row, silo]:.7g}"
@@ -83,11 +129,13 @@ def _differences(
     return faults
 
 
-def _apart(stated: np.ndarray, true: np.ndarray, metric: Metric, slack: float | None, exact: bool) -> np.ndarray:
-    # Absolute up to 1, and relative beyond. A score in the outcome's units has no natural size.
-    unit = np.abs(true) if metric.scale == "units" else np.maximum(np.abs(true), 1)
-    with np.errstate(invalid="ignore"):
-        close = (np.abs(stated - true) <= (slack or TOLERANCE) * unit) & np.isfinite(true)
+def _unit(true: np.ndarray, metric: Metric) -> np.ndarray:
+    """What a slack is a share of: 1, or a larger score. A score in the outcome's units has no natural size."""
+    return np.abs(true) if metric.scale == "units" else np.maximum(np.abs(true), 1)
+
+
+def _apart(stated: np.ndarray, true: np.ndarray, metric: Metric, slack: float | np.ndarray, exact: bool) -> np.ndarray:
+    close = (np.abs(stated - true) <= slack * _unit(true, metric)) & np.isfinite(true)
     apart = ~(close | (stated == true) | (np.isnan(stated) & np.isnan(true)))
     if metric.by_median and not exact:
         # A calibration figure far from any sensible value is one tiny number over another.
@@ -95,8 +143,9 @@ def _apart(stated: np.ndarray, true: np.ndarray, metric: Metric, slack: float | 
     return apart
 
 
-def _is_flattered(claimed: Scores, found: Scores, series: Series, benchmark: Benchmark, allowed: float) -> bool:
+def _lift(claimed: Scores, reruns: Sequence[Scores], series: Series, benchmark: Benchmark) -> np.ndarray:
+    """How much better each repeat's claimed mean is than the best rerun's, in the ranking metric."""
     metric = benchmark.outcome.metric(name := benchmark.metrics[0])
-    stated, true = (float(mean_of_defined(scores.of(series, name).ravel())) for scores in (claimed, found))
-    unit = abs(true) if metric.scale == "units" else 1.0
-    return not metric.sign * (stated - true) <= unit * allowed
+    stated, *true = (metric.sign * mean_of_defined(scores.of(series, name)) for scores in (claimed, *reruns))
+    best = np.max(true, axis=0)
+    return (stated - best) / (abs(mean_of_defined(best)) if metric.scale == "units" else 1.0)

@@ -73,7 +73,7 @@ class InChild:
         self._ask(type(None), "require_honesty", times_chosen)
 
     def curve(self, times_chosen: Sequence[int]) -> Curve:
-        return self._ask(Curve, "curve", times_chosen)  # type: ignore[arg-type]
+        return self._ask(Curve, "curve", times_chosen)
 
     def send(self, request: object) -> None:
         # A child that has ended is noticed when its answer is missing.

@@ -33,7 +33,7 @@ from fedbench.running.run import SOURCE
 from fedbench.running.stated import protocol_of
 
 CURVE_REPEATS = 3
-_NUDGE = 1e-13
+_NUDGE, _NUDGE_IN_FLOAT32 = 1e-13, 1e-6
 
 Curve = tuple[tuple[int, float | None], ...]
 
@@ -83,7 +83,8 @@ class Rerun:
         """Run these repeats. Each of `nudges` moves the last digits of the learning rate."""
         benchmark = self._benchmark
         if nudges:
-            budget = dataclasses.replace(benchmark.budget, rate=benchmark.budget.rate * (1 + nudges * _NUDGE))
+            step = _NUDGE if isinstance(benchmark, TabularBenchmark) else _NUDGE_IN_FLOAT32
+            budget = dataclasses.replace(benchmark.budget, rate=benchmark.budget.rate * (1 + nudges * step))
             benchmark = dataclasses.replace(benchmark, budget=budget)
         options = Options(numbers, benchmark.seed, self.jobs, resume=False, free_riders=self.free_riders)
         with with_threads(self.threads):

@@ -131,6 +131,7 @@ class SuiteBoard:
             figures |= {f"{word}_vs_{ending}": count if signs else None for word, count in counts.items()}
         runs = [placing.row.entry.run.manifest for placing in own.values() if self.is_method(name)]
         entries = [placing.row.entry for placing in own.values()]
+        least = min(entries, key=lambda entry: (entry.repeats_rerun or 0) / entry.run.scores.repeats)
         statuses = {entry.status for entry in entries}
         rerun = statuses <= {"rerun", "approximate"}
         return figures | {
@@ -139,8 +140,8 @@ class SuiteBoard:
             "most_bytes": max((run.bytes for run in runs), default=None),
             "diverged": sum(bool(one.board.diverged(one.row, one.series)) for one in own.values()),
             "status": "self-reported" if not rerun else "approximate" if "approximate" in statuses else "rerun",
-            "repeats_rerun": sum(entry.repeats_rerun or 0 for entry in entries) if rerun else None,
-            "repeats": sum(entry.run.scores.repeats for entry in entries),
+            "repeats_rerun": least.repeats_rerun if rerun else None,
+            "repeats": least.run.scores.repeats,
         }
 
 

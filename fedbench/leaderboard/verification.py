@@ -29,7 +29,7 @@ from fedbench.running.stated import StatedBenchmark, as_it_ran, model_of, source
 
 SECONDS = 120
 """By default, repeats are rerun for as long as the next ones should end within this time."""
-_TRIES = 40
+_TRIES, _NETWORK_TRIES = 40, 4
 
 
 def fewest_repeats(benchmark: Benchmark) -> int:
@@ -82,7 +82,7 @@ def verify_run(
         times_chosen = np.sum([_times_chosen(batch.manifest) for batch in batches], axis=0, dtype=int).tolist()
         on_tables = isinstance(benchmark, TabularBenchmark)
         # An unstable candidate is chosen only now and then, so it takes several tries to see that.
-        tries = (_TRIES if times_chosen else 1) if on_tables else 0
+        tries = (_TRIES if times_chosen else 1) if on_tables else _NETWORK_TRIES
         nudges = [partial(_nudged, rerun, count) for count in range(1, tries + 1)]
         exact = require_agreement(run.scores, found, picked, benchmark, nudges, loose=not on_tables)
         for batch in batches:

@@ -21,7 +21,8 @@ _STANDINGS = (
     f"{len(suite.DEVELOPMENT)} benchmarks for development and the {len(suite.HELD_BACK)} that are held back. "
     '"vs" counts wins, ties and losses: a win or a loss has a paired 95% interval wholly on one side of 0. A row '
     "also loses where it diverged, or where its mean is worse than all of the other's own interval. Mixed is "
-    "centralized-mixed. Rounds are the most on any benchmark, and bytes are those of one federation."
+    "centralized-mixed. Rounds are the most on any benchmark, and bytes are those of one federation. The status "
+    "is that of the least checked entry."
 )
 _SITES = (
     "The first two percentages are the shares of variance that lie between sites: of the outcome, and of the mean "

@@ -10,6 +10,7 @@ from fedbench.engine.methods import Method
 from fedbench.engine.options import Options
 from fedbench.engine.timing import timed_in_process
 from fedbench.errors import FedbenchError
+from fedbench.progress import log
 from fedbench.running.manifest import REFERENCES, Manifest, StatedModel, package_versions
 from fedbench.running.run import Run
 from fedbench.running.stated import protocol_of
@@ -19,6 +20,8 @@ def perform(benchmark: Benchmark, method: Method | None, options: Options, *, re
     """Run a method, the references, or both. References pool rows, so they run in process whatever the runtime."""
     if method and (reason := benchmark.unsuited(method)):
         raise FedbenchError(reason)
+    if method and not method.ships_with_fedbench and "candidates" in vars(type(method.strategy)):
+        _say_what_is_untried(method, benchmark.budget.trials)
     local = dataclasses.replace(options, runtime="local", quorum=None, patience=None)
     if method is None:
         scores, differences = benchmark.for_references().run_references(None, local), benchmark.site_differences()
@@ -34,6 +37,15 @@ def perform(benchmark: Benchmark, method: Method | None, options: Options, *, re
         scored = dataclasses.replace(scored, scores=dataclasses.replace(scored.scores, values=values))
     scored = dataclasses.replace(scored, details={**scored.details, **benchmark.details})
     return run_of(benchmark.labelled(), method, options, scored, benchmark.patients(), benchmark.fingerprint(options))
+
+
+def _say_what_is_untried(method: Method, trials: int) -> None:
+    """Tell of a budget that is too small for the candidates that a user listed."""
+    if (listed := len(method.strategy.candidates)) > trials == len(method.candidates(trials)):
+        tried = "runs with its fields as they are" if trials == 1 else f"tries only the first {trials}"
+        log.warning(
+            "%s lists %d candidates, but this budget has trials=%d, so it %s.", method.name, listed, trials, tried
+        )
 
 
 def run_of(

@@ -45,6 +45,11 @@ def test_the_remedy_for_eight_candidates_tries_them_all(tmp_path):
     assert len(tried(template_with(f"{EIGHT}  # ", tmp_path), trials=8)) == 8
 
 
+def test_a_budget_without_tuning_says_that_it_tries_none(tmp_path, caplog):
+    fedbench.run("prostate-synthetic", template_with("", tmp_path), settings={"trials": 1, "rounds": 1}, **QUICK)
+    assert "lists 3 candidates, but this budget has trials=1" in caplog.text
+
+
 def network(inputs, outputs):
     return torch.nn.Linear(inputs, outputs)
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import fedbench
+from fedbench import benchmarks
 from fedbench.benchmarks import prostate
 from fedbench.engine.scores import Scores, Series
 from fedbench.leaderboard import verification
@@ -88,14 +89,23 @@ def test_the_status_says_how_many_and_a_record_is_held_to_its_count(taking, quic
 
 
 @pytest.mark.parametrize(
-    ("claimed", "exact"),
-    [((0.9, 0.9), True), ((0.92, 0.89), False), ((0.99, 0.99), None), ((0.99, 0.81), None), ((0.94, 0.94), None)],
+    ("claimed", "nudged", "exact"),
+    [
+        ((0.9, 0.9), [], True),
+        ((0.92, 0.89), [], False),
+        ((0.99, 0.99), [0.91, 0.89], None),
+        ((0.99, 0.81), [0.905, 0.895], None),
+        ((0.94, 0.94), [0.9], None),
+        ((0.8, 0.8), [0.9, 0.86], False),
+        ((0.99, 0.99), [0.5], None),
+    ],
 )
-def test_a_networks_slack_is_absolute_and_cannot_lift_its_mean(claimed, exact):
+def test_a_networks_slack_follows_its_reruns_and_cannot_lift_its_mean(claimed, nudged, exact):
     def dice(by_silo):
         return Scores(("a", "b"), ("dice",), {Series("net", "federated"): np.reshape(by_silo, (1, 2, 1))}, {})
 
-    given = (dice(claimed), dice((0.9, 0.9)), [0], fedbench.benchmarks.get("blood-cells"))
+    nudges = [lambda repeats, score=score: dice((score, score)) for score in nudged]
+    given = (dice(claimed), dice((0.9, 0.9)), [0], benchmarks.get("blood-cells"), nudges)
     if exact is None:
         with pytest.raises(fedbench.Rejected, match="differs when computed again"):
             require_agreement(*given, loose=True)
