@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fedbench import datasets
 from fedbench.datasets.fetch import fetch
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 
 def build_mirror(folder: Path, names: list[str], *, large: bool = False) -> list[str]:

@@ -39,11 +39,11 @@ from .datasets.base import Card as Card
 from .datasets.base import SiloCard as SiloCard
 from .datasets.harmonize import harmonize as harmonize
 from .datasets.tabular import TabularDataset as TabularDataset
-from .errors import DataUnavailable as DataUnavailable
-from .errors import FedbenchError as FedbenchError
 from .leaderboard.checks import CheckFailed as CheckFailed
 from .leaderboard.checks import check as check
 from .leaderboard.protocol import Rejected as Rejected
 from .metrics.metric import Metric as Metric
 from .outcomes.base import Outcome as Outcome
+from .utils.errors import DataUnavailable as DataUnavailable
+from .utils.errors import FedbenchError as FedbenchError
 from .version import __version__ as __version__

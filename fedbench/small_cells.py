@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedbench.errors import FedbenchError
-from fedbench.scalars import number, whole
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.scalars import number, whole
 
 
 @dataclass(frozen=True)

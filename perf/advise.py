@@ -20,7 +20,7 @@ from fedbench.advice import prostate
 from fedbench.advice.assessment import MIN_GROUP, Assessment
 from fedbench.advice.coefficients import coefficients
 from fedbench.datasets.prostate import synthetic
-from fedbench.engine.tables.benchmark import TabularBenchmark
+from fedbench.engine.benchmark import Benchmark
 from fedbench.report.tables import render
 
 PAIRS, SIZES, LEAST_SCORED = 3, (40, 100, 200), 50
@@ -77,7 +77,7 @@ def risks(assessment: Assessment, option: str, patients: pd.DataFrame) -> np.nda
     return expit(sum(value * np.asarray(terms[term], float) for term, value in model.items()))
 
 
-def briers(cohorts: TabularBenchmark, silo: str, size: int) -> pd.DataFrame:
+def briers(cohorts: Benchmark, silo: str, size: int) -> pd.DataFrame:
     """A row for each draw of `size` patients: each option's score on the hospital's others, and the advice's."""
     dataset, rows = cohorts.dataset, []
     others = dataclasses.replace(cohorts, load=lambda: dataset.select(*(one for one in dataset if one != silo)))

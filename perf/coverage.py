@@ -16,8 +16,8 @@ from scipy import stats
 from fedbench import benchmarks
 from fedbench.datasets.prostate import synthetic
 from fedbench.engine import arms
-from fedbench.engine.tables.design import Task
-from fedbench.engine.tables.holding import TableEngine
+from fedbench.engine.local import LocalEngine
+from fedbench.engine.tasks import Task
 from fedbench.strategies import OneShot, Shrinkage
 
 BENCHMARK = benchmarks.get("prostate-synthetic")
@@ -36,7 +36,7 @@ def mean_aucs(seed: int) -> dict[str, np.ndarray]:
     budget = dataclasses.replace(BENCHMARK.budget, rounds=8)  # Newton has converged by then.
     benchmark = dataclasses.replace(BENCHMARK, load=partial(synthetic.load, seed=seed), budget=budget)
     silos, repeats = benchmark.silos, np.arange(benchmark.repeats)
-    engine = TableEngine(benchmark.experiment(benchmark.seed), ["auc"])
+    engine = LocalEngine(benchmark.experiment(benchmark.seed), ["auc"])
     alone, riding = map(arms.local, silos), (arms.free_riding(silo, silos) for silo in silos)
     exact = Task((OneShot(),), (arms.federated(silos), arms.centralized(silos), *alone, *riding)).evaluate(
         engine, repeats

@@ -13,14 +13,14 @@ from scipy.special import expit, softmax
 
 from fedbench import benchmarks
 from fedbench.engine import arms
-from fedbench.engine.tables.design import Task
-from fedbench.engine.tables.experiment import Experiment
-from fedbench.engine.tables.holding import TableEngine
-from fedbench.engine.tables.references import Mixed, Ridge
+from fedbench.engine.experiment import Experiment
+from fedbench.engine.local import LocalEngine
+from fedbench.engine.tasks import Task
 from fedbench.learners.standardized import linear_learner
 from fedbench.metrics.averages import av_w
 from fedbench.outcomes import Binary, Classes, Labels, Number, Survival
 from fedbench.outcomes.base import Outcome
+from fedbench.strategies.ridge import Mixed, Ridge
 
 PROTOCOL = benchmarks.get("stroke")
 SIZES = dict(zip("abcdef", (700, 400, 250, 150, 100, 60), strict=True))
@@ -59,7 +59,7 @@ def scores(outcome: Outcome, seed: int) -> dict[str, np.ndarray]:
         "centralized": Task((Ridge(),), (arms.centralized(sites),)),
         "mixed": Task((Mixed(),), (arms.federated(sites),)),
     }
-    engine, patients = TableEngine(experiment, [outcome.criterion]), np.array(list(SIZES.values()))
+    engine, patients = LocalEngine(experiment, [outcome.criterion]), np.array(list(SIZES.values()))
     return {name: av_w(task.evaluate(engine, repeats).values[..., 0], patients) for name, task in tasks.items()}
 
 

@@ -17,7 +17,7 @@ from scipy.special import expit
 
 import fedbench
 from fedbench.api.final import chosen
-from fedbench.batching import one_thread
+from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.final.cells import Cells
 from fedbench.engine.final.coding import Coding
 from fedbench.engine.final.estimation import Estimation
@@ -27,10 +27,10 @@ from fedbench.engine.final.inference import Inference
 from fedbench.engine.final.plan import FinalPlan
 from fedbench.engine.final.regression_site import RegressionSite, regression_site
 from fedbench.engine.methods import resolve
-from fedbench.engine.tables.benchmark import TabularBenchmark
 from fedbench.outcomes import Binary, Number, Survival
 from fedbench.runtimes.link import EVALUATE
 from fedbench.runtimes.local import LocalLink
+from fedbench.utils.batching import one_thread
 
 OUTCOMES = {"binary": Binary(), "number": Number(), "survival": Survival()}
 SIZES = (200, 150, 100, 50)
@@ -38,7 +38,7 @@ SCENARIOS = ("partly missing", "partly missing, yes or no", "a site lacks it", "
 VISITS = 4
 
 
-def fitted(benchmark: TabularBenchmark) -> Inference:
+def fitted(benchmark: Benchmark) -> Inference:
     """Return the default fit, without the figures of a report."""
     benchmark, method, incomplete = chosen(benchmark, None, None, None, None)
     dataset, ids = benchmark.dataset, benchmark.dataset.patient_ids or {}
@@ -78,7 +78,7 @@ def drawn_site(scenario: str, kind: str, site: int, random: np.random.Generator)
     return frame
 
 
-def drawn(scenario: str, kind: str, seed: int) -> TabularBenchmark:
+def drawn(scenario: str, kind: str, seed: int) -> Benchmark:
     random = np.random.default_rng([seed, SCENARIOS.index(scenario), list(OUTCOMES).index(kind)])
     frames = {f"site{site}": drawn_site(scenario, kind, site, random) for site in range(len(SIZES))}
     ids = {site: frame.index.to_numpy() for site, frame in frames.items()}
@@ -101,7 +101,7 @@ def coverage(datasets: str = "500", *kinds: str) -> Iterator[dict[str, object]]:
             yield {"outcome": kind, "scenario": scenario, "covered, %": 100 * covered.mean(), **spread}
 
 
-def in_pairs(benchmark: TabularBenchmark) -> TabularBenchmark:
+def in_pairs(benchmark: Benchmark) -> Benchmark:
     """Return the benchmark as if each two rows were one patient's, so that its errors come from the sandwich."""
     ids = {silo: np.arange(len(frame)) // 2 for silo, frame in benchmark.dataset.items()}
     return dataclasses.replace(benchmark, load=lambda: dataclasses.replace(benchmark.dataset, patient_ids=ids))

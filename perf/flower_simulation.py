@@ -20,11 +20,11 @@ def prepare(name: str, repeats: int, federations: int, folder: Path) -> tuple[fl
     """fedbench's wall and CPU seconds per repeat, and its logits in repeat 0. Saves that repeat's rows for Flower."""
     from fedbench import benchmarks
     from fedbench.engine import arms
+    from fedbench.engine.executor import run_tasks
+    from fedbench.engine.experiment import Draw
+    from fedbench.engine.local import predictions
     from fedbench.engine.options import Options
-    from fedbench.engine.tables.chunks import run_tasks
-    from fedbench.engine.tables.design import Task
-    from fedbench.engine.tables.experiment import Draw
-    from fedbench.engine.tables.holding import predictions
+    from fedbench.engine.tasks import Task
     from fedbench.strategies.fedavg import FedAvg
 
     benchmark = benchmarks.get(name)

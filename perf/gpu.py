@@ -25,13 +25,13 @@ import fedbench
 from fedbench.benchmarks.picai import PICAI, PICAI_PHANTOM
 from fedbench.core import Training
 from fedbench.datasets.picai import Prepared, phantom, preprocess
-from fedbench.engine.images.benchmark import ImagingBenchmark
-from fedbench.engine.images.estimate import duration
+from fedbench.imaging.benchmark import ImagingBenchmark
+from fedbench.imaging.estimate import duration
 from fedbench.learners.imaging import Cases, NnUNet
 from fedbench.learners.imaging.hardware import Hardware
 from fedbench.learners.imaging.nnunet_parts import TRAINERS
 from fedbench.learners.imaging.nnunet_plans import CONFIGURATION, DATASET, plans_json
-from fedbench.randomness import Random
+from fedbench.utils.randomness import Random
 
 GPU, WARM_UP = torch.cuda.is_available(), 20
 OPTIONS = {"channels_last": "channels_last", "compiled": "compiled", "fused": "fused", "augment_on_device": "augments"}

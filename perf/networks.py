@@ -5,7 +5,6 @@
 `memory` needs a POSIX system.
 """
 
-import dataclasses
 import json
 import resource
 import subprocess
@@ -76,11 +75,11 @@ def flower() -> None:
     """One federation of 11 silos for 20 rounds. Start-up is left out of both, and scoring counts against fedbench."""
     import fedbench
     from fedbench import benchmarks
-    from fedbench.engine.models import ModelChoice
+    from fedbench.models.choice import ModelChoice
     from fedbench.runtimes.processes import last_lines, running
 
     benchmark = benchmarks.get("prostate-synthetic").with_model(ModelChoice.of(small))
-    benchmark = dataclasses.replace(benchmark, budget=dataclasses.replace(benchmark.budget, trials=1))
+    benchmark = benchmark.with_budget(trials=1)
     options = {"references": False, "free_riders": 0}
     fedbench.run(benchmark, "fedavg", repeats=2, settings={"rounds": 1}, **options)
     ours = cpu_seconds(lambda: fedbench.run(benchmark, "fedavg", repeats=REPEATS, **options)) / REPEATS

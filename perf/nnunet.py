@@ -23,12 +23,12 @@ from typing import Any
 import torch
 
 from fedbench.core import Budget
-from fedbench.randomness import Random
 from fedbench.runtimes.journal import JournalLink
 from fedbench.runtimes.server import Server
 from fedbench.runtimes.site import Site
 from fedbench.runtimes.store import Store
 from fedbench.strategies.fedavg import FedAvg
+from fedbench.utils.randomness import Random
 
 PAPER_WEIGHTS = 44_577_932
 RANDOM = Random(torch.tensor(0), ("perf",))

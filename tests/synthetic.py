@@ -7,15 +7,15 @@ import torch
 
 from fedbench import benchmarks
 from fedbench.engine.arms import Member
-from fedbench.engine.tables.design import Task
-from fedbench.engine.tables.experiment import Draw
-from fedbench.engine.tables.holding import TableEngine
+from fedbench.engine.experiment import Draw
+from fedbench.engine.local import LocalEngine
+from fedbench.engine.tasks import Task
 from fedbench.engine.trials import Trial
 from fedbench.learners.rows import TableRows
-from fedbench.randomness import Random
 from fedbench.runtimes.local import LocalLink
 from fedbench.runtimes.server import Server
 from fedbench.runtimes.site import Site
+from fedbench.utils.randomness import Random
 
 SILOS = ("us2", "nl", "gb")
 
@@ -28,11 +28,11 @@ def small_benchmark(dataset=None, **budget):
 
 def finished(strategy, arm, experiment, repeats):
     """The trial in its first repeat, or in all if they could be batched."""
-    return next(TableEngine(experiment, None).run([Trial(strategy, arm, np.asarray(repeats))]))
+    return next(LocalEngine(experiment, None).run([Trial(strategy, arm, np.asarray(repeats))]))
 
 
 def scores_of(strategy, arm, experiment, repeats, metrics):
-    return Task((strategy,), (arm,)).evaluate(TableEngine(experiment, metrics), np.asarray(repeats)).values
+    return Task((strategy,), (arm,)).evaluate(LocalEngine(experiment, metrics), np.asarray(repeats)).values
 
 
 class OneRepeat:

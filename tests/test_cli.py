@@ -8,10 +8,10 @@ import pytest
 
 import fedbench
 from fedbench import benchmarks, datasets, strategies
-from fedbench.errors import FedbenchError
-from fedbench.outputs import check_output
 from fedbench.report.page import Heading, Table, write_page
 from fedbench.report.tables import render
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.outputs import check_output
 
 QUICK = ["--method", "one-shot", "--repeats", "2"]
 

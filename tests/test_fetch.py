@@ -19,7 +19,7 @@ import pytest
 from fedbench.datasets import fetch as fetching
 from fedbench.datasets.fetch import Remote, cache_folder, fetch
 from fedbench.datasets.picai import public
-from fedbench.errors import DataUnavailable
+from fedbench.utils.errors import DataUnavailable
 from tests.picai.file_server import file_server
 
 CONTENT = np.random.default_rng(0).bytes(2**22)

@@ -11,12 +11,12 @@ from pathlib import Path
 import pytest
 
 import fedbench
-from fedbench import schema
 from fedbench.deployment.serving import open_node
 from fedbench.metrics.lesion import read_metrics
 from fedbench.runtimes import wire
 from fedbench.runtimes.site import Memory
 from fedbench.runtimes.store import Store
+from fedbench.utils import schema
 
 
 @pytest.fixture

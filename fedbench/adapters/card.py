@@ -6,7 +6,7 @@ import pandas as pd
 
 from fedbench.adapters.frames import data_kind
 from fedbench.adapters.parquet import EVERYONE, FORMAT, SPLITS, SPLITS_FILE, configurations
-from fedbench.engine.tables.benchmark import TabularBenchmark
+from fedbench.engine.benchmark import Benchmark
 from fedbench.report.summary_figures import rounded
 from fedbench.report.tables import render
 from fedbench.version import __version__
@@ -30,7 +30,7 @@ _OUTCOMES = {
 }
 
 
-def card_text(benchmark: TabularBenchmark, repeats: int) -> str:
+def card_text(benchmark: Benchmark, repeats: int) -> str:
     card, kind = benchmark.dataset.card, data_kind(benchmark)
     facts = {
         "benchmark": f"{benchmark.name}, version {benchmark.version}",
@@ -60,7 +60,7 @@ def card_text(benchmark: TabularBenchmark, repeats: int) -> str:
     return "\n".join(parts)
 
 
-def _front_matter(benchmark: TabularBenchmark) -> str:
+def _front_matter(benchmark: Benchmark) -> str:
     """A JSON string is a YAML string too."""
     tags = ["medical", "federated-learning", *(["synthetic"] if data_kind(benchmark) == "synthetic" else [])]
     task = "regression" if benchmark.outcome.name in ("number", "survival") else "classification"
@@ -71,7 +71,7 @@ def _front_matter(benchmark: TabularBenchmark) -> str:
     return "\n".join([*lines, "---", ""])
 
 
-def _silos(benchmark: TabularBenchmark) -> pd.DataFrame:
+def _silos(benchmark: Benchmark) -> pd.DataFrame:
     cards = [benchmark.dataset.card.silos[silo] for silo in benchmark.silos]
     table = rounded(benchmark.dataset.summary()).reset_index()
     table.insert(1, "configuration", [one.name for one in configurations(benchmark.silos).values()])
@@ -79,7 +79,7 @@ def _silos(benchmark: TabularBenchmark) -> pd.DataFrame:
     return table.assign(about=facts, notes=[" ".join(card.notes) for card in cards])
 
 
-def _columns(benchmark: TabularBenchmark) -> pd.DataFrame:
+def _columns(benchmark: Benchmark) -> pd.DataFrame:
     dataset, rows = benchmark.dataset, []
     held = {silo: set(own) for silo, own in dataset.columns.items()}
     for column in dataset.all_columns:

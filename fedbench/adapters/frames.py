@@ -4,31 +4,31 @@ import numpy as np
 import pandas as pd
 
 from fedbench import benchmarks
+from fedbench.data.tables import Tables
+from fedbench.designs.base import Split
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.options import MAX_REPEATS
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.engine.tables.splits import Split
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 KEYS = ("silo", "row", "split")
 
 
-def table_benchmark(benchmark: str | Benchmark) -> TabularBenchmark:
+def table_benchmark(benchmark: str | Benchmark) -> Benchmark:
     found = benchmarks.get(benchmark)
-    if not isinstance(found, TabularBenchmark):
+    if not isinstance(found.data, Tables):
         raise FedbenchError(f"{found.name} holds images, and this takes tables. See `fedbench preprocess --help`.")
     return found
 
 
-def data_kind(benchmark: TabularBenchmark) -> str:
-    return "synthetic" if benchmark.labelled().synthetic else "real"
+def data_kind(benchmark: Benchmark) -> str:
+    return "synthetic" if benchmark.with_synthetic_flag().synthetic else "real"
 
 
-def draw_splits(benchmark: TabularBenchmark, silo: str, repeats: np.ndarray, seed: int | None = None) -> Split:
+def draw_splits(benchmark: Benchmark, silo: str, repeats: np.ndarray, seed: int | None = None) -> Split:
     return benchmark.split(silo, benchmark.seed if seed is None else seed, repeats)
 
 
-def is_training(benchmark: TabularBenchmark, silo: str, repeat: int) -> np.ndarray:
+def is_training(benchmark: Benchmark, silo: str, repeat: int) -> np.ndarray:
     """A mask of the silo's rows. The rest are its test rows, each once, even where the benchmark resamples them."""
     if not 0 <= repeat < MAX_REPEATS:
         raise FedbenchError(f"repeat must be from 0 to {MAX_REPEATS - 1:,}, not {repeat}.")

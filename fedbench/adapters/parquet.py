@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fedbench.adapters.frames import KEYS, data_kind, draw_splits, to_frame
-from fedbench.engine.tables.benchmark import TabularBenchmark
+from fedbench.engine.benchmark import Benchmark
 
 FORMAT = 1
 POOLED = "default"
@@ -54,7 +54,7 @@ def configurations(silos: Sequence[str]) -> dict[str, Configuration]:
 EVERYONE = Configuration(POOLED, "pooled")
 
 
-def write_tables(folder: Path, benchmark: TabularBenchmark) -> None:
+def write_tables(folder: Path, benchmark: Benchmark) -> None:
     """Each silo with its own columns, and all silos with every column, in the first repeat's split."""
     everyone, dataset = to_frame(benchmark), benchmark.dataset
     (folder / "data").mkdir()
@@ -65,7 +65,7 @@ def write_tables(folder: Path, benchmark: TabularBenchmark) -> None:
         _write_table(folder, configuration, by_silo.get_group(silo)[own], benchmark)
 
 
-def write_splits(folder: Path, benchmark: TabularBenchmark, repeats: Sequence[int]) -> None:
+def write_splits(folder: Path, benchmark: Benchmark, repeats: Sequence[int]) -> None:
     """Every repeat's rows, exactly as the benchmark trains on them and scores them."""
     text = pa.dictionary(pa.int32(), pa.string())
     fields = {"silo": text, "repeat": pa.int32(), "split": text, "row": pa.int32()}
@@ -87,7 +87,7 @@ def write_splits(folder: Path, benchmark: TabularBenchmark, repeats: Sequence[in
                 writer.write_table(pa.table(columns, schema=schema))
 
 
-def _write_table(folder: Path, configuration: Configuration, frame: pd.DataFrame, benchmark: TabularBenchmark) -> None:
+def _write_table(folder: Path, configuration: Configuration, frame: pd.DataFrame, benchmark: Benchmark) -> None:
     # Levels are stored as text, because `datasets` has no type for pandas' categories.
     # In pandas 2, "str" would turn an unknown level into the text "nan".
     plain = frame.drop(columns="split").astype(dict.fromkeys(frame.select_dtypes("category"), "string"))
@@ -96,5 +96,5 @@ def _write_table(folder: Path, configuration: Configuration, frame: pd.DataFrame
         pq.write_table(table.filter((frame["split"] == split).to_numpy()), folder / configuration.file(split))
 
 
-def _metadata(benchmark: TabularBenchmark) -> dict[str, str]:
+def _metadata(benchmark: Benchmark) -> dict[str, str]:
     return {"format": str(FORMAT), "benchmark": benchmark.name, "data": data_kind(benchmark)}

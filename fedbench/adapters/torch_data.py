@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 
 from fedbench.adapters.frames import data_kind, is_training, table_benchmark
-from fedbench.adapters.inputs import filled, model_inputs
 from fedbench.columns import as_numbers
+from fedbench.data.matrices import filled, model_inputs
 from fedbench.engine.benchmark import Benchmark
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 
 class SiloDataset(torch.utils.data.Dataset):
@@ -43,7 +43,7 @@ class SiloDataset(torch.utils.data.Dataset):
         if not columns:
             raise FedbenchError(f"The silos of {found.name} have no column in common. Pass own_columns=True.")
         training = np.concatenate([is_training(found, silo, repeat) for silo in self.silos])
-        inputs = filled(model_inputs(found, self.silos, columns), training)
+        inputs = filled(model_inputs(found.tables, self.silos, columns), training)
         if normalize:
             known = inputs[training]
             inputs = (inputs - known.mean()) / known.std().where(known.max() > known.min(), 1.0)

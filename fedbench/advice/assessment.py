@@ -1,38 +1,40 @@
 """One more hospital beside a table benchmark's. Every option is scored on its held-out patients."""
 
-import dataclasses
 from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from fedbench import limits
 from fedbench.advice import prostate
 from fedbench.advice.options import Option, pooled_fit
 from fedbench.advice.overlap import overlapping
 from fedbench.advice.rule import ALONE, BORROW, FREE_RIDE, JOIN, PERSONALIZE, TITLES, Verdict, decide
-from fedbench.batching import one_thread
 from fedbench.core import Budget
+from fedbench.data.base import RowIndex
+from fedbench.data.features import Features, apply_features
+from fedbench.data.indicators import Indicators
+from fedbench.data.tables import SiloTable
 from fedbench.datasets.prostate.release import COLUMNS as PROSTATE_COLUMNS
 from fedbench.datasets.tabular import TabularDataset
+from fedbench.designs.repeated import RepeatedSplits
 from fedbench.engine import arms
 from fedbench.engine.arms import Target
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.executor import run_tasks
+from fedbench.engine.experiment import Draw, Experiment
 from fedbench.engine.final.performance import each_output
+from fedbench.engine.local import predictions
 from fedbench.engine.options import Options
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.engine.tables.chunks import run_tasks
-from fedbench.engine.tables.design import Task
-from fedbench.engine.tables.experiment import Draw, Experiment
-from fedbench.engine.tables.features import Features, apply_features
-from fedbench.engine.tables.holding import predictions
-from fedbench.engine.tables.indicators import Indicators
-from fedbench.engine.tables.splits import UnstratifiedSplits
-from fedbench.errors import FedbenchError
+from fedbench.engine.tasks import Task
 from fedbench.learners.linear import Linear
 from fedbench.metrics.intervals import Interval, ResampledT
 from fedbench.outcomes.binary import Binary
 from fedbench.outcomes.survival import EVENT
+from fedbench.references.fixed import calculators_of
+from fedbench.utils import limits
+from fedbench.utils.batching import one_thread
+from fedbench.utils.errors import FedbenchError
 
 HOSPITAL = "<hospital>"
 REPEATS, TEST_SHARE = 100, 0.2
@@ -52,16 +54,17 @@ _METRICS = {
 }
 _SMALLEST_SIZE, _MOST_SIZES = 10, 8
 _VALUES_PER_CHUNK = 10_000_000
+_DESIGN = RepeatedSplits(TEST_SHARE)
 
 
-def is_prostate(cohorts: TabularBenchmark) -> bool:
+def is_prostate(cohorts: Benchmark) -> bool:
     return cohorts.dataset.all_columns == PROSTATE_COLUMNS and cohorts.outcome == Binary()
 
 
 class Assessment:
     """The splits are not stratified. That would tell the options that learn from the hospital its test rows' risk."""
 
-    def __init__(self, patients: pd.DataFrame, cohorts: TabularBenchmark, seed: int) -> None:
+    def __init__(self, patients: pd.DataFrame, cohorts: Benchmark, seed: int) -> None:
         self.benchmark, self.outcome, self.is_prostate = cohorts, cohorts.outcome, is_prostate(cohorts)
         if self.outcome.name not in _METRICS:
             raise FedbenchError(f"advise knows the outcomes {', '.join(_METRICS)}, and not {self.outcome.name}.")
@@ -83,11 +86,11 @@ class Assessment:
         }
         self.others = pd.concat(self.cohorts.values(), ignore_index=True)
         self.calculators = tuple(
-            name for name in prostate.CALCULATORS if self.is_prostate and name in cohorts.untrained
+            name for name in prostate.CALCULATORS if self.is_prostate and name in calculators_of(cohorts)
         )
         self.titles = {key: text for key, text in TITLES.items() if key in (FREE_RIDE, *LEARNING, *self.calculators)}
         self._encode({HOSPITAL: self.patients, **self.cohorts})
-        self.sizes = _sizes(self.experiment.splits.train_size(len(patients)))
+        self.sizes = _sizes(len(patients) - _DESIGN.test_size(len(patients)))
         """The numbers of training patients on the learning curve. The last is all that are not held out."""
 
     def _encode(self, frames: Mapping[str, pd.DataFrame]) -> None:
@@ -105,9 +108,11 @@ class Assessment:
         self.tables = {silo: np.array(standard.loc[silo], order="C") for silo in frames}
         self.targets = {silo: self.outcome.targets(frame) for silo, frame in frames.items()}
         self.learner = Linear(table.shape[1], table.shape[1] * self.outcome.curvature, outcome=self.outcome)
-        own = ({HOSPITAL: part[HOSPITAL]} for part in (self.tables, self.targets))
-        parts = (self.learner, UnstratifiedSplits(TEST_SHARE), Budget(rounds=1, steps=1, rate=1.0), self.options.seed)
-        self.experiment = Experiment(next(own), next(own), *parts, outcome=self.outcome)
+        own = SiloTable(
+            self.tables[HOSPITAL], targets := self.targets[HOSPITAL], RowIndex(self.outcome.strata(targets))
+        )
+        parts = (self.learner, _DESIGN, Budget(rounds=1, steps=1, rate=1.0), self.options.seed)
+        self.experiment = Experiment({HOSPITAL: own}, *parts, self.outcome)
         weights = (1 + table.shape[1]) * self.outcome.outputs
         self._chunk = min(_VALUES_PER_CHUNK // (weights * (len(self.patients) + 4 * weights)) + 1, REPEATS)
 
@@ -142,7 +147,10 @@ class Assessment:
             for option, strategy in self.strategies.items():
                 found = predictions(strategy, [arms.local(HOSPITAL)], self.experiment, repeats)[0]
                 np.add.at(totals[option], tested, found)
-        fixed = {name: self.benchmark.untrained[name](self._hospital_alone(), HOSPITAL) for name in self.calculators}
+        fixed = {
+            name: calculators_of(self.benchmark)[name].outputs(self._hospital_alone(), HOSPITAL)
+            for name in self.calculators
+        }
         return {option: total / times for option, total in totals.items()} | fixed
 
     @cached_property
@@ -156,9 +164,10 @@ class Assessment:
         # With no identity the runner keeps no chunks, so nothing about these patients reaches the cache.
         results = run_tasks(self.experiment, tasks, self.metrics, self.options, self._chunk)
         values = {option: result.values for option, result in zip(self.strategies, results, strict=True)}
-        hospital = dataclasses.replace(self.benchmark, load=self._hospital_alone)
         for name in self.calculators:
-            values[name] = hospital.score_untrained(name, self.experiment, self.options.repeats, self.metrics)
+            values[name] = calculators_of(self.benchmark)[name].scores(
+                self._hospital_alone(), self.experiment, self.options.repeats, self.metrics
+            )
         return {name: np.broadcast_to(part, (REPEATS, len(curve), len(self.metrics))) for name, part in values.items()}
 
     def _hospital_alone(self) -> TabularDataset:

@@ -11,9 +11,9 @@ from fedbench.advice import prostate
 from fedbench.advice.assessment import HOSPITAL, Assessment
 from fedbench.advice.options import plain, pooled_fit
 from fedbench.advice.rule import JOIN
-from fedbench.batching import one_thread
 from fedbench.engine.final.performance import output_names
 from fedbench.learners.rows import TableRows
+from fedbench.utils.batching import one_thread
 
 
 def coefficients(assessment: Assessment, option: str) -> pd.DataFrame:

@@ -15,17 +15,18 @@ from fedbench.advice.assessment import REPEATS, Assessment, is_prostate
 from fedbench.advice.coefficients import coefficients
 from fedbench.advice.rule import FREE_RIDE
 from fedbench.benchmarks.own import reading_of
+from fedbench.data.tables import Tables
 from fedbench.datasets.harmonize import Harmonized, harmonize
 from fedbench.datasets.harmonize.mapping import MappingSource
 from fedbench.datasets.own.one_site import read_site
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.errors import FedbenchError
-from fedbench.files import write_json, write_text
-from fedbench.outputs import check_output, output_folder
-from fedbench.progress import log
+from fedbench.engine.benchmark import Benchmark
 from fedbench.report.notebook import fragment
 from fedbench.report.page import Heading
 from fedbench.report.tables import render
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.files import write_json, write_text
+from fedbench.utils.outputs import check_output, output_folder
+from fedbench.utils.progress import log
 from fedbench.version import __version__
 
 FORMAT = 1
@@ -79,11 +80,11 @@ def advise(
     the file is generated, and labels the output so, as do synthetic cohorts. `reading` is as in `harmonize`: `mapping`,
     `fill_median`, `sheet`, `encoding` and `decimal`.
     """
-    if not isinstance(others := benchmarks.get(cohorts), TabularBenchmark):
+    if not isinstance((others := benchmarks.get(cohorts)).data, Tables):
         raise FedbenchError(f"advise compares models of tables, and {others.name} is not one.")
     if out is not None:
         check_output(Path(out), overwrite)
-    others = others.labelled()
+    others = others.with_synthetic_flag()
     patients, report = harmonize(file, "prostate", **reading) if is_prostate(others) else _read(file, others, **reading)
     log.info("%s", report)
     assessment = Assessment(patients, others, others.seed if seed is None else seed)
@@ -124,7 +125,7 @@ def advise(
 
 
 def _read(
-    file: str | Path, cohorts: TabularBenchmark, mapping: MappingSource = None, fill_median: bool = False, **how: Any
+    file: str | Path, cohorts: Benchmark, mapping: MappingSource = None, fill_median: bool = False, **how: Any
 ) -> Harmonized:
     if fill_median:
         raise FedbenchError("--fill-median is for prostate volumes. Any other missing value is taken as unknown.")

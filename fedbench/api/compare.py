@@ -9,12 +9,12 @@ import pandas as pd
 
 from fedbench.api.result import Result
 from fedbench.engine.curves import read_curves
-from fedbench.errors import FedbenchError, unknown_name
 from fedbench.leaderboard.comparison import Comparison
-from fedbench.outputs import check_output, output_folder
 from fedbench.running.run import Run
 from fedbench.running.stated import benchmark_to_show
 from fedbench.running.suite_folder import holds_a_suite
+from fedbench.utils.errors import FedbenchError, unknown_name
+from fedbench.utils.outputs import check_output, output_folder
 
 MAX_RUNS = 100
 

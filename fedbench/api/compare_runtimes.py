@@ -7,15 +7,16 @@ from typing import Any
 
 from fedbench import benchmarks
 from fedbench.api.deploy import resolve_all
+from fedbench.data.tables import Tables
 from fedbench.deployment.simulation import require_runtime, simulate
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.methods import MethodLike
 from fedbench.engine.options import Options
-from fedbench.engine.tables.benchmark import TabularBenchmark
 from fedbench.engine.timing import timed_in_process
-from fedbench.outputs import check_output, output_folder
+from fedbench.imaging.evaluation import evaluator_of
 from fedbench.report.runtimes import Comparison
-from fedbench.scalars import whole
+from fedbench.utils.outputs import check_output, output_folder
+from fedbench.utils.scalars import whole
 
 
 def compare_runtimes(
@@ -37,10 +38,12 @@ def compare_runtimes(
     if out is not None:
         check_output(Path(out), overwrite)
     remote = {options.runtime: simulate(found, resolved, options) for options in others}
-    if isinstance(found, TabularBenchmark):
+    if isinstance(found.data, Tables):
         # Loading data and compiled kernels would otherwise count as the first method's computing.
-        found.run_method(resolved[0], dataclasses.replace(local, repeats=range(1)))
-    comparison = Comparison(found, {"local": [timed_in_process(found, method, local) for method in resolved], **remote})
+        evaluator_of(found).run_method(resolved[0], dataclasses.replace(local, repeats=range(1)))
+    comparison = Comparison(
+        found, {"local": [timed_in_process(evaluator_of(found), method, local) for method in resolved], **remote}
+    )
     if out is not None:
         with output_folder(Path(out), overwrite) as folder:
             comparison.write(folder)

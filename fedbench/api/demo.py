@@ -7,15 +7,15 @@ from fedbench import benchmarks
 from fedbench.api.train import train
 from fedbench.engine.methods import resolve
 from fedbench.engine.options import Options
-from fedbench.errors import DataUnavailable
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.entries import Entry
-from fedbench.outputs import check_output, output_folder
-from fedbench.progress import log
 from fedbench.report.board_page import write_board_page
 from fedbench.report.page import Links
 from fedbench.report.standings import board_text
 from fedbench.running.perform import perform
+from fedbench.utils.errors import DataUnavailable
+from fedbench.utils.outputs import check_output, output_folder
+from fedbench.utils.progress import log
 
 METHODS = ("one-shot", "fedavg", "fedavg-finetune", "glore", "shrinkage", "fedgamm")
 NEXT = """Next:

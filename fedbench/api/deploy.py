@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from fedbench.api.final import chosen
-from fedbench.api.run import as_meant, with_model, with_traffic
+from fedbench.api.run import default_method_for, with_model, with_traffic
 from fedbench.channels import MASKED
 from fedbench.core import privacy_of
+from fedbench.data.tables import Tables
+from fedbench.data.torch_datasets import TorchDatasets
 from fedbench.deployment import final_fit, gate, private, table_files
 from fedbench.deployment.joining import JOINED
 from fedbench.deployment.simulation import write_nvflare_job, write_sites
@@ -17,15 +19,13 @@ from fedbench.deployment.study import STATE, STUDY, FinalTerms, Study, track_of
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.final.plan import LEFT_OUT
 from fedbench.engine.methods import Method, MethodLike, resolve
-from fedbench.engine.models import ModelLike
 from fedbench.engine.options import Options
-from fedbench.engine.samples.benchmark import SampleBenchmark
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.errors import FedbenchError, require
-from fedbench.files import write_text
-from fedbench.outputs import check_output, output_folder
+from fedbench.models.choice import ModelLike
 from fedbench.runtimes.flower import keys
 from fedbench.runtimes.flower.address import Address
+from fedbench.utils.errors import FedbenchError, require
+from fedbench.utils.files import write_text
+from fedbench.utils.outputs import check_output, output_folder
 
 DEFAULT_ADDRESS, DEFAULT_REPEATS = "127.0.0.1:9092", 10
 # What belongs to one study, and another must not find. A site's table, logs, rules and ledgers are its own, and stay.
@@ -87,7 +87,7 @@ def deploy(
         raise FedbenchError(
             "The default fit takes all sites, and tests each. Leave out --free-riders and --participation."
         )
-    found = dataclasses.replace(found, budget=with_traffic(found.budget, participation, channel or MASKED))
+    found = found.with_budget(with_traffic(found.budget, participation, channel or MASKED))
     found, resolved = resolve_all(found, methods, settings or {})
     if train:
         _check_final(found, resolved, repeats, curves)
@@ -96,7 +96,7 @@ def deploy(
         # Repeats share one epsilon, so each further one adds noise to all.
         repeats = 1 if any(privacy_of(method.strategy) for method in resolved) else DEFAULT_REPEATS
         # Those of datasets are mostly bootstrap draws, which cost no training.
-        repeats = found.repeats if isinstance(found, SampleBenchmark) else repeats
+        repeats = found.repeats if isinstance(found.data, TorchDatasets) else repeats
     seed = found.seed if seed is None else seed
     options = Options(range(repeats), seed, runtime=runtime, quorum=quorum, patience=patience)
     usual = 0 if found.budget.channel == MASKED else LEFT_OUT if train else found.free_riders
@@ -123,7 +123,7 @@ def deploy(
 
 
 def _check_final(benchmark: Benchmark, methods: Sequence[Method], repeats: int | None, curves: bool) -> None:
-    if not isinstance(benchmark, TabularBenchmark) or len(methods) != 1:
+    if not isinstance(benchmark.data, Tables) or len(methods) != 1:
         raise FedbenchError("--train takes a table benchmark, and one method.")
     if repeats not in (None, 1) or curves:
         raise FedbenchError("--train fits once, on all rows. Leave out --repeats and --curves.")
@@ -159,7 +159,7 @@ def resolve_all(
 ) -> tuple[Benchmark, list[Method]]:
     """The benchmark with its budget changed, and the methods. Each method gets all the settings."""
     listed = methods if isinstance(methods, Sequence) and not isinstance(methods, str) else [methods]
-    resolved = [resolve(as_meant(method, benchmark), settings, benchmark.budget) for method in listed]
+    resolved = [resolve(default_method_for(method, benchmark), settings, benchmark.budget) for method in listed]
     if len({budget for _, budget in resolved}) != 1:
         raise FedbenchError("Give one or more methods, and only settings that leave them with the same budget.")
     return dataclasses.replace(benchmark, budget=resolved[0][1]), [method for method, _ in resolved]

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from fedbench import datasets
 from fedbench.datasets.base import Dataset
-from fedbench.errors import FedbenchError
-from fedbench.progress import log
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.progress import log
 
 
 def download(

@@ -7,8 +7,8 @@ from fedbench.adapters.frames import table_benchmark
 from fedbench.adapters.parquet import configurations, write_splits, write_tables
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.options import Options
-from fedbench.files import write_text
-from fedbench.outputs import output_folder
+from fedbench.utils.files import write_text
+from fedbench.utils.outputs import output_folder
 
 
 def export(

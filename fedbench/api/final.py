@@ -1,6 +1,5 @@
 """The final model of a table study: choosing its fit, fitting it, and saving it with its report."""
 
-import dataclasses
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -8,18 +7,18 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
+from fedbench.data.tables import Tables
 from fedbench.deployment import serving, table_model
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.final.fit import Final
 from fedbench.engine.final.in_process import fit_in_process
 from fedbench.engine.final.plan import DEFAULT_METHOD, IMPUTE, INDICATOR, LEFT_OUT, FinalPlan
 from fedbench.engine.methods import MethodLike, resolve
-from fedbench.engine.models import ModelChoice, ModelLike
 from fedbench.engine.options import Options
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.errors import FedbenchError, listed
-from fedbench.outputs import check_output, output_folder
-from fedbench.progress import log
+from fedbench.models.choice import ModelChoice, ModelLike
+from fedbench.utils.errors import FedbenchError, listed
+from fedbench.utils.outputs import check_output, output_folder
+from fedbench.utils.progress import log
 
 Methods = TypeVar("Methods")
 # What the linear model and the built-in MLP offer.
@@ -37,9 +36,9 @@ def chosen(
 
     A table with no method gets the default regression, unless another model was asked for. That one gets FedAvg.
     """
-    linear = "convex" in benchmark.offers or (model is None and benchmark.model is None)
+    linear = "convex" in benchmark.offers or (model is None and benchmark.chosen_model is None)
     if method is not None or not (
-        isinstance(benchmark, TabularBenchmark) and linear and benchmark.offers & _BUILT_IN_MODELS
+        isinstance(benchmark.data, Tables) and linear and benchmark.offers & _BUILT_IN_MODELS
     ):
         if incomplete not in (None, INDICATOR):
             raise FedbenchError(
@@ -52,7 +51,7 @@ def chosen(
 
 
 def train_table(
-    benchmark: TabularBenchmark,
+    benchmark: Benchmark,
     method: MethodLike,
     settings: Mapping[str, Any],
     penalty: float | None,
@@ -67,7 +66,7 @@ def train_table(
     if out is not None:
         check_output(out, overwrite)
     resolved, budget = resolve(method, settings, benchmark.budget)
-    benchmark = dataclasses.replace(benchmark, budget=budget).labelled()
+    benchmark = benchmark.with_budget(budget).with_synthetic_flag()
     plan = FinalPlan(benchmark, resolved, benchmark.dataset.all_columns, penalty, incomplete)
     if out is not None:
         table_model.require_saveable(plan)

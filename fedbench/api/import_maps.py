@@ -10,20 +10,21 @@ from fedbench.api.score_lesions_classes import LesionClass
 from fedbench.api.score_lesions_files import Alignment, find_volumes, read_pair
 from fedbench.api.train import imaging_benchmark
 from fedbench.datasets.picai import Study
-from fedbench.engine.benchmark import Benchmark, Scored
-from fedbench.engine.images.benchmark import Part
-from fedbench.engine.images.detections import write_detections
-from fedbench.engine.images.scoring import LESIONS
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.evaluation import Scored
 from fedbench.engine.methods import NAME_PATTERN, RESERVED_NAMES
 from fedbench.engine.options import Options
 from fedbench.engine.scores import Series
-from fedbench.errors import FedbenchError, listed, unknown_name
+from fedbench.imaging.benchmark import Part
+from fedbench.imaging.detections import write_detections
+from fedbench.imaging.scoring import LESIONS
 from fedbench.metrics.intervals import Interval
 from fedbench.metrics.lesion import Extraction, score_case
-from fedbench.outputs import check_output, output_folder
-from fedbench.progress import log, progress_bar
 from fedbench.running.perform import run_of
 from fedbench.running.run import Run
+from fedbench.utils.errors import FedbenchError, listed, unknown_name
+from fedbench.utils.outputs import check_output, output_folder
+from fedbench.utils.progress import log, progress_bar
 
 
 def import_maps(

@@ -8,10 +8,10 @@ from pathlib import Path
 from fedbench import datasets, strategies
 from fedbench.datasets.base import Card, Dataset
 from fedbench.datasets.tabular import TabularDataset
-from fedbench.errors import DataUnavailable, FedbenchError, unknown_name
-from fedbench.progress import log
 from fedbench.report.summary_figures import rounded
 from fedbench.report.tables import render
+from fedbench.utils.errors import DataUnavailable, FedbenchError, unknown_name
+from fedbench.utils.progress import log
 
 _WIDTH = 110
 

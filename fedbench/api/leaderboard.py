@@ -4,23 +4,24 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedbench import benchmarks, plugins
+from fedbench import benchmarks
 from fedbench.benchmarks import suite
 from fedbench.engine.benchmark import Benchmark
-from fedbench.engine.models import slug
-from fedbench.engine.sources import is_python_file
-from fedbench.errors import FedbenchError
-from fedbench.files import write_text
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.entries import entry_folders
 from fedbench.leaderboard.suite import SuiteBoard
-from fedbench.outputs import output_folder
+from fedbench.models.choice import slug
 from fedbench.report.standings import board_text, rounded
 from fedbench.report.suite_tables import suite_text
 from fedbench.report.tables import by_benchmark, render
 from fedbench.running.manifest import Manifest
 from fedbench.running.run import MANIFEST, Run
 from fedbench.running.stated import benchmark_of
+from fedbench.user_code.sources import is_python_file
+from fedbench.utils import plugins
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.files import write_text
+from fedbench.utils.outputs import output_folder
 
 TABLES = {"README.md": "markdown", "results.csv": "csv"}
 SUITE_TABLES = (*TABLES, "by-board.csv")

@@ -11,11 +11,11 @@ from fedbench.datasets.own import creation, target_inference
 from fedbench.datasets.own.definition import stored_model
 from fedbench.datasets.own_images import definition as images
 from fedbench.datasets.own_images.folders import holds_images
+from fedbench.designs.repeated import MIN_PATIENTS
 from fedbench.engine.methods import NAME_PATTERN
-from fedbench.engine.tables.splits import MIN_PATIENTS
-from fedbench.errors import FedbenchError, unknown_name
-from fedbench.files import write_text
-from fedbench.plugins import definitions_folder
+from fedbench.utils.errors import FedbenchError, unknown_name
+from fedbench.utils.files import write_text
+from fedbench.utils.plugins import definitions_folder
 
 _IMAGE_OUTCOMES = ("contours", "lesions")
 

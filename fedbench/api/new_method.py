@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from fedbench.errors import FedbenchError
-from fedbench.files import write_text
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.files import write_text
 
 _TEMPLATE = '''\
 """FedAvg with momentum at the server. Edit it into your own method."""

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from fedbench import schema
 from fedbench.datasets.harmonize.mapping import MappingSource
 from fedbench.datasets.own_images.folders import find_images
 from fedbench.datasets.own_images.formats import lossless_ending
@@ -18,14 +17,15 @@ from fedbench.datasets.own_images.prepared import Preparation
 from fedbench.datasets.own_images.raw import Description
 from fedbench.datasets.picai import Preprocessing, new_studies, write_volume
 from fedbench.deployment.table_model import MODEL, is_table_model
-from fedbench.engine.images.ensemble import mean_of
-from fedbench.engine.images.scoring import Outlines
-from fedbench.errors import FedbenchError, require
-from fedbench.files import write_text
+from fedbench.imaging.ensemble import mean_of
+from fedbench.imaging.scoring import Outlines
 from fedbench.outcomes.segmentation import EXTRACTION
-from fedbench.outputs import check_output, output_folder
-from fedbench.progress import log, progress_bar
 from fedbench.report.tables import render
+from fedbench.utils import schema
+from fedbench.utils.errors import FedbenchError, require
+from fedbench.utils.files import write_text
+from fedbench.utils.outputs import check_output, output_folder
+from fedbench.utils.progress import log, progress_bar
 
 if TYPE_CHECKING:
     from fedbench.learners.imaging.nnunet_folder import SavedModel

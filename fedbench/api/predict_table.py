@@ -10,10 +10,10 @@ from fedbench.datasets.harmonize.report import counted
 from fedbench.deployment.new_patients import read_patients
 from fedbench.deployment.predictions import predictions
 from fedbench.deployment.table_predictor import TableModel
-from fedbench.errors import FedbenchError
-from fedbench.files import write_text
-from fedbench.progress import log
 from fedbench.report.tables import render
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.files import write_text
+from fedbench.utils.progress import log
 
 _MOST_NOTES = 20
 

@@ -13,8 +13,8 @@ from fedbench.datasets.picai import new_studies
 from fedbench.datasets.picai.nnunet_raw import write_nnunet_raw
 from fedbench.datasets.picai.preprocessing import for_each
 from fedbench.datasets.picai.studies import check_folds
-from fedbench.errors import FedbenchError, unknown_name
-from fedbench.outputs import check_output, output_folder
+from fedbench.utils.errors import FedbenchError, unknown_name
+from fedbench.utils.outputs import check_output, output_folder
 
 MRI_DATASETS = ("picai", "picai-phantom", "picai-phantom-hard")
 

@@ -10,15 +10,15 @@ import pandas as pd
 from fedbench.deployment.tables import CHANGES
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.overruns import overrun_notice
-from fedbench.errors import FedbenchError
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.entries import Entry
 from fedbench.leaderboard.protocol import departures
-from fedbench.outputs import output_folder
 from fedbench.report.notebook import board_html
 from fedbench.report.standings import board_text
 from fedbench.running.run import OPTIONAL_FILES, Run
 from fedbench.running.stated import benchmark_to_show
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.outputs import output_folder
 
 
 @dataclass(frozen=True, repr=False)

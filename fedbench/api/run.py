@@ -13,13 +13,14 @@ from fedbench.benchmarks import suite
 from fedbench.core import Budget
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.methods import Method, MethodLike, resolve
-from fedbench.engine.models import ModelChoice, ModelLike, checked_device
 from fedbench.engine.options import Options
-from fedbench.outputs import check_output
-from fedbench.progress import log
+from fedbench.imaging.evaluation import evaluator_of
+from fedbench.models.choice import ModelChoice, ModelLike, checked_device
 from fedbench.running.perform import perform
 from fedbench.runtimes.store import Progress
-from fedbench.scalars import whole
+from fedbench.utils.outputs import check_output
+from fedbench.utils.progress import log
+from fedbench.utils.scalars import whole
 
 
 def run(
@@ -78,9 +79,9 @@ def run(
             progress=progress,
         )
         resolved, budget = resolve(
-            as_meant(method, found), settings or {}, with_traffic(found.budget, participation, channel)
+            default_method_for(method, found), settings or {}, with_traffic(found.budget, participation, channel)
         )
-        return found if budget == found.budget else dataclasses.replace(found, budget=budget), resolved, options
+        return found.with_budget(budget), resolved, options
 
     if suite.is_named(benchmark):
         with progress:
@@ -96,7 +97,7 @@ def run(
                 # Only training that was kept in the cache can be asked for its predictions.
                 if runtime == "local" and resolved.sha256:
                     for scored in (resolved, None) if references else (resolved,):
-                        found.write_predictions(scored, options, Path(scratch))
+                        evaluator_of(found).write_predictions(scored, options, Path(scratch))
                 predictions = Path(scratch) if any(Path(scratch).iterdir()) else None
                 Result(dataclasses.replace(result._run, predictions=predictions), found).save(out, overwrite=overwrite)
     return result
@@ -109,7 +110,7 @@ def with_model(benchmark: str | Path | Benchmark, model: ModelLike | None, devic
     return found if device is None else found.on_device(device)
 
 
-def as_meant(method: MethodLike, benchmark: Benchmark) -> MethodLike:
+def default_method_for(method: MethodLike, benchmark: Benchmark) -> MethodLike:
     if isinstance(method, str) and method == "fedavg" and "trees" in benchmark.offers:
         log.warning("Trees have no weights to average. The method is boosting, which averages their histograms.")
         return "boosting"

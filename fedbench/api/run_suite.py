@@ -1,30 +1,27 @@
 """Running one method on every benchmark of the suite."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import pandas as pd
 
-from fedbench import plugins
 from fedbench.api.result import Result
 from fedbench.benchmarks import suite
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.methods import Method
 from fedbench.engine.options import Options
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.errors import DataUnavailable, FedbenchError
 from fedbench.leaderboard.suite import SuiteBoard
-from fedbench.outputs import output_folder
-from fedbench.progress import log
 from fedbench.report.notebook import fragment
 from fedbench.report.suite_tables import explanation, suite_text, text_tables
 from fedbench.report.tables import by_benchmark
-from fedbench.running.kept_references import with_references
 from fedbench.running.perform import perform
 from fedbench.running.suite_folder import write_record
+from fedbench.utils import plugins
+from fedbench.utils.errors import DataUnavailable, FedbenchError
+from fedbench.utils.outputs import output_folder
+from fedbench.utils.progress import log
 
 
 class SuiteResult(Result):
@@ -77,7 +74,8 @@ class SuiteResult(Result):
 
     @cached_property
     def _suite(self) -> SuiteBoard:
-        differences = {name: result._benchmark.site_differences() or {} for name, result in self.results.items()}
+        ran = {name: result._benchmark for name, result in self.results.items()}
+        differences = {name: one.data.differences(one.outcome) or {} for name, one in ran.items()}
         return SuiteBoard({name: result._board() for name, result in self.results.items()}, differences)
 
 
@@ -94,14 +92,11 @@ def run_suite(planned: Callable[[str], tuple[Benchmark, Method, Options]], refer
             missing[name], first_error = reason, first_error or FedbenchError(reason)
             continue
         try:
-            run = perform(benchmark, method, options, references=False)
+            run = perform(benchmark, method, options, references=references)
         except DataUnavailable as error:
             missing[name], first_error = str(error), first_error or error
             log.warning("%s is passed over, because its data is unavailable.", name)
             continue
-        if references:
-            scores = with_references(run.scores, cast(TabularBenchmark, benchmark), method, options)
-            run = dataclasses.replace(run, scores=scores)
         results[name] = Result(run, benchmark)
     if not results and first_error:
         raise type(first_error)(f"No benchmark of the suite could be run. {first_error}")

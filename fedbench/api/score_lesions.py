@@ -15,13 +15,13 @@ from fedbench.datasets.picai import CHANNELS, Grid, Studies, find_scans, read_vo
 from fedbench.datasets.picai.images import resample
 from fedbench.datasets.picai.preprocessing import for_each
 from fedbench.datasets.picai.studies import MARKSHEET, SCAN_NAMES
-from fedbench.errors import FedbenchError, listed, unknown_name
-from fedbench.files import read_json
 from fedbench.metrics.lesion import CaseResult, Cohort, Extraction, Matching, find_lesions, read_metrics, score_cases
 from fedbench.metrics.lesion.intervals import check_draws
 from fedbench.metrics.lesion.matching import PICAI_RULES
-from fedbench.outputs import check_output, output_folder
 from fedbench.report.lesion_scores import LesionScores
+from fedbench.utils.errors import FedbenchError, listed, unknown_name
+from fedbench.utils.files import read_json
+from fedbench.utils.outputs import check_output, output_folder
 
 DATASETS = ("picai", "picai-phantom", "picai-phantom-hard")
 # One mistake often spoils every case, and then there is no use in reading them all.

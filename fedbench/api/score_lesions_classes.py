@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from fedbench.errors import FedbenchError
 from fedbench.metrics.lesion.matching import SCALING_ERROR
+from fedbench.utils.errors import FedbenchError
 
 
 @dataclass(frozen=True)

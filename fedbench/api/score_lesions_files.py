@@ -11,8 +11,8 @@ import numpy as np
 
 from fedbench.api.score_lesions_classes import LesionClass
 from fedbench.datasets.picai.images import MAX_VOXELS, Grid, read_volume, reorder, resample
-from fedbench.errors import FedbenchError, listed
-from fedbench.files import read_json
+from fedbench.utils.errors import FedbenchError, listed
+from fedbench.utils.files import read_json
 
 EXTENSIONS = (".nii.gz", ".nii", ".mha", ".mhd", ".nrrd", ".npy", ".npz")
 SUFFIXES = {"prediction": "_detection_map", "label": "_label"}

@@ -12,7 +12,7 @@ from pathlib import Path
 from fedbench.datasets.harmonize.cells import text_of
 from fedbench.datasets.harmonize.sources import grids_of
 from fedbench.datasets.picai import Studies
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 HEADERS = {
     "case": ("case", "caseid", "subject", "subjectid"),

@@ -10,12 +10,12 @@ from fedbench.api.run import Result
 from fedbench.deployment import final_fit, serving
 from fedbench.deployment.study import STATE, Study
 from fedbench.engine.methods import Method
-from fedbench.errors import FedbenchError, require
-from fedbench.outputs import OUTPUT_MARK, check_output, output_folder
-from fedbench.progress import log
 from fedbench.running.perform import run_of
 from fedbench.runtimes.flower import keys
 from fedbench.runtimes.flower.address import Address
+from fedbench.utils.errors import FedbenchError, require
+from fedbench.utils.outputs import OUTPUT_MARK, check_output, output_folder
+from fedbench.utils.progress import log
 
 
 def serve(

@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from fedbench.benchmarks.own_images import OwnImages
+from fedbench.data.tables import Tables
+from fedbench.data.torch_datasets import TorchDatasets
 from fedbench.datasets.harmonize.mapping import MappingSource
 from fedbench.deployment import disclosure, final_fit, gate, images, joining, private, serving, table_files, tables
 from fedbench.deployment.study import STATE, Study
-from fedbench.engine.samples.benchmark import SampleBenchmark
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.errors import FedbenchError, require
-from fedbench.progress import log
 from fedbench.runtimes import places
 from fedbench.runtimes.flower.address import Address
 from fedbench.small_cells import Rules
+from fedbench.utils.errors import FedbenchError, require
+from fedbench.utils.progress import log
 
 
 def site(
@@ -89,13 +89,13 @@ def _set_rules(study: Study, folder: Path, own_data: bool, **given: Any) -> None
 
 
 def _bring_in(path: Path, mapping: MappingSource, synthetic: bool, study: Study, folder: Path) -> None:
-    if isinstance(study.benchmark, SampleBenchmark):
+    if isinstance(study.benchmark.data, TorchDatasets):
         raise FedbenchError("--data takes a table. This study's own file says where each silo's datasets are.")
     if isinstance(study.benchmark, OwnImages):
         if not isinstance(mapping, str | Path | None):
             raise FedbenchError("For images, a mapping is the file of a table with the columns case and patient.")
         images.bring_in(path, study, folder, synthetic, None if mapping is None else Path(mapping))
-    elif isinstance(study.benchmark, TabularBenchmark):
+    elif isinstance(study.benchmark.data, Tables):
         table_files.bring_in(path, study, folder, mapping, synthetic)
     else:
         raise FedbenchError(f"--data takes a table. List a centre's images in {folder / images.CASES}.")

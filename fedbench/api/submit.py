@@ -14,16 +14,12 @@ from fedbench.api.leaderboard import SUITE_TABLES, TABLES, has_suite_tables, wri
 from fedbench.benchmarks import suite
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.methods import NAME_PATTERN, RESERVED_NAMES
-from fedbench.engine.models import ModelChoice
 from fedbench.engine.options import Options
-from fedbench.errors import FedbenchError
-from fedbench.files import remove
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.entries import RECORD, Entry, Verification, entry_folders
 from fedbench.leaderboard.protocol import Rejected
 from fedbench.leaderboard.verification import fewest_repeats, verify_run
-from fedbench.outputs import check_output, output_folder
-from fedbench.progress import log
+from fedbench.models.choice import ModelChoice
 from fedbench.running.manifest import REFERENCES, Manifest
 from fedbench.running.perform import perform
 from fedbench.running.rescoring import up_to_date
@@ -31,6 +27,10 @@ from fedbench.running.run import MANIFEST, OPTIONAL_FILES, Run
 from fedbench.running.stated import as_it_ran, benchmark_of
 from fedbench.running.suite_folder import holds_a_suite, runs_in
 from fedbench.runtimes.store import Progress
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.files import remove
+from fedbench.utils.outputs import check_output, output_folder
+from fedbench.utils.progress import log
 
 MAX_NAME_LENGTH = 80
 

@@ -10,23 +10,23 @@ import pandas as pd
 
 from fedbench import benchmarks
 from fedbench.api.final import chosen, train_table
-from fedbench.api.run import as_meant, with_model, with_traffic
+from fedbench.api.run import default_method_for, with_model, with_traffic
+from fedbench.data.tables import Tables
 from fedbench.datasets.picai.studies import FOLDS, check_folds
 from fedbench.engine.benchmark import Benchmark
-from fedbench.engine.images.benchmark import ImagingBenchmark
-from fedbench.engine.images.saving import save_model
 from fedbench.engine.methods import MethodLike, resolve
-from fedbench.engine.models import ModelLike
 from fedbench.engine.options import Options
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.errors import FedbenchError, unknown_name
+from fedbench.imaging.benchmark import ImagingBenchmark
+from fedbench.imaging.saving import save_model
 from fedbench.learners.imaging import PAPER_PLAN, SMALL_PLAN, MonaiUNet, NnUNet
-from fedbench.outputs import check_output, output_folder
-from fedbench.progress import log
+from fedbench.models.choice import ModelLike
 from fedbench.report.imaging import ensembles_table
 from fedbench.running.perform import perform
 from fedbench.running.run import MANIFEST, OPTIONAL_FILES, SCORES
-from fedbench.scalars import whole
+from fedbench.utils.errors import FedbenchError, unknown_name
+from fedbench.utils.outputs import check_output, output_folder
+from fedbench.utils.progress import log
+from fedbench.utils.scalars import whole
 
 _UNLISTED = (*OPTIONAL_FILES, MANIFEST, SCORES, "models/*/fold_?/checkpoint_final.pth", "models/*/*.json")
 PLANS = {"paper": PAPER_PLAN, "small": SMALL_PLAN, "planned": None}
@@ -66,12 +66,12 @@ def train(
     it is also a run for `submit`.
     """
     standard = with_model(benchmark, model, None)
-    standard = dataclasses.replace(standard, budget=with_traffic(standard.budget, None, channel))
+    standard = standard.with_budget(with_traffic(standard.budget, None, channel))
     standard, method, incomplete = chosen(standard, method, model, incomplete, settings)
-    if isinstance(standard, TabularBenchmark):
+    if isinstance(standard.data, Tables):
         _refuse("tables", arm=None if arm == "federated" else arm, fold=folds, network=network, schedule=schedule)
         _refuse("tables", ray=ray_address)
-        method, folder = as_meant(method, standard), None if out is None else Path(out)
+        method, folder = default_method_for(method, standard), None if out is None else Path(out)
         return train_table(standard, method, settings or {}, penalty, incomplete, seed, free_riders, folder, overwrite)
     if not isinstance(standard, ImagingBenchmark):
         raise FedbenchError(f"train takes tables, or images for nnU-Net. {standard.name} is neither.")

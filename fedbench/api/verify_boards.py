@@ -9,7 +9,6 @@ from typing import Literal
 from fedbench import benchmarks
 from fedbench.benchmarks import suite
 from fedbench.engine.benchmark import Benchmark
-from fedbench.errors import DataUnavailable, FedbenchError
 from fedbench.leaderboard.entries import Entry, Verification, entry_folders
 from fedbench.leaderboard.protocol import Rejected
 from fedbench.leaderboard.rerun import Identity
@@ -18,6 +17,7 @@ from fedbench.running.rescoring import up_to_date
 from fedbench.running.run import MANIFEST, SCORES
 from fedbench.running.stated import benchmark_of
 from fedbench.running.suite_folder import holds_a_suite, runs_in
+from fedbench.utils.errors import DataUnavailable, FedbenchError
 
 Outcome = Literal["passed", "rejected", "not checked"]
 

@@ -7,9 +7,9 @@ import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedbench import plugins
 from fedbench.benchmarks import suite
-from fedbench.errors import FedbenchError, unknown_name
+from fedbench.utils import plugins
+from fedbench.utils.errors import FedbenchError, unknown_name
 
 if TYPE_CHECKING:
     from fedbench.engine.benchmark import Benchmark
@@ -49,7 +49,7 @@ def get(benchmark: str | Path | Benchmark) -> Benchmark:
         isinstance(benchmark, str) and benchmark.lower().endswith(".py") and benchmark not in summaries()
     ):
         from fedbench.benchmarks.federation import of_file
-        from fedbench.engine.sources import Source
+        from fedbench.user_code.sources import Source
 
         return of_file(Source.read(benchmark))
     if not isinstance(benchmark, str):
@@ -59,8 +59,8 @@ def get(benchmark: str | Path | Benchmark) -> Benchmark:
     if benchmark not in _BENCHMARKS or plugins.overrides(benchmark):
         return _from_outside(benchmark)
     module, attribute, _ = _BENCHMARKS[benchmark]
-    # A copy, because a benchmark keeps the data that it loaded, and the files may have changed since.
-    return dataclasses.replace(getattr(importlib.import_module(f"{__name__}.{module}"), attribute))
+    found: Benchmark = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
+    return dataclasses.replace(found, data=found.data.reopened())
 
 
 def _from_outside(name: str) -> Benchmark:

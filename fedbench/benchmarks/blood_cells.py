@@ -6,14 +6,16 @@ import torch
 from torch.utils.data import TensorDataset
 
 from fedbench.core import Budget
+from fedbench.data.torch_datasets import Form, TorchDatasets
 from fedbench.datasets import blood_cells
-from fedbench.engine.samples.benchmark import SEEDS, Form, SampleBenchmark
-from fedbench.engine.samples.data import SampleData
-from fedbench.engine.samples.outcome import DatasetOutcome
-from fedbench.errors import require
+from fedbench.designs.fixed_test import DRAWS, FixedTest
+from fedbench.engine.benchmark import Benchmark
 from fedbench.learners.networks.architecture import Architecture
-from fedbench.metrics.intervals import over_seeds
+from fedbench.models import network
 from fedbench.outcomes.masks import Masks
+from fedbench.outcomes.of_datasets import DatasetOutcome
+from fedbench.references.trained import SameModel
+from fedbench.utils.errors import require
 
 
 def small_unet(inputs: int, outputs: int) -> torch.nn.Module:
@@ -27,16 +29,22 @@ def _sets(silo: str) -> tuple[TensorDataset, ...]:
 
 
 _OUTCOME = DatasetOutcome(Masks(blood_cells.CLASSES))
-BLOOD_CELLS = SampleBenchmark(
+BLOOD_CELLS = Benchmark(
     name="blood-cells",
     version=1,
     title="White blood cells, 2 sources of images (not hospitals)",
-    data=SampleData({silo: partial(_sets, silo) for silo in blood_cells.CARD.silos}),
-    form=Form((3, blood_cells.SIDE, blood_cells.SIDE), True, len(blood_cells.CLASSES)),
-    architecture=Architecture(small_unet, "The U-Net of blood-cells"),
     outcome=_OUTCOME,
     metrics=tuple(_OUTCOME.metrics),
-    budget=Budget(rounds=20, steps=16, rate=0.005, batch_size=8, server_rate=0.05, trials=1),
-    uncertainty=over_seeds(SEEDS),
-    built_in=True,
+    data=TorchDatasets(
+        {silo: partial(_sets, silo) for silo in blood_cells.CARD.silos},
+        form=Form((3, blood_cells.SIDE, blood_cells.SIDE), True, len(blood_cells.CLASSES)),
+    ),
+    design=FixedTest(seeds=3),
+    model=network.on_datasets(
+        partial(Architecture, small_unet, "The U-Net of blood-cells"),
+        Budget(rounds=20, steps=16, rate=0.005, batch_size=8, server_rate=0.05, trials=1),
+    ),
+    references=(SameModel(),),
+    repeats=3 + DRAWS,
+    verified_repeats=1,
 )

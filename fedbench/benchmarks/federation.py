@@ -11,26 +11,30 @@ import torch
 
 from fedbench import benchmarks, outcomes
 from fedbench.benchmarks import own
+from fedbench.benchmarks.studies import TEST_SHARE
 from fedbench.core import Budget, Learner
+from fedbench.data.torch_datasets import Form, Patients, TorchDatasets
 from fedbench.datasets.tabular import TabularDataset
+from fedbench.designs.fixed_test import DRAWS, FixedTest
+from fedbench.designs.repeated import RepeatedSplits
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.methods import NAME_PATTERN
-from fedbench.engine.models import NETWORK, ModelChoice, ModelLike, slug
-from fedbench.engine.samples.benchmark import REPEATS, SEEDS, Form, SampleBenchmark
-from fedbench.engine.samples.data import TRAIN, SampleData
-from fedbench.engine.samples.outcome import DatasetOutcome
-from fedbench.engine.sources import Source
-from fedbench.errors import FedbenchError, listed, unknown_name
 from fedbench.learners.networks.architecture import Architecture
 from fedbench.learners.networks.on_samples import network_for
-from fedbench.learners.networks.samples import Collate
+from fedbench.learners.networks.samples import Collate, collate_patches
 from fedbench.learners.seeding import seeded
-from fedbench.metrics.intervals import over_seeds
+from fedbench.models import network
+from fedbench.models.choice import LEARNER, ModelChoice, ModelLike, slug
+from fedbench.models.network import NETWORK
 from fedbench.outcomes.base import Outcome
-from fedbench.scalars import whole
+from fedbench.outcomes.of_datasets import DatasetOutcome
+from fedbench.references.trained import SameModel
+from fedbench.user_code.sources import Source
+from fedbench.utils.errors import FedbenchError, listed, unknown_name
+from fedbench.utils.scalars import whole
 
 OUTCOMES = ("binary", "classes", "labels", "number", "survival", "segmentation")
-MAX_SEEDS = 100
+MAX_SEEDS, SPLITS = 100, 5
 _MOST_UNUSED = 40
 _UNNAMED = "federation"
 # While a benchmark's file is executed: the form that its data is known to have, and the benchmarks that it has made.
@@ -47,7 +51,9 @@ def federation(
     better: Literal["higher", "lower"] = "higher",
     collate: Collate | None = None,
     budget: Budget | None = None,
-    seeds: int = SEEDS,
+    seeds: int = 3,
+    patients: Patients | None = None,
+    validation: float = 0.25,
     name: str = _UNNAMED,
     synthetic: bool = False,
     learner: Callable[[int, Outcome], Learner] | None = None,
@@ -64,9 +70,9 @@ def federation(
     if isinstance(silos, TabularDataset):
         if any(one is not None for one in (outcome, loss, metric, collate, budget)):
             raise FedbenchError("A TabularDataset has its own outcome, and takes only model= or learner=.")
-        found: Benchmark = (
-            own.of_dataset(silos.card.name, silos) if learner is None else own.with_learner(silos, learner)
-        )
+        found = own.of_dataset(silos.card.name, silos)
+        if learner is not None:
+            return found.with_model(ModelChoice(LEARNER, "own", given=learner))
         return found if model is None else found.with_model(ModelChoice.of(model))
     if not isinstance(silos, Mapping) or model is None or learner is not None:
         raise FedbenchError("federation takes {silo: (training set, test set)} and model=, or a TabularDataset.")
@@ -76,11 +82,11 @@ def federation(
         raise FedbenchError(f"{name!r} cannot name a benchmark. Use lower-case letters, digits and hyphens.")
     if (choice := ModelChoice.of(model)).kind != NETWORK:
         raise FedbenchError(f"The model {choice.name} is for tables. Datasets take a function that makes a network.")
-    data, (known, made) = SampleData(silos, collate), _loading.get((None, []))
+    data, (known, made) = TorchDatasets(silos, collate or collate_patches, patients), _loading.get((None, []))
     kind = "binary" if outcome is None and loss is None else outcome
     if not isinstance(kind, Outcome | None) and kind not in OUTCOMES:
         raise unknown_name("outcome", str(kind), OUTCOMES)
-    form = known or _form_of(data, kind, choice.architecture)
+    form = known or _form_of(data, kind, choice.architecture())
     metrics = metric if isinstance(metric, Mapping) else {} if metric is None else {_name_of(metric): metric}
     scored_by = DatasetOutcome(
         _base(kind, form),
@@ -89,24 +95,23 @@ def federation(
         better,
         event_first=form.event_first,
     )
-    budget = budget or default_budget(network_for(choice.architecture, form.example, form.outputs).trainable)
+    budget = budget or default_budget(network_for(choice.architecture(), form.example, form.outputs).trainable)
     made.append(
-        SampleBenchmark(
+        Benchmark(
             name=name,
             # Version 1 gave no weight to a label that was predicted where there was none.
             version=2 if isinstance(scored_by.base, outcomes.Masks) else 1,
             title=f"{name} (synthetic)" if synthetic else name,
-            data=data,
-            form=form,
-            architecture=choice.architecture,
             outcome=scored_by,
             metrics=tuple(scored_by.metrics),
-            budget=budget,
-            own_budget=budget,
-            seeds=seeds,
-            repeats=REPEATS + seeds - SEEDS,
-            uncertainty=over_seeds(seeds),
+            data=replace(data, form=form),
+            design=RepeatedSplits(TEST_SHARE, False, validation) if form.unsplit else FixedTest(seeds, validation),
+            model=network.on_datasets(choice.architecture, budget),
+            references=(SameModel(),),
+            repeats=SPLITS if form.unsplit else seeds + DRAWS,
             synthetic=synthetic,
+            verified_repeats=1,
+            resumable=False,
         )
     )
     return made[-1]
@@ -118,7 +123,7 @@ def default_budget(weights: int) -> Budget:
     return Budget(rounds=20, steps=16, rate=rate, batch_size=32, server_rate=10 * rate, trials=1)
 
 
-def of_file(source: Source, form: Form | None = None) -> SampleBenchmark:
+def of_file(source: Source, form: Form | None = None) -> Benchmark:
     """The benchmark that a file makes with `federation`. With its `form`, no dataset is opened for that."""
     made: list[Benchmark] = []
     token = _loading.set((form, made))
@@ -126,7 +131,7 @@ def of_file(source: Source, form: Form | None = None) -> SampleBenchmark:
         source.execute()
     finally:
         _loading.reset(token)
-    if len(made) != 1 or not isinstance(found := made[0], SampleBenchmark):
+    if len(made) != 1 or not isinstance((found := made[0]).data, TorchDatasets):
         raise FedbenchError(
             f"{source.path} must call fedbench.federation({{silo: (train, test)}}, model=...) once, and outside "
             f"`if __name__ == '__main__'`. It made {len(made)} such benchmarks."
@@ -134,29 +139,31 @@ def of_file(source: Source, form: Form | None = None) -> SampleBenchmark:
     name = slug(Path(source.path).stem) if found.name == _UNNAMED else found.name
     if name in benchmarks.summaries():
         raise FedbenchError(f"There is a benchmark named {name} already. Give federation another name=.")
-    architecture = Architecture(found.architecture.make, f"The network of {source.path}")
-    return replace(
-        found, name=name, title=found.title.replace(found.name, name), source=source, architecture=architecture
-    )
+    title = found.title.replace(found.name, name)
+    return replace(found, name=name, title=title, definition=source, resumable=True)
 
 
-def _form_of(data: SampleData, kind: str | Outcome | None, architecture: Architecture) -> Form:
+def _form_of(data: TorchDatasets, kind: str | Outcome | None, architecture: Architecture) -> Form:
+    first = data.only(data.silos[0])
     with seeded(0):
-        x, y = data.samples(data.silos[:1], TRAIN).read(slice(1))  # type: ignore[arg-type]
+        x, y = first.samples(data.silos[0]).read(torch.arange(1))
     assert y is not None
+    trainer = next((silo for silo in data.silos if data.trains(silo)), data.silos[0])
     outputs = kind.outputs if isinstance(kind, Outcome) else 1
-    stated = {name: number for _, own in data.numberings(data.silos[:1]) for name, number in own.items()}
-    form = Form(tuple(x.shape[1:]), x.is_floating_point(), outputs, class_numbers=stated)
+    stated = {name: number for _, own in first.numberings() for name, number in own.items()}
+    form = Form(
+        tuple(x.shape[1:]), x.is_floating_point(), outputs, class_numbers=stated, unsplit=not data.is_split(trainer)
+    )
     if kind in ("labels", None):
         return replace(form, outputs=y[0].numel())
     if getattr(kind, "name", kind) == "survival" and y.shape[1:] == (2,):
-        targets = torch.cat([batch for _, batch in data.targets(data.silos[:1])])
+        targets = torch.cat([batch for _, batch in first.targets()])
         return replace(form, event_first=((targets == 0) | (targets == 1)).all(0).tolist() == [True, False])
     return replace(form, outputs=_classes_in(data, architecture, form)) if kind in ("classes", "segmentation") else form
 
 
-def _classes_in(data: SampleData, architecture: Architecture, form: Form) -> int:
-    batches = (targets.double().nan_to_num(0.0, 0.0, 0.0).unique() for _, targets in data.targets(data.silos))
+def _classes_in(data: TorchDatasets, architecture: Architecture, form: Form) -> int:
+    batches = (targets.double().nan_to_num(0.0, 0.0, 0.0).unique() for _, targets in data.targets())
     values = torch.cat(list(batches)).unique().tolist()
     # A network of a fixed size may know classes that no silo has.
     known = 0 if architecture.takes_sizes else math.prod(network_for(architecture, form.example, 0).output_shape[1:2])

@@ -6,26 +6,23 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from fedbench import limits, outcomes
+from fedbench import outcomes
 from fedbench.benchmarks import studies
 from fedbench.columns import Column
-from fedbench.core import Learner
+from fedbench.data.indicators import Indicators
+from fedbench.data.tables import Tables
 from fedbench.datasets.own import loading
 from fedbench.datasets.own.definition import PROTOCOL, Definition
 from fedbench.datasets.tabular import TabularDataset
+from fedbench.designs.repeated import RepeatedSplits
 from fedbench.engine.benchmark import Benchmark
-from fedbench.engine.methods import Method
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.engine.tables.features import Encode, Features
-from fedbench.engine.tables.indicators import Indicators
-from fedbench.engine.tables.models import mlp_learner, terms_of
-from fedbench.engine.tables.splits import RepeatedSplits, UnstratifiedSplits
-from fedbench.errors import FedbenchError
-from fedbench.learners.standardized import linear_learner
-from fedbench.metrics.intervals import ResampledT
+from fedbench.models import linear, mlp
 from fedbench.outcomes.base import Outcome
 from fedbench.outcomes.binary import Binary
-from fedbench.strategies.fedavg import FedAvg
+from fedbench.references.fixed import BaseRate
+from fedbench.references.trained import LinearModels, SameModel
+from fedbench.utils import limits
+from fedbench.utils.errors import FedbenchError
 
 # Values of the model's columns in one batch of repeats, which keeps memory near 1 GB.
 _VALUES_PER_CHUNK = 20_000_000
@@ -34,24 +31,6 @@ _BINARY_METRICS = (
     *(f"net_benefit_{percent}" for percent in (5, 10, 20, 30, 50)),
     "log_loss",
 )
-
-
-@dataclass(frozen=True)
-class _Linear:
-    features: Indicators
-    outcome: Outcome
-    penalty: float
-
-    def __call__(self, columns: tuple[Column, ...], encode: Encode) -> Learner:
-        return linear_learner(len(columns), self.outcome, self.penalty, self.features.flags)
-
-
-@dataclass(frozen=True)
-class _Network:
-    outcome: Outcome
-
-    def __call__(self, columns: tuple[Column, ...], encode: Encode) -> Learner:
-        return mlp_learner(columns, self.outcome)
 
 
 def suited_chunk(dataset: TabularDataset) -> int:
@@ -82,44 +61,18 @@ def _described(outcome: Outcome | None) -> dict[str, Any] | None:
     return None if outcome is None or outcome == Binary() else outcomes.described(outcome)
 
 
-@dataclass(frozen=True, kw_only=True)
-class OwnBenchmark(TabularBenchmark):
-    recipe: Recipe
-
-    @property
-    def penalty_scale(self) -> float:
-        """As on the suite, the references then try from a hundredth of the methods' penalty to ten times it."""
-        return _penalty(self.recipe, self.outcome) / 10 if self.version == PROTOCOL else 1.0
-
-    def features_for(self, method: Method | None, raw: tuple[Column, ...]) -> Features | None:
-        return TabularBenchmark.features_for(self._restricted_to(raw), method, raw)
-
-    def learner_for(self, raw: tuple[Column, ...], method: Method | None = None) -> Learner:
-        return TabularBenchmark.learner_for(self._restricted_to(raw), raw, method)
-
-    def _restricted_to(self, raw: tuple[Column, ...]) -> "OwnBenchmark":
-        """This benchmark without the columns that no silo has, as in a study of some of its sites."""
-        if not isinstance(self.learner, _Linear) or self.features != self.learner.features:
-            return self
-        names = {column.name for column in raw}
-        features = Indicators(tuple(column for column in self.learner.features.columns if column.name in names))
-        return dataclasses.replace(
-            self, features=features, learner=dataclasses.replace(self.learner, features=features)
-        )
-
-    @property
-    def names_references(self) -> bool:
-        """Whether each category's first level was chosen as its reference, and is not just first in the alphabet."""
-        return self.version == PROTOCOL and self.recipe.reading is not None
+def recipe_of(benchmark: Benchmark) -> Recipe | None:
+    return benchmark.definition if isinstance(benchmark.definition, Recipe) else None
 
 
-def _penalty(recipe: Recipe, outcome: Outcome) -> float:
-    return len(Indicators(recipe.columns).names) * outcome.curvature if recipe.protocol == PROTOCOL else 1.0
+def names_references(benchmark: Benchmark) -> bool:
+    """Whether each category's first level was chosen as its reference, and is not just first in the alphabet."""
+    return benchmark.version == PROTOCOL and reading_of(benchmark) is not None
 
 
 def reading_of(benchmark: Benchmark) -> dict[str, Any] | None:
-    """How a hospital's own table is read for this benchmark, if it was defined on a user's tables."""
-    return benchmark.recipe.reading if isinstance(benchmark, OwnBenchmark) else None
+    """Return how a hospital's own table is read for this benchmark, if it was defined on a user's tables."""
+    return recipe.reading if (recipe := recipe_of(benchmark)) else None
 
 
 def outcome_name(benchmark: Benchmark) -> str | None:
@@ -127,7 +80,7 @@ def outcome_name(benchmark: Benchmark) -> str | None:
     return (reading_of(benchmark) or {}).get("label")
 
 
-def of_definition(definition: Definition) -> OwnBenchmark:
+def of_definition(definition: Definition) -> Benchmark:
     """Reads no data until it is run."""
     outcome = _described(definition.outcome)
     parts = (definition.model, definition.columns, definition.synthetic, definition.chunk)
@@ -135,7 +88,7 @@ def of_definition(definition: Definition) -> OwnBenchmark:
     return of_recipe(definition.name, recipe, partial(_load, definition))
 
 
-def of_dataset(name: str, dataset: TabularDataset) -> OwnBenchmark:
+def of_dataset(name: str, dataset: TabularDataset) -> Benchmark:
     limits.check_sites(len(dataset))
     common = set(dataset.common_columns)
     columns = (one if one in common else dataclasses.replace(one, may_be_unknown=True) for one in dataset.all_columns)
@@ -146,20 +99,6 @@ def of_dataset(name: str, dataset: TabularDataset) -> OwnBenchmark:
         suited_chunk(dataset),
     )
     return of_recipe(name, Recipe(*parts, _described(dataset.outcome), PROTOCOL), lambda: dataset, dataset.outcome)
-
-
-def with_learner(dataset: TabularDataset, learner: Callable[[int, Outcome], Learner]) -> OwnBenchmark:
-    found = of_dataset(dataset.card.name, dataset)
-    features = Indicators(dataset.common_columns)
-    own = learner(len(features.names), found.outcome)
-    return dataclasses.replace(
-        found,
-        features=features,
-        learner=lambda columns, encode: own,
-        alone=FedAvg(),
-        offers=frozenset({"tabular", *getattr(own, "offers", ())}),
-        resumable=False,
-    )
 
 
 def _load(definition: Definition) -> TabularDataset:
@@ -185,48 +124,32 @@ def require_columns(definition: Definition, dataset: TabularDataset) -> TabularD
 
 def of_recipe(
     name: str, recipe: Recipe, load: Callable[[], TabularDataset], outcome: Outcome | None = None
-) -> OwnBenchmark:
+) -> Benchmark:
     """`outcome` is needed only for one that fedbench does not have."""
     outcome = outcome or (outcomes.rebuilt(recipe.outcome) if recipe.outcome else Binary())
     features, binary = Indicators(recipe.columns), outcome == Binary()
     limits.check_model_columns(len(features.names), outcome.outputs)
     metrics = _BINARY_METRICS if binary else tuple(outcome.metrics)
-    linear = OwnBenchmark(
-        recipe=recipe,
+    newest, is_mlp = recipe.protocol == PROTOCOL, recipe.model == "mlp"
+    found = Benchmark(
         name=name,
         version=PROTOCOL,
         title=f"{name} (synthetic)" if recipe.synthetic else name,
         outcome=outcome,
-        load=load,
-        splits=UnstratifiedSplits(studies.TEST_SHARE),
-        features=features,
-        learner=_Linear(features, outcome, _penalty(recipe, outcome)),
-        base_rate=True,
-        **terms_of("linear", outcome)._asdict(),
         metrics=tuple(dict.fromkeys((outcome.criterion, *metrics))),
-        uncertainty=ResampledT(studies.TEST_SHARE),
-        by_patients=True,
+        data=Tables(load, None if is_mlp else features),
+        design=RepeatedSplits(studies.TEST_SHARE),
+        model=(mlp.spec if is_mlp else linear.of_the_suite if newest else linear.spec)(outcome),
+        references=(SameModel(newest), LinearModels(newest, 6 if is_mlp else None), BaseRate()),
         repeats=studies.REPEATS,
         synthetic=recipe.synthetic,
         chunk=recipe.chunk,
+        by_patients=True,
+        definition=recipe,
         resumable=type(outcome).__module__.startswith("fedbench."),
     )
-    found = linear if recipe.protocol == PROTOCOL else _of_version_2(linear, metrics)
-    if recipe.model != "mlp":
+    if newest:
         return found
-    network = {"features": None, "learner": _Network(outcome), "reference_trials": 6}
-    return dataclasses.replace(found, **network, **terms_of("mlp", outcome)._asdict())  # type: ignore[arg-type]
-
-
-def _of_version_2(benchmark: OwnBenchmark, metrics: tuple[str, ...]) -> OwnBenchmark:
-    """The protocol that earlier definitions keep, so that their runs can still be compared."""
-    return dataclasses.replace(
-        benchmark,
-        version=2,
-        comparable_since=1,
-        splits=RepeatedSplits(0.2),
-        uncertainty=ResampledT(0.2),
-        metrics=metrics,
-        by_patients=False,
-        repeats=30 if benchmark.recipe.model == "mlp" else 100,
-    )
+    # Earlier definitions keep their protocol, so that their runs can still be compared.
+    earlier = {"design": RepeatedSplits(0.2, stratify=True), "metrics": metrics, "repeats": 30 if is_mlp else 100}
+    return dataclasses.replace(found, version=2, comparable_since=1, by_patients=False, **earlier)  # type: ignore[arg-type]

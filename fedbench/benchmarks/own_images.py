@@ -14,13 +14,13 @@ from fedbench.datasets.own_images.prepared import PlannedVolumes, Preparation
 from fedbench.datasets.own_images.raw import Description
 from fedbench.datasets.picai import Studies
 from fedbench.engine.arms import Arm
-from fedbench.engine.images.benchmark import ImagingBenchmark
-from fedbench.engine.images.design import Folds
-from fedbench.errors import FedbenchError, require
+from fedbench.imaging.benchmark import ImagingBenchmark
+from fedbench.imaging.design import Folds
 from fedbench.learners.imaging import MonaiUNet, NnUNet, Recipe
 from fedbench.metrics.intervals import over_seeds
 from fedbench.outcomes.contours import Contours
 from fedbench.outcomes.segmentation import Segmentation
+from fedbench.utils.errors import FedbenchError, require
 
 MAX_SEEDS, FREE_RIDERS = 20, 4
 

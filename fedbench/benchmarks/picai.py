@@ -4,8 +4,8 @@ import dataclasses
 
 from fedbench.core import Budget
 from fedbench.datasets.picai import Preprocessing, phantom, phantom_hard, public
-from fedbench.engine.images.benchmark import ImagingBenchmark
-from fedbench.engine.images.design import Folds
+from fedbench.imaging.benchmark import ImagingBenchmark
+from fedbench.imaging.design import Folds
 from fedbench.learners.imaging import PAPER_PLAN, SMALL_PLAN, NnUNet, Recipe
 from fedbench.metrics.intervals import Interval, over_seeds
 

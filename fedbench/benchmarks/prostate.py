@@ -7,16 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedbench.columns import Column
 from fedbench.core import Budget
+from fedbench.data.features import apply_features
+from fedbench.data.tables import Tables
 from fedbench.datasets.prostate import cohorts, nineteen, synthetic
 from fedbench.datasets.prostate.release import COLUMNS
 from fedbench.datasets.tabular import TabularDataset
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.engine.tables.features import Encode, apply_features
-from fedbench.engine.tables.splits import RepeatedSplits
+from fedbench.designs.repeated import RepeatedSplits
+from fedbench.engine.benchmark import Benchmark
 from fedbench.learners.linear import Linear
-from fedbench.metrics.intervals import ResampledT
+from fedbench.models.spec import ModelSpec, Problem
+from fedbench.outcomes.binary import Binary
+from fedbench.references.fixed import Calculator
+from fedbench.references.trained import LinearModels, SameModel
 from fedbench.strategies.one_shot import OneShot
 
 TEST_SHARE = 0.2
@@ -64,38 +67,40 @@ def noh(dataset: TabularDataset, silo: str) -> np.ndarray:
     return np.asarray(sum((slope * columns[name] for name, slope in NOH_SLOPES.items()), NOH_INTERCEPT))
 
 
-def _logistic(columns: tuple[Column, ...], encode: Encode) -> Linear:
+def _logistic(problem: Problem) -> Linear:
     made_up = synthetic.draw_patients(synthetic.TYPICAL, synthetic.TYPICAL.patients, np.random.RandomState(0))
-    return Linear(len(columns), public_table=torch.tensor(encode(made_up)))
+    return Linear(len(problem.schema.columns), public_table=torch.tensor(problem.schema.encode(made_up)))
 
 
-PROSTATE = TabularBenchmark(
+PROSTATE = Benchmark(
     name="prostate",
     version=1,
     title="Prostate biopsy, 11 hospitals",
-    load=cohorts.load_hospitals,
-    splits=RepeatedSplits(TEST_SHARE),
-    features=paper_columns,
-    learner=_logistic,
-    alone=OneShot(),
-    untrained={"ettala": ettala, "noh": noh},
-    offers=frozenset({"convex", "tabular", "open features", "privacy"}),
-    budget=Budget(rounds=20, steps=5, rate=2.0, server_rate=0.1),
+    outcome=Binary(),
+    data=Tables(cohorts.load_hospitals, paper_columns),
+    design=RepeatedSplits(TEST_SHARE, stratify=True),
+    model=ModelSpec(
+        kind="linear",
+        learner=_logistic,
+        offers=frozenset({"convex", "tabular", "open features", "privacy"}),
+        budget=Budget(rounds=20, steps=5, rate=2.0, server_rate=0.1),
+        alone=OneShot(),
+    ),
+    references=(SameModel(), LinearModels(), Calculator("ettala", ettala), Calculator("noh", noh)),
     metrics=(
         *("auc", "ap", "brier", "calibration_slope", "calibration_intercept", "prevalence", "avoided_10", "missed_10"),
         *(f"net_benefit_{percent}" for percent in (5, 10, 20, 30, 40)),
         "log_loss",
     ),
-    uncertainty=ResampledT(TEST_SHARE),
     repeats=200,
 )
 PROSTATE_19 = dataclasses.replace(
-    PROSTATE, name="prostate-19", title="Prostate biopsy, 19 hospitals", load=nineteen.load
+    PROSTATE, name="prostate-19", title="Prostate biopsy, 19 hospitals", data=Tables(nineteen.load, paper_columns)
 )
 PROSTATE_SYNTHETIC = dataclasses.replace(
     PROSTATE,
     name="prostate-synthetic",
     title="Prostate biopsy, 11 synthetic hospitals",
-    load=synthetic.load,
+    data=Tables(synthetic.load, paper_columns),
     synthetic=True,
 )

@@ -5,14 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from fedbench.core import Budget
+from fedbench.data.tables import Tables
 from fedbench.datasets.spc import registries, synthetic
 from fedbench.datasets.tabular import TabularDataset
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.engine.tables.splits import RepeatedSplits
-from fedbench.learners.mlp import Mlp
-from fedbench.metrics.intervals import ResampledT
-from fedbench.strategies.fedavg import FedAvg
+from fedbench.designs.repeated import RepeatedSplits
+from fedbench.engine.benchmark import Benchmark
+from fedbench.models import mlp
+from fedbench.outcomes.binary import Binary
+from fedbench.references.fixed import BaseRate, Calculator
+from fedbench.references.trained import LinearModels, SameModel
 
 TEST_SHARE = 0.3
 
@@ -25,23 +26,20 @@ def true_risk(dataset: TabularDataset, silo: str) -> np.ndarray:
     return np.round(np.log(risk) - np.log1p(-risk), 9)
 
 
-SPC = TabularBenchmark(
+SPC = Benchmark(
     name="spc",
     version=1,
     title="Second primary cancer, Taiwan and SEER",
-    load=registries.load,
-    splits=RepeatedSplits(TEST_SHARE),
-    learner=lambda columns, encode: Mlp(columns, penalty=50.0),
-    alone=FedAvg(),
-    base_rate=True,
-    offers=frozenset({"tabular", "embedding"}),
-    budget=Budget(rounds=20, steps=10, rate=0.01, batch_size=512, server_rate=0.03, trials=1),
+    outcome=Binary(),
+    data=Tables(registries.load),
+    design=RepeatedSplits(TEST_SHARE, stratify=True),
+    model=mlp.of_a_paper(penalty=50.0, steps=10),
+    references=(SameModel(), LinearModels(trials=1), BaseRate()),
     metrics=(
         *("auc", "ap", "brier", "calibration_slope", "calibration_intercept", "prevalence"),
         *(f"net_benefit_{percent}" for percent in (2, 5, 10, 15)),
         "log_loss",
     ),
-    uncertainty=ResampledT(TEST_SHARE),
     repeats=30,
     verified_repeats=5,
     chunk=5,
@@ -50,13 +48,13 @@ SPC_SYNTHETIC = dataclasses.replace(
     SPC,
     name="spc-synthetic",
     title="Second primary cancer, two synthetic registries",
-    load=synthetic.load,
-    untrained={"true-risk": true_risk},
+    data=Tables(synthetic.load),
+    references=(*SPC.references[:2], Calculator("true-risk", true_risk), BaseRate()),
     synthetic=True,
 )
 
 
-def spc_synthetic(*, seed: int = 0, size: float = 1.0, overlap: float = 1.0, shift: float = 1.0) -> TabularBenchmark:
+def spc_synthetic(*, seed: int = 0, size: float = 1.0, overlap: float = 1.0, shift: float = 1.0) -> Benchmark:
     """`spc-synthetic` on other generated data, for experiments. Its runs do not belong on the board."""
     load = partial(synthetic.load, seed=seed, size=size, overlap=overlap, shift=shift)
-    return dataclasses.replace(SPC_SYNTHETIC, load=load)
+    return dataclasses.replace(SPC_SYNTHETIC, data=Tables(load))

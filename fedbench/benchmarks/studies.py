@@ -7,30 +7,27 @@ from functools import partial
 import numpy as np
 
 from fedbench import datasets
-from fedbench.benchmarks.heart import FlambySplit
-from fedbench.columns import Column
-from fedbench.core import Learner
+from fedbench.data.tables import Tables
 from fedbench.datasets.studies import lymph_nodes, stroke_outcome, tcga_brca
 from fedbench.datasets.tabular import TabularDataset
-from fedbench.engine.methods import Method
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.engine.tables.features import Features
-from fedbench.engine.tables.indicators import Indicators
-from fedbench.engine.tables.models import terms_of
-from fedbench.engine.tables.splits import UnstratifiedSplits
-from fedbench.learners.standardized import linear_learner
-from fedbench.metrics.intervals import Bootstrap, ResampledT
+from fedbench.designs.published import PublishedSplit
+from fedbench.designs.repeated import RepeatedSplits
+from fedbench.engine.benchmark import Benchmark
 from fedbench.metrics.metric import Metric
+from fedbench.models import linear
 from fedbench.outcomes.base import Outcome
 from fedbench.outcomes.binary import Binary
 from fedbench.outcomes.classes import Classes
 from fedbench.outcomes.labels import Labels
 from fedbench.outcomes.number import Number
 from fedbench.outcomes.survival import Survival
+from fedbench.references.fixed import BaseRate, Calculator
+from fedbench.references.trained import LinearModels, SameModel
 
 TEST_SHARE = 0.3
 REPEATS = 20
 """Most of a corrected interval's width comes from the patients. 100 repeats would make it a tenth narrower."""
+REFERENCES = (SameModel(by_width=True), LinearModels(by_width=True), BaseRate())
 _BINARY_METRICS = ("log_loss", "auc", "brier", "calibration_slope", "calibration_intercept", "prevalence")
 # The formula of the International Warfarin Pharmacogenetics Consortium 2009. None is an unknown level.
 _IWPC_INTERCEPT = 5.6044
@@ -43,29 +40,6 @@ _IWPC_LEVELS: dict[str, dict[str | None, float]] = {
     "amiodarone": {"yes": -0.5503},
 }
 _TYPICAL = {"age": 6, "height": 170, "weight": 75}
-
-
-@dataclass(frozen=True, kw_only=True)
-class StudyBenchmark(TabularBenchmark):
-    """A linear model of every column. One that a site lacks is unknown there, and takes the training mean."""
-
-    def learner_for(self, raw: tuple[Column, ...], method: Method | None = None) -> Learner:
-        if self.model:
-            return super().learner_for(raw, method)
-        features = Indicators(raw)
-        return linear_learner(len(features.names), self.outcome, self._penalty(raw), features.flags)
-
-    @property
-    def penalty_scale(self) -> float:
-        """The references then try from a hundredth of the methods' penalty to ten times it."""
-        return self._penalty(self.dataset.all_columns) / 10
-
-    def _penalty(self, raw: tuple[Column, ...]) -> float:
-        """As a prior, it gives the outputs one spread whatever the columns' number: 2 in a logit, and else about 1."""
-        return len(Indicators(raw).names) * self.outcome.curvature
-
-    def features_for(self, method: Method | None, raw: tuple[Column, ...]) -> Features | None:
-        return None if self.model else Indicators(raw)
 
 
 def _dose_error(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -89,37 +63,28 @@ def iwpc(dataset: TabularDataset, silo: str) -> np.ndarray:
     return np.asarray(root)
 
 
-@dataclass(frozen=True)
-class TcgaSplit(FlambySplit):
-    def train_size(self, patients: int) -> int:
-        return patients * 4 // 5
-
-    def sides(self, silo: str, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        tested = tcga_brca.is_tested(silo)
-        return np.flatnonzero(~tested).astype(np.int32), np.flatnonzero(tested).astype(np.int32)
+def _tcga_sides(silo: str, strata: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    tested = tcga_brca.is_tested(silo)
+    return np.flatnonzero(~tested).astype(np.int32), np.flatnonzero(tested).astype(np.int32)
 
 
-def _study(name: str, outcome: Outcome, pace: float = 1.0, chunk: int = REPEATS) -> StudyBenchmark:
+def _study(name: str, outcome: Outcome, pace: float = 1.0, chunk: int = REPEATS) -> Benchmark:
     """It ranks by the outcome's criterion, which is a proper score.
 
     `pace` lowers the usual learning rate where FedAvg's tuning, on training rows, mostly took a quarter of it or less.
     """
-    offers, budget, alone = terms_of("linear", outcome)
+    model = linear.of_the_suite(outcome)
     others = (metric for metric in outcome.metrics if metric != outcome.criterion)
-    return StudyBenchmark(
+    return Benchmark(
         name=name,
         version=1,
         title=datasets.card(name).title,
-        load=partial(datasets.load, name),
         outcome=outcome,
-        splits=UnstratifiedSplits(TEST_SHARE),
-        learner=lambda columns, encode: linear_learner(len(columns), outcome),
-        base_rate=True,
-        offers=offers,
-        budget=replace(budget, rate=pace * budget.rate),
-        alone=alone,
+        data=Tables(partial(datasets.load, name)),
+        design=RepeatedSplits(TEST_SHARE),
+        model=replace(model, budget=replace(model.budget, rate=pace * model.budget.rate)),
+        references=REFERENCES,
         metrics=_BINARY_METRICS if outcome == Binary() else (outcome.criterion, *others),
-        uncertainty=ResampledT(TEST_SHARE),
         by_patients=True,
         repeats=REPEATS,
         verified_repeats=1,
@@ -132,7 +97,9 @@ STROKE = _study("stroke", Binary(), 0.25)
 STROKE_OUTCOME = _study("stroke-outcome", Classes(tuple(stroke_outcome.CLASSES.values())), 0.25)
 STROKE_HOSPITALS = _study("stroke-hospitals", Binary(), 0.25)
 MALARIA = _study("malaria", Binary())
-WARFARIN = replace(_study("warfarin", _RootOfDose(), 0.1), untrained={"iwpc": iwpc})
+WARFARIN = replace(
+    _study("warfarin", _RootOfDose(), 0.1), references=(*REFERENCES[:2], Calculator("iwpc", iwpc), BaseRate())
+)
 BRAIN_INJURY = _study("brain-injury", Binary())
 GUSTO = _study("gusto", Binary())
 TCGA_PANCANCER = _study("tcga-pancancer", Survival())
@@ -144,9 +111,8 @@ MICROBIOME = _study("microbiome", Binary(), 0.25, chunk=5)
 BRAIN_AGE = _study("brain-age", Number(), 0.1)
 TCGA_BRCA = replace(
     _study("tcga-brca", Survival(), chunk=100),
-    splits=TcgaSplit(),
+    design=PublishedSplit(_tcga_sides, 0.8),
     metrics=("c_index", "partial_loss"),
-    uncertainty=Bootstrap(),
     repeats=100,
     unranked_because="FLamby's test sets hold only 32 deaths",
 )

@@ -1,6 +1,6 @@
 """The suite: the table benchmarks on which methods are ranked together."""
 
-from fedbench import plugins
+from fedbench.utils import plugins
 
 NAME = "suite"
 DEVELOPMENT = ("prostate", "heart-mixed", "stroke", "warfarin", "metabric")

@@ -3,7 +3,7 @@
 from fedbench.channels.base import Channel
 from fedbench.channels.quantized import Quantized
 from fedbench.channels.top_k import TopK
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 PLAIN, MASKED = "plain", "masked"
 

@@ -17,9 +17,9 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from torch import Tensor
 
-from fedbench.batching import batched
 from fedbench.channels.base import Reply
-from fedbench.errors import FedbenchError
+from fedbench.utils.batching import batched
+from fedbench.utils.errors import FedbenchError
 
 _TYPES = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 # Half of the bits lie on each side of the point. So float64 is kept to 2⁻¹²⁸, and a network's float32 to 2⁻⁴⁸.

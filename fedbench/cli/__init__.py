@@ -12,8 +12,8 @@ import textwrap
 from collections.abc import Sequence
 
 from fedbench.cli import commands
-from fedbench.errors import FedbenchError, raise_if_interrupted
-from fedbench.progress import log
+from fedbench.utils.errors import FedbenchError, raise_if_interrupted
+from fedbench.utils.progress import log
 from fedbench.version import __version__
 
 USER_ERROR = 2
@@ -63,7 +63,7 @@ def _execute(arguments: argparse.Namespace) -> int:
 
 def _described(error: Exception) -> str:
     """An error of the system in words, with its path and a remedy."""
-    from fedbench.files import NO_ROOM, READ_ONLY
+    from fedbench.utils.files import NO_ROOM, READ_ONLY
 
     if not isinstance(error, OSError) or not error.errno or not (error.filename or error.errno in NO_ROOM):
         return str(error)

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 
 def add_output(parser: argparse.ArgumentParser, default: str) -> None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from fedbench import keys
 from fedbench.channels import PLAIN, channel_of
-from fedbench.errors import FedbenchError, unknown_name
-from fedbench.scalars import number, whole
+from fedbench.utils import keys
+from fedbench.utils.errors import FedbenchError, unknown_name
+from fedbench.utils.scalars import number, whole
 
 OPTIMIZERS = ("adam", "adamw", "sgd", "momentum")
 

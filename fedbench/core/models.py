@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from torch import Tensor
 
 from fedbench.outcomes.base import Outcome
-from fedbench.randomness import Random
+from fedbench.utils.randomness import Random
 
 Rows = Any
 """A silo's patients, in the form that its learner reads: table rows, or MRI cases."""

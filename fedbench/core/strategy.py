@@ -9,12 +9,12 @@ from typing import Any, ClassVar, Protocol
 
 from torch import Tensor
 
-from fedbench import keys
 from fedbench.core.budget import Budget
 from fedbench.core.models import Adjust, Loss, Model, Predictor, Rows, Teacher
-from fedbench.errors import FedbenchError
-from fedbench.passed import RemembersPassed
-from fedbench.randomness import Random
+from fedbench.utils import keys
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.passed import RemembersPassed
+from fedbench.utils.randomness import Random
 
 
 class Silo(Protocol):

@@ -4,9 +4,9 @@ import importlib
 from types import ModuleType
 from typing import Any
 
-from fedbench import plugins
 from fedbench.datasets.base import Card
-from fedbench.errors import FedbenchError, unknown_name
+from fedbench.utils import plugins
+from fedbench.utils.errors import FedbenchError, unknown_name
 
 __all__ = ["Card", "card", "load", "names"]
 

@@ -11,9 +11,9 @@ from pathlib import Path, PureWindowsPath
 from filelock import FileLock
 
 from fedbench.datasets.fetch import check_free_space
-from fedbench.errors import FedbenchError
-from fedbench.files import read_json, write_json
-from fedbench.progress import progress_bar
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.files import read_json, write_json
+from fedbench.utils.progress import progress_bar
 
 # Written last. It lists each file with its size, so that a lost or shortened file is noticed.
 RECEIPT = ".unpacked.json"

@@ -15,7 +15,7 @@ import pandas as pd
 from fedbench.datasets.archives import digest_members
 from fedbench.datasets.base import Card, SiloCard
 from fedbench.datasets.fetch import Remote, fetch
-from fedbench.errors import unknown_name
+from fedbench.utils.errors import unknown_name
 
 SIDE, TEST_SHARE = 64, 0.3
 CLASSES = ("background", "cytoplasm", "nucleus")

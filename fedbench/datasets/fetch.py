@@ -14,9 +14,9 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock, Timeout
 
-from fedbench.errors import DataUnavailable
-from fedbench.files import sha256_of
-from fedbench.progress import log, progress_bar
+from fedbench.utils.errors import DataUnavailable
+from fedbench.utils.files import sha256_of
+from fedbench.utils.progress import log, progress_bar
 
 ATTEMPTS = 3
 """How many tries in a row may bring nothing new before a source is given up."""

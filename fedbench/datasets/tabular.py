@@ -13,7 +13,7 @@ import pandas as pd
 
 from fedbench.columns import LABEL, Column, as_numbers
 from fedbench.datasets.base import Card
-from fedbench.errors import unknown_name
+from fedbench.utils.errors import unknown_name
 
 if TYPE_CHECKING:
     from fedbench.outcomes.base import Outcome
@@ -34,6 +34,8 @@ class TabularDataset(Mapping[str, pd.DataFrame]):
     """What is predicted. None is a `label` of 0 or 1, which spares loading torch to read a table."""
     left_out: Mapping[str, Mapping[str, int]] | None = None
     """For a user's own tables: how many of each silo's rows were left out, by reason. No silo is the empty name."""
+    times: Mapping[str, np.ndarray] | None = None
+    """For each silo, a number per row that grows with time, if the benchmark is split by it."""
 
     def __getitem__(self, silo: str) -> pd.DataFrame:
         if silo not in self.frames:
@@ -69,7 +71,8 @@ class TabularDataset(Mapping[str, pd.DataFrame]):
         patient_ids = self.patient_ids and {silo: self.patient_ids[silo] for silo in silos}
         columns = {silo: self.columns[silo] for silo in silos}
         left_out = self.left_out and {silo: counts for silo, counts in self.left_out.items() if silo in silos}
-        return TabularDataset(card, frames, columns, true_risk, patient_ids, self.outcome, left_out)
+        times = self.times and {silo: self.times[silo] for silo in silos}
+        return TabularDataset(card, frames, columns, true_risk, patient_ids, self.outcome, left_out, times)
 
     @property
     def outcome_columns(self) -> tuple[Column, ...]:
@@ -112,4 +115,6 @@ class TabularDataset(Mapping[str, pd.DataFrame]):
             digest.update(np.where(np.isnan(values), np.inf, values).astype("<f8").tobytes())
             if self.patient_ids is not None:
                 digest.update(b"patients" + np.asarray(self.patient_ids[silo]).astype("<i8").tobytes())
+            if self.times is not None:
+                digest.update(b"times" + np.asarray(self.times[silo]).astype("<f8").tobytes())
         return digest.hexdigest()

@@ -17,18 +17,14 @@ import torch
 from torch import Tensor
 
 from fedbench.columns import Column, as_numbers
+from fedbench.data.features import Features, apply_features, model_columns
+from fedbench.data.indicators import Indicators
 from fedbench.deployment.coarsening import Coarsened, Coarsening
 from fedbench.deployment.disclosure import RULES_FACT, Refused, outcome_cells, without_isolated
 from fedbench.deployment.row_sets import Counting, Counts, RowSets
 from fedbench.deployment.study import Study
 from fedbench.deployment.table_files import PATIENT, all_columns, frame_of
 from fedbench.engine.remote import call_of
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.engine.tables.features import Features, apply_features, model_columns
-from fedbench.engine.tables.indicators import Indicators
-from fedbench.errors import FedbenchError, listed
-from fedbench.progress import log
-from fedbench.randomness import Random
 from fedbench.runtimes import wire
 from fedbench.runtimes.hub import Hub
 from fedbench.runtimes.link import CENSUS, Reply, Request
@@ -37,6 +33,9 @@ from fedbench.runtimes.site import Site
 from fedbench.runtimes.store import Store
 from fedbench.small_cells import Rules
 from fedbench.strategies.ifca import Ifca
+from fedbench.utils.errors import FedbenchError, listed
+from fedbench.utils.progress import log
+from fedbench.utils.randomness import Random
 
 MOST_REPEATS = 20
 """The differences between splits grow with the square of their number."""
@@ -89,7 +88,7 @@ def take(study: Study, frame: pd.DataFrame, sets: RowSets, rules: Rules) -> Coun
     """Count, and change the table as the counts demand. The server runs this too, with a `frame` of no rows."""
     columns, outcome = all_columns(study), study.benchmark.outcome
     allowance, kept, patients = yield from _bearable(study, frame, sets, rules)
-    features = [cast(TabularBenchmark, study.benchmark).features_for(method, columns) for method in study.methods]
+    features = [study.benchmark.features_for(method, columns) for method in study.methods]
     takes_gaps = [all(_takes_gaps(one, column) for one in features) for column in columns]
     values = without_isolated(as_numbers(frame, columns), columns, rules)
     coarsening, tables = Coarsening(values, columns, takes_gaps, rules), list[Coarsened]()

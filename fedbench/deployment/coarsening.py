@@ -21,8 +21,8 @@ import numpy as np
 
 from fedbench.columns import Column
 from fedbench.deployment.row_sets import Counting, Counts, RowSets
-from fedbench.errors import listed
 from fedbench.small_cells import Rules, patients_in_both
+from fedbench.utils.errors import listed
 
 # A column of numbers that holds only two of these is an indicator.
 _CODES = (0.0, 1.0, 2.0)

@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
-from fedbench import schema
-from fedbench.benchmarks.own import OwnBenchmark
 from fedbench.columns import Column, as_numbers
 from fedbench.deployment.study import Study
-from fedbench.errors import listed
-from fedbench.files import write_json
+from fedbench.engine.benchmark import Benchmark
 from fedbench.outcomes.base import Outcome
-from fedbench.progress import log
 from fedbench.runtimes.refusal import Refusal
 from fedbench.small_cells import Rules, patients_in
+from fedbench.utils import schema
+from fedbench.utils.errors import listed
+from fedbench.utils.files import write_json
+from fedbench.utils.progress import log
 
 RULES = "disclosure.json"
 RULES_FACT = "disclosure"
@@ -33,7 +33,7 @@ def rules_in(folder: Path, study: Study) -> Rules | None:
     """Return a site's rules. Without a file, a deployed site has the defaults, unless it holds a public table."""
     if (folder / RULES).exists():
         return schema.read(folder / RULES, Rules, "a site's disclosure rules", FORMAT_VERSION)
-    public = not isinstance(study.benchmark, OwnBenchmark) and study.benchmark.name != "spc"
+    public = not isinstance(study.benchmark, Benchmark) and study.benchmark.name != "spc"
     return None if study.simulated or public else Rules()
 
 

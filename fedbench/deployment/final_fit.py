@@ -5,12 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import pandas as pd
 from torch import Tensor
 
-from fedbench.batching import one_thread
 from fedbench.deployment import final_labels
 from fedbench.deployment.disclosure import RULES_FACT
 from fedbench.deployment.sent_log import Labels
@@ -18,6 +17,8 @@ from fedbench.deployment.study import Study
 from fedbench.deployment.table_files import PATIENT, all_columns, columns_of
 from fedbench.deployment.table_hospital import TableHospital, with_only
 from fedbench.deployment.table_model import write_model
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.experiment import Experiment
 from fedbench.engine.final.fit import Final, Program, fit_by_method, fit_regression
 from fedbench.engine.final.in_process import USUAL_RULES
 from fedbench.engine.final.plan import LEFT_OUT, FinalPlan
@@ -25,16 +26,15 @@ from fedbench.engine.final.regression_site import RegressionSite, regression_sit
 from fedbench.engine.final.site import FinalSite, Fitted
 from fedbench.engine.methods import Method
 from fedbench.engine.remote import RemoteSilos, call_of
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.engine.tables.experiment import Experiment
 from fedbench.engine.trials import Trial
-from fedbench.outputs import output_folder
 from fedbench.runtimes.hub import Hub
 from fedbench.runtimes.link import REPORTING, Reply, Request
 from fedbench.runtimes.lockstep import Ask, in_lockstep
 from fedbench.runtimes.refusal import Refusal
 from fedbench.runtimes.site import Site
 from fedbench.small_cells import Rules
+from fedbench.utils.batching import one_thread
+from fedbench.utils.outputs import output_folder
 
 OWN_MODEL = "model"
 _FEDERATION = {"method": 0}
@@ -42,7 +42,7 @@ _FEDERATION = {"method": 0}
 
 def plan_of(study: Study) -> FinalPlan:
     assert study.final
-    benchmark = cast(TabularBenchmark, study.benchmark)
+    benchmark = study.benchmark
     return FinalPlan(benchmark, study.methods[0], all_columns(study), study.final.penalty, study.final.incomplete)
 
 
@@ -70,7 +70,7 @@ class FinalHospital(TableHospital):
         self._plan, self._folder = plan_of(study), folder
         super().__init__(study, silo, frame, rules)
 
-    def _experiment(self, benchmark: TabularBenchmark, method: Method) -> Experiment:
+    def _experiment(self, benchmark: Benchmark, method: Method) -> Experiment:
         return dataclasses.replace(self._plan, benchmark=benchmark).experiment(self._study.options.seed)
 
     def site(self, federation: Mapping[str, Any]) -> Site:

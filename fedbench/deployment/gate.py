@@ -10,7 +10,7 @@ from torch import Tensor
 from fedbench.deployment import sent_log, step_names
 from fedbench.deployment.sent_log import Labels
 from fedbench.deployment.study import Study
-from fedbench.engine.images.benchmark import ImagingBenchmark
+from fedbench.imaging.benchmark import ImagingBenchmark
 from fedbench.runtimes import link
 from fedbench.runtimes.node import Hospital
 from fedbench.runtimes.refusal import Refusal

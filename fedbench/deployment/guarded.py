@@ -23,11 +23,11 @@ from fedbench.deployment.study import Study
 from fedbench.deployment.table_files import all_columns, frame_of
 from fedbench.deployment.table_hospital import TableHospital
 from fedbench.learners.rows import TableRows
-from fedbench.progress import log
-from fedbench.randomness import Random
 from fedbench.runtimes.link import Request
 from fedbench.runtimes.site import Site
 from fedbench.small_cells import Rules
+from fedbench.utils.progress import log
+from fedbench.utils.randomness import Random
 
 
 class GuardedHospital:

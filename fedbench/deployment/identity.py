@@ -5,15 +5,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
-from fedbench import benchmarks, schema
+from fedbench import benchmarks
 from fedbench.benchmarks import own, own_images
 from fedbench.benchmarks.federation import of_file
+from fedbench.data.torch_datasets import Form, TorchDatasets
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.methods import Method
-from fedbench.engine.models import NETWORK, ModelChoice
-from fedbench.engine.samples.benchmark import Form, SampleBenchmark
-from fedbench.engine.sources import Source
-from fedbench.errors import FedbenchError
+from fedbench.models.choice import ModelChoice
+from fedbench.models.network import NETWORK
+from fedbench.user_code.sources import Source
+from fedbench.utils import schema
+from fedbench.utils.errors import FedbenchError
 
 # These are sent beside the description, or do not bear on a method's scores.
 _FREE = {"budget", "load", "title", "repeats", "seed", "chunk", "untrained", "_plans"}
@@ -37,9 +39,9 @@ def described(benchmark: Benchmark) -> dict[str, Any]:
     """A built-in benchmark is known by its name. A user's own is known by its recipe, or by its file."""
     recipe = dataclasses.asdict(benchmark.recipe) if isinstance(benchmark, own.OwnBenchmark) else None
     added = {
-        "model": benchmark.model and (benchmark.model.kind, benchmark.model.name),
+        "model": benchmark.chosen_model and (benchmark.model.kind, benchmark.chosen_model.name),
         "device": benchmark.device,
-        "form": isinstance(benchmark, SampleBenchmark) and vars(benchmark.form),
+        "form": isinstance(benchmark.data, TorchDatasets) and vars(benchmark.form),
         "images": isinstance(benchmark, own_images.OwnImages) and dataclasses.asdict(benchmark.recipe),
         "hashes": {key: source.sha256 for key, source in benchmark.sources.items()},
     }
@@ -92,9 +94,9 @@ def with_data(benchmark: Benchmark, synthetic: bool) -> Benchmark:
 
 
 def require_rebuildable(benchmark: Benchmark) -> None:
-    model, of_datasets = benchmark.model, isinstance(benchmark, SampleBenchmark)
+    model, of_datasets = benchmark.chosen_model, isinstance(benchmark.data, TorchDatasets)
     if (model and model.kind == NETWORK and not model.source) or (
-        isinstance(benchmark, SampleBenchmark) and not (benchmark.built_in or benchmark.source)
+        isinstance(benchmark.data, TorchDatasets) and not (benchmark.built_in or benchmark.source)
     ):
         raise FedbenchError(
             "Other processes cannot find a network or a federation that is a Python object. Give a .py file."

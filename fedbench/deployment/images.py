@@ -18,7 +18,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedbench import schema as stored
 from fedbench.benchmarks.own_images import OwnImages
 from fedbench.datasets import picai
 from fedbench.datasets.base import Card, SiloCard
@@ -29,26 +28,27 @@ from fedbench.datasets.picai.studies import FOLDS, TEST_FOLD
 from fedbench.deployment.study import STATE, Study
 from fedbench.engine import arms
 from fedbench.engine.arms import Member, Target
-from fedbench.engine.benchmark import Scored
-from fedbench.engine.images.benchmark import ImagingBenchmark
-from fedbench.engine.images.design import History, record_of, trial_of
-from fedbench.engine.images.ensemble import detect, mean_of
-from fedbench.engine.images.holding import ScanHolding, Volumes
-from fedbench.engine.images.saving import save_model
-from fedbench.engine.methods import blamed_on_method
+from fedbench.engine.evaluation import Scored
 from fedbench.engine.remote import RemoteEngine, RemoteSilos, call_of
 from fedbench.engine.scores import FEDERATED, Scores, Series
 from fedbench.engine.trials import Checkpoint, Conditions, Cost, Round, Trial, scored_round
-from fedbench.errors import FedbenchError, listed
-from fedbench.files import write_json
+from fedbench.imaging.benchmark import ImagingBenchmark
+from fedbench.imaging.design import History, record_of, trial_of
+from fedbench.imaging.ensemble import detect, mean_of
+from fedbench.imaging.holding import ScanHolding, Volumes
+from fedbench.imaging.saving import save_model
 from fedbench.learners.imaging import MonaiUNet, NnUNet
-from fedbench.progress import log
-from fedbench.randomness import Random
 from fedbench.runtimes.hub import Hub
 from fedbench.runtimes.link import FINISH, VALIDATE, Request, Setup, parts_of
 from fedbench.runtimes.site import Site, global_predictor
 from fedbench.runtimes.store import Store
 from fedbench.small_cells import Rules
+from fedbench.user_code.blame import blamed_on_user
+from fedbench.utils import schema as stored
+from fedbench.utils.errors import FedbenchError, listed
+from fedbench.utils.files import write_json
+from fedbench.utils.progress import log
+from fedbench.utils.randomness import Random
 
 PATIENCE = 6 * 3600.0
 CASES, FORMAT_VERSION = "cases.json", 1
@@ -193,7 +193,7 @@ class Centre:
         return learner, self._benchmark.volumes_for(learner)
 
     def working(self) -> AbstractContextManager[None]:
-        return blamed_on_method()
+        return blamed_on_user()
 
     def site(self, federation: Mapping[str, Any]) -> Site:
         fold, benchmark = federation["fold"], self._benchmark

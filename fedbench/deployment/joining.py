@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedbench import schema
 from fedbench.deployment.study import STUDY, Study
-from fedbench.errors import FedbenchError, listed
-from fedbench.files import sha256_of, write_json
-from fedbench.progress import log
 from fedbench.runtimes.refusal import Refusal
+from fedbench.utils import schema
+from fedbench.utils.errors import FedbenchError, listed
+from fedbench.utils.files import sha256_of, write_json
+from fedbench.utils.progress import log
 
 JOINED, FORMAT_VERSION = "joined.json", 1
 

@@ -25,7 +25,7 @@ from fedbench.datasets.harmonize.mapping import MappingSource, read_mapping
 from fedbench.datasets.harmonize.schema import Field, Schema
 from fedbench.datasets.prostate.release import COLUMNS as PROSTATE_COLUMNS
 from fedbench.deployment.table_predictor import TableModel
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 UNSEEN, IMPOSSIBLE = "not a level that training saw", math.inf
 """What stands in the frame for such a level, and for a number outside the range that its field declares."""

@@ -17,20 +17,15 @@ import torch
 from torch import Tensor
 
 from fedbench.core import GradientStrategy, Noise, Predictor, privacy_of
+from fedbench.data.tables import checked
 from fedbench.deployment import risk_counts
 from fedbench.deployment.study import Study
 from fedbench.deployment.table_files import PATIENT
 from fedbench.deployment.table_hospital import SentTrial, TableHospital
+from fedbench.designs.base import Design, Split
 from fedbench.engine.arms import Target, free_riders
-from fedbench.engine.methods import blamed_on_method
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.engine.tables.holding import checked
-from fedbench.engine.tables.splits import Split, Splits
-from fedbench.errors import FedbenchError
-from fedbench.files import write_text
 from fedbench.learners.rows import TableRows
 from fedbench.outcomes.binary import Binary
-from fedbench.progress import log
 from fedbench.runtimes import wire
 from fedbench.runtimes.ledger import LEDGERS, Ledger, ledger_of
 from fedbench.runtimes.link import FINISH, Request
@@ -40,6 +35,10 @@ from fedbench.runtimes.refusal import Refusal
 from fedbench.runtimes.secret_site import SECRET, SecretSite
 from fedbench.runtimes.site import Site, sample_rate, steps_of
 from fedbench.runtimes.store import Store
+from fedbench.user_code.blame import blamed_on_user
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.files import write_text
+from fedbench.utils.progress import log
 
 PRIVACY = "privacy"
 """The key of `statement` in a manifest's details."""
@@ -117,7 +116,7 @@ def promise(study: Study, folder: Path) -> str:
 class _BlindSplits:
     """In a stratified split, one patient's label moves other patients between training and test."""
 
-    splits: Splits
+    splits: Design
 
     def draw(
         self, silo: str, labels: np.ndarray, seed: int, repeats: np.ndarray, patients: np.ndarray | None = None
@@ -142,7 +141,7 @@ class PrivateHospital(TableHospital):
             )
         subject = wire.digest_of_facts({"terms": study.terms, "rows": frame.to_csv(index=False)})
         self.ledger = Ledger(path, subject, len(frame))
-        benchmark = cast(TabularBenchmark, study.benchmark)
+        benchmark = study.benchmark
         blind = dataclasses.replace(benchmark, splits=_BlindSplits(benchmark.splits))
         shuffled = frame.iloc[self.ledger.order].reset_index(drop=True)
         super().__init__(dataclasses.replace(study, benchmark=blind), silo, shuffled)
@@ -195,7 +194,7 @@ class PrivateHospital(TableHospital):
         arm = "free-riding" if which.without else "federated"
         keys = {"method": site.strategy.name, "arm": arm, "repeat": which.repeat}
         try:
-            with blamed_on_method():
+            with blamed_on_user():
                 values = super().score(vars(which), site, request).tolist()
                 scores = dict(zip(self._study.benchmark.metrics, values, strict=True))
                 data = "synthetic" if self._study.benchmark.synthetic else "real"

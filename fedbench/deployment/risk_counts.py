@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import logit
 
-from fedbench.engine.tables.holding import score
+from fedbench.outcomes.base import score
 from fedbench.outcomes.binary import Binary
 
 _EDGES = np.array([0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.6, 0.8, 1])

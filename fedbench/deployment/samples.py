@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,43 +14,44 @@ from torch import Tensor
 from fedbench.deployment.study import Study
 from fedbench.deployment.table_hospital import SentTrial
 from fedbench.engine.arms import Member, Target
-from fedbench.engine.benchmark import Scored
-from fedbench.engine.methods import blamed_on_method
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.evaluation import Scored
 from fedbench.engine.remote import RemoteEngine
-from fedbench.engine.samples.benchmark import SampleBenchmark, run_on
+from fedbench.engine.samples.benchmark import run_on
 from fedbench.engine.samples.data import TEST, TRAIN
 from fedbench.engine.samples.design import BySeed
 from fedbench.engine.samples.holding import held_out
 from fedbench.engine.trials import Conditions, Finished, Trial
-from fedbench.errors import FedbenchError, unknown_name
-from fedbench.progress import log
 from fedbench.runtimes.hub import Hub
 from fedbench.runtimes.link import FINISH, Request
 from fedbench.runtimes.site import Site
+from fedbench.user_code.blame import blamed_on_user
+from fedbench.utils.errors import FedbenchError, unknown_name
+from fedbench.utils.progress import log
 
 PATIENCE = 6 * 3600.0
 WEIGHTS_AT_ONCE = 5_000_000
 """In one message, which carries a round of as many trials as that allows."""
 
 
-def silos(benchmark: SampleBenchmark) -> Sequence[str]:
+def silos(benchmark: Benchmark) -> Sequence[str]:
     return benchmark.silos
 
 
-def schema(benchmark: SampleBenchmark, silos: Sequence[str]) -> Mapping[str, Any]:
+def schema(benchmark: Benchmark, silos: Sequence[str]) -> Mapping[str, Any]:
     if strangers := [silo for silo in silos if silo not in benchmark.silos]:
         raise unknown_name(f"silo of {benchmark.name}", strangers[0], benchmark.silos)
     return {"network": _described(benchmark)}
 
 
-def _described(benchmark: SampleBenchmark) -> str:
+def _described(benchmark: Benchmark) -> str:
     """Frozen weights are never sent, so every site must build the same."""
     network = benchmark.learner.network
     frozen = b"".join(weights.detach().cpu().half().numpy().tobytes() for weights in network.frozen())
     return f"{network.size} weights, frozen {hashlib.sha256(frozen).hexdigest()[:16]}"
 
 
-def write_data(benchmark: SampleBenchmark, silo: str, folder: Path) -> None:
+def write_data(benchmark: Benchmark, silo: str, folder: Path) -> None:
     """Write nothing, since a site opens the datasets that the study's file names."""
 
 
@@ -65,7 +66,7 @@ class SampleHospital:
     ledger = None
 
     def __init__(self, study: Study, silo: str) -> None:
-        benchmark = self._benchmark = cast(SampleBenchmark, study.benchmark)
+        benchmark = self._benchmark = study.benchmark
         self._study, self._name = study, silo
         if _described(benchmark) != study.schema["network"]:
             raise FedbenchError("Its network has other layers or other frozen weights than the study's.")
@@ -80,7 +81,7 @@ class SampleHospital:
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        with self._study.in_its_directory(), blamed_on_method():
+        with self._study.in_its_directory(), blamed_on_user():
             yield
 
     def site(self, federation: Mapping[str, Any]) -> Site:
@@ -100,7 +101,7 @@ class SampleHospital:
 
 
 def conduct(study: Study, position: int, hub: Hub) -> Scored:
-    benchmark, options = cast(SampleBenchmark, study.benchmark), study.options
+    benchmark, options = study.benchmark, study.options
     with study.in_its_directory():
         conditions = Conditions(benchmark.learner, benchmark.budget, options.seed)
     inner, repeats = _Engine(conditions, study, position, hub), np.asarray(options.repeats)
@@ -118,7 +119,7 @@ class _Engine:
     hub: Hub
 
     def run(self, trials: Sequence[Trial]) -> Iterator[Finished]:
-        at_once = max(WEIGHTS_AT_ONCE // cast(SampleBenchmark, self.study.benchmark).learner.network.size, 1)
+        at_once = max(WEIGHTS_AT_ONCE // self.study.benchmark.learner.network.size, 1)
         for start in range(0, len(trials), at_once):
             log.info("%s: %d of %d trainings done.", trials[0].strategy.name, start, len(trials))
             yield from RemoteEngine(self.conditions, self.hub, self).run(trials[start : start + at_once])

@@ -14,26 +14,26 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from fedbench.data.torch_datasets import TorchDatasets
 from fedbench.deployment import joining, tables
 from fedbench.deployment.gate import SiteGate
 from fedbench.deployment.study import STATE, Study
-from fedbench.engine.benchmark import SHORTFALL, Scored
 from fedbench.engine.curves import read_curves, write_curves
+from fedbench.engine.evaluation import SHORTFALL, Scored
 from fedbench.engine.final.fit import Final
-from fedbench.engine.samples.benchmark import SampleBenchmark
 from fedbench.engine.scores import Scores
 from fedbench.engine.timing import timing_of_exchanges
 from fedbench.engine.trials import Cost
-from fedbench.errors import FedbenchError, listed
-from fedbench.files import read_json, write_json
-from fedbench.outputs import output_folder
-from fedbench.progress import log
 from fedbench.runtimes import places, wire
 from fedbench.runtimes.hub import Hub
 from fedbench.runtimes.node import Node
 from fedbench.runtimes.processes import last_lines
 from fedbench.runtimes.refusal import Refusal, kept_at_site
 from fedbench.runtimes.transport import Transport
+from fedbench.utils.errors import FedbenchError, listed
+from fedbench.utils.files import read_json, write_json
+from fedbench.utils.outputs import output_folder
+from fedbench.utils.progress import log
 
 FORMAT_VERSION = 1
 JOURNAL, RESULTS, ENDED, NOTICES = "journal", "results", "ended.json", "notices.log"
@@ -163,7 +163,7 @@ def open_node(folder: Path, study: Study | None = None) -> Node:
     """Return the node of a site's folder, which is named after its silo."""
     study = study or Study.read(folder)
     # The file that defines a federation of datasets also says what they are.
-    of_file = isinstance(study.benchmark, SampleBenchmark)
+    of_file = isinstance(study.benchmark.data, TorchDatasets)
     synthetic = study.benchmark.synthetic if of_file else study.track.holds_synthetic(folder)
     study = study.with_data(synthetic)
     hospital = study.track.open_hospital(study, folder.name, folder)

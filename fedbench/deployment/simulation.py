@@ -9,21 +9,22 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from fedbench.data.tables import Tables
 from fedbench.datasets.fetch import cache_folder
 from fedbench.deployment.serving import await_end, claimed, read_scored
 from fedbench.deployment.study import STATE, Study
-from fedbench.engine.benchmark import Benchmark, Scored
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.evaluation import Scored
 from fedbench.engine.methods import Method
 from fedbench.engine.options import Options
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.errors import require
-from fedbench.files import writable
-from fedbench.progress import log
 from fedbench.runtimes import places
 from fedbench.runtimes.nvflare.job import prepare_simulator, write_job
 from fedbench.runtimes.processes import running
 from fedbench.runtimes.store import Progress
 from fedbench.runtimes.wire import digest_of_facts
+from fedbench.utils.errors import require
+from fedbench.utils.files import writable
+from fedbench.utils.progress import log
 
 FORMAT_VERSION = 1
 _MODULES = {"flower": ("flwr", "ray"), "nvflare": ("nvflare",)}
@@ -80,7 +81,7 @@ def _simulate(study: Study, folder: Path) -> None:
     variables[places.SIMULATION] = folder
     if options.runtime == "flower":
         study.write(server)
-        gpu = int(not isinstance(benchmark, TabularBenchmark))
+        gpu = int(not isinstance(benchmark.data, Tables))
         command: list[object] = [sys.executable, "-m", f"{__package__}.flower_simulation", len(study.silos), gpu]
         variables[places.SERVER] = server
     else:

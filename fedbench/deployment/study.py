@@ -14,24 +14,23 @@ from typing import Annotated, Any, Protocol, cast
 
 import msgspec
 
-from fedbench import keys, schema
 from fedbench.channels import MASKED
 from fedbench.core import Budget, privacy_of
 from fedbench.deployment import identity
-from fedbench.engine.benchmark import Benchmark, Scored
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.evaluation import Scored
 from fedbench.engine.methods import Method, resolve
 from fedbench.engine.options import Options
-from fedbench.engine.samples.benchmark import SampleBenchmark
-from fedbench.engine.sources import Source
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.errors import FedbenchError
-from fedbench.files import read_json, sha256_of, write_json
 from fedbench.migrations.studies import from_format_1
 from fedbench.runtimes.hub import Hub
 from fedbench.runtimes.node import Hospital
 from fedbench.runtimes.refusal import Refusal
 from fedbench.runtimes.transport import LONGEST_WAIT
 from fedbench.runtimes.wire import digest_of_facts
+from fedbench.user_code.sources import Source
+from fedbench.utils import keys, schema
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.files import read_json, sha256_of, write_json
 
 FORMAT_VERSION = 2
 STUDY, STATE = "study.json", "state"
@@ -61,7 +60,7 @@ class Track(Protocol):
 
 
 def track_of(benchmark: Benchmark) -> Track:
-    kinds = {"tables": TabularBenchmark, "samples": SampleBenchmark, "images": Benchmark}
+    kinds = {"tables": Benchmark, "samples": Benchmark, "images": Benchmark}
     name = next(name for name, kind in kinds.items() if isinstance(benchmark, kind))
     return cast(Track, importlib.import_module(f"{__package__}.{name}"))
 
@@ -118,7 +117,7 @@ class Study:
         benchmark: Benchmark, methods: Sequence[Method], options: Options, silos: Sequence[str] | None = None
     ) -> "Study":
         """Refuses what another process could not rebuild from names, settings and source files."""
-        benchmark = benchmark.labelled()
+        benchmark = benchmark.with_synthetic_flag()
         identity.require_rebuildable(benchmark)
         for method in methods:
             identity.require_portable(method, benchmark)

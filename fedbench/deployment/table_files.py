@@ -8,7 +8,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fedbench import schema
 from fedbench.benchmarks import own
 from fedbench.columns import Column
 from fedbench.datasets.harmonize import harmonize
@@ -16,10 +15,11 @@ from fedbench.datasets.harmonize.mapping import MappingSource
 from fedbench.datasets.own.one_site import read_site
 from fedbench.datasets.prostate.release import COLUMNS as PROSTATE_COLUMNS
 from fedbench.deployment.study import Study
-from fedbench.errors import FedbenchError
-from fedbench.files import atomic_file
 from fedbench.outcomes.binary import Binary
-from fedbench.progress import log
+from fedbench.utils import schema
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.files import atomic_file
+from fedbench.utils.progress import log
 
 TABLE = "table.parquet"
 FORMAT_VERSION = b"1"

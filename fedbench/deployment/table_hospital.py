@@ -4,15 +4,15 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from fedbench.batching import one_thread
 from fedbench.columns import Column
+from fedbench.data.features import model_columns
 from fedbench.datasets.base import Card
 from fedbench.datasets.tabular import TabularDataset
 from fedbench.deployment import step_names
@@ -21,24 +21,25 @@ from fedbench.deployment.sent_log import Labels
 from fedbench.deployment.study import Study
 from fedbench.deployment.table_files import PATIENT, all_columns, columns_of
 from fedbench.engine.arms import Member, Target
-from fedbench.engine.methods import Method, blamed_on_method
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.engine.tables.experiment import Draw, Experiment
-from fedbench.engine.tables.features import model_columns
-from fedbench.engine.tables.holding import TableHolding
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.experiment import Draw, Experiment
+from fedbench.engine.methods import Method
+from fedbench.engine.trial_data import SplitData
 from fedbench.engine.trials import Trial
-from fedbench.randomness import Random
 from fedbench.runtimes.ledger import Ledger
 from fedbench.runtimes.link import FINISH, Request
 from fedbench.runtimes.site import Site
 from fedbench.small_cells import Rules
+from fedbench.user_code.blame import blamed_on_user
+from fedbench.utils.batching import one_thread
+from fedbench.utils.randomness import Random
 
 FEDERATIONS_AT_ONCE = 1000
 
 
-def with_only(study: Study, silo: str, frame: pd.DataFrame, columns: tuple[Column, ...]) -> TabularBenchmark:
+def with_only(study: Study, silo: str, frame: pd.DataFrame, columns: tuple[Column, ...]) -> Benchmark:
     """The benchmark as a machine with only this table sees it."""
-    benchmark, card = cast(TabularBenchmark, study.benchmark), Card(study.benchmark.name, "", "", "", "", {})
+    benchmark, card = study.benchmark, Card(study.benchmark.name, "", "", "", "", {})
     patient_ids = {silo: frame[PATIENT].to_numpy()} if PATIENT in frame else None
     rows = frame.drop(columns=PATIENT, errors="ignore")
     dataset = TabularDataset(card, {silo: rows}, {silo: columns}, None, patient_ids, benchmark.outcome)
@@ -89,7 +90,7 @@ class TableHospital:
         if rules:
             self.facts[RULES_FACT] = vars(rules)
 
-    def _experiment(self, benchmark: TabularBenchmark, method: Method) -> Experiment:
+    def _experiment(self, benchmark: Benchmark, method: Method) -> Experiment:
         return benchmark.experiment(self._study.options.seed, method)
 
     def training_rows(self, repeat: int, tuning: bool) -> np.ndarray:
@@ -100,14 +101,14 @@ class TableHospital:
         """Return the words for a reply in the site's log."""
         which, study = SentTrial(**call["federation"]), self._study
         method, columns = study.methods[which.method], all_columns(study)
-        features = cast(TabularBenchmark, study.benchmark).features_for(method, columns)
+        features = study.benchmark.features_for(method, columns)
         learner, inputs = self._experiments[which.method].learner, model_columns(features, columns)
         metrics = [study.benchmark.outcome.criterion] if which.tuning else study.benchmark.metrics
         return step_names.of_table(call, parts, method.strategy, learner, inputs, metrics)
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        with one_thread(), blamed_on_method():
+        with one_thread(), blamed_on_user():
             yield
 
     def site(self, federation: Mapping[str, Any]) -> Site:
@@ -140,7 +141,7 @@ class TableHospital:
         held = withheld(self._rules, benchmark.outcome, benchmark.metrics, outputs, tested, ids)
         return torch.from_numpy(np.where(held, np.nan, scores))
 
-    def _new_holding(self, method: int, repeat: int, tuning: bool) -> TableHolding:
-        draw, benchmark = Draw(self._experiments[method], np.array([repeat]), validation=tuning), self._study.benchmark
+    def _new_holding(self, method: int, repeat: int, tuning: bool) -> SplitData:
+        draw, benchmark = Draw(self._experiments[method], np.array([repeat]), tuning=tuning), self._study.benchmark
         metrics = [benchmark.outcome.criterion] if tuning else benchmark.metrics
-        return TableHolding(draw, torch.tensor(repeat), self._study.methods[method].name, metrics)
+        return SplitData(draw, torch.tensor(repeat), self._study.methods[method].name, metrics)

@@ -17,20 +17,20 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from fedbench import schema
 from fedbench.columns import Column
 from fedbench.core import Budget
+from fedbench.data.indicators import Indicators
 from fedbench.deployment import identity
 from fedbench.engine.final.description import Profile
 from fedbench.engine.final.formula import formula_of
 from fedbench.engine.final.plan import FinalPlan
 from fedbench.engine.final.regression import Regression
 from fedbench.engine.final.site import Fitted
-from fedbench.engine.tables.indicators import Indicators
-from fedbench.errors import FedbenchError
-from fedbench.files import read_json, sha256_of, write_json
 from fedbench.learners.linear import LinearModel
 from fedbench.migrations.table_models import from_format_1
+from fedbench.utils import schema
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.files import read_json, sha256_of, write_json
 
 FORMAT_VERSION = 2
 MODEL, WEIGHTS, METHOD = "model.json", "weights.safetensors", "method.py"

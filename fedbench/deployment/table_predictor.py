@@ -10,23 +10,25 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from fedbench.batching import one_thread
 from fedbench.core import Predictor
 from fedbench.core.own_model import ALONE_PATIENTS, ALONE_SURVEY, OwnModel, PredictsOwn
+from fedbench.data.indicators import Indicators
+from fedbench.data.tables import checked
 from fedbench.deployment import identity
 from fedbench.deployment.plausible import typical
 from fedbench.deployment.table_model import METHOD, MODEL, SURVEY, damaged, key_of, read_model, read_weights
+from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.final.plan import FinalPlan
-from fedbench.engine.methods import blamed_on_method, resolve
-from fedbench.engine.models import NETWORK
-from fedbench.engine.tables.benchmark import TabularBenchmark, encoder
-from fedbench.engine.tables.holding import checked
-from fedbench.engine.tables.indicators import Indicators
-from fedbench.errors import FedbenchError, listed, unknown_name
+from fedbench.engine.methods import resolve
+from fedbench.engine.tables.benchmark import encoder
 from fedbench.learners.rows import TableRows
-from fedbench.progress import log
+from fedbench.models.network import NETWORK
 from fedbench.runtimes.link import Setup
 from fedbench.runtimes.site import global_predictor
+from fedbench.user_code.blame import blamed_on_user
+from fedbench.utils.batching import one_thread
+from fedbench.utils.errors import FedbenchError, listed, unknown_name
+from fedbench.utils.progress import log
 
 _ROWS_AT_ONCE = 10_000
 
@@ -39,9 +41,11 @@ class TableModel:
         file = self.file
         try:
             benchmark = identity.rebuilt(file.benchmark, identity.read_copies(file.benchmark, folder))
-            if benchmark.model and benchmark.model.kind == NETWORK and file.all_buffers:
-                benchmark = dataclasses.replace(benchmark, model=dataclasses.replace(benchmark.model, all_buffers=True))
-            benchmark = cast(TabularBenchmark, dataclasses.replace(benchmark, budget=file.budget))
+            if benchmark.chosen_model and benchmark.model.kind == NETWORK and file.all_buffers:
+                benchmark = dataclasses.replace(
+                    benchmark, model=dataclasses.replace(benchmark.chosen_model, all_buffers=True)
+                )
+            benchmark = cast(Benchmark, benchmark.with_budget(file.budget))
             method = resolve(folder / METHOD if file.method == METHOD else file.method, file.settings, file.budget)[0]
             incomplete = file.regression.incomplete if file.regression else None
             self.plan = FinalPlan(benchmark, method, file.columns, file.penalty, incomplete)
@@ -128,7 +132,7 @@ class TableModel:
 
     def _applied(self, predict: Predictor, frame: pd.DataFrame) -> np.ndarray:
         table = torch.from_numpy(np.array(encoder(self.plan.features, self.plan.columns)(frame), order="C"))
-        with one_thread(), blamed_on_method():
+        with one_thread(), blamed_on_user():
             parts = torch.arange(len(table), dtype=torch.int32).split(_ROWS_AT_ONCE)
             found = [checked(predict, TableRows(table, rows), self.plan.benchmark.outcome) for rows in parts]
         return torch.cat(found).double().numpy()
@@ -143,7 +147,7 @@ class TableModel:
 
     def _saved(self, site: str | None) -> Predictor:
         learner, strategy, parts = self.plan.learner, self.plan.method.strategy, self._parts(site)
-        with one_thread(), blamed_on_method():
+        with one_thread(), blamed_on_user():
             model = Setup(self.file.patients, self._tensors.get(SURVEY)).model(learner, strategy)
             if not parts:
                 return global_predictor(strategy, model, self._tensors[key_of(site)])

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,33 +15,32 @@ from fedbench.deployment.guarded import GuardedHospital
 from fedbench.deployment.study import Study
 from fedbench.deployment.table_files import all_columns
 from fedbench.deployment.table_hospital import FEDERATIONS_AT_ONCE, SentTrial, TableHospital
-from fedbench.engine.benchmark import Scored
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.evaluation import Scored, run_method
 from fedbench.engine.final.fit import Final
 from fedbench.engine.remote import RemoteEngine
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.engine.tables.method_run import run_method
 from fedbench.engine.trials import Conditions, Finished, Trial
-from fedbench.errors import FedbenchError
-from fedbench.progress import log
 from fedbench.runtimes.hub import Hub
 from fedbench.runtimes.node import Hospital
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.progress import log
 
 PATIENCE = 900.0
 CHANGES = "disclosure_changes"
 """The key, in a manifest's details, of what the rules made the sites change."""
 
 
-def silos(benchmark: TabularBenchmark) -> Sequence[str]:
+def silos(benchmark: Benchmark) -> Sequence[str]:
     return benchmark.silos
 
 
-def schema(benchmark: TabularBenchmark, silos: Sequence[str]) -> Mapping[str, Any]:
+def schema(benchmark: Benchmark, silos: Sequence[str]) -> Mapping[str, Any]:
     """A hospital that is not in the dataset is asked for the columns that all of the dataset's have."""
     dataset = benchmark.dataset
     return {silo: list(map(vars, dataset.columns.get(silo, dataset.common_columns))) for silo in silos}
 
 
-def write_data(benchmark: TabularBenchmark, silo: str, folder: Path) -> None:
+def write_data(benchmark: Benchmark, silo: str, folder: Path) -> None:
     if silo in (dataset := benchmark.dataset):
         ids = {table_files.PATIENT: dataset.patient_ids[silo]} if dataset.patient_ids else {}
         table_files.write_table(folder, dataset[silo].assign(**ids), benchmark.synthetic)
@@ -94,7 +93,7 @@ class _Engine:
     """Implements `SplitEngine`, and the `Agreement` that its remote engine needs. Making one takes the census."""
 
     def __init__(self, study: Study, position: int, hub: Hub) -> None:
-        benchmark, options = cast(TabularBenchmark, study.benchmark), study.options
+        benchmark, options = study.benchmark, study.options
         if study.final:
             learner = final_fit.plan_of(study).learner
         else:

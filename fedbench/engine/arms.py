@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fedbench import keys
+from fedbench.utils import keys
 
 
 class Member(NamedTuple):

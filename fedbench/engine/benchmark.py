@@ -1,34 +1,32 @@
-"""What every benchmark offers to `run`, `verify` and the leaderboards."""
+"""A benchmark: its data, design, model and references. It is the same value at the server, the site and the board."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, Protocol, final
 
-import pandas as pd
+import numpy as np
 
 from fedbench.channels import MASKED, PLAIN
-from fedbench.core import Budget, privacy_of
+from fedbench.core import Budget, Learner, privacy_of
+from fedbench.data.base import DataSource
+from fedbench.data.indicators import Indicators
+from fedbench.data.tables import Tables, TableSchema
+from fedbench.datasets.tabular import TabularDataset
+from fedbench.designs.base import Design, Split
+from fedbench.engine.experiment import Experiment
 from fedbench.engine.methods import Method
-from fedbench.engine.models import ModelChoice
 from fedbench.engine.options import FREE_RIDERS, Options
-from fedbench.engine.scores import Scores
-from fedbench.engine.sources import Source
-from fedbench.engine.trials import Cost
-from fedbench.errors import FedbenchError
+from fedbench.engine.scores import Series
 from fedbench.metrics.intervals import Interval, Uncertainty
+from fedbench.models.choice import LEARNER, ModelChoice
+from fedbench.models.spec import ModelSpec, Problem
 from fedbench.outcomes.base import Outcome
 from fedbench.runtimes.masking import SINGLE_REPLIES
+from fedbench.user_code.sources import Source
+from fedbench.utils import limits
+from fedbench.utils.errors import FedbenchError
 
-SHORTFALL = "quorum_shortfall"
-"""The key in a run's details that names the silos which `Options.quorum` let it go on without."""
-ARITHMETIC = "arithmetic"
-"""The key in a run's details that says how its machine rounded, where a score depends on that."""
-SITE_DIFFERENCES = "site_differences"
-"""The key in the details of a board's references for `Benchmark.site_differences`."""
-CALCULATOR = "calculator"
-"""The key in a run's details for `Strategy.calculator`."""
 _MEANINGS = {
     "convex": "That takes a linear model.",
     "network": "That takes a torch network, from --model FILE.py.",
@@ -43,135 +41,187 @@ _MEANINGS = {
 }
 
 
-@dataclass(frozen=True)
-class Scored:
-    scores: Scores
-    cost: Cost = field(default_factory=Cost)
-    details: Mapping[str, Any] = field(default_factory=dict)
-    """Further facts for the manifest, such as how often tuning chose each candidate."""
-    curves: pd.DataFrame | None = None
+class Reference(Protocol):
+    """Something that methods are compared with, such as each silo training alone."""
+
+    @property
+    def key(self) -> str | None:
+        """What tells it from any other, so that its scores can be kept. None if nothing does."""
+
+    def evaluate(
+        self, benchmark: "Benchmark", method: Method | None, options: Options, earlier: Mapping[Series, np.ndarray]
+    ) -> Mapping[Series, np.ndarray]:
+        """Return (repeats, silos, metrics) scores. `method` is given if it brings its own columns."""
 
 
+@final
 @dataclass(frozen=True, kw_only=True)
-class Benchmark(ABC):
-    """A versioned protocol. Any change that moves a score needs a new `version`."""
+class Benchmark:
+    """A versioned protocol. A change to its data, splits or metrics needs a new `version`."""
 
     name: str
     version: int
     title: str
     outcome: Outcome
-    budget: Budget
-    offers: frozenset[str]
-    """What strategies may need of its learner, such as "convex" and "tabular"."""
     metrics: tuple[str, ...]
     """The first ranks the board."""
-    uncertainty: Uncertainty
+    data: DataSource
+    design: Design
+    model: ModelSpec
+    references: tuple[Reference, ...]
     repeats: int
     seed: int = 1234
     synthetic: bool = False
+    chunk: int = 100
+    """The most repeats that are batched together."""
     verified_repeats: int | None = None
     """The fewest repeats that `verify` reruns by default, however long they take. None is all of them."""
     comparable_since: int | None = None
     """The earliest version with this one's data, splits and metrics, whose entries may share a board with its own."""
     published: Mapping[str, Mapping[str, Interval]] = field(default_factory=dict)
     """Rows for the board that a paper printed and nobody reran: each one's figures, by metric."""
-    model: ModelChoice | None = None
-    """In the place of its own."""
-    device: str | None = None
-    """None leaves the choice to the learner."""
     by_patients: bool = False
     """Whether a board's means weight each silo by its patients."""
     free_riders: int = FREE_RIDERS
     """The most silos that a run leaves out in turn, unless it asks for more."""
     unranked_because: str = ""
+    definition: Any = None
+    """What a user's own benchmark is rebuilt from: a recipe, or the `Source` of its file. A built-in one has none."""
+    resumable: bool = True
+    """Whether its name, version, definition and data say all about it, so that kept work can be found by them."""
+    chosen_model: ModelChoice | None = None
+    """What the user asked for, if `model` is not the benchmark's own."""
+    chosen_budget: Budget | None = None
+    device: str | None = None
+
+    @property
+    def budget(self) -> Budget:
+        return self.chosen_budget or self.model.budget
+
+    @property
+    def silos(self) -> tuple[str, ...]:
+        return self.data.silos
+
+    @property
+    def uncertainty(self) -> Uncertainty:
+        return self.design.uncertainty
+
+    @property
+    def offers(self) -> frozenset[str]:
+        return self.model.offers
+
+    @property
+    def tables(self) -> Tables:
+        if not isinstance(self.data, Tables):
+            raise FedbenchError(f"This takes a benchmark of tables, and {self.name} is not one.")
+        return self.data
+
+    @property
+    def dataset(self) -> TabularDataset:
+        return self.tables.dataset
 
     @property
     def undefined_when(self) -> dict[str, str]:
         return {name: self.outcome.metric(name).undefined_when for name in self.metrics}
 
+    @property
+    def sources(self) -> dict[str, Source]:
+        """The user's files that define it, by their keys in a manifest's hashes."""
+        found = {"model": self.chosen_model and self.chosen_model.source, "benchmark": self.definition}
+        return {key: source for key, source in found.items() if isinstance(source, Source)}
+
+    def patients(self) -> Mapping[str, int]:
+        """Return the size of each scored silo."""
+        return self.data.sizes()
+
+    def split(self, silo: str, seed: int, repeats: np.ndarray) -> Split:
+        return self.design.split(silo, self.data.index(silo, self.outcome), seed, repeats)
+
     def is_comparable_with(self, version: int) -> bool:
         return (self.comparable_since or self.version) <= version <= self.version
 
     def unsuited(self, method: Method) -> str | None:
-        """Why this method cannot run here, if it cannot."""
+        """Return why this method cannot run here, if it cannot."""
+        # A user's own learner states what it offers.
+        offers = self.offers | set(getattr(self.learner_for(), "offers", ()) if self.model.kind == LEARNER else ())
         if self.budget.channel == MASKED and method.strategy.single_replies:
             return f"{method.name} {SINGLE_REPLIES}. Take a method that needs only sums, such as fedavg or glore."
         needs = set(method.strategy.needs) | ({"open features"} if method.brings_features else set())
         needs |= {"privacy"} if privacy_of(method.strategy) else set()
-        needs |= {"gradients"} if "trees" in self.offers - needs else set()
+        needs |= {"gradients"} if "trees" in offers - needs else set()
         needs |= {"network"} if self.budget.optimizer else set()
-        if "convex" in self.offers or self.budget.optimizer == "sgd":
+        if "convex" in offers or self.budget.optimizer == "sgd":
             needs -= {"sgd"}
-        if "hidden layer" in self.offers and getattr(method.strategy, "takes_any_hidden_layer", False):
+        if "hidden layer" in offers and getattr(method.strategy, "takes_any_hidden_layer", False):
             needs -= {"embedding"}
-        if lacking := sorted(needs - self.offers - {self.outcome.name}):
+        if lacking := sorted(needs - offers - {self.outcome.name}):
             reasons = " ".join(_MEANINGS.get(need, f"Its outcome is {self.outcome.name!r}.") for need in lacking)
             wanted = " and ".join(map(repr, lacking))
             return f"{method.name} needs {wanted}, which {self.name} does not offer. {reasons}"
         return None
 
-    @property
-    def sources(self) -> dict[str, Source]:
-        """The user's files that define it, by their keys in a manifest's hashes."""
-        return {"model": self.model.source} if self.model and self.model.source else {}
+    def with_model(self, choice: ModelChoice) -> "Benchmark":
+        """Return the same data and splits under another model, with that model's budget. This executes nothing."""
+        if self.chosen_model is None and choice.kind == choice.key == self.model.kind:
+            return self
+        model = choice.spec_for(self.data.kind, self.outcome, self.model)
+        model = replace(model, offers=model.offers | self.offers & {"open features"})
+        verified = min(self.verified_repeats or 3, 3)
+        return replace(self, model=model, chosen_model=choice, chosen_budget=None, verified_repeats=verified)
 
-    def with_model(self, model: ModelChoice) -> Self:
-        """The same data and splits under another model, with that model's budget. This executes nothing."""
-        raise FedbenchError(
-            f"{self.name} keeps its own model. `fedbench train --network` has the others that it takes."
-        )
+    def with_budget(self, budget: Budget | None = None, /, **changes: Any) -> "Benchmark":
+        budget = replace(budget or self.budget, **changes)
+        return self if budget == self.budget else replace(self, chosen_budget=budget)
 
-    def on_device(self, device: str) -> Self:
-        raise FedbenchError(f"{self.name} takes the first GPU that CUDA_VISIBLE_DEVICES shows. Leave out --device.")
+    def with_dataset(self, dataset: TabularDataset) -> "Benchmark":
+        return replace(self, data=replace(self.tables, load=lambda: dataset))
 
-    @property
-    def details(self) -> dict[str, Any]:
-        """For the manifest of any run of it on this machine."""
-        return {}
-
-    def site_differences(self) -> dict[str, float] | None:
-        """How far the silos' patients differ, where that can be said."""
-        return None
-
-    def for_references(self) -> Self:
-        """They send nothing between hospitals, so neither sampling nor a channel applies to them."""
-        whole = replace(self.budget, participation=1.0, channel=PLAIN)
-        return self if whole == self.budget else replace(self, budget=whole)
-
-    def marked_synthetic(self) -> Self:
-        """For generated data under a benchmark that is meant for real data, as with a user's own exports."""
-        return self if self.synthetic else replace(self, synthetic=True, title=f"{self.title} (synthetic)")
-
-    def with_metrics(self, names: Sequence[str]) -> Self:
-        return replace(self, metrics=tuple(names))
-
-    def test_size(self, patients: int) -> int | None:
-        """How many of a silo's patients are scored in one repeat, if a rule says."""
-        return None
-
-    def labelled(self) -> Self:
-        """This benchmark, marked synthetic if its data turns out to be."""
+    def on_device(self, device: str) -> "Benchmark":
+        if device.partition(":")[0] in self.model.devices:
+            return replace(self, device=device)
+        if self.data.kind == "scans":
+            raise FedbenchError(f"{self.name} takes the first GPU that CUDA_VISIBLE_DEVICES shows. Leave out --device.")
+        if device != "cpu":
+            raise FedbenchError(
+                f"This model cannot run on {device}. Take --device cpu, or a network from --model FILE.py."
+            )
         return self
 
-    def write_predictions(self, method: Method | None, options: Options, folder: Path) -> None:  # noqa: B027
-        """Fill `folder` with what `rescore` takes, after a method or the references have run. Tables need none."""
+    def for_references(self) -> "Benchmark":
+        """Return this benchmark with full participation and the plain channel, for the references."""
+        return self.with_budget(participation=1.0, channel=PLAIN)
 
-    def rescore(self, predictions: Path, method: str, options: Options) -> Scores:
-        """Score the `predictions` folder of a run, on a benchmark that is too costly to rerun."""
-        raise FedbenchError(f"{self.name} takes methods, not predictions.")
+    def marked_synthetic(self) -> "Benchmark":
+        return self if self.synthetic else replace(self, synthetic=True, title=f"{self.title} (synthetic)")
 
-    @abstractmethod
-    def patients(self) -> Mapping[str, int]:
-        """The size of each scored silo."""
+    def with_synthetic_flag(self) -> "Benchmark":
+        """Return this benchmark, marked synthetic if its data turns out to be, as a user's own exports may."""
+        return self.marked_synthetic() if self.data.synthetic else self
 
-    @abstractmethod
-    def fingerprint(self, options: Options) -> Mapping[str, str]:
-        """The sha256 of the `data`, and of the `splits` in these repeats."""
+    def schema_for(self, method: Method | None = None) -> Any:
+        own = method.strategy.features if method and method.brings_features else None
+        schema = self.data.schema(self.model.encoder, own)
+        if isinstance(schema, TableSchema):
+            limits.check_model_columns(len(Indicators(schema.columns).names), self.outcome.outputs)
+        return schema
 
-    @abstractmethod
-    def run_method(self, method: Method, options: Options) -> Scored:
-        """Score a method in the `federated` arm, and in the `free-riding` arm where there is one."""
+    def learner_for(self, method: Method | None = None) -> Learner:
+        """Return the learner, for `method`'s columns if it brings its own. This reads no rows."""
+        return self._built(method) if method and method.brings_features else self._own_learner
 
-    @abstractmethod
-    def run_references(self, method: Method | None, options: Options) -> Scores:
-        """Score local and centralized training and any fixed baselines, on `method`'s columns if it brings its own."""
+    def experiment(self, seed: int, method: Method | None = None) -> Experiment:
+        """Return the data as the learner gets it."""
+        learner = self.learner_for(method)
+        silos = self.data.open(self.schema_for(method), self.outcome)
+        most = getattr(learner, "repeats_at_once", lambda _: self.chunk)([own.index.size for own in silos.values()])
+        chunk = min(most, self.chunk) if self.data.batched else None
+        return Experiment(
+            silos, learner, self.design, self.budget, seed, getattr(learner, "scored_by", self.outcome), chunk
+        )
+
+    @cached_property
+    def _own_learner(self) -> Learner:
+        return self._built(None)
+
+    def _built(self, method: Method | None) -> Learner:
+        return self.model.learner(Problem(self.schema_for(method), self.outcome, self.budget, self.device))

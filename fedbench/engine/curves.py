@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fedbench.errors import FedbenchError
-from fedbench.files import atomic_file
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.files import atomic_file
 
 CURVES = "curves.parquet"
 FORMAT_VERSION = 1

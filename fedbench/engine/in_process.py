@@ -1,22 +1,18 @@
-"""A trial's silos in this process, and the engine that runs many repeats of them at once."""
+"""A trial's silos in this process."""
 
-import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from fedbench.batching import in_every_repeat, one_thread
 from fedbench.engine.arms import Target
-from fedbench.engine.methods import blamed_on_method
-from fedbench.engine.trials import ByTarget, Conditions, Finished, Holding, Trial, run_trial
-from fedbench.errors import FedbenchError, raise_if_interrupted
+from fedbench.engine.trials import ByTarget, Conditions, Trial, TrialData
 from fedbench.learners.networks.network import NetworkError
 from fedbench.runtimes.link import FINISH, VALIDATE, Reply, Request, parts_of
 from fedbench.runtimes.local import LocalLink
 from fedbench.runtimes.site import Site, global_predictor
+from fedbench.utils.batching import in_every_repeat
+from fedbench.utils.errors import FedbenchError
 
 
 class LocalSilos:
@@ -27,14 +23,14 @@ class LocalSilos:
         trial: Trial,
         conditions: Conditions,
         repeat: Tensor,
-        holding: Holding,
+        data: TrialData,
         link: Callable[[list[Site]], LocalLink] = LocalLink,
     ) -> None:
         shared = (trial.strategy, conditions.learner, conditions.budget, conditions.random(repeat))
-        sites = [Site(member.name, holding.training(member), *shared) for member in trial.arm.members]
+        sites = [Site(member.name, data.training(member), *shared) for member in trial.arm.members]
         self.link = link(sites)
         self.trainings = 0
-        self._trial, self._learner, self._holding = trial, conditions.learner, holding
+        self._trial, self._learner, self._data = trial, conditions.learner, data
 
     @property
     def sizes(self) -> Mapping[str, int]:
@@ -67,53 +63,8 @@ class LocalSilos:
             with self.link.site(member.name) as site:
                 predict = site.scored_model(request) if own else None
                 self.trainings = max(self.trainings, site.memory.trainings)
-            scores |= {target: self._holding.score(target, predict, final) for target in own if predict}
+            scores |= {target: self._data.score(target, predict, final) for target in own if predict}
         if waiting and request.step != VALIDATE:
             shared = global_predictor(strategy, request.setup.model(self._learner, strategy), *request.tensors)
-            scores |= {target: self._holding.score(target, shared, final) for own in waiting.values() for target in own}
+            scores |= {target: self._data.score(target, shared, final) for own in waiting.values() for target in own}
         return scores
-
-
-Holdings = Callable[[Trial, np.ndarray, Tensor], Holding]
-"""The holding for a trial in the repeats with these numbers, which come as an array and as a batched tensor."""
-
-
-@dataclass(frozen=True)
-class BatchedEngine:
-    """All repeats at once under vmap or, if the strategy branches on data, one by one with the same result."""
-
-    conditions: Conditions
-    holdings: Holdings
-
-    def run(self, trials: Sequence[Trial]) -> Iterator[Finished]:
-        # Neighbours that differ only in their arm share a holding, and so what a silo computes once.
-        for _, alike in itertools.groupby(trials, lambda one: (id(one.strategy), one.tuning, one.repeats.tobytes())):
-            with one_thread():
-                finished = self._run_alike(list(alike))
-            yield from finished
-
-    def _run_alike(self, trials: Sequence[Trial]) -> list[Finished]:
-        repeats, finished, looped_because = trials[0].repeats, [], None
-
-        def run(numbers: np.ndarray, repeat: Tensor) -> Tensor:
-            holding = self.holdings(trials[0], numbers, repeat)
-            for trial in trials:
-                silos = LocalSilos(trial, self.conditions, repeat, holding)
-                ended = run_trial(trial, self.conditions, repeat, silos)
-                finished.append(ended._replace(repeats=numbers, looped_because=looped_because))
-            return repeat
-
-        # Under sampling, each repeat asks other silos.
-        if len(repeats) > 1 and self.conditions.budget.participation == 1:
-            try:
-                torch.func.vmap(lambda repeat: run(repeats, repeat))(torch.tensor(repeats, dtype=torch.int64))
-                return finished
-            except (Exception, SystemExit) as error:
-                raise_if_interrupted(error)
-                # A real fault comes up again in the loop, where its message is plainer.
-                looped_because = f"{type(error).__name__}: {str(error).partition('. ')[0]}"
-                finished.clear()
-        with blamed_on_method():
-            for position, number in enumerate(repeats):
-                run(repeats[position : position + 1], torch.tensor(int(number)))
-        return finished

@@ -6,10 +6,8 @@ import inspect
 import re
 import reprlib
 import sys
-import traceback
 import types
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,22 +16,19 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from fedbench import keys, plugins, strategies
+from fedbench import strategies
 from fedbench.core import Budget, Strategy, privacy_of
-from fedbench.engine import helpers
 from fedbench.engine.settings import convert, field_types
-from fedbench.errors import FedbenchError, raise_if_interrupted, unknown_name
-from fedbench.passed import passed_to
-from fedbench.scalars import plain
+from fedbench.user_code import helpers
+from fedbench.user_code.blame import blamed_on_user
+from fedbench.user_code.sources import MAX_SOURCE_BYTES
+from fedbench.utils import keys, plugins
+from fedbench.utils.errors import FedbenchError, unknown_name
+from fedbench.utils.passed import passed_to
+from fedbench.utils.scalars import plain
 
-MAX_SOURCE_BYTES = 1_000_000
 NAME_PATTERN = re.compile(r"[a-z0-9]+([.-][a-z0-9]+)*")
 RESERVED_NAMES = ("local", "centralized", "references")
-_PACKAGE = Path(__file__).parents[1]
-
-
-class MethodError(FedbenchError):
-    """A method's own code raised an exception."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +101,7 @@ class Method:
                 f"{self.name} has {len(distinct)} candidates, and the budget tries {trials}. Keep {trials} of them, or "
                 f"pass --set trials={len(distinct)} for a run that is not for a board."
             )
-        with blamed_on_method():
+        with blamed_on_user():
             chosen = tuple(dataclasses.replace(self.strategy, **settings) for settings in distinct[:trials])
         return chosen or (self.strategy,)
 
@@ -128,7 +123,7 @@ def resolve(method: MethodLike, settings: Mapping[str, Any], budget: Budget) -> 
     changes = {key: convert(key, value, shared[key], strict=True) for key, value in given.items() if key not in own}
     converted = {key for key, value in (fixed | changes).items() if repr(value) != repr(given[key])}
     updates = {key: value for key, value in fixed.items() if key in settings or key in converted}
-    with blamed_on_method():
+    with blamed_on_user():
         strategy = dataclasses.replace(found.strategy, **updates) if updates else found.strategy
     as_given = {key: value for key, value in found.as_given.items() if key not in settings}
     as_given |= {key: given[key] for key in converted if not isinstance(given[key], str)}
@@ -148,7 +143,7 @@ def _find(method: str | Path | Strategy | type[Strategy]) -> Method:
         method = strategies.built_in(method)
     elif isinstance(name := getattr(method, "name", None), str):
         _refresh_plugin(name)
-    with blamed_on_method():
+    with blamed_on_user():
         strategy = method() if isinstance(method, type) else method
     if not isinstance(strategy, Strategy):
         raise FedbenchError(f"A method is a name, a .py file or a Strategy, not {strategy!r}.")
@@ -199,7 +194,7 @@ def _helpers_of(kind: type[Strategy], source: bytes | None) -> dict[str, helpers
 def _refresh_plugin(name: str) -> None:
     if name in strategies.summaries() and not strategies.is_shipped(name):
         kind = strategies.built_in(name)
-        with blamed_on_method():
+        with blamed_on_user():
             helpers.refresh(_helpers_of(kind, None))
 
 
@@ -213,11 +208,11 @@ def _read_source(path: Path) -> bytes:
 
 def load_class(source: bytes, filename: str) -> type[Strategy]:
     """Execute a method's file, and return the one strategy in it that no other there extends."""
-    with blamed_on_method():
+    with blamed_on_user():
         helpers.refresh(helpers.find(helpers.imports_in(source)))
     kind = _execute(source, filename)
     # Some helpers are known only now: the file may extend sys.path, or subclass a plugin's method.
-    with blamed_on_method():
+    with blamed_on_user():
         reloaded = helpers.refresh(_helpers_of(kind, source))
     return _execute(source, filename) if reloaded else kind
 
@@ -228,7 +223,7 @@ def _execute(source: bytes, filename: str) -> type[Strategy]:
     sys.modules[module.__name__] = module
     # Workers cannot import this module, so they are sent its code.
     cloudpickle.register_pickle_by_value(module)
-    with blamed_on_method():
+    with blamed_on_user():
         exec(compile(source, filename, "exec"), vars(module))
     defined = {
         value
@@ -240,31 +235,3 @@ def _execute(source: bytes, filename: str) -> type[Strategy]:
         names = ", ".join(sorted(leaf.__name__ for leaf in leaves)) or "none"
         raise FedbenchError(f"{filename} must define one subclass of fedbench.Strategy. It has: {names}.")
     return leaves[0]
-
-
-@contextmanager
-def blamed_on_method() -> Iterator[None]:
-    """Report an exception that passed through a user's code with that file and line, in place of a traceback."""
-    try:
-        yield
-    except MethodError:
-        raise
-    except SyntaxError as error:
-        raise MethodError(f"{error.filename}, line {error.lineno}: SyntaxError: {error.msg}") from error
-    except (Exception, SystemExit) as error:
-        raise_if_interrupted(error)
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
-        text = str(error) if isinstance(error, FedbenchError) else f"{type(error).__name__}: {error}"
-        if isinstance(error, SystemExit):
-            text = f"it tried to end the process, with sys.exit({error.code!r}). A method must return."
-        if frames:
-            frame = frames[-1]
-            raise MethodError(f"{frame.filename}, line {frame.lineno}, in {frame.name}: {text}") from error
-        if isinstance(error, FedbenchError | OSError):
-            raise
-        raise MethodError(f"The method could not be run: {text}") from error
-
-
-def _is_users(filename: str) -> bool:
-    roots = (_PACKAGE, Path(sys.prefix), Path(sys.base_prefix))
-    return not filename.startswith(("<string>", "<frozen")) and not any(map(Path(filename).is_relative_to, roots))

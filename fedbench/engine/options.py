@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from fedbench.errors import FedbenchError, check_jobs, unknown_name
 from fedbench.runtimes.store import Progress
-from fedbench.scalars import number, whole
+from fedbench.utils.errors import FedbenchError, check_jobs, unknown_name
+from fedbench.utils.scalars import number, whole
 
 MAX_REPEATS = 100_000
 RUNTIMES = ("local", "flower", "nvflare")

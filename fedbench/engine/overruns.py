@@ -2,7 +2,7 @@
 
 from fedbench.core import Budget
 from fedbench.engine.trials import Cost
-from fedbench.progress import log
+from fedbench.utils.progress import log
 
 
 def overrun_notice(method: str, cost: Cost, budget: Budget) -> str | None:

@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedbench.batching import one_thread
 from fedbench.engine.arms import Target
-from fedbench.engine.methods import blamed_on_method
 from fedbench.engine.trials import ByTarget, Checkpoint, Conditions, Finished, Trial, run_trial
-from fedbench.errors import FedbenchError
 from fedbench.runtimes.hub import Hub
 from fedbench.runtimes.link import FINISH, PREVIEW, REPORTING, SCORING, VALIDATE, Reply, Request, parts_of
 from fedbench.runtimes.lockstep import Ask, in_lockstep
 from fedbench.runtimes.server import odd_shapes
+from fedbench.user_code.blame import blamed_on_user
+from fedbench.utils.batching import one_thread
+from fedbench.utils.errors import FedbenchError
 
 
 class Agreement(Protocol):
@@ -29,7 +29,7 @@ class Agreement(Protocol):
     def training_size(self, silo: str, trial: Trial) -> int: ...
 
     def scores_in(self, sent: Tensor, silo: str, trial: Trial) -> np.ndarray:
-        """The (metrics,) scores that a silo's answer stands for."""
+        """Return the (metrics,) scores that a silo's answer stands for, or a row of them for each resample."""
 
 
 class Deserted(FedbenchError):
@@ -49,7 +49,7 @@ class RemoteEngine:
         # A stored study resumes only if its requests come in the same order.
         each.sort(key=lambda one: (one.candidate if one.tuning else 0, one.repeats[0]))
         programs = [partial(self._run, trial) for trial in each if self._is_due(trial)]
-        with one_thread(), blamed_on_method():
+        with one_thread(), blamed_on_user():
             return filter(None, in_lockstep(self.hub, programs))
 
     def _is_due(self, trial: Trial) -> bool:
@@ -98,7 +98,7 @@ class RemoteSilos:
         if request.step == FINISH:
             self.trainings = max((int(answer[1]) for answer in answers.values()), default=0)
         return {
-            Target(silo): self._agreement.scores_in(answer[0], silo, self._trial)[None]
+            Target(silo): np.atleast_2d(self._agreement.scores_in(answer[0], silo, self._trial))
             for silo, answer in answers.items()
             if silo in targets
         }

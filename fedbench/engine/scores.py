@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fedbench.engine import spill
-from fedbench.errors import FedbenchError
-from fedbench.files import atomic_file
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.files import atomic_file
 
 _KEYS = ["method", "arm", "repeat", "silo", "metric"]
 _ROWS_PER_GROUP = 250_000

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fedbench.errors import FedbenchError
-from fedbench.scalars import plain
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.scalars import plain
 
 _EXPECTED = {int: "a whole number", float: "a number", bool: "true or false", type(None): "none"}
 _WORDS = {"none": None, "true": True, "false": False}

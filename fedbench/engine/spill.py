@@ -3,11 +3,12 @@
 import math
 import mmap
 import tempfile
+from collections.abc import Sequence
 
 import numpy as np
 
 from fedbench.datasets.fetch import cache_folder
-from fedbench.files import writable, writing_to
+from fedbench.utils.files import writable, writing_to
 
 _LARGEST_IN_MEMORY = 2**22
 
@@ -33,3 +34,13 @@ def release(array: np.ndarray) -> None:
         base = base.base
     if isinstance(base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
         base.madvise(mmap.MADV_DONTNEED)
+
+
+def spread(values: np.ndarray, some: Sequence[str], silos: Sequence[str]) -> np.ndarray:
+    """Return some silos' (repeats, some, metrics) scores among those of all silos. The others' are undefined."""
+    if list(some) == list(silos):
+        return values
+    whole = undefined(len(values), len(silos), values.shape[2])
+    for column, silo in enumerate(some):
+        whole[:, silos.index(silo)] = values[:, column]
+    return whole

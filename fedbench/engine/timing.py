@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from fedbench.engine.benchmark import Benchmark, Scored
+from fedbench.engine.evaluation import Evaluator, Scored
 from fedbench.engine.methods import Method
 from fedbench.engine.options import Options
 from fedbench.runtimes.hub import Timing
@@ -29,10 +29,10 @@ def timing_of_exchanges(exchanges: Sequence[Timing]) -> dict[str, Any]:
     }
 
 
-def timed_in_process(benchmark: Benchmark, method: Method, options: Options) -> Scored:
+def timed_in_process(evaluator: Evaluator, method: Method, options: Options) -> Scored:
     """Nothing travels or waits, so the whole run is shared out over its rounds. Bytes are one federation's."""
     started = time.perf_counter()
-    scored = benchmark.run_method(method, options)
+    scored = evaluator.run_method(method, options)
     seconds, rounds = time.perf_counter() - started, max(scored.cost.rounds, 1)
     parts = {"computing": round(seconds / rounds, 5), "transfer": 0.0, "waiting": 0.0}
     timing = {"seconds": round(seconds, 5), "per_round": parts | {"bytes": round(scored.cost.bytes / rounds)}}

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from fedbench.core import Budget, Learner, Predictor, Rows, Strategy
 from fedbench.engine.arms import Arm, Member, Target
-from fedbench.randomness import Random
 from fedbench.runtimes.link import FINISH, Link, Request, Setup
 from fedbench.runtimes.server import Server
+from fedbench.utils.randomness import Random
 
 ByTarget = Mapping[Target, np.ndarray]
 """(repeats, metrics) scores. A silo that was lost has none."""
@@ -88,7 +88,7 @@ class Finished(NamedTuple):
     looped_because: str | None = None
 
 
-class Holding(Protocol):
+class TrialData(Protocol):
     """Some hospitals' data in some repeats. It is the only code that sees the labels of the rows that are scored."""
 
     def training(self, member: Member) -> Rows: ...

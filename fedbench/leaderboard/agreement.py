@@ -11,7 +11,7 @@ from fedbench.engine.scores import OPTIONAL_SERIES, Scores, Series
 from fedbench.leaderboard.protocol import Rejected
 from fedbench.metrics.averages import mean_of_defined
 from fedbench.metrics.metric import Metric
-from fedbench.progress import log
+from fedbench.utils.progress import log
 
 # Entries are stored in single precision.
 TOLERANCE = 1e-6

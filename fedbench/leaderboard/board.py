@@ -14,13 +14,13 @@ import pandas as pd
 
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.scores import CENTRALIZED, CENTRALIZED_MIXED, FREE_RIDING, LOCAL, LOCAL_TUNED, Series
-from fedbench.errors import listed
 from fedbench.leaderboard.entries import Entry, entry_folders
 from fedbench.leaderboard.protocol import Rejected, require_protocol
 from fedbench.leaderboard.rows import OPEN, STANDARD, Row, rows_of
 from fedbench.metrics.averages import av_w, mean_of_defined
 from fedbench.metrics.intervals import Interval
 from fedbench.running.rescoring import up_to_date
+from fedbench.utils.errors import listed
 
 FEWEST_OF_A_CLASS = 2
 """With fewer test patients of a class, a silo's AUC is only one patient's place among the others."""

@@ -12,22 +12,24 @@ import torch
 from joblib.externals.loky import ProcessPoolExecutor
 
 from fedbench import benchmarks
-from fedbench.batching import one_thread
 from fedbench.core import Budget, Strategy
+from fedbench.data.tables import Tables
 from fedbench.engine import arms
 from fedbench.engine.arms import Member, Target
 from fedbench.engine.benchmark import Benchmark
-from fedbench.engine.methods import Method, MethodLike, blamed_on_method, resolve
-from fedbench.engine.models import ModelChoice
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.engine.tables.experiment import Draw, Experiment
-from fedbench.engine.tables.holding import TableEngine, TableHolding
+from fedbench.engine.experiment import Draw, Experiment
+from fedbench.engine.local import LocalEngine
+from fedbench.engine.methods import Method, MethodLike, resolve
+from fedbench.engine.trial_data import SplitData
 from fedbench.engine.trials import ByTarget, Finished, Trial, run_trial
-from fedbench.errors import FedbenchError
 from fedbench.leaderboard.exchange import ExchangeChecks
+from fedbench.models.choice import ModelChoice
 from fedbench.runtimes import wire
 from fedbench.runtimes.link import Reply, Request, as_reply, parts_of
 from fedbench.runtimes.site import Memory, Site
+from fedbench.user_code.blame import blamed_on_user
+from fedbench.utils.batching import one_thread
+from fedbench.utils.errors import FedbenchError
 
 PATIENTS, ROUNDS = (300, 200), 3
 
@@ -74,7 +76,7 @@ def check(method: MethodLike, *, settings: Mapping[str, Any] | None = None) -> l
     ):
         _require_close(first, _federate(strategy, experiment, elsewhere), 1e-6)
     with _failing("gives another result when repeats are batched"):
-        together, *_ = TableEngine(experiment, None).run([_trial(strategy, experiment, 3)])
+        together, *_ = LocalEngine(experiment, None).run([_trial(strategy, experiment, 3)])
         _require_close(first, together, 1e-4)
     speed = (
         "repeats can be batched"
@@ -107,7 +109,7 @@ def _small_experiment(method: MethodLike, settings: Mapping[str, Any]) -> tuple[
     """The budget is the one that a run has."""
     reasons = []
     for benchmark in _benchmarks():
-        assert isinstance(benchmark, TabularBenchmark)
+        assert isinstance(benchmark.data, Tables)
         budget = dataclasses.replace(benchmark.budget, rounds=ROUNDS)
         whole = resolve(method, settings, benchmark.budget)[1]
         method, budget = resolve(method, settings, budget)
@@ -126,7 +128,7 @@ def _small_experiment(method: MethodLike, settings: Mapping[str, Any]) -> tuple[
 @contextmanager
 def _failing(fault: str) -> Iterator[None]:
     try:
-        with blamed_on_method():
+        with blamed_on_user():
             yield
     except FedbenchError as error:
         raise CheckFailed(f"The method {fault}.\n  {error}") from error
@@ -157,17 +159,17 @@ def _own_processes(silos: Sequence[str], pristine: bytes) -> Iterator[Dispatch]:
 
 
 def _on_fresh_copy(pristine: bytes, function: Callable[..., Any], *arguments: Any) -> Any:
-    with blamed_on_method(), one_thread():
+    with blamed_on_user(), one_thread():
         return function(cloudpickle.loads(pristine), *arguments)
 
 
-def _holding(strategy: Strategy, experiment: Experiment) -> TableHolding:
-    return TableHolding(Draw(experiment, np.arange(1)), torch.tensor(0), strategy.name, None)
+def _holding(strategy: Strategy, experiment: Experiment) -> SplitData:
+    return SplitData(Draw(experiment, np.arange(1)), torch.tensor(0), strategy.name, None)
 
 
 def _site(strategy: Strategy, experiment: Experiment, silo: str, kept: bytes | None) -> Site:
     rows, memory = _holding(strategy, experiment).training(Member((silo,))), wire.decode(kept)["memory"] if kept else {}
-    random = TableEngine(experiment, None).conditions.random(torch.tensor(0))
+    random = LocalEngine(experiment, None).conditions.random(torch.tensor(0))
     return Site(silo, rows, strategy, experiment.learner, experiment.budget, random, Memory(**memory))
 
 
@@ -215,7 +217,7 @@ def _trial(strategy: Strategy, experiment: Experiment, repeats: int) -> Trial:
 
 def _federate(strategy: Strategy, experiment: Experiment, dispatch: Dispatch) -> Finished:
     """Repeat 0, with each silo's outputs as its scores."""
-    conditions, silos = TableEngine(experiment, None).conditions, _StrictSilos(experiment, dispatch)
+    conditions, silos = LocalEngine(experiment, None).conditions, _StrictSilos(experiment, dispatch)
     with one_thread():
         finished = run_trial(_trial(strategy, experiment, 1), conditions, torch.tensor(0), silos)
     if not all(np.isfinite(outputs).all() for outputs in finished.scores.values()):

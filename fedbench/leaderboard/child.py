@@ -18,17 +18,17 @@ from typing import IO, Any, TypeVar
 import cloudpickle
 import torch
 
-from fedbench import schema
 from fedbench.datasets.fetch import cache_folder
-from fedbench.engine.methods import blamed_on_method
 from fedbench.engine.scores import Scores, Series
-from fedbench.errors import FedbenchError
 from fedbench.leaderboard.protocol import Rejected
 from fedbench.leaderboard.rerun import Curve, Identity, Rerun
-from fedbench.progress import log
 from fedbench.running.manifest import Manifest
 from fedbench.runtimes import wire
 from fedbench.runtimes.processes import isolation
+from fedbench.user_code.blame import blamed_on_user
+from fedbench.utils import schema
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.progress import log
 
 PASSED_ON = "FEDBENCH_PASS_ENV"
 """The variable that names further variables for the child, with commas between them."""
@@ -149,7 +149,7 @@ def _serve() -> None:
     while requests.peek(1):
         name, arguments = pickle.load(requests)
         try:
-            with blamed_on_method():
+            with blamed_on_user():
                 answer = wire.encode({"value": _plain(getattr(rerun, name)(*arguments))})
         except (FedbenchError, OSError) as error:
             answer = wire.encode({"error": str(error)})

@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from fedbench import keys
 from fedbench.engine.benchmark import Benchmark
-from fedbench.errors import FedbenchError
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.entries import Entry
 from fedbench.running.run import Run
+from fedbench.utils import keys
+from fedbench.utils.errors import FedbenchError
 
 
 def _pairing(run: Run) -> dict[str, object]:

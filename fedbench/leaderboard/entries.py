@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from fedbench import schema
-from fedbench.files import write_text
 from fedbench.running.run import Run
+from fedbench.utils import schema
+from fedbench.utils.files import write_text
 
 RECORD = "verification.json"
 RECORD_VERSION = 1

@@ -12,18 +12,19 @@ from fedbench.channels import PLAIN
 from fedbench.core import Predictor, Rows, Strategy
 from fedbench.engine import arms
 from fedbench.engine.arms import Member, Target
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.experiment import Draw, Experiment
 from fedbench.engine.in_process import LocalSilos
-from fedbench.engine.methods import blamed_on_method
+from fedbench.engine.local import LocalEngine
 from fedbench.engine.options import Options
-from fedbench.engine.samples.benchmark import SampleBenchmark
-from fedbench.engine.tables.experiment import Draw, Experiment
-from fedbench.engine.tables.holding import TableEngine, TableHolding
-from fedbench.engine.trials import ByTarget, Conditions, Holding, Trial, run_trial
-from fedbench.errors import FedbenchError
+from fedbench.engine.trial_data import SplitData
+from fedbench.engine.trials import ByTarget, Conditions, Trial, TrialData, run_trial
 from fedbench.leaderboard.protocol import Rejected
 from fedbench.runtimes.link import Reply, Request, bytes_in, is_methods
 from fedbench.runtimes.local import LocalLink
 from fedbench.runtimes.site import Site
+from fedbench.user_code.blame import blamed_on_user
+from fedbench.utils.errors import FedbenchError
 
 DRAWS = 20
 """A reply whose size varies by chance is the larger one in all of these once in a million times."""
@@ -33,9 +34,9 @@ FEWEST_HALVED = 20
 
 @dataclass(frozen=True)
 class _Halved:
-    """A `Holding` with a random half of each member's training rows. It scores nothing."""
+    """A `TrialData` with a random half of each member's training rows. It scores nothing."""
 
-    whole: Holding
+    whole: TrialData
     random: np.random.Generator
 
     def training(self, member: Member) -> Rows:
@@ -84,18 +85,18 @@ class ExchangeChecks:
 
     conditions: Conditions
     silos: Sequence[str]
-    holding: Callable[[int], Holding]
+    holding: Callable[[int], TrialData]
     """The data of a repeat."""
 
     @staticmethod
     def on_tables(experiment: Experiment) -> "ExchangeChecks":
-        def holding(repeat: int) -> Holding:
-            return TableHolding(Draw(experiment, np.array([repeat])), torch.tensor(repeat), "", None)
+        def holding(repeat: int) -> TrialData:
+            return SplitData(Draw(experiment, np.array([repeat])), torch.tensor(repeat), "", None)
 
-        return ExchangeChecks(TableEngine(experiment, None).conditions, list(experiment.tables), holding)
+        return ExchangeChecks(LocalEngine(experiment, None).conditions, list(experiment.tables), holding)
 
     @staticmethod
-    def on_datasets(benchmark: SampleBenchmark) -> "ExchangeChecks":
+    def on_datasets(benchmark: Benchmark) -> "ExchangeChecks":
         holding = benchmark.holding(0, False, Options([0], benchmark.seed))
         conditions = Conditions(benchmark.learner, benchmark.budget, benchmark.seed)
         return ExchangeChecks(conditions, benchmark.silos, lambda repeat: holding)
@@ -129,7 +130,7 @@ class ExchangeChecks:
                 return LocalLink([dataclasses.replace(site, strategy=load()) for site in sites] if apart else sites)
 
             trial, first = self._trial(load(), 0), torch.tensor(0)
-            with blamed_on_method():
+            with blamed_on_user():
                 silos = LocalSilos(trial, self._short, first, self.holding(0), link)
                 found = run_trial(trial, self._short, first, silos).scores
             return np.concatenate([found[target].ravel() for target in trial.arm.targets])
@@ -155,10 +156,10 @@ class ExchangeChecks:
         # As in tuning, it may diverge.
         return Trial(strategy, arms.federated(self.silos), np.array([repeat]), tuning=True)
 
-    def _sent(self, strategy: Strategy, repeat: int, whole: Holding, asked: Holding) -> Counter[str]:
+    def _sent(self, strategy: Strategy, repeat: int, whole: TrialData, asked: TrialData) -> Counter[str]:
         shared = (self._trial(strategy, repeat), self._short, torch.tensor(repeat))
         silos = _MeasuredSilos(LocalSilos(*shared, whole), LocalSilos(*shared, asked))
-        with blamed_on_method():
+        with blamed_on_user():
             run_trial(*shared, silos)
         return silos.bytes_by_step
 

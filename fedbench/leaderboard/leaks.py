@@ -13,14 +13,14 @@ import torch
 from scipy.stats import rankdata
 
 from fedbench.core import Strategy
+from fedbench.designs.base import Design, Split
 from fedbench.engine import arms
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.experiment import Draw, Experiment
+from fedbench.engine.local import predictions
 from fedbench.engine.methods import Method
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.engine.tables.experiment import Draw, Experiment
-from fedbench.engine.tables.holding import predictions
-from fedbench.engine.tables.splits import Split, Splits
-from fedbench.errors import FedbenchError
 from fedbench.leaderboard.protocol import Rejected
+from fedbench.utils.errors import FedbenchError
 
 RANDOM_DRAWS = 20
 """An honest method agrees with the real outcome in all of these by chance once in a million times."""
@@ -35,7 +35,7 @@ Outputs = list[np.ndarray]
 class _SameSplits:
     """The real data's splits, whatever the labels have become."""
 
-    splits: Splits
+    splits: Design
     strata: Mapping[str, np.ndarray]
 
     def draw(
@@ -49,7 +49,7 @@ class _SameSplits:
 
 class LeakChecks:
     def __init__(
-        self, benchmark: TabularBenchmark, method: Method, strategy: Strategy, random: np.random.Generator | None = None
+        self, benchmark: Benchmark, method: Method, strategy: Strategy, random: np.random.Generator | None = None
     ) -> None:
         """`strategy` is one of the method's candidates."""
         self._benchmark, self._method, self._strategy = benchmark, method, strategy

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.scores import OPTIONAL_METRICS, Series
-from fedbench.errors import FedbenchError
 from fedbench.running.manifest import REFERENCES, budget_differences
 from fedbench.running.run import Run
 from fedbench.running.stated import as_it_ran
+from fedbench.utils.errors import FedbenchError
 
 
 class Rejected(FedbenchError):

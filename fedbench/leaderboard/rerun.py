@@ -10,27 +10,26 @@ from typing import Any
 
 import numpy as np
 
-from fedbench.batching import one_thread, with_threads
 from fedbench.benchmarks.federation import of_file
 from fedbench.core import Strategy
+from fedbench.data.tables import Tables
 from fedbench.engine import arms
 from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.local import LocalEngine
 from fedbench.engine.methods import Method, load_class, resolve
-from fedbench.engine.models import ModelChoice
 from fedbench.engine.options import Options
-from fedbench.engine.samples.benchmark import SampleBenchmark
 from fedbench.engine.scores import Scores
-from fedbench.engine.sources import Source
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.engine.tables.design import Task
-from fedbench.engine.tables.holding import TableEngine
+from fedbench.engine.tasks import Task
 from fedbench.leaderboard.exchange import ExchangeChecks
 from fedbench.leaderboard.leaks import LeakChecks
 from fedbench.metrics.averages import mean_of_defined
+from fedbench.models.choice import ModelChoice
 from fedbench.running.manifest import Manifest
 from fedbench.running.perform import perform
 from fedbench.running.run import SOURCE
 from fedbench.running.stated import protocol_of
+from fedbench.user_code.sources import Source
+from fedbench.utils.batching import one_thread, with_threads
 
 CURVE_REPEATS = 3
 _NUDGE, _NUDGE_IN_FLOAT32 = 1e-13, 1e-6
@@ -83,9 +82,9 @@ class Rerun:
         """Run these repeats. Each of `nudges` moves the last digits of the learning rate."""
         benchmark = self._benchmark
         if nudges:
-            step = _NUDGE if isinstance(benchmark, TabularBenchmark) else _NUDGE_IN_FLOAT32
+            step = _NUDGE if isinstance(benchmark.data, Tables) else _NUDGE_IN_FLOAT32
             budget = dataclasses.replace(benchmark.budget, rate=benchmark.budget.rate * (1 + nudges * step))
-            benchmark = dataclasses.replace(benchmark, budget=budget)
+            benchmark = benchmark.with_budget(budget)
         options = Options(numbers, benchmark.seed, self.jobs, resume=False, free_riders=self.free_riders)
         with with_threads(self.threads):
             again = perform(benchmark, self._method, options, references=self.references)
@@ -94,28 +93,28 @@ class Rerun:
     def require_honesty(self, times_chosen: Sequence[int]) -> None:
         """Check one of the candidates that tuning chose: that it is federated and, on tables, that it has no leak."""
         benchmark, method = self._benchmark, self._method
-        if method is None or not isinstance(benchmark, TabularBenchmark | SampleBenchmark):
+        if method is None or not isinstance(benchmark, Benchmark | Benchmark):
             return
         candidates = self._candidates(method)
         (used,) = random.SystemRandom().choices(range(len(candidates)), times_chosen or None)
         with one_thread():
-            if isinstance(benchmark, TabularBenchmark):
+            if isinstance(benchmark.data, Tables):
                 exchange = ExchangeChecks.on_tables(benchmark.experiment(benchmark.seed, method))
             else:
                 exchange = ExchangeChecks.on_datasets(benchmark)
             exchange.require_fixed_replies(candidates[used])
             if isinstance(source := self.code, bytes):
                 exchange.require_separate_silos(lambda: self._candidates(self._loaded(source))[used])
-        if isinstance(benchmark, TabularBenchmark):
+        if isinstance(benchmark.data, Tables):
             LeakChecks(benchmark, method, candidates[used]).require_honesty()
 
     def curve(self, times_chosen: Sequence[int]) -> Curve:
         """The curve for the entry's page, at the settings that tuning chose most often."""
         benchmark, method = self._benchmark, self._method
-        if method is None or not isinstance(benchmark, TabularBenchmark):
+        if method is None or not isinstance(benchmark.data, Tables):
             return ()
         usual = self._candidates(method)[int(np.argmax(times_chosen or [1]))]
-        engine = TableEngine(benchmark.experiment(benchmark.seed, method), benchmark.metrics[:1])
+        engine = LocalEngine(benchmark.experiment(benchmark.seed, method), benchmark.metrics[:1])
         task = Task((usual,), (arms.federated(benchmark.silos),), curves=True)
         if (points := task.evaluate(engine, np.arange(CURVE_REPEATS)).points) is None:
             return ()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedbench.engine.benchmark import CALCULATOR
+from fedbench.engine.evaluation import CALCULATOR
 from fedbench.engine.scores import CENTRALIZED, LOCAL, LOCAL_TUNED, Scores, Series
 from fedbench.leaderboard.entries import Entry
 from fedbench.running.manifest import Manifest

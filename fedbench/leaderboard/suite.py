@@ -13,7 +13,7 @@ from scipy.special import stdtrit
 from scipy.stats import rankdata
 
 from fedbench.benchmarks import suite
-from fedbench.engine.benchmark import SITE_DIFFERENCES
+from fedbench.engine.evaluation import SITE_DIFFERENCES
 from fedbench.engine.scores import CENTRALIZED, CENTRALIZED_MIXED, LOCAL, Series
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.rows import Row

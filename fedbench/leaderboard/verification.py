@@ -11,13 +11,13 @@ from functools import partial
 
 import numpy as np
 
-from fedbench import schema, strategies
-from fedbench.engine.benchmark import ARITHMETIC, CALCULATOR, SITE_DIFFERENCES, Benchmark
+from fedbench import strategies
+from fedbench.data.tables import Tables
+from fedbench.engine.arithmetic import threads_in
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.evaluation import ARITHMETIC, CALCULATOR, SITE_DIFFERENCES
 from fedbench.engine.options import Options
-from fedbench.engine.samples.arithmetic import threads_in
 from fedbench.engine.scores import Scores
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.errors import FedbenchError, check_jobs
 from fedbench.leaderboard.agreement import require_agreement
 from fedbench.leaderboard.child import InChild, in_child
 from fedbench.leaderboard.entries import Verification
@@ -26,6 +26,8 @@ from fedbench.leaderboard.rerun import Identity, Rerun
 from fedbench.running.manifest import REFERENCES, Manifest
 from fedbench.running.run import Run
 from fedbench.running.stated import StatedBenchmark, as_it_ran, model_of, source_of
+from fedbench.utils import schema
+from fedbench.utils.errors import FedbenchError, check_jobs
 
 SECONDS = 120
 """By default, repeats are rerun for as long as the next ones should end within this time."""
@@ -80,7 +82,7 @@ def verify_run(
         batches = list(_in_batches(rerun, benchmark, repeats, stated_repeats))
         picked, found = _joined(batches)
         times_chosen = np.sum([_times_chosen(batch.manifest) for batch in batches], axis=0, dtype=int).tolist()
-        on_tables = isinstance(benchmark, TabularBenchmark)
+        on_tables = isinstance(benchmark.data, Tables)
         # An unstable candidate is chosen only now and then, so it takes several tries to see that.
         tries = (_TRIES if times_chosen else 1) if on_tables else _NETWORK_TRIES
         nudges = [partial(_nudged, rerun, count) for count in range(1, tries + 1)]
@@ -97,7 +99,7 @@ def verify_run(
 
 def _with_its_data(benchmark: Benchmark) -> Benchmark:
     """The benchmark, such that its copies do not read the tables again."""
-    if not isinstance(benchmark, TabularBenchmark):
+    if not isinstance(benchmark.data, Tables):
         return benchmark
     dataset = benchmark.dataset
     return dataclasses.replace(benchmark, load=lambda: dataset)

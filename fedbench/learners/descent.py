@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fedbench.core import Noise, Training
-from fedbench.randomness import Random
+from fedbench.utils.randomness import Random
 
 
 def minibatches(size: int, training: Training) -> Tensor | None:

@@ -19,11 +19,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedbench.batching import batched, of_all_repeats
-from fedbench.errors import FedbenchError
-from fedbench.jit import kernel
 from fedbench.learners.rows import TableRows
 from fedbench.learners.standardized import CONSTANT
+from fedbench.utils.batching import batched, of_all_repeats
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.jit import kernel
 
 
 class Declared(Protocol):

@@ -8,9 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fedbench.batching import differentiated
 from fedbench.core import Noise, Strategy, Training, privacy_of
-from fedbench.errors import FedbenchError
 from fedbench.learners import logistic_descent
 from fedbench.learners import logistic_kernels as kernels
 from fedbench.learners.descent import descend, minibatches, private_mean
@@ -18,7 +16,9 @@ from fedbench.learners.objective import LinearObjective, Objective, outputs_of, 
 from fedbench.learners.rows import TableRows
 from fedbench.outcomes.base import Outcome
 from fedbench.outcomes.binary import Binary
-from fedbench.randomness import Random
+from fedbench.utils.batching import differentiated
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.randomness import Random
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fedbench.batching import batched
-from fedbench.jit import kernel, vectorized_kernel
 from fedbench.learners.logistic_kernels import BLOCK, WIDE
+from fedbench.utils.batching import batched
+from fedbench.utils.jit import kernel, vectorized_kernel
 
 # The most rows that one turn of a SIMD loop takes. Rows left over are done one by one, at several times the cost.
 _LANES = 32

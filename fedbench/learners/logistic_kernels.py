@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from fedbench.batching import batched
-from fedbench.jit import kernel, vectorized_kernel
+from fedbench.utils.batching import batched
+from fedbench.utils.jit import kernel, vectorized_kernel
 
 # Rows are handled in blocks that stay in the first-level cache. A product of this many numbers up to 2 is finite.
 BLOCK = 384

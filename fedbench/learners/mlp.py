@@ -10,15 +10,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fedbench.batching import batched, differentiated
 from fedbench.core import Model, Strategy, Training
-from fedbench.errors import FedbenchError
 from fedbench.learners import encoding
 from fedbench.learners import mlp_kernels as kernels
 from fedbench.learners import mlp_network as network
 from fedbench.learners.rows import TableRows
 from fedbench.outcomes.binary import Binary
-from fedbench.randomness import Random
+from fedbench.utils.batching import batched, differentiated
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.randomness import Random
 
 FINAL_RATE = 0.1
 """The share of the learning rate that is left after the last round. Personalization goes on at it."""

@@ -6,9 +6,9 @@ over a block of patients at once. The public kernels follow `batched`: `array[r 
 
 import numpy as np
 
-from fedbench.batching import batched
-from fedbench.jit import kernel, vectorized_kernel
 from fedbench.learners.logistic_kernels import exp_of_negative
+from fedbench.utils.batching import batched
+from fedbench.utils.jit import kernel, vectorized_kernel
 
 WIDE, NARROW = 12, 6
 NORM_EPSILON = 1e-5

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedbench.learners.mlp_kernels import NARROW, NORM_EPSILON, WIDE
-from fedbench.randomness import Random
+from fedbench.utils.randomness import Random
 
 HIGHEST_BIAS = 10.0
 

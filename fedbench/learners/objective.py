@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedbench.batching import batched
 from fedbench.learners.logistic_kernels import CONVERGED, NEWTON_ITERATIONS
 from fedbench.outcomes.base import Outcome
+from fedbench.utils.batching import batched
 
 Derivatives = tuple[np.ndarray, np.ndarray, np.ndarray]
 

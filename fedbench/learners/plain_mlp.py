@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fedbench.batching import batched, differentiated, without_gradient
 from fedbench.core import Model, Strategy, Training
 from fedbench.learners import mlp_kernels as kernels
 from fedbench.learners import mlp_network as network
@@ -16,7 +15,8 @@ from fedbench.learners.mlp_kernels import NARROW, WIDE
 from fedbench.learners.objective import Objective
 from fedbench.learners.rows import TableRows
 from fedbench.outcomes.base import Outcome
-from fedbench.randomness import Random
+from fedbench.utils.batching import batched, differentiated, without_gradient
+from fedbench.utils.randomness import Random
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -3,19 +3,20 @@
 Learning rates and penalties then mean the same in every unit. Predictions come back in the targets' own.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
 import torch
 from torch import Tensor
 
-from fedbench.batching import differentiated
 from fedbench.core import ConvexModel, HiddenLayerModel, Learner, Model, NetworkModel, Strategy, Training
 from fedbench.learners.linear import LinearModel, Units
 from fedbench.learners.rows import TableRows
 from fedbench.outcomes.base import Outcome
-from fedbench.randomness import Random
+from fedbench.utils.batching import differentiated
+from fedbench.utils.randomness import Random
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,9 @@ class Rescaled:
     @property
     def may_diverge(self) -> bool:
         return getattr(self.inner, "may_diverge", False)
+
+    def repeats_at_once(self, sizes: Sequence[int]) -> float:
+        return getattr(self.inner, "repeats_at_once", lambda _: math.inf)(sizes)
 
     def needs_survey(self, strategy: Strategy) -> int:
         return 2
@@ -116,3 +120,7 @@ class _ConvexModel(_Model):
 
     def with_terms(self, count: int, terms: Callable[[TableRows], Tensor]) -> "_ConvexModel":
         return _ConvexModel(cast(ConvexModel, self._inner).with_terms(count, terms), self._centre, self._spread)
+
+
+def in_any_unit(learner: Learner, outcome: Outcome) -> Learner:
+    return Rescaled(learner) if outcome.in_units else learner

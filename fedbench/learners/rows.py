@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from fedbench.batching import differentiated
-from fedbench.errors import FedbenchError
+from fedbench.utils.batching import differentiated
+from fedbench.utils.errors import FedbenchError
 
 Value = TypeVar("Value")
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from fedbench.core import Strategy
 from fedbench.learners.linear import Linear, LinearModel
-from fedbench.randomness import Random
+from fedbench.utils.randomness import Random
 
 
 @dataclass(frozen=True, eq=False)

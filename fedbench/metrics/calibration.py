@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fedbench.jit import kernel
+from fedbench.utils.jit import kernel
 
 
 def log_loss(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:

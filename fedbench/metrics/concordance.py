@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedbench.jit import kernel
+from fedbench.utils.jit import kernel
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedbench.jit import kernel
+from fedbench.utils.jit import kernel
 
 # Scores that crowd into one bucket are compared in pairs, which is too slow for more rows than this.
 _ROWS_TO_BUCKET = 4096

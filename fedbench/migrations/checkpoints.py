@@ -11,8 +11,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from fedbench import keys
-from fedbench.files import remove
+from fedbench.utils import keys
+from fedbench.utils.files import remove
 
 OLD_ROOT = "training-v1"
 BATCH_DICE = "batch-dice"

@@ -5,8 +5,8 @@ import importlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from fedbench import schema
-from fedbench.errors import unknown_name
+from fedbench.utils import schema
+from fedbench.utils.errors import unknown_name
 
 if TYPE_CHECKING:
     from fedbench.outcomes.base import Outcome

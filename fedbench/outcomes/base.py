@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from fedbench.columns import LABEL, Column, as_numbers
-from fedbench.errors import unknown_name
 from fedbench.metrics.metric import Metric
+from fedbench.utils.errors import unknown_name
 
 Kernel = Callable[[np.ndarray, np.ndarray, np.ndarray, bool], tuple[np.ndarray, np.ndarray, np.ndarray]]
 """A linear model's summed loss, gradient and Hessian in many repeats. `outcomes.kernels` gives the layout."""
@@ -133,3 +133,18 @@ class Outcome(ABC):
     def blend(self, outputs: Tensor, shares: Tensor) -> Tensor:
         """An ensemble's outputs, from its members' along the first axis. `shares` broadcast over those."""
         return (shares * outputs).sum(0)
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def score(
+    outputs: np.ndarray,
+    targets: np.ndarray,
+    outcome: Outcome,
+    metrics: Sequence[str],
+    resamples: Sequence[np.ndarray | None] = (None,),
+) -> np.ndarray:
+    """Return the (repeats, metrics) scores, or those of one repeat on each resample of its rows. None is all rows."""
+    pairs = (
+        (outputs, targets) if rows is None else (outputs.take(rows, 1), targets.take(rows, 1)) for rows in resamples
+    )
+    return np.concatenate([np.stack([outcome.metric(name).compute(*pair) for name in metrics], 1) for pair in pairs])

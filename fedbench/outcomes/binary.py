@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from fedbench.columns import LABEL, Column
-from fedbench.errors import unknown_name
 from fedbench.metrics import calibration, clinical, ranking
 from fedbench.metrics.metric import Metric
 from fedbench.outcomes.base import Outcome
+from fedbench.utils.errors import unknown_name
 
 _ONE_CLASS = "the scored patients are all of one class"
 _calibration = partial(Metric, better=None, scale="plain", by_median=True, needs_both_classes=True)

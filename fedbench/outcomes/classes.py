@@ -11,13 +11,13 @@ from scipy.special import log_softmax
 from torch import Tensor
 
 from fedbench.columns import LABEL, Column
-from fedbench.errors import FedbenchError
-from fedbench.jit import kernel
 from fedbench.metrics import ranking
 from fedbench.metrics.averages import mean_of_defined
 from fedbench.metrics.metric import Metric
 from fedbench.outcomes.base import Kernel, Outcome, Profile
 from fedbench.outcomes.kernels import gram, zeros_for
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.jit import kernel
 
 MAX_CLASSES = 50
 

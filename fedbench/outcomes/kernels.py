@@ -7,7 +7,7 @@ weights are the first output's, then the second's, and so on.
 
 import numpy as np
 
-from fedbench.jit import kernel
+from fedbench.utils.jit import kernel
 
 
 @kernel

@@ -9,14 +9,14 @@ import pandas as pd
 from torch import Tensor
 
 from fedbench.columns import Column
-from fedbench.errors import FedbenchError
-from fedbench.jit import kernel
 from fedbench.metrics import calibration, ranking
 from fedbench.metrics.averages import mean_of_defined
 from fedbench.metrics.metric import Metric
 from fedbench.outcomes.base import Kernel, Outcome, Profile
 from fedbench.outcomes.binary import cross_entropy, log_odds, mean_risk
 from fedbench.outcomes.kernels import gram, zeros_for
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.jit import kernel
 
 MAX_LABELS = 50
 _ONE_CLASS = "the scored patients' known labels are all of one class"

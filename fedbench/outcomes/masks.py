@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedbench.errors import FedbenchError
 from fedbench.metrics.metric import Metric
 from fedbench.metrics.overlap import UNDEFINED_WHEN, mean_over_labels
 from fedbench.outcomes.base import Outcome
 from fedbench.outcomes.classes import MAX_CLASSES
+from fedbench.utils.errors import FedbenchError
 
 _SMOOTHING = 1e-5
 

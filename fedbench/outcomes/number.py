@@ -9,10 +9,10 @@ import pandas as pd
 from torch import Tensor
 
 from fedbench.columns import LABEL
-from fedbench.jit import kernel
 from fedbench.metrics.metric import Metric
 from fedbench.outcomes.base import Kernel, Outcome, Profile
 from fedbench.outcomes.kernels import zeros_for
+from fedbench.utils.jit import kernel
 
 _PERCENTILES = (50, 75, 90)
 

@@ -13,13 +13,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from fedbench.batching import batched
 from fedbench.columns import Column
-from fedbench.jit import kernel
 from fedbench.metrics.concordance import c_index
 from fedbench.metrics.metric import Metric
 from fedbench.outcomes.base import Kernel, Outcome, Profile
 from fedbench.outcomes.kernels import gram, zeros_for
+from fedbench.utils.batching import batched
+from fedbench.utils.jit import kernel
 
 TIME, EVENT, SITE = range(3)
 _THIRDS = ("early", "middle", "late")

@@ -7,7 +7,6 @@ from pathlib import Path
 import pandas as pd
 
 from fedbench.engine.scores import LOCAL
-from fedbench.errors import listed
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.rows import Row
 from fedbench.outcomes.binary import thresholds_in
@@ -16,6 +15,7 @@ from fedbench.report.explanation import explanation, scaled
 from fedbench.report.glossary import DIVISIONS, TERMS
 from fedbench.report.names import method_meanings, silo_titles
 from fedbench.report.page import Block, Heading, Picture, Table, write_page
+from fedbench.utils.errors import listed
 
 # So far below the rest that they would flatten every plot. The tables have them.
 _TRIVIAL = ("base-rate", "threshold")

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from fedbench.engine.scores import FEDERATED
-from fedbench.files import write_text
 from fedbench.leaderboard.comparison import Comparison
 from fedbench.metrics.intervals import Interval
 from fedbench.report import standings
@@ -15,6 +14,7 @@ from fedbench.report.figures import COLOURS, figure
 from fedbench.report.numbers import with_interval
 from fedbench.report.page import Block, Picture, Table, write_page
 from fedbench.report.tables import render
+from fedbench.utils.files import write_text
 
 _FILES = {"csv": "csv", "markdown": "md", "latex": "tex"}
 

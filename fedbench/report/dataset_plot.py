@@ -11,9 +11,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from fedbench.datasets.tabular import TabularDataset
-from fedbench.errors import FedbenchError
-from fedbench.progress import log
 from fedbench.report.figures import COLOURS, figure
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.progress import log
 
 # A numeric column with no more distinct values than this, such as PI-RADS, is drawn as shares.
 _FEW_VALUES = 6

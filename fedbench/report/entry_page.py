@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from fedbench import strategies
-from fedbench.engine.benchmark import CALCULATOR
+from fedbench.engine.evaluation import CALCULATOR
 from fedbench.engine.scores import FREE_RIDING, Series
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.entries import Entry

@@ -6,9 +6,9 @@ import numpy as np
 
 from fedbench.channels import PLAIN
 from fedbench.engine.scores import LOCAL_TUNED
-from fedbench.errors import listed
 from fedbench.leaderboard.board import DIVERGED, FEWEST_OF_A_CLASS, Board
 from fedbench.metrics.metric import Metric
+from fedbench.utils.errors import listed
 
 
 def explanation(board: Board) -> str:
@@ -63,7 +63,7 @@ def _method(board: Board) -> Iterator[str]:
 
 def _conditions(board: Board) -> Iterator[str]:
     budget = board.benchmark.budget
-    if model := board.benchmark.model:
+    if model := board.benchmark.chosen_model:
         linear = (
             " local-tuned and centralized-mixed stay linear."
             if any(row.series == LOCAL_TUNED for row in board.rows)

@@ -14,8 +14,8 @@ from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fedbench.files import atomic_file
 from fedbench.report.page import DOTS_PER_INCH
+from fedbench.utils.files import atomic_file
 
 # Okabe and Ito's palette, which stays distinct with any kind of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")

@@ -10,10 +10,10 @@ from matplotlib.ticker import MaxNLocator
 
 from fedbench.datasets.picai import CHANNELS, read_volume
 from fedbench.datasets.picai.images import resample
-from fedbench.engine.images.benchmark import ImagingBenchmark
-from fedbench.engine.images.detections import Detections
-from fedbench.engine.images.ensemble import Ensemble
 from fedbench.engine.options import Options
+from fedbench.imaging.benchmark import ImagingBenchmark
+from fedbench.imaging.detections import Detections
+from fedbench.imaging.ensemble import Ensemble
 from fedbench.metrics.intervals import Interval
 from fedbench.metrics.lesion import find_lesions
 from fedbench.metrics.lesion.matching import Outcome

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedbench.files import write_json, write_text
 from fedbench.metrics.lesion import write_metrics
 from fedbench.metrics.lesion.matching import Outcome
 from fedbench.report.lesion_curves import plot_curves
@@ -13,6 +12,7 @@ from fedbench.report.lesion_overlays import CaseView, plot_overlays
 from fedbench.report.lesion_scores import LesionScores
 from fedbench.report.page import Block, Heading, Links, Picture, Table, write_page
 from fedbench.report.tables import render
+from fedbench.utils.files import write_json, write_text
 
 OVERLAYS: dict[Outcome, tuple[str, str]] = {
     "hit": ("hits.png", "The hits with the highest confidence."),

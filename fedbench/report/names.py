@@ -1,9 +1,10 @@
 """What the names on a board stand for: its silos' codes, and its methods."""
 
-from fedbench import datasets, plugins, strategies
+from fedbench import datasets, strategies
 from fedbench.datasets.base import Card
-from fedbench.engine.benchmark import CALCULATOR
+from fedbench.engine.evaluation import CALCULATOR
 from fedbench.leaderboard.board import Board
+from fedbench.utils import plugins
 
 
 def card_of(board: Board) -> Card | None:

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from fedbench.files import write_text
 from fedbench.report.glossary import TERMS
+from fedbench.utils.files import write_text
 
 DOTS_PER_INCH = 110
 # A plot's text of 9 points is then at least 10 pixels high.

@@ -5,6 +5,7 @@ import shlex
 import pandas as pd
 
 from fedbench.engine.benchmark import Benchmark
+from fedbench.models.choice import BUILT_IN
 from fedbench.report.page import Block, Code, Table
 from fedbench.running.manifest import REFERENCES, budget_differences
 from fedbench.running.run import SOURCE, Run
@@ -17,7 +18,7 @@ def command_of(run: Run, standard: Benchmark, folder: str = "") -> str | None:
     """`standard` has the protocol's own budget. `folder` holds the run's files. A Python object has no command."""
     manifest, ran = run.manifest, as_it_ran(standard, run)
     files = {key: f"{folder}{key}.py" for key in run.sources}
-    model = manifest.model and (files.get("model") if manifest.model.kind == "network" else manifest.model.name)
+    model = manifest.model and (manifest.model.name if manifest.model.kind in BUILT_IN else files.get("model"))
     if (
         not (manifest.built_in or run.source)
         or (manifest.model and not model)

@@ -8,14 +8,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedbench.engine.benchmark import Benchmark, Scored
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.evaluation import Scored
 from fedbench.engine.timing import PARTS
-from fedbench.files import write_text
 from fedbench.metrics.averages import mean_of_defined
 from fedbench.report.figures import figure
 from fedbench.report.numbers import fixed
 from fedbench.report.page import Block, Picture, Table, write_page
 from fedbench.report.tables import render
+from fedbench.utils.files import write_text
 
 TOLERANCE = 1e-9
 _METHOD = (

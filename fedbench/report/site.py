@@ -8,13 +8,13 @@ import pandas as pd
 from fedbench.datasets.base import Card
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.suite import SuiteBoard
-from fedbench.progress import progress_bar
 from fedbench.report import suite_page, suite_tables
 from fedbench.report.board_page import write_board_page
 from fedbench.report.entry_page import write_entry_page
 from fedbench.report.glossary import TERMS
 from fedbench.report.names import card_of
 from fedbench.report.page import Block, Code, Heading, Links, Table, write_page
+from fedbench.utils.progress import progress_bar
 
 INDEX, SUITE, GLOSSARY = "index.html", "suite.html", "glossary.html"
 _ROWS_ON_INDEX = 8

@@ -7,19 +7,19 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedbench.benchmarks.own import OwnBenchmark
 from fedbench.datasets.harmonize.report import counted
 from fedbench.deployment.plausible import is_indicator
+from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.final import description
 from fedbench.engine.final.fit import Final
 from fedbench.engine.final.performance import RESAMPLES, output_names
-from fedbench.files import write_text
 from fedbench.report import study_plots, study_tables, study_words
 from fedbench.report.numbers import digits, fixed
 from fedbench.report.page import Block, Heading, Picture, Table, write_page
 from fedbench.report.provenance import facts_table, stated
 from fedbench.report.tables import render
 from fedbench.running.manifest import package_versions
+from fedbench.utils.files import write_text
 
 _MOST_SITES_ACROSS = 12
 _WITHHELD = "withheld"
@@ -197,7 +197,7 @@ def _left_out(final: Final) -> Iterator[Block]:
         text += (
             " Each site counts for itself the rows of its table that it could not use, such as those with no outcome."
         )
-    elif not isinstance(final.plan.benchmark, OwnBenchmark):
+    elif not isinstance(final.plan.benchmark, Benchmark):
         text += f" The command fedbench info {name} tells whom the dataset itself excludes."
     yield text
     if not final.dropped:
@@ -268,7 +268,11 @@ def _what_ran(final: Final) -> Iterator[Block]:
     facts = {
         "date": f"{datetime.now(UTC):%Y-%m-%d}",
         "benchmark": f"{benchmark.name}, version {benchmark.version}",
-        "model": benchmark.model.name if benchmark.model else "linear" if "convex" in benchmark.offers else "mlp",
+        "model": benchmark.chosen_model.name
+        if benchmark.chosen_model
+        else "linear"
+        if "convex" in benchmark.offers
+        else "mlp",
         "method": plan.name + (f", from a file with sha256 {plan.method.sha256}" if plan.method.source else ""),
         "incomplete rows": plan.incomplete or "",
         "settings": "" if plan.is_default else stated(plan.method.settings_of(final.fitted.strategy)) or "none",

@@ -3,8 +3,8 @@
 from fedbench.benchmarks.own import outcome_name
 from fedbench.columns import LABEL, Column
 from fedbench.datasets.harmonize.report import counted
+from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.final.fit import Final
-from fedbench.engine.tables.benchmark import TabularBenchmark
 
 _BUILT_IN_OUTCOMES = {
     **dict.fromkeys(("prostate", "prostate-19", "prostate-synthetic"), "significant prostate cancer"),
@@ -22,13 +22,13 @@ _BUILT_IN_OUTCOMES = {
 }
 
 
-def outcome_columns(benchmark: TabularBenchmark) -> list[Column]:
+def outcome_columns(benchmark: Benchmark) -> list[Column]:
     """The outcome's columns, under the names that a reader knows them by."""
     name = outcome_name(benchmark) or _BUILT_IN_OUTCOMES.get(benchmark.name, "the outcome")
     return [Column(name, one.kind, one.levels) if one.name == LABEL else one for one in benchmark.outcome.columns]
 
 
-def predicted(benchmark: TabularBenchmark) -> str:
+def predicted(benchmark: Benchmark) -> str:
     """What the model predicts, as the object of a sentence."""
     names = [column.name for column in outcome_columns(benchmark)]
     if benchmark.outcome.name == "survival":

@@ -7,12 +7,12 @@ from typing import Any
 import pandas as pd
 
 from fedbench.benchmarks import suite
-from fedbench.errors import listed
 from fedbench.leaderboard.suite import RIVALS, SuiteBoard
 from fedbench.metrics.intervals import Interval
 from fedbench.report.numbers import fixed, with_interval
 from fedbench.report.standings import metric_texts, rounded, status_text
 from fedbench.report.tables import render
+from fedbench.utils.errors import listed
 
 TITLE = "The suite"
 _GAINS = "A gain is in percent of the other's score, with its paired 95% interval. Above 0 is better."

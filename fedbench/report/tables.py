@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from fedbench.errors import unknown_name
+from fedbench.utils.errors import unknown_name
 
 _LATEX = {
     "\\": r"\textbackslash{}",

@@ -6,16 +6,18 @@ from typing import cast
 
 import numpy as np
 
-from fedbench.benchmarks.heart import ALONE_BUDGET, FlambyHeart, FlambySplit
+from fedbench.benchmarks.heart import ALONE_BUDGET, Standardized
 from fedbench.core import Budget, Strategy
 from fedbench.datasets.heart.complete import flamby_split
+from fedbench.designs.published import PublishedSplit
 from fedbench.engine import arms
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.executor import run_tasks
+from fedbench.engine.experiment import Experiment
+from fedbench.engine.local import LocalEngine
 from fedbench.engine.options import Options
-from fedbench.engine.tables.chunks import run_tasks
-from fedbench.engine.tables.design import Task
-from fedbench.engine.tables.experiment import Experiment
-from fedbench.engine.tables.holding import TableEngine
-from fedbench.errors import FedbenchError
+from fedbench.engine.tasks import Task
+from fedbench.references.fixed import BaseRate
 from fedbench.reproductions.base import Reproduction, Request
 from fedbench.reproductions.flamby import (
     BASE_RATE,
@@ -32,6 +34,7 @@ from fedbench.strategies.fedavg import FedAvg
 from fedbench.strategies.fedopt import FedAdam, FedYogi
 from fedbench.strategies.fedprox import FedProx
 from fedbench.strategies.scaffold import Scaffold
+from fedbench.utils.errors import FedbenchError
 
 CHUNK = 100
 HOSPITALS = "mean over hospitals"
@@ -61,23 +64,24 @@ _PUBLISHED = {
 PUBLISHED = figures_of(_PUBLISHED, (POOLED_TEST, HOSPITALS))
 
 
-def compute(benchmark: FlambyHeart, options: Options) -> BySeed:
+def compute(benchmark: Benchmark, options: Options) -> BySeed:
     """As in FLamby, every model is scored twice: with the test rows on the pooled scale, and on each hospital's."""
     silos = benchmark.silos
-    whole = dataclasses.replace(benchmark.experiment(options.seed), splits=FlambySplit(resample=False))
-    patients = [len(flamby_split(silo, whole.labels[silo])[1]) for silo in silos]
+    plain = dataclasses.replace(
+        benchmark, design=dataclasses.replace(cast(PublishedSplit, benchmark.design), bootstrap=False)
+    )
+    whole = plain.experiment(options.seed)
+    patients = [len(flamby_split(silo, whole.targets[silo])[1]) for silo in silos]
     accuracies: BySeed = {}
     for column, weights in ((POOLED_TEST, patients), (HOSPITALS, None)):
         pooled, federated = (
-            benchmark.standardized(
-                dataclasses.replace(whole, budget=budget), pooled_training=together, pooled_tests=column == POOLED_TEST
-            )
+            Standardized(together, column == POOLED_TEST).of(plain.with_budget(budget)).experiment(options.seed)
             for together, budget in ((True, ALONE_BUDGET), (False, BUDGET))
         )
-        by_silo = {POOLED: _batched(benchmark.alone, arms.centralized(silos), pooled, options)}
+        by_silo = {POOLED: _batched(benchmark.model.alone, arms.centralized(silos), pooled, options)}
         by_silo |= {one.name: _batched(one, arms.federated(silos), federated, options) for one in METHODS}
         by_silo |= {one.name: _one_by_one(one, arms.federated(silos), federated, options) for one in IN_RANDOM_ORDER}
-        by_silo[BASE_RATE] = benchmark.score_base_rate(whole, options.repeats, ["accuracy"])
+        by_silo[BASE_RATE] = BaseRate().scores(whole, options.repeats, ["accuracy"])
         accuracies |= {(name, column): np.average(part[:, :, 0], 1, weights) for name, part in by_silo.items()}
     return accuracies
 
@@ -90,13 +94,13 @@ def _one_by_one(method: Strategy, arm: arms.Arm, experiment: Experiment, options
     """Repeats under one seed share their order of hospitals, so here each repeat gets a seed of its own."""
     seeded = (dataclasses.replace(experiment, seed=options.seed + repeat) for repeat in options.repeats)
     task = Task((method,), (arm,))
-    return np.concatenate([task.evaluate(TableEngine(one, ["accuracy"]), np.arange(1)).values for one in seeded])
+    return np.concatenate([task.evaluate(LocalEngine(one, ["accuracy"]), np.arange(1)).values for one in seeded])
 
 
 def reproduce(request: Request, folder: Path) -> Reproduction:
     if request.figure is not None:
         raise FedbenchError("heart has one table to reproduce. Leave out --figure.")
-    accuracies = compute(cast(FlambyHeart, request.benchmark), request.options(SEEDS))
+    accuracies = compute(request.benchmark, request.options(SEEDS))
     columns = (
         "Both columns hold the same test patients: standardized by the pooled training rows in the first, and by their "
         "own hospital's in the second. base-rate guesses the commoner class of each hospital's training rows."

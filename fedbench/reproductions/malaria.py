@@ -1,7 +1,6 @@
 """The odds ratios for death of Leopold et al. 2019, from a federation of the 15 countries under `shared-slopes`."""
 
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -10,11 +9,8 @@ import torch
 from fedbench.columns import LABEL
 from fedbench.core import Budget
 from fedbench.datasets.tabular import TabularDataset
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.errors import FedbenchError, listed
 from fedbench.learners.linear import Linear
 from fedbench.learners.rows import TableRows
-from fedbench.randomness import Random
 from fedbench.report.figures import COLOURS, figure
 from fedbench.report.page import Picture
 from fedbench.reproductions.base import COMPARISON_COLUMNS, Reproduction, Request
@@ -22,6 +18,8 @@ from fedbench.runtimes.local import LocalLink
 from fedbench.runtimes.server import Server
 from fedbench.runtimes.site import Site
 from fedbench.strategies.shared_slopes import SharedSlopes
+from fedbench.utils.errors import FedbenchError, listed
+from fedbench.utils.randomness import Random
 
 PUBLISHED = {
     "base deficit, per 7 mEq/L": 2.10,
@@ -76,7 +74,7 @@ def reproduce(request: Request, folder: Path) -> Reproduction:
         raise FedbenchError(
             "malaria has one fit to reproduce, and no splits. Leave out --figure, --repeats and --seed."
         )
-    terms = terms_of(cast(TabularBenchmark, request.benchmark).dataset)
+    terms = terms_of(request.benchmark.dataset)
     patients = {ALL: terms, COMPLETE: terms.dropna()}
     fits, published = {name: odds_ratios(own) for name, own in patients.items()}, pd.Series(PUBLISHED)
     cells = [

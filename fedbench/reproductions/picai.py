@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 
 from fedbench.benchmarks.picai import PUBLISHED, PUBLISHED_ROUNDS
-from fedbench.engine.images.baselines import untrained_cohort
-from fedbench.engine.images.benchmark import ImagingBenchmark
-from fedbench.engine.images.detections import Detections
-from fedbench.engine.images.ensemble import Ensemble
-from fedbench.engine.images.gpus import threads_for
 from fedbench.engine.options import Options
-from fedbench.errors import FedbenchError
+from fedbench.imaging.baselines import untrained_cohort
+from fedbench.imaging.benchmark import ImagingBenchmark
+from fedbench.imaging.detections import Detections
+from fedbench.imaging.ensemble import Ensemble
+from fedbench.imaging.gpus import threads_for
 from fedbench.metrics.averages import lso_gap
 from fedbench.metrics.intervals import Interval
 from fedbench.metrics.lesion import Cohort
@@ -23,6 +22,7 @@ from fedbench.report.imaging import interval_text, overlays, plot_rounds
 from fedbench.report.numbers import fixed, with_interval
 from fedbench.report.page import Block, Heading, Table
 from fedbench.reproductions.base import COMPARISON_COLUMNS, Reproduction, Request
+from fedbench.utils.errors import FedbenchError
 
 # The paper's three federated runs agree within 0.02. Ours is judged against the first.
 COUNTERPARTS = {

@@ -1,24 +1,25 @@
 """Tables 1 and 2 of Lin and Tseng: AUROC and AUPRC at each registry, as mean ± SD over 30 seeds."""
 
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from fedbench.engine import arms
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.evaluation import Evaluator
+from fedbench.engine.executor import run_tasks
 from fedbench.engine.options import Options
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.engine.tables.chunks import run_tasks
-from fedbench.engine.tables.design import Task
-from fedbench.errors import FedbenchError
+from fedbench.engine.tasks import Task
 from fedbench.metrics.intervals import Uncertainty
+from fedbench.references.fixed import calculators_of
 from fedbench.report.figures import COLOURS, figure
 from fedbench.report.numbers import fixed, with_interval
 from fedbench.report.page import Block, Heading, Picture, Table
 from fedbench.reproductions.base import COMPARISON_COLUMNS, Reproduction, Request
 from fedbench.strategies.fedavg import FedAvg
 from fedbench.strategies.lf2l import Lf2l, Lf2lDistill
+from fedbench.utils.errors import FedbenchError
 
 SEEDS = 30
 METRICS = {"auroc": "auc", "auprc": "ap"}
@@ -41,21 +42,24 @@ Results = dict[tuple[str, str, str], np.ndarray]
 """Each seed's score, by registry, method and metric."""
 
 
-def compute(benchmark: TabularBenchmark, options: Options) -> Results:
+def compute(benchmark: Benchmark, options: Options) -> Results:
     silos, metrics = benchmark.silos, list(METRICS.values())
     together = (arms.federated(silos),)
     tasks = {
-        "local": Task((benchmark.alone,), tuple(map(arms.local, silos))),
+        "local": Task((benchmark.model.alone,), tuple(map(arms.local, silos))),
         "federated": Task((FedAvg(),), together),
-        "centralized": Task((benchmark.alone,), (arms.centralized(silos),)),
+        "centralized": Task((benchmark.model.alone,), (arms.centralized(silos),)),
         "lf2l": Task((Lf2l(),), together),
         "lf2l-distill": Task((Lf2lDistill(),), together),
     }
     experiment = benchmark.experiment(options.seed)
-    results = run_tasks(experiment, list(tasks.values()), metrics, options, benchmark.chunk, benchmark.identity())
+    results = run_tasks(
+        experiment, list(tasks.values()), metrics, options, benchmark.chunk, Evaluator(benchmark).identity()
+    )
     values = {name: result.values for name, result in zip(tasks, results, strict=True)}
     values |= {
-        name: benchmark.score_untrained(name, experiment, options.repeats, metrics) for name in benchmark.untrained
+        name: one.scores(benchmark.dataset, experiment, options.repeats, metrics)
+        for name, one in calculators_of(benchmark).items()
     }
     return {
         (silo, method, metric): scores[:, at, column]
@@ -68,7 +72,7 @@ def compute(benchmark: TabularBenchmark, options: Options) -> Results:
 def reproduce(request: Request, folder: Path) -> Reproduction:
     if request.figure is not None:
         raise FedbenchError(f"{request.benchmark.name} gives both of the paper's tables at once. Leave out --figure.")
-    benchmark, options = cast(TabularBenchmark, request.benchmark), request.options(SEEDS)
+    benchmark, options = request.benchmark, request.options(SEEDS)
     results, seeds = compute(benchmark, options), len(options.repeats)
     synthetic = benchmark.synthetic
     title = f"{benchmark.title}: mean ± SD over {seeds:,} seeds"

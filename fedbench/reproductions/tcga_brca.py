@@ -9,14 +9,14 @@ from typing import cast
 import numpy as np
 
 from fedbench.benchmarks.heart import AdamAlone
-from fedbench.benchmarks.studies import StudyBenchmark, TcgaSplit
 from fedbench.core import Budget, Strategy
+from fedbench.designs.published import PublishedSplit
 from fedbench.engine import arms
 from fedbench.engine.arms import Arm
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.experiment import Draw
+from fedbench.engine.local import predictions
 from fedbench.engine.options import Options
-from fedbench.engine.tables.experiment import Draw
-from fedbench.engine.tables.holding import predictions
-from fedbench.errors import FedbenchError
 from fedbench.learners.seeded_logistic import SeededLogistic
 from fedbench.metrics.averages import av_h
 from fedbench.outcomes.survival import Survival
@@ -26,6 +26,7 @@ from fedbench.strategies.fedavg import FedAvg
 from fedbench.strategies.fedopt import FedAdagrad, FedAdam, FedYogi
 from fedbench.strategies.fedprox import FedProx
 from fedbench.strategies.scaffold import Scaffold
+from fedbench.utils.errors import FedbenchError
 
 REGIONS = "mean over regions"
 ALONE_BUDGET = Budget(rounds=1, steps=1, epochs=30, batch_size=8, rate=0.1, trials=1)
@@ -73,10 +74,14 @@ class _OneRiskSet(Survival):
         return np.concatenate(silos, 1)
 
 
-def compute(benchmark: StudyBenchmark, options: Options) -> BySeed:
+def compute(benchmark: Benchmark, options: Options) -> BySeed:
     silos, outcome, repeats = benchmark.silos, _OneRiskSet(), np.asarray(options.repeats)
     learner, tests = SeededLogistic(len(benchmark.dataset.all_columns), 0.0, outcome=outcome), arms.tests_of(silos)
-    changes = {"splits": TcgaSplit(resample=False), "learner": learner, "outcome": outcome}
+    changes = {
+        "design": dataclasses.replace(cast(PublishedSplit, benchmark.design), bootstrap=False),
+        "learner": learner,
+        "outcome": outcome,
+    }
     whole = dataclasses.replace(benchmark.experiment(options.seed), **changes)  # type: ignore[arg-type]
     runs = {POOLED: (AdamAlone(), arms.centralized(silos), ALONE_BUDGET)}
     runs |= {f"local {silo}": (AdamAlone(), Arm(arms.local(silo).members, tests), ALONE_BUDGET) for silo in silos}
@@ -93,5 +98,5 @@ def compute(benchmark: StudyBenchmark, options: Options) -> BySeed:
 def reproduce(request: Request, folder: Path) -> Reproduction:
     if request.figure is not None:
         raise FedbenchError("tcga-brca has one table to reproduce. Leave out --figure.")
-    found = compute(cast(StudyBenchmark, request.benchmark), request.options(SEEDS))
+    found = compute(request.benchmark, request.options(SEEDS))
     return compared(request, folder, "C-index", found, PUBLISHED, _NOTES)

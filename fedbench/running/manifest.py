@@ -7,16 +7,17 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 import msgspec
 
-from fedbench import keys, schema
 from fedbench.core import Budget
-from fedbench.engine.benchmark import SHORTFALL, SITE_DIFFERENCES
+from fedbench.engine.evaluation import SHORTFALL, SITE_DIFFERENCES
 from fedbench.engine.trials import Cost
-from fedbench.files import write_json
-from fedbench.limits import MAX_SITES
+from fedbench.models.choice import BUILT_IN
+from fedbench.utils import keys, schema
+from fedbench.utils.files import write_json
+from fedbench.utils.limits import MAX_SITES
 from fedbench.version import __version__
 
 FORMAT_VERSION = 1
@@ -26,7 +27,7 @@ REFERENCES = "references"
 
 @dataclass(frozen=True)
 class StatedModel:
-    kind: Literal["linear", "mlp", "trees", "network"]
+    kind: str
     name: str
 
 
@@ -83,7 +84,7 @@ class Manifest:
     @property
     def references_entry(self) -> str | None:
         """Where a board keeps this run's references. None if they need the user's files, and so stay with the run."""
-        if self.own_features or (self.model and self.model.kind == "network"):
+        if self.own_features or (self.model and self.model.kind not in BUILT_IN):
             return None
         # No method's entry can have an underscore in its name.
         return f"{REFERENCES}_{self.model.kind}" if self.model else REFERENCES

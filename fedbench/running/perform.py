@@ -2,18 +2,20 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any
 
 from fedbench.core import privacy_of
-from fedbench.engine.benchmark import CALCULATOR, SITE_DIFFERENCES, Benchmark, Scored
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.evaluation import CALCULATOR, SITE_DIFFERENCES, Scored
 from fedbench.engine.methods import Method
 from fedbench.engine.options import Options
 from fedbench.engine.timing import timed_in_process
-from fedbench.errors import FedbenchError
-from fedbench.progress import log
+from fedbench.imaging.evaluation import evaluator_of
 from fedbench.running.manifest import REFERENCES, Manifest, StatedModel, package_versions
 from fedbench.running.run import Run
 from fedbench.running.stated import protocol_of
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.progress import log
 
 
 def perform(benchmark: Benchmark, method: Method | None, options: Options, *, references: bool = True) -> Run:
@@ -23,20 +25,23 @@ def perform(benchmark: Benchmark, method: Method | None, options: Options, *, re
     if method and not method.ships_with_fedbench and "candidates" in vars(type(method.strategy)):
         _say_what_is_untried(method, benchmark.budget.trials)
     local = dataclasses.replace(options, runtime="local", quorum=None, patience=None)
+    evaluator, alone = evaluator_of(benchmark), evaluator_of(benchmark.for_references())
     if method is None:
-        scores, differences = benchmark.for_references().run_references(None, local), benchmark.site_differences()
+        scores, differences = alone.run_references(None, local), benchmark.data.differences(benchmark.outcome)
         scored, options = Scored(scores, details={SITE_DIFFERENCES: differences} if differences else {}), local
     elif options.runtime == "local":
-        scored = timed_in_process(benchmark, method, options)
+        scored = timed_in_process(evaluator, method, options)
     else:
         from fedbench.deployment.simulation import simulate
 
         (scored,) = simulate(benchmark, [method], options)
     if method and references:
-        values = {**scored.scores.values, **benchmark.for_references().run_references(method, local).values}
+        values = {**scored.scores.values, **alone.run_references(method, local).values}
         scored = dataclasses.replace(scored, scores=dataclasses.replace(scored.scores, values=values))
-    scored = dataclasses.replace(scored, details={**scored.details, **benchmark.details})
-    return run_of(benchmark.labelled(), method, options, scored, benchmark.patients(), benchmark.fingerprint(options))
+    scored = dataclasses.replace(scored, details={**scored.details, **evaluator.details})
+    return run_of(
+        benchmark.with_synthetic_flag(), method, options, scored, benchmark.patients(), evaluator.fingerprint(options)
+    )
 
 
 def _say_what_is_untried(method: Method, trials: int) -> None:
@@ -74,7 +79,7 @@ def run_of(
         repeats=len(options.repeats),
         runtime=options.runtime,
         free_riders=options.free_riders,
-        model=StatedModel(cast(Any, model.kind), model.name) if (model := benchmark.model) else None,
+        model=StatedModel(model.kind, model.name) if (model := benchmark.chosen_model) else None,
         device=benchmark.device,
         files={key: source.path for key, source in benchmark.sources.items()},
         protocol=protocol_of(benchmark),

@@ -9,9 +9,9 @@ import pandas as pd
 
 from fedbench.engine.curves import write_curves
 from fedbench.engine.scores import Scores
-from fedbench.errors import FedbenchError
-from fedbench.files import sha256_of
 from fedbench.running.manifest import Manifest
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.files import sha256_of
 
 MANIFEST, SCORES, SOURCE, PREDICTIONS = "manifest.json", "scores.parquet", "method.py", "predictions"
 OPTIONAL_FILES = (SOURCE, PREDICTIONS)

@@ -3,21 +3,26 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NoReturn, Self
+from typing import Any, Literal, NoReturn
 
-from fedbench import benchmarks, schema
+from fedbench import benchmarks
+from fedbench.benchmarks.studies import TEST_SHARE
 from fedbench.core import Budget
+from fedbench.data.base import DataSource
+from fedbench.data.torch_datasets import TorchDatasets
 from fedbench.deployment.identity import with_data
+from fedbench.designs.fixed_test import FixedTest
+from fedbench.designs.repeated import RepeatedSplits
 from fedbench.engine.benchmark import Benchmark
-from fedbench.engine.models import NETWORK, ModelChoice
-from fedbench.engine.samples.benchmark import SampleBenchmark
-from fedbench.engine.samples.outcome import LOSS
-from fedbench.engine.sources import Source
-from fedbench.errors import FedbenchError
-from fedbench.metrics.intervals import over_seeds
 from fedbench.metrics.metric import Metric
+from fedbench.models import network
+from fedbench.models.choice import ModelChoice
 from fedbench.outcomes.base import Outcome
+from fedbench.outcomes.of_datasets import LOSS
 from fedbench.running.run import Run
+from fedbench.user_code.sources import Source
+from fedbench.utils import schema
+from fedbench.utils.errors import FedbenchError
 
 
 @dataclass(frozen=True)
@@ -34,16 +39,17 @@ class _Protocol:
     budget: Budget
     repeats: int
     seeds: int
+    """0 where each repeat has a split of its own."""
     seed: int
 
 
 def protocol_of(benchmark: Benchmark) -> dict[str, Any] | None:
     """What a board must know of a user's own federation, in JSON. None for a benchmark that its name finds."""
-    if not isinstance(benchmark, SampleBenchmark) or benchmark.built_in:
+    if not isinstance(benchmark.data, TorchDatasets) or (benchmark.resumable and not benchmark.definition):
         return None
     metrics = {name: benchmark.outcome.metric(name) for name in benchmark.metrics}
     stated = {name: _StatedMetric(metric.title, metric.better, metric.scale) for name, metric in metrics.items()}
-    terms = (benchmark.own_budget or benchmark.budget, benchmark.repeats, benchmark.seeds, benchmark.seed)
+    terms = (benchmark.model.budget, benchmark.repeats, getattr(benchmark.design, "seeds", 0), benchmark.seed)
     return dataclasses.asdict(_Protocol(benchmark.title, stated, *terms))
 
 
@@ -63,11 +69,12 @@ class _StatedOutcome(Outcome):
         return {name: Metric(_only_stated, one.title, one.better, one.scale) for name, one in self.stated.items()}
 
 
-class StatedBenchmark(Benchmark):
-    patients = fingerprint = run_method = run_references = _only_stated
+class StatedData(DataSource):
+    """The data of a federation whose file has not been executed."""
 
-    def with_model(self, model: ModelChoice) -> Self:
-        return self
+    kind = "datasets"
+    silos = property(_only_stated)
+    sizes = digest = schema = index = open = _only_stated
 
 
 def benchmark_of(run: Run) -> Benchmark:
@@ -78,15 +85,16 @@ def benchmark_of(run: Run) -> Benchmark:
     if manifest.benchmark in benchmarks.summaries():
         raise FedbenchError(f"A federation of your own cannot be named {manifest.benchmark}, which is taken.")
     stated = schema.parse(manifest.protocol, _Protocol, f"The protocol in the manifest of {manifest.method}")
-    return StatedBenchmark(
+    return Benchmark(
         name=manifest.benchmark,
         version=manifest.benchmark_version,
         title=stated.title,
         outcome=_StatedOutcome(stated.metrics),
-        budget=stated.budget,
-        offers=frozenset({NETWORK}),
         metrics=tuple(stated.metrics),
-        uncertainty=over_seeds(stated.seeds),
+        data=StatedData(),
+        design=FixedTest(stated.seeds) if stated.seeds else RepeatedSplits(TEST_SHARE),
+        model=network.on_datasets(_only_stated, stated.budget),
+        references=(),
         repeats=stated.repeats,
         seed=stated.seed,
         synthetic=manifest.synthetic,

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedbench import schema
 from fedbench.benchmarks import suite
-from fedbench.files import write_json
+from fedbench.utils import schema
+from fedbench.utils.files import write_json
 
 RECORD = "suite.json"
 FORMAT_VERSION = 1

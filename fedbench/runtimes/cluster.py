@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 
 import cloudpickle
 
-from fedbench.errors import FedbenchError, require
-from fedbench.progress import log
 from fedbench.runtimes.processes import NO_TELEMETRY
+from fedbench.utils.errors import FedbenchError, require
+from fedbench.utils.progress import log
 from fedbench.version import __version__
 
 Result = TypeVar("Result")

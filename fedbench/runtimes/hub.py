@@ -10,13 +10,13 @@ from typing import Any
 
 from torch import Tensor
 
-from fedbench.errors import FedbenchError
-from fedbench.files import read_json, write_json
-from fedbench.progress import log
 from fedbench.runtimes import wire
 from fedbench.runtimes.link import Reply, as_reply
 from fedbench.runtimes.store import Record, Store
 from fedbench.runtimes.transport import Transport, Undelivered
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.files import read_json, write_json
+from fedbench.utils.progress import log
 
 MAX_CRASHES = 5
 _RETRY_SECONDS = 1.0

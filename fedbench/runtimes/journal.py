@@ -11,11 +11,11 @@ from functools import partial
 
 import torch
 
-from fedbench.errors import FedbenchError
 from fedbench.runtimes.link import Replies, Reply, Request, as_reply
 from fedbench.runtimes.local import LocalLink
 from fedbench.runtimes.site import Memory, Site
 from fedbench.runtimes.store import Record, Store
+from fedbench.utils.errors import FedbenchError
 
 
 class JournalLink(LocalLink):

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from fedbench.channels.base import Reply
 from fedbench.core import Learner, Model, Strategy
-from fedbench.errors import unknown_name
-from fedbench.randomness import Random
+from fedbench.utils.errors import unknown_name
+from fedbench.utils.randomness import Random
 
 SURVEY = "<survey>"
 """The step that asks for `Learner.survey`. No method of a strategy can have this name."""

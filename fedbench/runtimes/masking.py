@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from fedbench.batching import unbatched
 from fedbench.channels import masked
-from fedbench.errors import FedbenchError
 from fedbench.runtimes.link import Reply, Request
 from fedbench.runtimes.refusal import Refusal
+from fedbench.utils.batching import unbatched
+from fedbench.utils.errors import FedbenchError
 
 _SECRET, _PAIR = "<secret>", "<key shared with> "
 SINGLE_REPLIES = "needs single silos' replies, and --channel masked gives the server only their sum"

@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 from fedbench.core import Strategy
-from fedbench.errors import FedbenchError
 from fedbench.runtimes import wire
 from fedbench.runtimes.ledger import Ledger
 from fedbench.runtimes.link import FINISH, SCORING, Masking, Reply, Request, Setup
 from fedbench.runtimes.refusal import Refusal, kept_at_site
 from fedbench.runtimes.site import Memory, Site
 from fedbench.runtimes.store import Store
+from fedbench.utils.errors import FedbenchError
 
 SAVED = "[0-9]*"
 """The records that hold a node's replies and memory."""

@@ -5,7 +5,7 @@ import math
 import warnings
 
 from fedbench.core import GradientStrategy, Noise
-from fedbench.errors import FedbenchError, require
+from fedbench.utils.errors import FedbenchError, require
 
 _CHANGED_ROW = 2
 """Opacus accounts for a row that is added or removed. A site's size is public, so what must be hidden is a row that is

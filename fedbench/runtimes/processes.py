@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 NO_TELEMETRY = {
     "FLWR_TELEMETRY_ENABLED": "0",

@@ -5,8 +5,8 @@ import traceback
 from datetime import UTC, datetime
 from pathlib import Path
 
-from fedbench.errors import FedbenchError
-from fedbench.progress import log
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.progress import log
 
 ERRORS = "errors.log"
 FAILED = f"It could not answer. The reason stays at that site, in its {ERRORS}."

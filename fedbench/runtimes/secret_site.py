@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from fedbench.core import GradientStrategy, Noise, Training
-from fedbench.randomness import Random
 from fedbench.runtimes.link import SURVEY, Reply, Request
 from fedbench.runtimes.refusal import Refusal
 from fedbench.runtimes.site import Site
+from fedbench.utils.randomness import Random
 
 _LARGEST = 1e50
 

@@ -6,11 +6,8 @@ from typing import Any, cast
 
 from torch import Tensor
 
-from fedbench.batching import in_every_repeat
 from fedbench.channels import MASKED, channel_of
 from fedbench.core import Budget, Learner, Model, Strategy
-from fedbench.errors import FedbenchError, unknown_name
-from fedbench.randomness import Random
 from fedbench.runtimes.link import (
     KEYS,
     SURVEY,
@@ -30,6 +27,9 @@ from fedbench.runtimes.link import (
 )
 from fedbench.runtimes.masking import SINGLE_REPLIES, MaskedReplies, as_bytes
 from fedbench.runtimes.site import require_an_end
+from fedbench.utils.batching import in_every_repeat
+from fedbench.utils.errors import FedbenchError, unknown_name
+from fedbench.utils.randomness import Random
 
 
 class Server:

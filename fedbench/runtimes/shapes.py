@@ -8,7 +8,7 @@ from numbers import Real
 from torch import Tensor
 
 from fedbench.core import Adjust, Teacher
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 
 def _described(value: object) -> str:

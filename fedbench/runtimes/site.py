@@ -24,8 +24,6 @@ from fedbench.core import (
     Training,
     privacy_of,
 )
-from fedbench.errors import FedbenchError
-from fedbench.randomness import Random
 from fedbench.runtimes import masking, shapes
 from fedbench.runtimes.link import (
     FINISH,
@@ -42,6 +40,8 @@ from fedbench.runtimes.link import (
     surveyed,
 )
 from fedbench.runtimes.privacy import noise_for
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.randomness import Random
 
 
 @dataclass

@@ -11,11 +11,11 @@ from typing import Any, Self
 from filelock import FileLock
 from safetensors import SafetensorError
 
-from fedbench.errors import FedbenchError
-from fedbench.files import is_held, writable
 from fedbench.migrations.records import version_1_record
-from fedbench.progress import log
 from fedbench.runtimes import wire
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.files import is_held, writable
+from fedbench.utils.progress import log
 
 Record = dict[str, Any]
 

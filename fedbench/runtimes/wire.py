@@ -11,8 +11,8 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from fedbench.errors import FedbenchError
-from fedbench.files import atomic_file
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.files import atomic_file
 from fedbench.version import __version__
 
 FORMAT_VERSION = 1

@@ -3,8 +3,8 @@
 import importlib
 from typing import Any
 
-from fedbench import plugins
-from fedbench.errors import FedbenchError, unknown_name
+from fedbench.utils import plugins
+from fedbench.utils.errors import FedbenchError, unknown_name
 
 # name: (module, class, what it does)
 _BUILT_IN = {

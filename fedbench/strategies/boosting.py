@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fedbench.core import Federation, Silo, Strategy, TreeModel
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 MAX_DEPTH = 8
 

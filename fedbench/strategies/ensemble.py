@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fedbench.batching import with_ties_kept
 from fedbench.core import Federation, Model, Rows, Silo, Strategy
+from fedbench.utils.batching import with_ties_kept
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedbench.batching import of_all_repeats
 from fedbench.core import ConvexModel
+from fedbench.utils.batching import of_all_repeats
 
 QUANTILES = torch.tensor([0.05, 0.275, 0.5, 0.725, 0.95], dtype=torch.float64)
 RAMPS = len(QUANTILES) - 1

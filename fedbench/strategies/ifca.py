@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fedbench.channels import MASKED
 from fedbench.core import Federation, GradientStrategy, Model, Rows, Silo
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ from torch.nn.functional import logsigmoid
 
 from fedbench.core import Alone, EmbeddingModel, HiddenLayerModel, Model, Predictor, Rows, Silo, Teacher
 from fedbench.core.own_model import OwnModel, PredictsOwn, alone_tensors
-from fedbench.errors import FedbenchError
 from fedbench.outcomes.base import Outcome
 from fedbench.outcomes.binary import Binary, cross_entropy
 from fedbench.strategies.fedavg import FedAvg
 from fedbench.strategies.lf2l_prune import PENALTY, Embedding, fit_prune, prune_logits
+from fedbench.utils.errors import FedbenchError
 
 BETAS = tuple(tenths / 10 for tenths in range(21))
 HELD_OUT_ONE_IN = 4

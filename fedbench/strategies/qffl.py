@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fedbench.core import Federation, GradientStrategy, Silo
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 
 @dataclass(frozen=True)

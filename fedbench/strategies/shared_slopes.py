@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from fedbench.core import Silo
-from fedbench.errors import FedbenchError
 from fedbench.strategies.glore import Glore
+from fedbench.utils.errors import FedbenchError
 
 # A precision that holds the slopes still, to rounding.
 _FIXED = 1e15

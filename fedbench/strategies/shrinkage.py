@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from fedbench.core import Federation, Model, Rows, Silo
-from fedbench.errors import FedbenchError
 from fedbench.strategies.glore import Glore
+from fedbench.utils.errors import FedbenchError
 
 
 @dataclass(frozen=True)

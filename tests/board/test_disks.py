@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import fedbench
-from fedbench import files
 from fedbench.engine import spill
+from fedbench.utils import files
 
 
 @pytest.mark.parametrize("code", [errno.EROFS, errno.EACCES])

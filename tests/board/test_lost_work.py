@@ -14,7 +14,7 @@ import pytest
 import fedbench
 from fedbench.benchmarks import prostate
 from fedbench.datasets.fetch import cache_folder
-from fedbench.engine.tables.benchmark import TabularBenchmark
+from fedbench.engine.benchmark import Benchmark
 from fedbench.runtimes.store import Store
 
 NAME = "prostate-synthetic"
@@ -46,7 +46,7 @@ def interrupting(*arguments, **options):
 
 def interrupt_in_the_references(monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(TabularBenchmark, "train_linear_references", interrupting)
+        patch.setattr(Benchmark, "train_linear_references", interrupting)
         fedbench.run(NAME, "one-shot")
 
 
@@ -93,7 +93,7 @@ def test_a_disk_that_fills_at_the_end_loses_no_chunk(monkeypatch, tmp_path, comm
 
 
 def test_the_output_is_checked_before_any_work(monkeypatch, tmp_path):
-    monkeypatch.setattr(TabularBenchmark, "run_method", interrupting)
+    monkeypatch.setattr(Benchmark, "run_method", interrupting)
     (tmp_path / "file").touch()
     with pytest.raises(fedbench.FedbenchError, match="cannot be written"):
         fedbench.run(NAME, "fedavg", out=tmp_path / "file" / "out")

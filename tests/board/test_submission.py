@@ -12,7 +12,7 @@ import pytest
 
 import fedbench
 from fedbench.benchmarks import prostate
-from fedbench.files import sha256_of
+from fedbench.utils.files import sha256_of
 
 ROOT = Path(__file__).parents[2]
 

@@ -8,7 +8,7 @@ import pytest
 
 import fedbench
 from fedbench.api import verify_boards
-from fedbench.files import sha256_of
+from fedbench.utils.files import sha256_of
 
 BOARD = "prostate-synthetic"
 

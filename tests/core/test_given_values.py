@@ -17,9 +17,9 @@ import fedbench
 from fedbench import Budget, FedbenchError, Strategy
 from fedbench.engine.methods import resolve
 from fedbench.leaderboard.verification import verify_run
-from fedbench.randomness import Random
 from fedbench.running.run import Run
 from fedbench.strategies import Cyclic, FedAvg, FedAvgFineTune, FedProx
+from fedbench.utils.randomness import Random
 from tests.synthetic import small_benchmark
 
 BUDGET = Budget(rounds=2, steps=2, rate=0.1)

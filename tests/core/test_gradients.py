@@ -8,12 +8,12 @@ import torch
 
 import fedbench
 from fedbench.engine.arms import Member
-from fedbench.engine.tables.experiment import Draw
+from fedbench.engine.experiment import Draw
 from fedbench.learners.rows import TableRows
-from fedbench.randomness import Random
 from fedbench.runtimes.link import Setup, surveyed
 from fedbench.runtimes.site import Site, SiteSilo
 from fedbench.strategies import FedAvg
+from fedbench.utils.randomness import Random
 from tests.synthetic import small_benchmark
 
 

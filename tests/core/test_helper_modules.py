@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 from fedbench.benchmarks.picai import PICAI_PHANTOM as PHANTOM
-from fedbench.engine import helpers
-from fedbench.engine.images.folders import key_parts, training_key
 from fedbench.engine.methods import resolve
 from fedbench.engine.options import Options
+from fedbench.imaging.folders import key_parts, training_key
 from fedbench.runtimes.store import Store
+from fedbench.user_code import helpers
 from tests.synthetic import small_benchmark
 
 METHOD = """

@@ -10,18 +10,19 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fedbench import Budget, FedbenchError, benchmarks, keys, strategies
+from fedbench import Budget, FedbenchError, benchmarks, strategies
 from fedbench.benchmarks.picai import DESIGN, PICAI, PICAI_PHANTOM
 from fedbench.engine import arms as memberships
+from fedbench.engine import executor as chunks
 from fedbench.engine.methods import resolve
 from fedbench.engine.options import Options
-from fedbench.engine.tables import chunks
-from fedbench.engine.tables.design import Task
+from fedbench.engine.tasks import Task
 from fedbench.learners.imaging import MonaiUNet, NnUNet, Recipe
 from fedbench.migrations import checkpoints
 from fedbench.running.manifest import Manifest, budget_differences
 from fedbench.runtimes.store import Store
 from fedbench.runtimes.wire import digest_of_facts
+from fedbench.utils import keys
 
 ENTRIES = sorted((Path(__file__).parents[2] / "leaderboards").glob("**/manifest.json"))
 # The first release's key of its training on picai-phantom.

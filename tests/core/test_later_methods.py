@@ -128,7 +128,7 @@ def test_a_users_file_or_plugin_wins_over_a_built_in_name(tmp_path, monkeypatch,
     assert from_file.scores["value"].equals(expected) and not from_file.manifest["built_in"]
     monkeypatch.syspath_prepend(tmp_path)
     points = {"moon": EntryPoint("moon", "their_moon:Moon", "fedbench.strategies")}
-    monkeypatch.setattr("fedbench.plugins.registered", lambda group: points if group == "strategies" else {})
+    monkeypatch.setattr("fedbench.utils.plugins.registered", lambda group: points if group == "strategies" else {})
     assert fedbench.run(benchmark, "moon", **options).scores["value"].equals(expected)
     assert "moon is their_moon:Moon, and not the one that comes with fedbench" in caplog.text
     assert s.Moon.needs == {"network"}

@@ -11,8 +11,8 @@ from fedbench.core import Noise, Training
 from fedbench.learners.descent import minibatches, private_mean
 from fedbench.learners.linear import Linear
 from fedbench.learners.rows import TableRows
-from fedbench.randomness import Random
 from fedbench.strategies import FedAvg, OneShot
+from fedbench.utils.randomness import Random
 
 RANDOM = Random(torch.tensor(0), (0,))
 

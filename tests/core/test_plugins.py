@@ -3,7 +3,7 @@ import shutil
 from importlib.metadata import entry_points
 from unittest.mock import Mock
 
-from fedbench import plugins
+from fedbench.utils import plugins
 
 
 def test_packages_are_read_once_and_again_after_one_is_installed_or_removed(tmp_path, monkeypatch):

@@ -16,16 +16,16 @@ from sklearn.preprocessing import StandardScaler
 import fedbench
 from fedbench import benchmarks
 from fedbench.columns import Column
+from fedbench.engine.experiment import Draw
 from fedbench.engine.options import Options
 from fedbench.engine.scores import CENTRALIZED_MIXED, LOCAL, LOCAL_TUNED
-from fedbench.engine.tables.experiment import Draw
-from fedbench.engine.tables.references import Mixed, Ridge
+from fedbench.strategies.ridge import Mixed, Ridge
 from tests.synthetic import small_benchmark
 
 
 def parts(experiment, repeat, validation):
     """Each silo's training columns and labels, and then its held-out ones."""
-    draw = Draw(experiment, np.array([repeat]), validation=validation)
+    draw = Draw(experiment, np.array([repeat]), tuning=validation)
     return {
         silo: [(table[rows[0]], experiment.labels[silo][rows[0]]) for rows in draw.split(silo)]
         for silo, table in experiment.tables.items()

@@ -16,14 +16,14 @@ from hypothesis import strategies as st
 
 from fedbench import FedbenchError, benchmarks, run, strategies
 from fedbench.datasets.fetch import cache_folder
+from fedbench.designs.repeated import RepeatedSplits
 from fedbench.engine import arms
+from fedbench.engine.experiment import Draw
+from fedbench.engine.local import LocalEngine, predictions
 from fedbench.engine.methods import resolve
 from fedbench.engine.options import Options
 from fedbench.engine.scores import Series
-from fedbench.engine.tables.design import Task
-from fedbench.engine.tables.experiment import Draw
-from fedbench.engine.tables.holding import TableEngine, predictions
-from fedbench.engine.tables.splits import RepeatedSplits
+from fedbench.engine.tasks import Task
 from fedbench.runtimes.site import Site
 from fedbench.strategies import FedAvg
 from tests.synthetic import SILOS, small_benchmark
@@ -64,7 +64,7 @@ class Pinned:
     labels: dict
 
     def draw(self, silo, labels, seed, repeats, patients):
-        return RepeatedSplits(0.2).draw(silo, self.labels[silo], seed, repeats)
+        return RepeatedSplits(0.2, stratify=True).draw(silo, self.labels[silo], seed, repeats)
 
 
 @pytest.mark.parametrize("name", ["one-shot", "fedavg-finetune", "shrinkage"])
@@ -79,7 +79,7 @@ def test_flipping_test_labels_changes_no_model_and_no_choice(name):
     memberships = (arms.federated(SILOS), arms.centralized(SILOS), arms.free_riding("gb", SILOS), arms.local("nl", 50))
     before, after = (predictions(candidates[0], memberships, one, repeat) for one in both)
     assert all(np.array_equal(one, other) for one, other in zip(before, after, strict=True))
-    before, after = (Task(candidates, memberships).evaluate(TableEngine(one, ["auc"]), repeat) for one in both)
+    before, after = (Task(candidates, memberships).evaluate(LocalEngine(one, ["auc"]), repeat) for one in both)
     np.testing.assert_allclose(before.values, 1 - after.values, atol=1e-12)
 
 

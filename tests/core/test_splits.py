@@ -6,11 +6,12 @@ from sklearn.model_selection import train_test_split
 
 import fedbench
 from fedbench import benchmarks
-from fedbench.engine.tables.splits import RepeatedSplits, split_numbers, subdivide
+from fedbench.designs.base import split_numbers, subdivide
+from fedbench.designs.repeated import RepeatedSplits
 
 
 def assert_same_as_sklearn(labels, seed, repeats):
-    split = RepeatedSplits(0.2).draw("a", labels, seed, repeats)
+    split = RepeatedSplits(0.2, stratify=True).draw("a", labels, seed, repeats)
     for train, test, number in zip(*split, split_numbers(seed, repeats), strict=True):
         expected = train_test_split(np.arange(len(labels)), test_size=0.2, stratify=labels, random_state=number)
         assert [train.tolist(), test.tolist()] == [part.tolist() for part in expected]
@@ -43,17 +44,20 @@ def test_equals_sklearn_on_every_real_silo(mirror, name):
 def test_subsample_is_a_second_split_of_the_training_rows(size, seed):
     labels = (np.random.default_rng(seed).random(200) < 0.5).astype(np.uint8)
     repeats = np.arange(3)
-    train, numbers = RepeatedSplits(0.2).draw("a", labels, seed, repeats).train, split_numbers(seed, repeats)
+    train, numbers = (
+        RepeatedSplits(0.2, stratify=True).draw("a", labels, seed, repeats).train,
+        split_numbers(seed, repeats),
+    )
     for rows, taken, number in zip(train, subdivide(train, labels, size, numbers).train, numbers, strict=True):
         expected, _ = train_test_split(rows, train_size=size, stratify=labels[rows], random_state=number)
         assert taken.tolist() == expected.tolist()
 
 
 def test_a_single_positive_is_split_where_sklearn_refuses():
-    split = RepeatedSplits(0.2).draw("a", np.array([1] + [0] * 9, np.uint8), 0, np.arange(5))
+    split = RepeatedSplits(0.2, stratify=True).draw("a", np.array([1] + [0] * 9, np.uint8), 0, np.arange(5))
     assert all(sorted([*train, *test]) == list(range(10)) for train, test in zip(*split, strict=True))
 
 
 def test_too_few_patients_are_refused_by_name():
     with pytest.raises(fedbench.FedbenchError, match="'tiny' has 3 patients"):
-        RepeatedSplits(0.2).draw("tiny", np.array([0, 1, 0], np.uint8), 0, np.arange(1))
+        RepeatedSplits(0.2, stratify=True).draw("tiny", np.array([0, 1, 0], np.uint8), 0, np.arange(1))

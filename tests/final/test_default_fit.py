@@ -280,7 +280,7 @@ def test_small_crossed_cells_leave_the_estimates_exact_and_the_errors_nearly_so(
 def test_the_prostate_model_is_exact_on_its_own_terms(fit):
     from fedbench.benchmarks.prostate import COLUMNS as RAW
     from fedbench.benchmarks.prostate import paper_columns
-    from fedbench.engine.tables.features import apply_features
+    from fedbench.data.features import apply_features
 
     benchmark = fedbench.benchmarks.get("prostate-synthetic")
     final, rows = fit(benchmark), pooled(benchmark)

@@ -177,7 +177,7 @@ def test_small_clinics_with_stray_gaps_finish_and_withhold_their_small_cells(tmp
     conducted(tmp_path, lambda silo, number: faults[number % 7])
     scored = serving.read_scored(tmp_path / "state", "glore")[0]
     found = scored.scores.of(("glore", "federated"), "log_loss")
-    short = dataclasses.replace(benchmark, budget=dataclasses.replace(benchmark.budget, **SHORT))
+    short = benchmark.with_budget(**SHORT)
     here = short.run_method(method_of(short, "glore"), Options(range(3), benchmark.seed, free_riders=0))
     expected = here.scores.of(("glore", "federated"), "log_loss")
     np.testing.assert_allclose(found[:, 0], expected[:, 0], atol=0.01)

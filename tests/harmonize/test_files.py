@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedbench.datasets.harmonize import harmonize, read_table, sources
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 HEADER = ["Age", "PSA", "Volume", "PI-RADS", "csPCa"]
 ROWS = [[50, 4.1, 30, 2, 0], [61, 1.234, 41.5, 4, 1]]

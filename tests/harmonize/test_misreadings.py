@@ -14,7 +14,7 @@ from fedbench.datasets.harmonize.cells import Codes, Number
 from fedbench.datasets.harmonize.engine import apply_schema
 from fedbench.datasets.harmonize.mapping import read_mapping
 from fedbench.datasets.harmonize.schema import Field, Schema
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 
 @pytest.fixture

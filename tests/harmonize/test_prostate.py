@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from fedbench import datasets
 from fedbench.datasets.harmonize import harmonize
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 HEADER = "Age;PSA;Volume;PI-RADS;ISUP"
 GOOD = ["50;4.5;30;2;0", "51;5.5;31;4;3"]

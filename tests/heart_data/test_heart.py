@@ -6,7 +6,7 @@ from fedbench import datasets
 from fedbench.columns import as_numbers
 from fedbench.datasets.heart import source
 from fedbench.datasets.heart.complete import flamby_split
-from fedbench.errors import DataUnavailable
+from fedbench.utils.errors import DataUnavailable
 
 
 def test_heart_has_flambys_split(mirror):

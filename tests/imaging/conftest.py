@@ -3,9 +3,9 @@ from functools import partial
 
 import pytest
 
-from fedbench.batching import one_thread
 from fedbench.benchmarks import picai as definitions
 from fedbench.datasets.picai import phantom
+from fedbench.utils.batching import one_thread
 
 
 @pytest.fixture(scope="session", autouse=True)

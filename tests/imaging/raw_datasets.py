@@ -69,8 +69,8 @@ def untrained_model(name, folder):
     import torch
 
     from fedbench import benchmarks, strategies
-    from fedbench.engine.images.saving import save_model
-    from fedbench.randomness import Random
+    from fedbench.imaging.saving import save_model
+    from fedbench.utils.randomness import Random
 
     benchmark = benchmarks.get(name)
     model = benchmark.learner_of(arm := benchmark.design.federated).model(strategies.FedAvg(), None, 1)

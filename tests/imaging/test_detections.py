@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from fedbench.engine.images.detections import Detections, write_detections
-from fedbench.errors import FedbenchError
+from fedbench.imaging.detections import Detections, write_detections
+from fedbench.utils.errors import FedbenchError
 
 MAPS = arrays(np.float32, array_shapes(min_dims=3, max_dims=3), elements=st.sampled_from([0, 0, 0.25, 1]))
 

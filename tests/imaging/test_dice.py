@@ -10,9 +10,9 @@ from torch.utils.data import TensorDataset
 
 import fedbench
 from fedbench.datasets.picai import Grid, write_volume
-from fedbench.engine.images.design import best_round
-from fedbench.engine.images.detections import Detections, write_detections
-from fedbench.engine.images.scoring import Outlines
+from fedbench.imaging.design import best_round
+from fedbench.imaging.detections import Detections, write_detections
+from fedbench.imaging.scoring import Outlines
 from fedbench.metrics.averages import mean_of_defined
 from fedbench.outcomes.contours import Contours
 from fedbench.outcomes.masks import Masks

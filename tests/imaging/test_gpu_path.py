@@ -10,20 +10,20 @@ import torch
 from scipy import stats
 
 from fedbench import strategies
-from fedbench.batching import with_threads
 from fedbench.benchmarks.picai import DESIGN
 from fedbench.core import Budget, Training
-from fedbench.engine.images import folders, gpus
 from fedbench.engine.methods import resolve
 from fedbench.engine.options import Options
+from fedbench.imaging import folders, gpus
 from fedbench.learners.imaging import SMALL_PLAN, NnUNet, Recipe
 from fedbench.learners.imaging.batches import Crops
 from fedbench.learners.seeding import seed_globals
-from fedbench.randomness import Random
 from fedbench.runtimes.link import Setup, parts_of
 from fedbench.runtimes.local import LocalLink
 from fedbench.runtimes.server import Server
 from fedbench.runtimes.site import Site
+from fedbench.utils.batching import with_threads
+from fedbench.utils.randomness import Random
 
 META, RANDOM = torch.device("meta"), Random(torch.tensor(0), ("test",))
 

@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 
 from fedbench import strategies
 from fedbench.core import Budget
-from fedbench.errors import FedbenchError
-from fedbench.randomness import Random
 from fedbench.runtimes import journal
 from fedbench.runtimes.journal import JournalLink
 from fedbench.runtimes.local import LocalLink
 from fedbench.runtimes.server import Server
 from fedbench.runtimes.site import Site
 from fedbench.runtimes.store import Store
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.randomness import Random
 
 RANDOM, BUDGET = Random(torch.tensor(0), (1,)), Budget(rounds=3, steps=1, rate=0.1)
 

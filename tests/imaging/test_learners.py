@@ -12,15 +12,15 @@ from hypothesis import strategies as st
 
 from fedbench import strategies
 from fedbench.core import Budget, Training
-from fedbench.errors import FedbenchError
 from fedbench.learners.imaging import PAPER_PLAN, SMALL_PLAN, Cases, MonaiUNet, NnUNet, Plan, Recipe
 from fedbench.learners.imaging.model import flatten
 from fedbench.learners.seeding import seed_globals
-from fedbench.randomness import Random
 from fedbench.runtimes.local import LocalLink
 from fedbench.runtimes.server import Server
 from fedbench.runtimes.site import Site
 from fedbench.strategies import FedAvg, FedProx, Scaffold
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.randomness import Random
 
 RANDOM = Random(torch.tensor(0), (1,))
 PLAN = dataclasses.replace(SMALL_PLAN, patch=(8, 16, 16), features=(8, 8, 16))

@@ -14,17 +14,17 @@ from fedbench.api.train import _learner, train
 from fedbench.benchmarks import picai as definitions
 from fedbench.benchmarks.picai import DESIGN
 from fedbench.datasets.picai import write_volume
-from fedbench.engine.images.baselines import untrained_cohort
-from fedbench.engine.images.detections import Detections, write_detections
-from fedbench.engine.images.holding import ScanHolding, validate
 from fedbench.engine.methods import resolve
 from fedbench.engine.options import Options
 from fedbench.engine.scores import Series
-from fedbench.errors import FedbenchError
+from fedbench.imaging.baselines import untrained_cohort
+from fedbench.imaging.detections import Detections, write_detections
+from fedbench.imaging.holding import ScanHolding, validate
 from fedbench.learners.imaging import Cases
 from fedbench.metrics.intervals import Interval
 from fedbench.reproductions.picai import _leave_centre_out, judge
 from fedbench.running.run import Run
+from fedbench.utils.errors import FedbenchError
 
 
 def ensemble_of(benchmark, arm=DESIGN.federated):

@@ -10,11 +10,11 @@ import pytest
 import torch
 
 from fedbench.benchmarks.picai import DESIGN
-from fedbench.engine.images.jobs import train_fold
 from fedbench.engine.methods import resolve
-from fedbench.errors import FedbenchError
-from fedbench.files import sha256_of
+from fedbench.imaging.jobs import train_fold
 from fedbench.runtimes.store import Store
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.files import sha256_of
 
 # Trains a pickled job in a pool's worker, which has an augmentation worker of its own. It stalls in the second silo's
 # second round, to await its end.

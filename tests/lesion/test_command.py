@@ -11,7 +11,7 @@ from fedbench import datasets
 from fedbench.api.score_lesions import score_lesions
 from fedbench.api.score_lesions_table import read_case_table
 from fedbench.datasets.picai import Grid, write_volume
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 pytest.importorskip("SimpleITK")
 

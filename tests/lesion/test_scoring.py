@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from fedbench.errors import FedbenchError
 from fedbench.metrics.lesion import (
     CaseResult,
     Cohort,
@@ -18,6 +17,7 @@ from fedbench.metrics.lesion import (
     score_cases,
     write_metrics,
 )
+from fedbench.utils.errors import FedbenchError
 
 
 def line(*spans):

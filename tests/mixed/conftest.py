@@ -12,7 +12,7 @@ def small():
     """Registries of 316 and 2,559 synthetic patients, and a short budget in which Taiwan takes full batches."""
     benchmark = spc_synthetic(size=0.03)
     budget = dataclasses.replace(benchmark.budget, rounds=4, steps=6, batch_size=256, rate=0.03)
-    return dataclasses.replace(benchmark, budget=budget)
+    return benchmark.with_budget(budget)
 
 
 @pytest.fixture(scope="session")

@@ -10,13 +10,13 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from fedbench.benchmarks.spc import spc_synthetic
 from fedbench.columns import Column
 from fedbench.engine import arms
+from fedbench.engine.experiment import Draw
+from fedbench.engine.local import predictions
 from fedbench.engine.methods import Method
 from fedbench.engine.options import Options
-from fedbench.engine.tables.experiment import Draw
-from fedbench.engine.tables.holding import predictions
-from fedbench.errors import FedbenchError
 from fedbench.learners.mlp import Mlp
 from fedbench.strategies.fedavg import FedAvg
+from fedbench.utils.errors import FedbenchError
 from tests.synthetic import finished
 
 NAN = np.nan

@@ -10,16 +10,16 @@ from fedbench.benchmarks.heart import HEART, HEART_MIXED, AdamAlone, FlambySplit
 from fedbench.core import Budget
 from fedbench.datasets.heart.complete import flamby_split
 from fedbench.engine import arms
+from fedbench.engine.experiment import Draw
+from fedbench.engine.local import predictions
 from fedbench.engine.methods import Method
 from fedbench.engine.options import Options
 from fedbench.engine.scores import CENTRALIZED, LOCAL
-from fedbench.engine.tables.benchmark import BASE_RATE
-from fedbench.engine.tables.experiment import Draw
-from fedbench.engine.tables.holding import predictions
-from fedbench.randomness import Random
+from fedbench.references.fixed import BASE_RATE
 from fedbench.reproductions.flamby import judge
 from fedbench.reproductions.heart import PUBLISHED
 from fedbench.strategies import FedAvg, Lf2l, Lf2lDistill
+from fedbench.utils.randomness import Random
 from tests.synthetic import finished
 
 pytestmark = pytest.mark.usefixtures("mirror")

@@ -9,16 +9,16 @@ from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 from fedbench.engine import arms
-from fedbench.engine.tables.experiment import Draw
-from fedbench.engine.tables.holding import predictions
+from fedbench.engine.experiment import Draw
+from fedbench.engine.local import predictions
 from fedbench.learners.mlp_network import layers_of
-from fedbench.randomness import Random
 from fedbench.runtimes.local import LocalLink
 from fedbench.runtimes.server import Server
 from fedbench.runtimes.site import Site, SiteSilo
 from fedbench.strategies.fedavg import FedAvg
 from fedbench.strategies.lf2l import Lf2l, Lf2lDistill, Lf2lLiteral, blend
 from fedbench.strategies.lf2l_prune import PENALTY, Embedding, fit_prune
+from fedbench.utils.randomness import Random
 from tests.synthetic import finished, scores_of
 
 FORMS = pytest.mark.parametrize("form", [Lf2l(), Lf2lLiteral(), Lf2lDistill()], ids=lambda form: form.name)

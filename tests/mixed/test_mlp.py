@@ -9,15 +9,15 @@ from fedbench import strategies
 from fedbench.benchmarks.spc import spc_synthetic
 from fedbench.core import GradientStrategy, Training
 from fedbench.engine import arms
+from fedbench.engine.experiment import Draw
+from fedbench.engine.local import predictions
 from fedbench.engine.methods import Method
 from fedbench.engine.options import Options
-from fedbench.engine.tables.experiment import Draw
-from fedbench.engine.tables.holding import predictions
-from fedbench.errors import FedbenchError
 from fedbench.learners import mlp_network
 from fedbench.learners.mlp import class_weights
-from fedbench.randomness import Random
 from fedbench.strategies import FedAvg, FedProx, Lf2lDistill
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.randomness import Random
 from tests.synthetic import finished, scores_of
 
 GRADIENT_METHODS = [

@@ -6,10 +6,10 @@ import pytest
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from fedbench.benchmarks import spc
+from fedbench.engine.experiment import Draw
 from fedbench.engine.options import Options
 from fedbench.engine.scores import Series
-from fedbench.engine.tables.benchmark import BASE_RATE
-from fedbench.engine.tables.experiment import Draw
+from fedbench.references.fixed import BASE_RATE
 from fedbench.reproductions.spc import PUBLISHED, t_test
 
 

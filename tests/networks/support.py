@@ -1,7 +1,5 @@
 """Tables and datasets whose label is an interaction, and networks to learn it."""
 
-import dataclasses
-
 import numpy as np
 import pandas as pd
 import torch
@@ -9,7 +7,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import fedbench
-from fedbench.engine.models import ModelChoice
+from fedbench.models.choice import ModelChoice
 from tests.outcomes.support import dataset_of
 
 NETWORK = """
@@ -62,7 +60,7 @@ def table(sizes=(300, 200)):
 
 def on_table(network=model, dataset=None, **budget):
     benchmark = fedbench.federation(dataset or table()).with_model(ModelChoice.of(network))
-    return dataclasses.replace(benchmark, budget=dataclasses.replace(benchmark.budget, **budget))
+    return benchmark.with_budget(**budget)
 
 
 def tensors(size, seed):

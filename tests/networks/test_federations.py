@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from fedbench.engine.samples import in_process
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from torch import nn
 from torch.utils.data import Dataset, TensorDataset
 
 import fedbench
 from fedbench import strategies
-from fedbench.engine.samples import in_process
-from fedbench.files import sha256_of
 from fedbench.outcomes import Masks
+from fedbench.utils.files import sha256_of
 from tests.networks.support import FEDERATION, NETWORK, datasets, mean_by_arm, model, tensors
 
 QUICK = fedbench.Budget(rounds=2, steps=4, rate=0.03, batch_size=16, trials=1)
@@ -207,7 +207,7 @@ def test_a_file_gets_a_verified_board_that_is_read_without_executing_it(project,
         assert done.returncode == 0, done.stderr
     assert (project / "leaderboards/signs/fedbn/benchmark.py").read_text() == FEDERATION
     assert command("verify", "leaderboards").stdout.count("passed   ") == 2
-    monkeypatch.setattr("fedbench.engine.sources.Source.execute", lambda _: pytest.fail("executed"))
+    monkeypatch.setattr("fedbench.user_code.sources.Source.execute", lambda _: pytest.fail("executed"))
     board = fedbench.standings("signs").set_index("method")
     assert set(board.index) == {"fedavg", "fedbn", "local", "centralized"} and set(board["status"]) == {"rerun"}
     assert command("leaderboard", "--site", "site").returncode == command("leaderboard", "--check").returncode == 0
@@ -215,8 +215,9 @@ def test_a_file_gets_a_verified_board_that_is_read_without_executing_it(project,
 
 
 def test_a_run_records_its_model_and_verify_reruns_it(project, command, monkeypatch):
-    from fedbench.benchmarks import prostate
     from fedbench.engine.tables import models
+
+    from fedbench.benchmarks import prostate
 
     small = prostate.PROSTATE_SYNTHETIC.dataset.select("nl", "gb")
     monkeypatch.setattr(

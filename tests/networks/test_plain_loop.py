@@ -15,10 +15,10 @@ from torch.utils.data import ConcatDataset, Dataset, Subset, TensorDataset, defa
 import fedbench
 from fedbench import FedbenchError, benchmarks
 from fedbench.adapters import SiloDataset
-from fedbench.engine.samples.outcome import DatasetOutcome
 from fedbench.learners.networks.architecture import Architecture
 from fedbench.learners.networks.on_samples import network_for
 from fedbench.outcomes import Binary, Classes, Masks
+from fedbench.outcomes.of_datasets import DatasetOutcome
 from tests.networks.support import datasets, mean_by_arm, tensors
 from tests.networks.test_federations import QUICK, pixelwise, quick, squares
 from tests.outcomes.support import benchmark_of

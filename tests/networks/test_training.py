@@ -12,7 +12,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cosine_similar
 import fedbench
 from fedbench import strategies as s
 from fedbench.engine import arms
-from fedbench.engine.tables.holding import predictions
+from fedbench.engine.local import predictions
 from fedbench.learners.descent import minibatches
 from fedbench.learners.networks.model import TorchModel
 from fedbench.runtimes.link import Request, Setup

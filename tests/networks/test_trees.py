@@ -14,8 +14,8 @@ from sklearn.tree import DecisionTreeRegressor
 
 import fedbench
 from fedbench.engine import arms
-from fedbench.engine.tables.experiment import Draw
-from fedbench.engine.tables.holding import predictions
+from fedbench.engine.experiment import Draw
+from fedbench.engine.local import predictions
 from fedbench.learners.trees import bins
 from fedbench.strategies import Boosting
 from tests.networks.support import mean_by_arm, on_table

@@ -61,4 +61,4 @@ def benchmark_of(kind, sizes=(150, 90, 60), network=False, **budget):
     if network:
         dataset = dataclasses.replace(dataset, columns={**dataset.columns, "site1": dataset.columns["site1"][:3]})
     benchmark = fedbench.federation(dataset, model="mlp" if network else None)
-    return dataclasses.replace(benchmark, budget=dataclasses.replace(benchmark.budget, **budget))
+    return benchmark.with_budget(**budget)

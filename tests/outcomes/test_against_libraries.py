@@ -12,11 +12,11 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import StandardScaler
 
 from fedbench.engine import arms
-from fedbench.engine.tables import references
-from fedbench.engine.tables.experiment import Draw
-from fedbench.engine.tables.holding import predictions
+from fedbench.engine.experiment import Draw
+from fedbench.engine.local import predictions
 from fedbench.outcomes import Number, Segmentation
 from fedbench.strategies import Glore
+from fedbench.strategies import ridge as references
 from tests.outcomes.support import FEATURES, OUTCOMES, benchmark_of, generated
 
 SEEDS = st.integers(0, 10**6)

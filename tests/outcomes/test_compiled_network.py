@@ -10,8 +10,8 @@ from fedbench.learners import encoding, mlp_network
 from fedbench.learners.descent import minibatches
 from fedbench.learners.plain_mlp import PlainMlp
 from fedbench.learners.rows import TableRows
-from fedbench.randomness import Random
 from fedbench.strategies import FedAvg
+from fedbench.utils.randomness import Random
 from tests.outcomes.support import OUTCOMES, generated
 
 COLUMNS = (Column("age"), Column("stage", "ordinal", ("I", "II", "III")), Column("side", "categorical", ("l", "r")))

@@ -9,8 +9,8 @@ import pytest
 import fedbench
 from fedbench import strategies
 from fedbench.engine import arms
+from fedbench.engine.experiment import Draw
 from fedbench.engine.methods import resolve
-from fedbench.engine.tables.experiment import Draw
 from tests.outcomes.support import OUTCOMES, benchmark_of, dataset_of, generated
 from tests.synthetic import scores_of
 

@@ -145,13 +145,13 @@ def test_an_unpreconditioned_methods_weights_are_the_coefficients_of_its_rows():
 @settings(max_examples=15)
 @given(st.lists(st.integers(1, 6), min_size=12, max_size=40).filter(lambda rows: max(rows) > 1), st.integers(0, 99))
 def test_a_patients_rows_stay_on_one_side_of_every_split(rows, seed):
-    from fedbench.engine.tables.experiment import Draw, Experiment
-    from fedbench.engine.tables.splits import RepeatedSplits
+    from fedbench.designs.repeated import RepeatedSplits
+    from fedbench.engine.experiment import Draw, Experiment
 
     random = np.random.default_rng(seed)
     ids = random.permutation(np.repeat(np.arange(len(rows)), rows))
     labels = (random.random(len(ids)) < 0.2).astype(np.uint8)
-    experiment = Experiment({}, {"a": labels}, None, RepeatedSplits(0.2), None, seed, {"a": ids})
+    experiment = Experiment({}, {"a": labels}, None, RepeatedSplits(0.2, stratify=True), None, seed, {"a": ids})
     outer, inner = (Draw(experiment, np.arange(6), validation).split("a") for validation in (False, True))
     for train, test, fitted, held in zip(*outer, *inner, strict=True):
         assert sorted([*train, *test]) == list(range(len(ids)))

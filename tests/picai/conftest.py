@@ -17,7 +17,7 @@ def saved_model(tmp_path_factory):
 
     from fedbench.learners.imaging import SMALL_PLAN, NnUNet, Recipe
     from fedbench.learners.imaging.nnunet_folder import write_model
-    from fedbench.randomness import Random
+    from fedbench.utils.randomness import Random
 
     model, folder = (
         NnUNet(SMALL_PLAN, Recipe(mixed_precision=False), mirror=False).model(None, None, 1),

@@ -7,8 +7,8 @@ import pytest
 
 from fedbench.api.score_lesions import score_lesions
 from fedbench.datasets.picai import Grid, Preprocessing, Study, find_scans, preprocess_study, read_volume
-from fedbench.errors import FedbenchError
 from fedbench.metrics.lesion import Extraction, score_case
+from fedbench.utils.errors import FedbenchError
 
 sitk = pytest.importorskip("SimpleITK")
 

@@ -14,7 +14,7 @@ import pytest
 from fedbench import datasets
 from fedbench.datasets import archives, fetch
 from fedbench.datasets.picai import preprocess, public
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 from tests.picai.file_server import file_server
 
 

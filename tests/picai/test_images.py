@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fedbench.datasets.picai import Grid, read_volume, write_volume
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 sitk = pytest.importorskip("SimpleITK")
 

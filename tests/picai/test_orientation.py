@@ -12,7 +12,7 @@ import fedbench
 from fedbench.datasets.picai import Grid, Preprocessing, preprocess, preprocess_study, read_volume, write_volume
 from fedbench.datasets.picai.images import resample
 from fedbench.datasets.picai.studies import CHANNELS, SCAN_EXTENSIONS
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 sitk = pytest.importorskip("SimpleITK")
 

@@ -12,8 +12,8 @@ from fedbench import datasets
 from fedbench.datasets.picai import Grid, Preprocessing, preprocess, preprocess_study, read_volume, write_volume
 from fedbench.datasets.picai.nnunet_raw import write_nnunet_raw
 from fedbench.datasets.picai.preprocessing import target_grid
-from fedbench.errors import FedbenchError
 from fedbench.metrics.lesion import Extraction, score_cases
+from fedbench.utils.errors import FedbenchError
 
 pytest.importorskip("SimpleITK")
 

@@ -9,7 +9,7 @@ from fedbench import datasets
 from fedbench.api.score_lesions import score_lesions
 from fedbench.datasets.picai import preprocess, public, read_volume
 from fedbench.datasets.picai.images import resample
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 pytest.importorskip("SimpleITK")
 

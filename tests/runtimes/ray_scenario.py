@@ -12,7 +12,7 @@ import psutil
 
 from fedbench.engine.options import Options
 from fedbench.engine.workers import map_calls
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 from tests.runtimes.support import assert_same, method_of, small, wait_for
 
 ADDRESS = "127.0.0.1:6379"

@@ -12,7 +12,7 @@ import psutil
 
 from fedbench import benchmarks
 from fedbench.engine.methods import resolve
-from fedbench.engine.models import ModelChoice
+from fedbench.models.choice import ModelChoice
 from tests.networks.support import NETWORK
 
 LONG = 600
@@ -98,5 +98,5 @@ def suited_to(name, folder, trials):
         (folder / "net.py").write_text(NETWORK)
         benchmark = small().with_model(ModelChoice.of("trees" if "trees" in needed else folder / "net.py"))
         budget = dataclasses.replace(benchmark.budget, rounds=3, steps=2, trials=trials - 1)
-        benchmark = dataclasses.replace(benchmark, budget=budget)
+        benchmark = benchmark.with_budget(budget)
     return benchmark, method

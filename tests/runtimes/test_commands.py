@@ -10,8 +10,8 @@ import pytest
 
 import fedbench
 from fedbench import benchmarks
-from fedbench.errors import FedbenchError
 from fedbench.runtimes import processes
+from fedbench.utils.errors import FedbenchError
 
 STUDY = ("prostate-synthetic", "--method", "fedavg")
 

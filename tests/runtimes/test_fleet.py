@@ -11,11 +11,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from fedbench.errors import FedbenchError
 from fedbench.runtimes.flower import keys
 from fedbench.runtimes.flower.address import Address
 from fedbench.runtimes.processes import free_port
 from fedbench.runtimes.transport import Undelivered
+from fedbench.utils.errors import FedbenchError
 
 pytest.importorskip("flwr")
 from flwr.server.superlink.linkstate import InMemoryLinkState

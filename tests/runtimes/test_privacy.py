@@ -19,7 +19,6 @@ from fedbench.deployment import private, risk_counts, serving, table_files
 from fedbench.deployment.simulation import write_sites
 from fedbench.deployment.study import Study
 from fedbench.engine.options import Options
-from fedbench.errors import FedbenchError
 from fedbench.runtimes import node, wire
 from fedbench.runtimes.ledger import ledger_of
 from fedbench.runtimes.link import FINISH, SURVEY, VALIDATE
@@ -28,6 +27,7 @@ from fedbench.runtimes.refusal import ERRORS, FAILED
 from fedbench.runtimes.secret_site import SECRET, SecretSite
 from fedbench.strategies.fedavg import FedAvg
 from fedbench.strategies.scaffold import Scaffold
+from fedbench.utils.errors import FedbenchError
 from tests.runtimes.handover import Handover, Killed
 from tests.runtimes.support import method_of, small
 

@@ -7,10 +7,10 @@ import threading
 
 import pytest
 
-from fedbench.errors import FedbenchError
 from fedbench.runtimes.flower import keys
 from fedbench.runtimes.flower.address import Address
 from fedbench.runtimes.processes import environment
+from fedbench.utils.errors import FedbenchError
 
 pytest.importorskip("flwr")
 from fedbench.runtimes.flower import fleet, probe

@@ -5,8 +5,8 @@ import pytest
 
 from fedbench.engine.options import Options
 from fedbench.engine.workers import map_calls
-from fedbench.errors import FedbenchError
 from fedbench.runtimes.processes import free_port, isolation, last_lines, running
+from fedbench.utils.errors import FedbenchError
 from tests.runtimes.support import LONG
 
 pytest.importorskip("ray")

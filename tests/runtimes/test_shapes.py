@@ -8,14 +8,14 @@ import torch
 from fedbench import benchmarks
 from fedbench.columns import Column
 from fedbench.core import Budget, Teacher
-from fedbench.errors import FedbenchError
 from fedbench.learners.linear import Linear
 from fedbench.learners.mlp import Mlp
 from fedbench.learners.rows import TableRows
-from fedbench.randomness import Random
 from fedbench.runtimes.link import Setup, surveyed
 from fedbench.runtimes.site import Site, SiteSilo
 from fedbench.strategies.fedavg import FedAvg
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.randomness import Random
 
 ROWS, RANDOM = 40, Random(torch.tensor(0), (1,))
 LEARNERS = {"logistic": Linear(3), "mlp": Mlp(tuple(map(Column, "abc")), penalty=1.0)}

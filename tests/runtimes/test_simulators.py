@@ -12,13 +12,13 @@ import pytest
 
 from fedbench import benchmarks
 from fedbench.api.compare_runtimes import compare_runtimes
-from fedbench.batching import one_thread
 from fedbench.deployment.simulation import simulate
 from fedbench.engine.options import Options
 from fedbench.engine.timing import PARTS
 from fedbench.report.runtimes import Comparison
 from fedbench.running.run import Run
 from fedbench.runtimes.processes import last_lines, running
+from fedbench.utils.batching import one_thread
 from tests.outcomes.support import benchmark_of
 from tests.runtimes.support import LONG, assert_same, method_of, small
 

@@ -13,9 +13,9 @@ from fedbench.api.final import write_final
 from fedbench.api.serve import result_of
 from fedbench.deployment import serving
 from fedbench.deployment.study import Study
-from fedbench.errors import FedbenchError
 from fedbench.runtimes import wire
 from fedbench.runtimes.refusal import ERRORS, FAILED
+from fedbench.utils.errors import FedbenchError
 from tests.runtimes.handover import Handover, Killed
 
 pytestmark = pytest.mark.usefixtures("ticking_clock")

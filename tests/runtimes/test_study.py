@@ -9,13 +9,13 @@ import pandas as pd
 import pytest
 
 from fedbench import benchmarks, strategies
-from fedbench.batching import one_thread
 from fedbench.benchmarks import own
 from fedbench.deployment import serving
 from fedbench.deployment.simulation import write_sites
 from fedbench.deployment.study import Study
 from fedbench.engine.options import Options
-from fedbench.errors import FedbenchError
+from fedbench.utils.batching import one_thread
+from fedbench.utils.errors import FedbenchError
 from tests.networks.support import FEDERATION
 from tests.outcomes.support import OUTCOMES, benchmark_of
 from tests.runtimes.handover import REPEATS, carry_out, check_against_in_process, lay_out
@@ -39,7 +39,7 @@ def test_hospitals_with_their_own_scales_or_columns(tmp_path, mirror, name):
 @pytest.mark.parametrize("name", ["prostate-synthetic", "spc-synthetic"])
 def test_a_users_own_tables_need_no_definition_at_the_sites(tmp_path, name):
     benchmark = own.of_dataset("ours", small(name, silos=2).dataset)
-    benchmark = dataclasses.replace(benchmark, budget=dataclasses.replace(benchmark.budget, rounds=1, steps=2))
+    benchmark = benchmark.with_budget(rounds=1, steps=2)
     check_against_in_process(tmp_path, benchmark, method_of(benchmark, "fedavg", pace=1.0))
 
 
@@ -86,7 +86,7 @@ def test_a_patients_rows_stay_together_at_a_site(tmp_path):
     dataset = small(silos=2).dataset
     ids = {silo: np.arange(len(frame)) * 2 // 5 for silo, frame in dataset.items()}
     benchmark = own.of_dataset("ours", dataclasses.replace(dataset, patient_ids=ids))
-    benchmark = dataclasses.replace(benchmark, budget=dataclasses.replace(benchmark.budget, rounds=1, trials=2))
+    benchmark = benchmark.with_budget(rounds=1, trials=2)
     check_against_in_process(tmp_path, benchmark, method_of(benchmark, "fedavg"))
     study = Study.read(site := tmp_path / "sites" / "gb")
     trained = study.track.open_hospital(study, "gb", site).site({"method": 0, "candidate": 0, "repeat": 1}).rows.index

@@ -16,10 +16,10 @@ from fedbench.api.serve import result_of
 from fedbench.deployment.study import Study
 from fedbench.engine.options import Options
 from fedbench.engine.scores import Series
-from fedbench.errors import FedbenchError
 from fedbench.running.run import Run
 from fedbench.runtimes import wire
 from fedbench.strategies.fedavg import FedAvg
+from fedbench.utils.errors import FedbenchError
 from tests.runtimes.handover import REPEATS, Handover, Killed, carry_out, lay_out
 from tests.runtimes.support import assert_same, method_of, small
 

@@ -5,8 +5,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedbench.errors import FedbenchError
 from fedbench.runtimes import wire
+from fedbench.utils.errors import FedbenchError
 
 DTYPES = [torch.float64, torch.float32, torch.bfloat16, torch.int64, torch.uint8, torch.bool]
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from fedbench import datasets
 from fedbench.datasets.spc.seer import read_seer
 from fedbench.datasets.spc.taiwan import read_taiwan
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 TREATMENT_CODES = {
     "radiation": {"yes": "00 04 09 10", "no": "01 02 03 05 06 07", "?": "08 99"},

@@ -5,7 +5,7 @@ from scipy.stats import chi2_contingency
 from sklearn.metrics import roc_auc_score
 
 from fedbench import datasets
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ import pytest
 from fedbench import datasets
 from fedbench.datasets.spc.seer import read_seer
 from fedbench.datasets.spc.taiwan import read_taiwan
-from fedbench.errors import DataUnavailable, FedbenchError
+from fedbench.utils.errors import DataUnavailable, FedbenchError
 
 SEER, DICTIONARY, TAIWAN = "seer-synthetic.txt", "seer-synthetic.dic", "taiwan-synthetic.csv"
 

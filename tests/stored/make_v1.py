@@ -23,13 +23,13 @@ import numpy as np
 import pandas as pd
 import torch
 from fedbench.benchmarks.imaging import definitions
+from fedbench.benchmarks.remote import serving
 from fedbench.benchmarks.remote.study import Study
 
 import fedbench
 from fedbench import benchmarks
 from fedbench.api.deploy import _result
 from fedbench.benchmarks import prostate
-from fedbench.benchmarks.remote import serving
 from fedbench.datasets import picai
 from fedbench.learners.imaging.plans import Plan
 

@@ -11,8 +11,8 @@ import fedbench
 from fedbench.api.final import serve_in
 from fedbench.deployment import serving
 from fedbench.deployment.study import Study
-from fedbench.errors import FedbenchError
 from fedbench.runtimes import wire
+from fedbench.utils.errors import FedbenchError
 from tests.runtimes.handover import Handover
 from tests.stored.support import read_json
 

@@ -11,7 +11,7 @@ from sklearn.linear_model import Ridge
 
 import fedbench
 from fedbench.engine import arms
-from fedbench.engine.tables.holding import predictions
+from fedbench.engine.local import predictions
 from fedbench.learners.mlp_network import forward
 from fedbench.outcomes import Number
 from fedbench.runtimes.link import parts_of

@@ -8,13 +8,14 @@ from hypothesis import strategies as st
 from scipy.stats import f_oneway
 
 import fedbench
-from fedbench import benchmarks, plugins
+from fedbench import benchmarks
+from fedbench.data.differences import omega_squared
 from fedbench.datasets.fetch import Remote
 from fedbench.datasets.studies.assembly import coded
 from fedbench.datasets.studies.pickled_frame import read_pickled_frame
 from fedbench.datasets.studies.sources import converted_once
-from fedbench.engine.tables.differences import omega_squared
-from fedbench.files import sha256_of
+from fedbench.utils import plugins
+from fedbench.utils.files import sha256_of
 
 
 def test_a_pickle_cannot_call_anything(tmp_path):

@@ -12,7 +12,7 @@ from sklearn.metrics import log_loss
 from sklearn.preprocessing import StandardScaler
 
 import fedbench
-from fedbench import adapters, benchmarks, plugins
+from fedbench import adapters, benchmarks
 from fedbench.benchmarks.studies import iwpc
 from fedbench.datasets.own.definition import read_definition
 from fedbench.datasets.studies import stroke, tcga_brca, tcga_pancancer
@@ -20,6 +20,7 @@ from fedbench.leaderboard.verification import verify_run
 from fedbench.reproductions import malaria
 from fedbench.reproductions import tcga_brca as flamby
 from fedbench.running.run import Run
+from fedbench.utils import plugins
 
 pytestmark = pytest.mark.usefixtures("mirror")
 BOARDS = Path(__file__).parents[2] / "leaderboards"

@@ -11,7 +11,7 @@ from scipy import stats
 
 import fedbench
 from fedbench.benchmarks import studies, suite
-from fedbench.engine.tables.benchmark import TabularBenchmark
+from fedbench.engine.benchmark import Benchmark
 from tests.outcomes.support import generated
 
 KINDS = {"stroke": "binary", "warfarin": "number", "metabric": "survival"}
@@ -89,7 +89,7 @@ def test_the_commands_take_the_suite(filed, boards, command, tmp_path):
 
 def test_references_are_computed_once_and_equal_a_plain_runs(filed, monkeypatch):
     plain = fedbench.run("warfarin", "glore").scores
-    monkeypatch.setattr(TabularBenchmark, "run_references", None)
+    monkeypatch.setattr(Benchmark, "run_references", None)
     scores = fedbench.run("suite", "glore").scores
     np.testing.assert_array_equal(scores.query("benchmark == 'warfarin'")["value"], plain["value"])
 

@@ -6,7 +6,7 @@ Files go to the cache, which FEDBENCH_DATA moves. FEDBENCH_MIRROR names a folder
 import argparse
 from pathlib import Path
 
-from fedbench.progress import log
+from fedbench.utils.progress import log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from fedbench.errors import FedbenchError
-from fedbench.files import write_text
-from fedbench.progress import log
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.files import write_text
+from fedbench.utils.progress import log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

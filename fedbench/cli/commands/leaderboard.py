@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fedbench.benchmarks import suite
 from fedbench.cli import options
-from fedbench.files import write_text
+from fedbench.utils.files import write_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ import argparse
 from pathlib import Path
 
 from fedbench.cli import options
-from fedbench.progress import log
+from fedbench.utils.progress import log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

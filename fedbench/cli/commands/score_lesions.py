@@ -7,8 +7,8 @@ import argparse
 import json
 from pathlib import Path
 
-from fedbench.errors import FedbenchError
-from fedbench.progress import log
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.progress import log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 from fedbench.cli import options
-from fedbench.errors import DataUnavailable
+from fedbench.utils.errors import DataUnavailable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

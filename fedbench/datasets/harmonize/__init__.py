@@ -8,7 +8,7 @@ from fedbench.datasets.harmonize.mapping import MappingSource, read_mapping
 from fedbench.datasets.harmonize.report import Finding, Report
 from fedbench.datasets.harmonize.sources import SUFFIXES
 from fedbench.datasets.harmonize.table import Table, read_table
-from fedbench.errors import unknown_name
+from fedbench.utils.errors import unknown_name
 
 __all__ = ["SUFFIXES", "Finding", "Harmonized", "Report", "Table", "harmonize", "read_table"]
 

@@ -33,7 +33,7 @@ from fedbench.datasets.harmonize.report import Action, Report, quoted
 from fedbench.datasets.harmonize.schema import Field, Schema
 from fedbench.datasets.harmonize.sources import grids_of
 from fedbench.datasets.harmonize.table import Table, collect
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 
 class Harmonized(NamedTuple):

@@ -10,7 +10,7 @@ from fedbench.datasets.harmonize.mapping import FileMapping
 from fedbench.datasets.harmonize.remedies import toml_key
 from fedbench.datasets.harmonize.report import quoted
 from fedbench.datasets.harmonize.schema import Field, Schema
-from fedbench.errors import FedbenchError, listed, unknown_name
+from fedbench.utils.errors import FedbenchError, listed, unknown_name
 
 _NUMBERING = re.compile(r"(?:lesion|target|l)?\d\d?|^(?:lesion|target|l)\d\d?")
 

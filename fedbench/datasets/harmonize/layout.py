@@ -14,7 +14,7 @@ from fedbench.datasets.harmonize.cells import MISSING, key_of, text_of, tidy
 from fedbench.datasets.harmonize.remedies import Unsettled
 from fedbench.datasets.harmonize.report import quoted
 from fedbench.datasets.harmonize.sources import Grid
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 HEAD_ROWS = 100
 _UNIT = re.compile(r"y|yrs?|years?|months?|days?|%|[cm]m[23]?|cc|ccm|ml|k?g|kgm2|mmhg|bpm|[nmup](?:g|mol)[md]?l")

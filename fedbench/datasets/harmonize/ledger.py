@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fedbench.datasets.harmonize.report import Action, Finding
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 PATIENT = "patient"
 """The field that tells which rows are one patient's."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from fedbench.datasets.harmonize.cells import text_of, tidy, whole_number
 from fedbench.datasets.harmonize.remedies import as_entry, as_option
-from fedbench.errors import FedbenchError, unknown_name
+from fedbench.utils.errors import FedbenchError, unknown_name
 
 MappingSource = str | Path | Mapping[str, Any] | None
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import tomli_w
 
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 Remedy = Callable[[str, str], str]
 """The clause that tells a user how to give a setting, from its name and value."""

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from fedbench.errors import listed
+from fedbench.utils.errors import listed
 
 Action = Literal["dropped", "merged", "changed", "kept"]
 MOST_RUNS_LISTED = 1000

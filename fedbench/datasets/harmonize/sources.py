@@ -19,7 +19,7 @@ import pandas as pd
 
 from fedbench.datasets.harmonize.cells import Cell, Labelled, text_of
 from fedbench.datasets.harmonize.remedies import Unsettled
-from fedbench.errors import FedbenchError, require, unknown_name
+from fedbench.utils.errors import FedbenchError, require, unknown_name
 
 MAX_BYTES = 2**30
 """Of a file, and of what it unpacks to."""

@@ -20,8 +20,8 @@ from fedbench.datasets.harmonize.layout import Layout, Score, find_layout, with_
 from fedbench.datasets.harmonize.remedies import Unsettled, unclear_mark
 from fedbench.datasets.harmonize.report import Action, Finding, quoted
 from fedbench.datasets.harmonize.sources import Grid, Row, check_shape, grids_of
-from fedbench.errors import FedbenchError
-from fedbench.progress import progress_bar
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.progress import progress_bar
 
 CHUNK_ROWS = 512
 _DASHES = frozenset(("", "-", "--", "---", "–", "—"))

@@ -10,8 +10,8 @@ from fedbench.datasets.harmonize.report import quoted
 from fedbench.datasets.own import files
 from fedbench.datasets.own.definition import MAX_LEVELS
 from fedbench.datasets.own.target import code_of
-from fedbench.errors import FedbenchError, unknown_name
-from fedbench.progress import log
+from fedbench.utils.errors import FedbenchError, unknown_name
+from fedbench.utils.progress import log
 
 _CHANCE = 0.01
 _FEWEST_ROWS = 5

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedbench import limits
 from fedbench.columns import Column
 from fedbench.datasets.harmonize.remedies import as_option
 from fedbench.datasets.harmonize.report import quoted
@@ -17,8 +16,9 @@ from fedbench.datasets.own.definition import NO_IDS, Definition, check_roles
 from fedbench.datasets.own.doubts import Doubts
 from fedbench.datasets.own.target import UNREAD
 from fedbench.datasets.tabular import TabularDataset
-from fedbench.errors import FedbenchError
-from fedbench.progress import log
+from fedbench.utils import limits
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.progress import log
 
 
 @dataclass(frozen=True, kw_only=True)

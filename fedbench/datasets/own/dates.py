@@ -8,7 +8,7 @@ import pandas as pd
 
 from fedbench.datasets.harmonize.cells import tidy
 from fedbench.datasets.harmonize.report import quoted
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 _YEAR, _MONTH, _DAY = r"(?:19|20)\d\d", r"(?:0?[1-9]|1[0-2])", r"(?:0?[1-9]|[12]\d|3[01])"
 _NAME = r"(?:jan|feb|m[aä]r|apr|ma[yi]|ju[nl]|aug|sep|o[ck]t|nov|de[cz])[^\W\d]*"

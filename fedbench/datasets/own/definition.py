@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import msgspec
 import tomli_w
 
-from fedbench import schema
 from fedbench.columns import LABEL, Column
 from fedbench.datasets.harmonize.cells import tidy
 from fedbench.datasets.own.target import KINDS, Coding, Target
-from fedbench.errors import FedbenchError, unknown_name
 from fedbench.migrations.definitions import upgraded
+from fedbench.utils import schema
+from fedbench.utils.errors import FedbenchError, unknown_name
 
 if TYPE_CHECKING:
     from fedbench.outcomes.base import Outcome

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from fedbench.datasets.harmonize.remedies import Remedy, Unsettled, as_entry, as_option, toml_key, toml_line
-from fedbench.errors import DataUnavailable, FedbenchError
+from fedbench.utils.errors import DataUnavailable, FedbenchError
 
 LISTS = ("missing", "keep", "positive", "negative")
 """The settings that take several values."""

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fedbench import limits
 from fedbench.datasets.harmonize import SUFFIXES, Table, read_table
 from fedbench.datasets.harmonize.cells import MISSING, tidy
 from fedbench.datasets.harmonize.layout import find_layout, without_unit
@@ -18,8 +17,9 @@ from fedbench.datasets.harmonize.remedies import Unsettled
 from fedbench.datasets.harmonize.report import quoted
 from fedbench.datasets.harmonize.sources import WORKBOOKS, grids_of
 from fedbench.datasets.harmonize.table import table_in
-from fedbench.errors import DataUnavailable, FedbenchError, unknown_name
-from fedbench.progress import log
+from fedbench.utils import limits
+from fedbench.utils.errors import DataUnavailable, FedbenchError, unknown_name
+from fedbench.utils.progress import log
 
 BySite = Mapping[str, np.ndarray]
 """A column at each site that has it: floats, or text with NaN for an empty cell."""

@@ -7,7 +7,6 @@ from functools import partial
 
 import pandas as pd
 
-from fedbench import limits
 from fedbench.columns import LABEL, Column
 from fedbench.datasets.harmonize import Table
 from fedbench.datasets.harmonize.cells import MISSING, text_of, tidy
@@ -18,8 +17,9 @@ from fedbench.datasets.own import dates, files
 from fedbench.datasets.own.definition import MAX_LEVELS
 from fedbench.datasets.own.doubts import Doubts
 from fedbench.datasets.own.identifiers import is_identifier
-from fedbench.errors import FedbenchError, unknown_name
-from fedbench.progress import log
+from fedbench.utils import limits
+from fedbench.utils.errors import FedbenchError, unknown_name
+from fedbench.utils.progress import log
 
 _NUMBER_WITH_UNIT = re.compile(r"[<>≤≥$€£¥=]* ?[+-]?\d[\d.,]* ?(?:[%°$€£¥]|[^\W\d]+(?:/\S+)?)?[cf23]?")
 _MOST_DOSES = 10

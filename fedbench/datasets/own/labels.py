@@ -8,7 +8,7 @@ from fedbench.datasets.harmonize.report import quoted
 from fedbench.datasets.own import files
 from fedbench.datasets.own.definition import MAX_LEVELS
 from fedbench.datasets.own.target import Coding, code_of
-from fedbench.errors import FedbenchError, unknown_name
+from fedbench.utils.errors import FedbenchError, unknown_name
 
 _YES = {"1", "yes", "y", "true", "positive"}
 _NO = {"0", "no", "n", "false", "negative"}

@@ -18,8 +18,8 @@ from fedbench.datasets.own.definition import PROTOCOL, Definition
 from fedbench.datasets.own.doubts import Doubts, in_definition
 from fedbench.datasets.own.target import Target, code_of
 from fedbench.datasets.tabular import TabularDataset
-from fedbench.errors import FedbenchError
-from fedbench.progress import log
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.progress import log
 
 _ROWS_LISTED = 20
 _WORDS_LISTED = 5

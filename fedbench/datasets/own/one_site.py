@@ -11,7 +11,6 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from fedbench import schema
 from fedbench.columns import LABEL, Column
 from fedbench.datasets.harmonize import Finding, Report, Table
 from fedbench.datasets.harmonize.cells import Cell, Cells, key_of, text_of, tidy
@@ -25,7 +24,8 @@ from fedbench.datasets.own import files, labels, loading, unknowns
 from fedbench.datasets.own.definition import NO_IDS, Definition, of_reading
 from fedbench.datasets.own.doubts import LISTS, Doubts, in_mapping_file
 from fedbench.datasets.own.target import Coding, code_of
-from fedbench.errors import FedbenchError, unknown_name
+from fedbench.utils import schema
+from fedbench.utils.errors import FedbenchError, unknown_name
 
 if TYPE_CHECKING:
     from fedbench.outcomes.base import Outcome

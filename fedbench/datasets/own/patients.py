@@ -11,7 +11,7 @@ from fedbench.datasets.harmonize.report import quoted
 from fedbench.datasets.own import files
 from fedbench.datasets.own.definition import NO_IDS, Definition
 from fedbench.datasets.own.identifiers import names_patients
-from fedbench.errors import listed
+from fedbench.utils.errors import listed
 
 _BEYOND_CHANCE = 10
 _FEWEST_REPEATS = 3

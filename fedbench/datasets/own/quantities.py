@@ -9,7 +9,7 @@ from fedbench.datasets.harmonize.cells import Ambiguous, Unreadable, parse_numbe
 from fedbench.datasets.harmonize.remedies import Unsettled
 from fedbench.datasets.harmonize.report import quoted
 from fedbench.datasets.own import dates, files
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 _BOUND = re.compile(r"[<>≤≥].*\d.*|[\d.,]+ ?\+")
 

@@ -14,7 +14,7 @@ from fedbench.datasets.own import leaks, unknowns
 from fedbench.datasets.own.definition import Definition
 from fedbench.datasets.own.files import BySite, Frames, is_among, is_numeric, unpunctuated, without_gaps
 from fedbench.datasets.tabular import TabularDataset
-from fedbench.errors import listed
+from fedbench.utils.errors import listed
 
 _FEWEST_VALUES = 5
 _UNIT_RATIO = 1.5

@@ -8,7 +8,7 @@ from fedbench import outcomes
 from fedbench.columns import LABEL
 from fedbench.datasets.harmonize.cells import tidy
 from fedbench.datasets.harmonize.mapping import value_key
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 if TYPE_CHECKING:
     from fedbench.outcomes.base import Outcome

@@ -8,7 +8,7 @@ from fedbench.datasets.harmonize.cells import tidy
 from fedbench.datasets.harmonize.report import quoted
 from fedbench.datasets.own import classes, files, labels
 from fedbench.datasets.own.target import KINDS, Coding, Target, code_of
-from fedbench.errors import FedbenchError, unknown_name
+from fedbench.utils.errors import FedbenchError, unknown_name
 
 _NO_EVENT = re.compile(r"censor|(?<![a-z])(?:cens|cnsr)(?![a-z])|alive|living|surviv(?:ed|or)|(?<![a-z])free")
 _CODE_AND_WORD = re.compile(r"([01]) ?[:=] ?[^\W\d].*")

@@ -9,7 +9,7 @@ import numpy as np
 from fedbench.datasets.harmonize import Finding, Table
 from fedbench.datasets.harmonize.cells import Cell, Cells, Labelled, Notation, Unreadable, parse_number, text_of, tidy
 from fedbench.datasets.own import files
-from fedbench.errors import FedbenchError, unknown_name
+from fedbench.utils.errors import FedbenchError, unknown_name
 
 NONE = "none"
 _NINES = (9, 99, 999, 9999, 99999, 999999, 9.99, 99.9, 99.99, 999.9, 999.99, 9999.9)

@@ -12,7 +12,6 @@ from typing import Any
 
 import tomli_w
 
-from fedbench import keys, schema
 from fedbench.datasets.base import Card, SiloCard
 from fedbench.datasets.harmonize import read_table
 from fedbench.datasets.own_images import doubts, fingerprints, folders, space, splits
@@ -20,8 +19,9 @@ from fedbench.datasets.own_images.folders import Files
 from fedbench.datasets.own_images.raw import Description, RawStudy
 from fedbench.datasets.picai import Studies
 from fedbench.datasets.picai.studies import TEST_FOLD
-from fedbench.errors import FedbenchError, listed, require, unknown_name
-from fedbench.progress import progress_bar
+from fedbench.utils import keys, schema
+from fedbench.utils.errors import FedbenchError, listed, require, unknown_name
+from fedbench.utils.progress import progress_bar
 
 FORMAT_VERSION = 1
 MIN_PATIENTS, MAX_CASES, MAX_SITES = 10, 100_000, 100

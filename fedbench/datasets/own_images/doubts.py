@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 # Scanners' pixels differ by a few times. A header in the wrong unit moves them, and the whole field of view, by ten.
 _OTHER_PIXELS, _OTHER_FIELD = 7, 5

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from fedbench import keys, schema
 from fedbench.datasets.fetch import cache_folder
 from fedbench.datasets.own_images import doubts
 from fedbench.datasets.own_images.doubts import Geometry
 from fedbench.datasets.own_images.formats import spacing_file
 from fedbench.datasets.own_images.raw import Description
-from fedbench.errors import FedbenchError
-from fedbench.files import read_json, sha256_of, writable, write_json
+from fedbench.utils import keys, schema
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.files import read_json, sha256_of, writable, write_json
 
 FORMAT_VERSION = 1
 _LEVELS = (np.arange(1000) + 0.5) / 1000

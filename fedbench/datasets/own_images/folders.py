@@ -8,8 +8,8 @@ from pathlib import Path
 from fedbench.datasets.own_images import raw
 from fedbench.datasets.own_images.formats import PICTURES, ending_of, stem_of
 from fedbench.datasets.own_images.raw import DESCRIPTION, Description
-from fedbench.errors import FedbenchError, listed
-from fedbench.progress import log
+from fedbench.utils.errors import FedbenchError, listed
+from fedbench.utils.progress import log
 
 LAYOUTS = (
     "Give each site a folder. For pictures with one label, it holds images/CASE.png and masks/CASE.png, in any "

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image
 
-from fedbench import schema
 from fedbench.datasets.own_images.space import direction_of
 from fedbench.datasets.picai import Grid
 from fedbench.datasets.picai.images import itk
 from fedbench.datasets.picai.integrity import check_voxels
-from fedbench.errors import FedbenchError, require
-from fedbench.files import read_json, write_text
+from fedbench.utils import schema
+from fedbench.utils.errors import FedbenchError, require
+from fedbench.utils.files import read_json, write_text
 
 LOSSY, TIFF, NIFTI = (".jpg", ".jpeg"), (".tif", ".tiff"), (".nii.gz", ".nii")
 PICTURES = (".png", ".bmp", ".gif", *LOSSY, *TIFF)

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from fedbench.datasets.own_images.formats import LOSSY, Scan, ending_of
-from fedbench.errors import FedbenchError, listed
+from fedbench.utils.errors import FedbenchError, listed
 
 WHITE = 255
 _MOST_GREY = 0.02

@@ -10,7 +10,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from fedbench import keys
 from fedbench.datasets.fetch import cache_folder
 from fedbench.datasets.own_images import doubts, fingerprints
 from fedbench.datasets.own_images.doubts import Geometry
@@ -19,9 +18,10 @@ from fedbench.datasets.own_images.raw import Case, Description, RawStudy
 from fedbench.datasets.own_images.space import turned
 from fedbench.datasets.picai import Grid, Studies
 from fedbench.datasets.picai.images import reorder
-from fedbench.errors import FedbenchError
-from fedbench.files import atomic_file, writable
-from fedbench.progress import progress_bar
+from fedbench.utils import keys
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.files import atomic_file, writable
+from fedbench.utils.progress import progress_bar
 
 _GEOMETRY = ("spacing", "shape_before_cropping", "bbox_used_for_cropping", "shape_after_cropping_and_before_resampling")
 _SETTLE = 'Add the training images\' orientation to the model\'s dataset.json, such as "orientation": "LPS".'

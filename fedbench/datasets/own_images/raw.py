@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from fedbench import schema
 from fedbench.datasets.own_images import formats, masks, space
 from fedbench.datasets.own_images.doubts import Geometry
 from fedbench.datasets.own_images.formats import FLAT_THICKNESS, PICTURES, Scan
 from fedbench.datasets.picai import Grid, Study
 from fedbench.datasets.picai.images import reorder
-from fedbench.errors import FedbenchError
-from fedbench.files import read_json
 from fedbench.outcomes.classes import MAX_CLASSES
+from fedbench.utils import schema
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.files import read_json
 
 DESCRIPTION = "dataset.json"
 _COLOURS = (["r", "g", "b"], ["red", "green", "blue"])

@@ -6,7 +6,7 @@ An orientation has a letter for each of the axes x, y and z: the side of the pat
 import numpy as np
 
 from fedbench.datasets.picai import Grid
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 FOR_VOLUMES, AS_SHOWN = "RAS", "LPS"
 """The orientation of nnU-Net's reorienting readers, and that of a picture's rows and columns."""

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from scipy.cluster.hierarchy import DisjointSet
 
-from fedbench import keys
 from fedbench.datasets.own_images.raw import RawStudy
 from fedbench.datasets.picai.studies import FOLDS, TEST_FOLD
-from fedbench.errors import FedbenchError
+from fedbench.utils import keys
+from fedbench.utils.errors import FedbenchError
 
 
 def dealt(

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from fedbench.datasets.picai.integrity import check_voxels
-from fedbench.errors import FedbenchError, require
-from fedbench.files import atomic_file
+from fedbench.utils.errors import FedbenchError, require
+from fedbench.utils.files import atomic_file
 
 # Headers round their numbers. The directions of two PI-CAI masks on one grid differ by up to 0.001.
 TOLERANCE_VOXELS = 0.1

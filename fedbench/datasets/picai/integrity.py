@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 CHUNK_BYTES = 2**20
 NIFTI_FLOATS = {"16": "f4", "64": "f8"}

@@ -10,8 +10,8 @@ from fedbench.datasets.picai import dicom
 from fedbench.datasets.picai.images import Grid, reorder, resample, write_volume
 from fedbench.datasets.picai.preprocessing import Volume, crop, read_scan, target_grid
 from fedbench.datasets.picai.studies import CHANNELS, SCAN_NAMES, Preprocessing, sort_scans
-from fedbench.errors import FedbenchError
-from fedbench.progress import log
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.progress import log
 
 Scans = tuple[Path | dicom.Series, ...]
 Scan = tuple[np.ndarray, Grid]

@@ -5,7 +5,7 @@ from pathlib import Path
 from fedbench.datasets.picai.images import write_volume
 from fedbench.datasets.picai.preprocessing import Prepared, for_each
 from fedbench.datasets.picai.studies import CHANNELS, FOLDS, Study
-from fedbench.files import write_json
+from fedbench.utils.files import write_json
 
 FIRST_DATASET_ID = 501
 

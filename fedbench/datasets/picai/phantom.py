@@ -23,8 +23,8 @@ from fedbench.datasets.picai.studies import (
     Studies,
     read_studies,
 )
-from fedbench.errors import FedbenchError
-from fedbench.files import write_json, write_text
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.files import write_json, write_text
 
 # Raise it whenever the same recipe would give other files.
 FORMAT = 1

@@ -17,9 +17,9 @@ from fedbench.datasets.fetch import cache_folder, check_free_space
 from fedbench.datasets.picai.dicom import Series
 from fedbench.datasets.picai.images import Grid, itk, read_volume, reorder, resample
 from fedbench.datasets.picai.studies import CHANNELS, Preprocessing, Studies, Study
-from fedbench.errors import DataUnavailable, FedbenchError, check_jobs
-from fedbench.files import atomic_file
-from fedbench.progress import log, progress_bar
+from fedbench.utils.errors import DataUnavailable, FedbenchError, check_jobs
+from fedbench.utils.files import atomic_file
+from fedbench.utils.progress import log, progress_bar
 
 # Raise it whenever the same files and settings would give another result.
 FORMAT = 1

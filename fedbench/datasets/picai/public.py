@@ -20,9 +20,9 @@ from fedbench.datasets.picai.studies import (
     find_scans,
     read_studies,
 )
-from fedbench.errors import FedbenchError, unknown_name
-from fedbench.files import read_json, write_json
-from fedbench.progress import log
+from fedbench.utils.errors import FedbenchError, unknown_name
+from fedbench.utils.files import read_json, write_json
+from fedbench.utils.progress import log
 
 
 class Centre(NamedTuple):

@@ -15,9 +15,9 @@ import numpy as np
 
 from fedbench.datasets.base import Card
 from fedbench.datasets.picai.images import MAX_VOXELS, Grid, read_volume
-from fedbench.errors import FedbenchError, unknown_name
-from fedbench.files import read_json
-from fedbench.progress import log
+from fedbench.utils.errors import FedbenchError, unknown_name
+from fedbench.utils.files import read_json
+from fedbench.utils.progress import log
 
 if TYPE_CHECKING:
     import pandas as pd

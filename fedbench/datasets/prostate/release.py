@@ -11,8 +11,8 @@ from fedbench.columns import LABEL, Column
 from fedbench.datasets.base import Card
 from fedbench.datasets.fetch import Remote, fetch
 from fedbench.datasets.tabular import TabularDataset
-from fedbench.errors import FedbenchError
-from fedbench.files import atomic_file
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.files import atomic_file
 
 COLUMNS = (Column("age", unit="years"), Column("psa", unit="ng/ml"), Column("volume", unit="ml"), Column("pirads"))
 CACHE_VERSION = 1

@@ -10,8 +10,8 @@ from fedbench.columns import LABEL
 from fedbench.datasets.base import Card, SiloCard
 from fedbench.datasets.prostate.release import COLUMNS
 from fedbench.datasets.tabular import TabularDataset
-from fedbench.errors import FedbenchError
-from fedbench.scalars import number, whole
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.scalars import number, whole
 
 
 @dataclass(frozen=True)

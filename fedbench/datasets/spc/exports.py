@@ -12,8 +12,8 @@ import pandas as pd
 
 from fedbench.columns import LABEL
 from fedbench.datasets.tabular import TabularDataset
-from fedbench.files import write_text
-from fedbench.outputs import output_folder
+from fedbench.utils.files import write_text
+from fedbench.utils.outputs import output_folder
 
 _HISTOLOGY = ("8140 8255 8480", "8070 8083", "8041 8045", "8012 8013", "8240 8560", "8000 8010 8046", "")
 _SIZE = ("008 025 049 990 993", "050 072 099", "100 149", "150 989", "998 999")

@@ -13,8 +13,8 @@ from fedbench.datasets.spc.columns import COLUMNS
 from fedbench.datasets.spc.seer import FIRST_YEAR, read_seer
 from fedbench.datasets.spc.taiwan import read_taiwan
 from fedbench.datasets.tabular import TabularDataset
-from fedbench.errors import DataUnavailable, FedbenchError
-from fedbench.progress import log
+from fedbench.utils.errors import DataUnavailable, FedbenchError
+from fedbench.utils.progress import log
 
 CARD = Card(
     name="spc",

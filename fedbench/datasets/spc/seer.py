@@ -30,7 +30,7 @@ from fedbench.datasets.spc import codes
 from fedbench.datasets.spc.codes import feature
 from fedbench.datasets.spc.columns import COLUMNS, INCOME_EDGES, PLACES
 from fedbench.datasets.spc.patients import forget_false_ids, patient_id
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 FIRST_YEAR = 2010
 """Separate nodules and pleural invasion are recorded from this year on."""

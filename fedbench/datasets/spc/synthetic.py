@@ -11,7 +11,7 @@ from fedbench.datasets.spc.columns import COLUMNS, COMMON
 from fedbench.datasets.spc.population import draw_patients
 from fedbench.datasets.spc.risk import log_odds
 from fedbench.datasets.tabular import TabularDataset
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 # Patients and positives. For Taiwan the paper gives no count, only about 5%.
 PUBLISHED = {"taiwan": (10_545, 527), "seer": (85_290, 5_066)}

@@ -29,7 +29,7 @@ from fedbench.datasets.spc.codes import feature
 from fedbench.datasets.spc.columns import BMI_EDGES, BY_NAME, COLUMNS, SIZE_EDGES
 from fedbench.datasets.spc.patients import forget_false_ids, patient_id
 from fedbench.datasets.spc.treatments import TREATMENTS, with_flags_as_words
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 _PRESENT = each("no", "000") | each("yes", "010", "020", "030", "040")
 _SEXES = Codes(each("male", "1", "M", "male", "男") | each("female", "2", "F", "female", "女") | each(None, *"349"))

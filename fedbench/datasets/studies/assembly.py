@@ -11,7 +11,7 @@ import pandas as pd
 from fedbench.columns import LABEL, Column
 from fedbench.datasets.base import Card, SiloCard
 from fedbench.datasets.tabular import TabularDataset
-from fedbench.errors import FedbenchError, listed
+from fedbench.utils.errors import FedbenchError, listed
 
 if TYPE_CHECKING:
     from fedbench.outcomes.base import Outcome

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 
 class _Inert:

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pandas as pd
 
 from fedbench.datasets.fetch import Remote, fetch
-from fedbench.files import atomic_file
+from fedbench.utils.files import atomic_file
 
 CACHE_VERSION = 1
 NO_DATA_TERMS = "No separate terms for the data were seen."

@@ -11,8 +11,8 @@ from fedbench.columns import as_numbers
 from fedbench.engine.final.entries import GAP, NUMBER
 from fedbench.engine.final.likelihood import Likelihood
 from fedbench.engine.final.plan import DROP, FinalPlan
-from fedbench.errors import FedbenchError, listed
 from fedbench.small_cells import Rules, patients_in
+from fedbench.utils.errors import FedbenchError, listed
 
 LARGEST = 1e15
 """Of a value's size. The square of a larger one would not fit into a masked sum."""

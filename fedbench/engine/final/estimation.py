@@ -10,8 +10,8 @@ from fedbench.engine.final import imputation
 from fedbench.engine.final.cells import Cells, Crossed, Screen
 from fedbench.engine.final.coding import Coding
 from fedbench.engine.final.steps import CROSS, MOMENTS, NEWTON, SCREEN, Sites
-from fedbench.errors import FedbenchError
 from fedbench.runtimes.link import INFORMATION
+from fedbench.utils.errors import FedbenchError
 
 MOST_STEPS = 60
 # Of the squared distance to the optimum, in standard errors. The step that is then taken closes most of the rest.

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedbench.batching import one_thread
 from fedbench.engine import arms
 from fedbench.engine.final import description, statement
 from fedbench.engine.final.coding import Coding
@@ -25,15 +24,16 @@ from fedbench.engine.final.plan import FinalPlan
 from fedbench.engine.final.regression_site import regression_fitted
 from fedbench.engine.final.site import Fitted, method_fitted
 from fedbench.engine.final.steps import TOTALS, Sites, Totals
-from fedbench.engine.methods import blamed_on_method
 from fedbench.engine.options import Options
-from fedbench.engine.tables.design import SplitEngine, Task
+from fedbench.engine.tasks import SplitEngine, Task
 from fedbench.engine.trials import Trial
-from fedbench.errors import FedbenchError
-from fedbench.randomness import Random
 from fedbench.runtimes.link import DESCRIBE, EVALUATE, KEEP, Link
 from fedbench.runtimes.server import Server
 from fedbench.small_cells import Rules
+from fedbench.user_code.blame import blamed_on_user
+from fedbench.utils.batching import one_thread
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.randomness import Random
 
 Program = Callable[[Trial, Link], Any]
 Carrier = Callable[[Sequence[Trial], Program], list[Any]]
@@ -187,7 +187,7 @@ def fit_by_method(
         )
 
     memberships = (everyone, *(arms.free_riding(rider, silos) for rider in riders))
-    with one_thread(), blamed_on_method():
+    with one_thread(), blamed_on_user():
         final, *others = carry([Trial(strategy, arm, ONLY_REPEAT, choice) for arm in memberships], program)
     return dataclasses.replace(final, left_out=dict(zip(riders, others, strict=True)))
 

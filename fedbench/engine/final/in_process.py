@@ -8,19 +8,20 @@ from typing import Any
 import torch
 
 from fedbench.engine import arms
+from fedbench.engine.experiment import Draw
 from fedbench.engine.final.fit import ONLY_REPEAT, Final, Program, fit_by_method, fit_regression
 from fedbench.engine.final.plan import FinalPlan
 from fedbench.engine.final.regression_site import regression_site
 from fedbench.engine.final.site import FinalSite, Fitted
+from fedbench.engine.local import LocalEngine
 from fedbench.engine.options import Options
-from fedbench.engine.tables.experiment import Draw
-from fedbench.engine.tables.holding import TableEngine, TableHolding
+from fedbench.engine.trial_data import SplitData
 from fedbench.engine.trials import Trial
-from fedbench.errors import FedbenchError
-from fedbench.progress import progress_bar
 from fedbench.runtimes.link import Link
 from fedbench.runtimes.local import LocalLink
 from fedbench.small_cells import Rules
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.progress import progress_bar
 
 USUAL_RULES = Rules(max_terms=1e9)
 """Where no site has rules of its own. A report is published, so it has no small cells either."""
@@ -63,8 +64,8 @@ def fit_in_process(plan: FinalPlan, options: Options, rules: Rules = USUAL_RULES
 
 
 def _by_method(plan: FinalPlan, options: Options, rules: Rules, parts: Mapping[str, dict[str, Any]]) -> Final:
-    engine = TableEngine(plan.experiment(options.seed), None)
-    holding = TableHolding(Draw(engine.experiment, ONLY_REPEAT), torch.tensor(0), plan.method.name, None)
+    engine = LocalEngine(plan.experiment(options.seed), None)
+    holding = SplitData(Draw(engine.experiment, ONLY_REPEAT), torch.tensor(0), plan.method.name, None)
     shared = (plan.learner, plan.benchmark.budget, engine.conditions.random(torch.tensor(0)))
 
     def link(trial: Trial) -> Link:

@@ -9,16 +9,16 @@ import pandas as pd
 
 from fedbench.columns import Column, as_numbers
 from fedbench.core import Learner, privacy_of
+from fedbench.data.features import Features, apply_features, model_columns
+from fedbench.data.indicators import Indicators
+from fedbench.designs.all_rows import AllRows
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.experiment import Experiment
 from fedbench.engine.final.entries import Entries
 from fedbench.engine.methods import Method
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.engine.tables.experiment import Experiment
-from fedbench.engine.tables.features import Features, apply_features, model_columns
-from fedbench.engine.tables.indicators import Indicators
-from fedbench.engine.tables.splits import AllRows
-from fedbench.errors import FedbenchError, unknown_name
 from fedbench.learners.linear import Linear
 from fedbench.learners.rescaled import Rescaled
+from fedbench.utils.errors import FedbenchError, unknown_name
 
 EXACT_METHODS = ("glore", "shared-slopes")
 """These are fitted by maximum likelihood, as a statistician expects, unless a penalty is asked for."""
@@ -34,7 +34,7 @@ _OUTCOMES = ("binary", "classes", "labels", "number", "survival")
 
 @dataclass(frozen=True)
 class FinalPlan:
-    benchmark: TabularBenchmark
+    benchmark: Benchmark
     method: Method
     columns: tuple[Column, ...]
     """Those that some site has."""
@@ -50,7 +50,7 @@ class FinalPlan:
             raise FedbenchError(f"A final model's report knows the outcomes {', '.join(_OUTCOMES)}, and not {outcome}.")
         if privacy_of(self.method.strategy):
             raise FedbenchError("No epsilon covers a final model's standard errors and report. Leave it out.")
-        if type(self.benchmark).experiment is not TabularBenchmark.experiment:
+        if type(self.benchmark).experiment is not Benchmark.experiment:
             raise FedbenchError(f"{self.benchmark.name} scales its columns by a fixed split, so it has no final model.")
         if self.penalty is not None and not (self._linear and 0 <= self.penalty < float("inf")):
             raise FedbenchError("penalty takes a number of 0 or more, and a linear model.")

@@ -21,8 +21,8 @@ from fedbench.engine.final.regression import Solution
 from fedbench.engine.final.site import FinalSite, Fitted, saved_profiles, taken
 from fedbench.engine.final.steps import CROSS, MOMENTS, NEWTON, SCREEN, TOTALS, as_reply
 from fedbench.learners.rows import TableRows
-from fedbench.randomness import Random
 from fedbench.runtimes.link import INFORMATION, KEEP, Reply, Request, Setup
+from fedbench.utils.randomness import Random
 
 _GAPS, _OWN = "<imputed values>", ("<own gradient>", "<own Hessian>", "<own intercepts>", "<own response>")
 _VALUES_AT_ONCE = 4_000_000

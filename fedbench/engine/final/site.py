@@ -13,6 +13,7 @@ from torch import Tensor
 
 from fedbench.core import ConvexModel, Strategy
 from fedbench.core.own_model import OwnModel
+from fedbench.data.tables import checked
 from fedbench.engine.final import description, performance
 from fedbench.engine.final.counts import Counts, SiteRows, Sums
 from fedbench.engine.final.description import Profile
@@ -20,8 +21,6 @@ from fedbench.engine.final.formula import term_names
 from fedbench.engine.final.plan import FinalPlan
 from fedbench.engine.final.regression import Regression, without_support
 from fedbench.engine.final.steps import COUNT, SUM, TOTALS, as_reply
-from fedbench.engine.tables.holding import checked
-from fedbench.errors import FedbenchError
 from fedbench.learners.rows import TableRows
 from fedbench.runtimes.link import DESCRIBE, EVALUATE, INFORMATION, KEEP, REPORTING, Reply, Request, Setup
 from fedbench.runtimes.refusal import Refusal
@@ -29,6 +28,7 @@ from fedbench.runtimes.site import Site, SiteSilo, global_predictor
 from fedbench.small_cells import Rules
 from fedbench.strategies.glore import Glore
 from fedbench.strategies.shared_slopes import SharedSlopes
+from fedbench.utils.errors import FedbenchError
 
 # The pull leaves a site's intercept all but free, and keeps it finite where the site has no events.
 _WITH_SITE_TERMS = SharedSlopes(pull=1e-3)

@@ -10,8 +10,8 @@ from fedbench.engine.final.inference import Inference
 from fedbench.engine.final.method_estimates import MethodEstimates
 from fedbench.engine.final.performance import output_names
 from fedbench.engine.final.plan import DROP, INDICATOR, FinalPlan
-from fedbench.errors import listed
 from fedbench.strategies.shared_slopes import SharedSlopes
+from fedbench.utils.errors import listed
 
 LEFT_OUT_BY_A_STEP = (
     "Each site left itself out by one Newton step from the pooled fit, which gives nearly the other sites' model, with "

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedbench.errors import FedbenchError
 from fedbench.learners.imaging.cases import Cases
+from fedbench.utils.errors import FedbenchError
 
 BINS = 2048
 BINS_PER_MM = 100

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from fedbench.core import Strategy
-from fedbench.errors import require, unknown_name
 from fedbench.learners.imaging.cases import Cases
 from fedbench.learners.imaging.fingerprint import fingerprint
 from fedbench.learners.imaging.model import SegmentationModel
 from fedbench.learners.imaging.plans import SMALL_PLAN, Plan
 from fedbench.learners.imaging.recipe import Recipe
+from fedbench.utils.errors import require, unknown_name
 
 LOSSES = ("dice+ce", "ce")
 

@@ -7,9 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from fedbench.batching import differentiated, with_gradient, without_gradient
 from fedbench.core import Adjust, Training
-from fedbench.errors import FedbenchError
 from fedbench.learners.imaging.augmentation import Augmentation
 from fedbench.learners.imaging.batches import Batch, Crops, batches
 from fedbench.learners.imaging.cases import Cases
@@ -19,7 +17,9 @@ from fedbench.learners.imaging.recipe import Recipe
 from fedbench.learners.seeding import seeded
 from fedbench.outcomes.base import Outcome
 from fedbench.outcomes.segmentation import Segmentation
-from fedbench.randomness import Random
+from fedbench.utils.batching import differentiated, with_gradient, without_gradient
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.randomness import Random
 
 LOSS_BATCHES = 50
 """As many as nnU-Net validates on."""

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fedbench.errors import FedbenchError
-from fedbench.files import atomic_file, read_json, write_json
 from fedbench.learners.imaging.model import SegmentationModel, flatten
 from fedbench.learners.imaging.nnunet_parts import TRAINERS, NnUNetParts
 from fedbench.learners.imaging.nnunet_plans import CONFIGURATION, DATASET, Blueprint, plan_in, plans_json
 from fedbench.learners.imaging.recipe import Recipe
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.files import atomic_file, read_json, write_json
 
 FORMAT, OWN_IMAGES = 1, 2
 """A model on PI-CAI's grid, and one of a user's own images, which nnU-Net itself preprocesses."""

@@ -18,11 +18,11 @@ from nnunetv2.training.nnUNetTrainer.variants.loss.nnUNetTrainerCELoss import nn
 from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 from torch import Tensor, nn
 
-from fedbench.batching import one_thread
 from fedbench.learners.imaging.augmentation import Augmentation
 from fedbench.learners.imaging.batches import Batch, Crops
 from fedbench.learners.imaging.cases import Cases
 from fedbench.learners.imaging.nnunet_plans import Blueprint, plan_in
+from fedbench.utils.batching import one_thread
 
 TRAINERS: dict[str, Any] = {"dice+ce": nnUNetTrainer, "ce": nnUNetTrainerCELoss}
 FOREGROUND_SHARE = 0.33

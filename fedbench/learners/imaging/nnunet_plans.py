@@ -15,10 +15,10 @@ from nnunetv2.experiment_planning.experiment_planners import default_experiment_
 from nnunetv2.utilities.get_network_from_plans import get_network_from_plans
 from torch import Tensor
 
-from fedbench.errors import FedbenchError
 from fedbench.learners.imaging.fingerprint import summarize
 from fedbench.learners.imaging.plans import Plan
 from fedbench.outcomes.contours import Contours
+from fedbench.utils.errors import FedbenchError
 
 CONFIGURATION = "3d_fullres"
 DATASET: dict[str, Any] = {

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 Triple = tuple[int, ...]
 """A pair, for flat images."""

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from fedbench.core import Training
-from fedbench.errors import FedbenchError, unknown_name
+from fedbench.utils.errors import FedbenchError, unknown_name
 
 SCHEDULES = ("restart", "continuous")
 POLY_EXPONENT = 0.9

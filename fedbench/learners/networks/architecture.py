@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import hardshrink
 
-from fedbench.batching import (
+from fedbench.core import Batch, Loss, Rows, Training
+from fedbench.learners.descent import minibatches
+from fedbench.learners.networks.network import HEAD, Network, NetworkError, Pass
+from fedbench.learners.networks.optimizers import Optimizer
+from fedbench.learners.seeding import seeded
+from fedbench.outcomes.base import Outcome
+from fedbench.utils.batching import (
     batched,
     differentiated,
     in_every_repeat,
@@ -19,14 +25,8 @@ from fedbench.batching import (
     with_ties_kept,
     without_gradient,
 )
-from fedbench.core import Batch, Loss, Rows, Training
-from fedbench.errors import FedbenchError
-from fedbench.learners.descent import minibatches
-from fedbench.learners.networks.network import HEAD, Network, NetworkError, Pass
-from fedbench.learners.networks.optimizers import Optimizer
-from fedbench.learners.seeding import seeded
-from fedbench.outcomes.base import Outcome
-from fedbench.randomness import Random
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.randomness import Random
 
 _NOTE, _NOISE = "note/", 1e-13
 

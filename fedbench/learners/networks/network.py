@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from fedbench.batching import outside_batching
-from fedbench.errors import FedbenchError, listed
 from fedbench.learners.networks.architecture import Architecture
 from fedbench.learners.networks.modes import set_training_modes
 from fedbench.learners.seeding import seeded
-from fedbench.randomness import Random
+from fedbench.utils.batching import outside_batching
+from fedbench.utils.errors import FedbenchError, listed
+from fedbench.utils.randomness import Random
 
 MAX_WEIGHTS = 500_000_000
 HEAD = "<head>"

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from fedbench.core import Strategy
-from fedbench.errors import FedbenchError
 from fedbench.learners.networks.architecture import Architecture
 from fedbench.learners.networks.model import TorchModel
 from fedbench.learners.networks.network import Network
 from fedbench.learners.networks.samples import Samples
 from fedbench.outcomes.base import Outcome
+from fedbench.utils.errors import FedbenchError
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +35,15 @@ class SampleNetwork:
         if not self._built:
             self._built.append(network_for(self.architecture, self.example, self.outcome.outputs, self.device))
         return self._built[0]
+
+    @property
+    def size(self) -> int:
+        return self.network.size
+
+    @property
+    def scored_by(self) -> Outcome:
+        """The benchmark's outcome, which also knows what this network ends in."""
+        return self.outcome
 
     def needs_survey(self, strategy: Strategy) -> int:
         return 0

@@ -1,5 +1,6 @@
 """A user's network on the columns that a federation's members share, encoded as for the built-in MLP."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -14,6 +15,8 @@ from fedbench.learners.networks.network import Network, NetworkError
 from fedbench.learners.plain_mlp import PlainMlp
 from fedbench.learners.rows import TableRows
 from fedbench.outcomes.base import Outcome
+
+_VALUES_AT_ONCE = 50_000_000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -38,6 +41,14 @@ class TableNetwork(PlainMlp):
         """Those of a federation whose members have every column."""
         levels = (len(column.levels) - (column.kind == "ordinal") if column.levels else 1 for column in self.columns)
         return sum(levels) + sum(column.may_be_unknown for column in self.columns)
+
+    def repeats_at_once(self, sizes: Sequence[int]) -> int:
+        """Return how many repeats to batch at silos of these sizes: fewer of a large network, and one in float32."""
+        network = self.network(self.most_inputs)
+        if network.dtype != torch.float64 or network.device.type != "cpu":
+            return 1
+        # Each silo has weights, a reply and Adam's moments, and a pass holds about as much for 32 rows.
+        return max(_VALUES_AT_ONCE // (network.size * (4 * len(sizes) + max(sizes) // 32)), 1)
 
     def network(self, inputs: int) -> Network:
         """In float64 where it can be, since repeats then give the same result batched or not, and on any processor."""

@@ -6,9 +6,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from fedbench.batching import rebatched, unbatched
 from fedbench.core import OPTIMIZERS, Training
-from fedbench.errors import unknown_name
+from fedbench.utils.batching import rebatched, unbatched
+from fedbench.utils.errors import unknown_name
 
 _KINDS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adam": torch.optim.Adam,

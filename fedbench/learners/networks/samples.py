@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from fedbench.errors import FedbenchError
 from fedbench.learners.networks.held_objects import held_by
 from fedbench.learners.seeding import Generator, is_generator, reseeded
+from fedbench.utils.errors import FedbenchError
 
 Collate = Callable[[list[Any]], Any]
 
@@ -82,6 +82,8 @@ class Samples:
     parts: Sequence[Part]
     index: Tensor
     labelled: bool = True
+    targets: Tensor | None = None
+    """For all items, in the place of the datasets' own."""
 
     @staticmethod
     def of(parts: Sequence[Part]) -> "Samples":
@@ -96,12 +98,12 @@ class Samples:
     def read(self, positions: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
         """Return a batch's inputs, and its targets unless it is to be predicted. An item may give several patches."""
         items, part = [], self.parts[0]
-        for position in (self.index if positions is None else self.index[positions]).tolist():
+        for position in (chosen := self.index if positions is None else self.index[positions]).tolist():
             number = bisect.bisect_right(self._starts, position) - 1
             part = self.parts[number]
             items.append(part.item(position - self._starts[number]))
         x, y = part.batch(items)
-        return x, y if self.labelled else None
+        return x, (y if self.targets is None else self.targets[chosen]) if self.labelled else None
 
     @cached_property
     def _starts(self) -> list[int]:

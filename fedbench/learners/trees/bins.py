@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedbench.batching import batched
-from fedbench.jit import kernel
+from fedbench.utils.batching import batched
+from fedbench.utils.jit import kernel
 
 BINS = 64
 """At most. One more holds the unknown values."""

@@ -6,9 +6,9 @@ adds to each output. One that does not split sends all rows left.
 
 import numpy as np
 
-from fedbench.batching import batched
-from fedbench.jit import kernel
 from fedbench.learners.trees.bins import BINS
+from fedbench.utils.batching import batched
+from fedbench.utils.jit import kernel
 
 COLUMN, LAST_LEFT, UNKNOWN_LEFT, VALUES = range(4)
 # Gains this close count as equal and the first split wins, so that the order of a sum cannot change a tree.

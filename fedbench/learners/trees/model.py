@@ -1,5 +1,6 @@
 """Trees for any table outcome, on every column that some member has."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,17 +9,20 @@ from torch import Tensor
 
 from fedbench.columns import Column
 from fedbench.core import Strategy, Training
-from fedbench.errors import FedbenchError
 from fedbench.learners.rows import TableRows
 from fedbench.learners.trees import bins, kernels
 from fedbench.outcomes.base import Outcome
-from fedbench.randomness import Random
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.randomness import Random
 
 
 @dataclass(frozen=True, eq=False)
 class Trees:
     columns: tuple[Column, ...]
     outcome: Outcome
+
+    def repeats_at_once(self, sizes: Sequence[int]) -> int:
+        return 25
 
     def needs_survey(self, strategy: Strategy) -> int:
         return bins.EXCHANGES

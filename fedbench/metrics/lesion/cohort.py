@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedbench.errors import FedbenchError, listed
 from fedbench.metrics.lesion.extraction import Extraction
 from fedbench.metrics.lesion.matching import PICAI_RULES, CaseResult, Matching, Outcome, score_case
 from fedbench.metrics.lesion.ranking import Ranking
+from fedbench.utils.errors import FedbenchError, listed
 
 
 class Curve(NamedTuple):

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedbench.errors import FedbenchError, unknown_name
 from fedbench.metrics.lesion.regions import Regions, as_volume, connect
+from fedbench.utils.errors import FedbenchError, unknown_name
 
 MODES = ("dynamic-fast", "dynamic", "dynamic-v2")
 # `dynamic` and `dynamic-v2` look for no candidate whose peak is lower.

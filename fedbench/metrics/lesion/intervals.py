@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedbench.errors import FedbenchError, listed
 from fedbench.metrics.lesion.cohort import Cohort
+from fedbench.utils.errors import FedbenchError, listed
 
 METRICS = ("auroc", "ap", "score")
 MAX_DRAWS = 1_000_000

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 
-from fedbench.errors import FedbenchError, unknown_name
 from fedbench.metrics.lesion.regions import Regions, as_volume, connect, nonzero
-from fedbench.progress import log
+from fedbench.utils.errors import FedbenchError, unknown_name
+from fedbench.utils.progress import log
 
 # The official overlap adds this above and below the line, which decides pairs that lie exactly on the limit.
 EPSILON = 1e-8

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fedbench.errors import FedbenchError
-from fedbench.files import read_json, write_json
 from fedbench.metrics.lesion.cohort import Cohort
 from fedbench.metrics.lesion.matching import CaseResult, Record
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.files import read_json, write_json
 
 FORMAT_KEY = "fedbench_lesion_format"
 FORMAT = 1

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedbench.jit import kernel
+from fedbench.utils.jit import kernel
 
 
 class Ranking(NamedTuple):

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedbench.errors import FedbenchError
-from fedbench.jit import kernel
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.jit import kernel
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from fedbench.errors import FedbenchError
 from fedbench.reproductions.base import Reproduction, Request
 from fedbench.reproductions.prostate import figure4, figure5
+from fedbench.utils.errors import FedbenchError
 
 
 def reproduce(request: Request, folder: Path) -> Reproduction:

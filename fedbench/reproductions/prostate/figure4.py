@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -12,10 +11,11 @@ from matplotlib.patches import Rectangle
 
 from fedbench.engine import arms
 from fedbench.engine.arms import Arm, Target
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.evaluation import Evaluator
+from fedbench.engine.executor import run_tasks
 from fedbench.engine.options import Options
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.engine.tables.chunks import run_tasks
-from fedbench.engine.tables.design import Task
+from fedbench.engine.tasks import Task
 from fedbench.metrics.averages import av_diag, av_h, av_off_diagonal, av_w, lso_gap, mean_of_defined
 from fedbench.report.figures import figure, heat_map
 from fedbench.report.numbers import fixed, with_interval
@@ -52,11 +52,16 @@ def memberships(silos: Sequence[str]) -> list[Arm]:
     return [arms.federated(silos), arms.centralized(silos), *local, *left_out]
 
 
-def compute(benchmark: TabularBenchmark, options: Options) -> Matrices:
+def compute(benchmark: Benchmark, options: Options) -> Matrices:
     count = len(benchmark.silos)
     task = Task((OneShot(),), tuple(memberships(benchmark.silos)))
     (result,) = run_tasks(
-        benchmark.experiment(options.seed), [task], ["auc"], options, 4 * benchmark.chunk, benchmark.identity()
+        benchmark.experiment(options.seed),
+        [task],
+        ["auc"],
+        options,
+        4 * benchmark.chunk,
+        Evaluator(benchmark).identity(),
     )
     aucs = result.values[:, :, 0]
     means = 100 * np.array([mean_of_defined(cell) for cell in aucs.T])
@@ -67,7 +72,7 @@ def compute(benchmark: TabularBenchmark, options: Options) -> Matrices:
 
 
 def reproduce(request: Request, folder: Path) -> Reproduction:
-    benchmark, options = cast(TabularBenchmark, request.benchmark), request.options(REPEATS)
+    benchmark, options = request.benchmark, request.options(REPEATS)
     silos, result = benchmark.silos, compute(benchmark, options)
     tables = {
         "local": (silos, result.local),
@@ -114,7 +119,7 @@ def _summary(request: Request, result: Matrices) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["mean over hospitals", "published", "obtained"])
 
 
-def _draw(path: Path, title: str, benchmark: TabularBenchmark, result: Matrices) -> None:
+def _draw(path: Path, title: str, benchmark: Benchmark, result: Matrices) -> None:
     silos, patients = benchmark.silos, np.array(list(benchmark.patients().values()))
     together = np.vstack([result.centralized, result.federated, result.lso])
     panels = [

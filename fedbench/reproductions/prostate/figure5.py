@@ -2,25 +2,25 @@
 
 import math
 from pathlib import Path
-from typing import cast
 
 import pandas as pd
 from matplotlib.axes import Axes
 
 from fedbench.engine import arms
+from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.evaluation import Evaluator
+from fedbench.engine.executor import run_tasks
 from fedbench.engine.options import Options
-from fedbench.engine.tables.benchmark import TabularBenchmark
-from fedbench.engine.tables.chunks import run_tasks
-from fedbench.engine.tables.design import Task
-from fedbench.engine.tables.splits import RepeatedSplits
-from fedbench.errors import FedbenchError
+from fedbench.engine.tasks import Task
 from fedbench.metrics.averages import mean_of_defined
+from fedbench.references.fixed import calculators_of
 from fedbench.report.figures import COLOURS, figure
 from fedbench.report.numbers import fixed
 from fedbench.report.page import Block, Picture, Table
 from fedbench.reproductions.base import Reproduction, Request
 from fedbench.reproductions.prostate import published
 from fedbench.strategies.one_shot import OneShot
+from fedbench.utils.errors import FedbenchError
 
 REPEATS = 1_000
 # 0.3, and half a unit of the stored decimal. Ten rows are often separable, where the authors' solver stops early.
@@ -31,10 +31,12 @@ DRAWN_UP_TO = 1500
 UNPAIRED = "federated − free-riding, as published (unpaired)"
 
 
-def compute(benchmark: TabularBenchmark, options: Options) -> pd.DataFrame:
+def compute(benchmark: Benchmark, options: Options) -> pd.DataFrame:
     """Mean AUC × 100, with a row for each silo and training size, and a column for each arm."""
-    silos, splits = benchmark.silos, cast(RepeatedSplits, benchmark.splits)
-    most = {silo: min(splits.train_size(count), DRAWN_UP_TO) for silo, count in benchmark.patients().items()}
+    silos, design = benchmark.silos, benchmark.design
+    most = {
+        silo: min(count - (design.test_size(count) or 0), DRAWN_UP_TO) for silo, count in benchmark.patients().items()
+    }
     points = [(silo, size) for silo in silos for size in range(10, most[silo], 20)]
     if not points:
         raise FedbenchError("Learning curves need a silo with more than 10 training patients.")
@@ -44,13 +46,13 @@ def compute(benchmark: TabularBenchmark, options: Options) -> pd.DataFrame:
         *(arms.free_riding(silo, silos) for silo in silos),
     )
     experiment, task = benchmark.experiment(options.seed), Task((OneShot(),), memberships)
-    (result,) = run_tasks(experiment, [task], ["auc"], options, 2 * benchmark.chunk, benchmark.identity())
+    (result,) = run_tasks(experiment, [task], ["auc"], options, 2 * benchmark.chunk, Evaluator(benchmark).identity())
     means = 100 * mean_of_defined(result.values[:, :, 0], axis=0)
     index = pd.MultiIndex.from_tuples(points, names=["silo", "size"])
     curves = pd.DataFrame({"local": means[: len(points)], "federated": means[len(points) : -len(silos)]}, index)
     levels = pd.DataFrame({"free-riding": means[-len(silos) :]}, pd.Index(silos, name="silo"))
-    if "ettala" in benchmark.untrained:
-        aucs = benchmark.score_untrained("ettala", experiment, options.repeats, ["auc"])[:, :, 0]
+    if ettala := calculators_of(benchmark).get("ettala"):
+        aucs = ettala.scores(benchmark.dataset, experiment, options.repeats, ["auc"])[:, :, 0]
         levels["ettala"] = 100 * mean_of_defined(aucs, axis=0)
     return curves.join(levels)
 
@@ -77,7 +79,7 @@ def overtaking(lead: pd.Series) -> tuple[str, str]:
 
 
 def reproduce(request: Request, folder: Path) -> Reproduction:
-    benchmark, options = cast(TabularBenchmark, request.benchmark), request.options(REPEATS)
+    benchmark, options = request.benchmark, request.options(REPEATS)
     curves = compute(benchmark, options)
     cells = (((arm, size, silo), value) for arm in curves for (silo, size), value in curves[arm].items())
     comparison, gaps = published.compare(request, 5, cells), differences(curves)

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 
 @dataclass(frozen=True)

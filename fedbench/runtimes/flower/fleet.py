@@ -29,12 +29,12 @@ from flwr.supercore.inflatable.inflatable_utils import (
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
-from fedbench.errors import FedbenchError
-from fedbench.progress import log
 from fedbench.runtimes.flower import keys, probe
 from fedbench.runtimes.flower.address import Address
 from fedbench.runtimes.flower.messages import unwrap, wrap
 from fedbench.runtimes.node import Node
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.progress import log
 
 REFUSAL_SECONDS = 120.0
 _HEARTBEAT_SECONDS = 30.0

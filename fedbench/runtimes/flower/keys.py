@@ -18,9 +18,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
-from fedbench.errors import FedbenchError
-from fedbench.files import atomic_file, write_text
-from fedbench.progress import log
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.files import atomic_file, write_text
+from fedbench.utils.progress import log
 
 AUTHORITY, CERTIFICATE, SERVER_KEY, NODES = "ca.crt", "server.crt", "server.key", "nodes"
 SITE_KEY, INVITATION = "site.key", "invitation"

@@ -9,8 +9,8 @@ from pathlib import Path
 import httpx
 from cryptography import x509
 
-from fedbench.errors import FedbenchError
 from fedbench.runtimes.flower.address import Address
+from fedbench.utils.errors import FedbenchError
 
 # How far a node's signed time may lie from the SuperLink's, in seconds.
 MOST_FAST, MOST_SLOW = 5, 305

@@ -37,11 +37,11 @@ from flwr.superlink.routers.fleet.router import router as fleet_router
 from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware
 
-from fedbench.errors import FedbenchError
 from fedbench.runtimes.flower import keys, probe
 from fedbench.runtimes.flower.address import Address
 from fedbench.runtimes.flower.messages import unwrap, wrap
 from fedbench.runtimes.transport import LONGEST_WAIT, Transport, Undelivered
+from fedbench.utils.errors import FedbenchError
 
 _POLL_SECONDS = 0.02
 

@@ -14,10 +14,10 @@ from nvflare.apis.impl.controller import Controller
 from nvflare.apis.shareable import Shareable
 from nvflare.apis.signal import Signal
 
-from fedbench.errors import FedbenchError
 from fedbench.runtimes import places
 from fedbench.runtimes.nvflare.job import STUDY, TASK
 from fedbench.runtimes.transport import Transport, Undelivered
+from fedbench.utils.errors import FedbenchError
 
 DEFAULT_SITES = "/srv/fedbench/sites"
 

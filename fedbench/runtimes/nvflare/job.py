@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedbench.files import write_json
+from fedbench.utils.files import write_json
 
 TASK, STUDY = "fedbench", "study"
 CONTROLLER, EXECUTOR = "fedbench.api.nvflare_job.Controller", "fedbench.api.nvflare_job.Executor"

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from fedbench.datasets.picai.dicom.series import Exam, Series
 from fedbench.datasets.picai.studies import CHANNELS
-from fedbench.errors import FedbenchError, listed, unknown_name
-from fedbench.progress import log
+from fedbench.utils.errors import FedbenchError, listed, unknown_name
+from fedbench.utils.progress import log
 
 HIGH_B = 1000
 """PI-CAI's least."""

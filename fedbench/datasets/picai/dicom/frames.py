@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedbench.datasets.picai.images import itk
-from fedbench.errors import FedbenchError, require
+from fedbench.utils.errors import FedbenchError, require
 
 # MR Image, Enhanced MR Image and Legacy Converted Enhanced MR Image.
 _MR_CLASSES = ("1.2.840.10008.5.1.4.1.1.4", "1.2.840.10008.5.1.4.1.1.4.1", "1.2.840.10008.5.1.4.1.1.4.4")

@@ -11,7 +11,7 @@ import numpy as np
 from fedbench.datasets.picai.dicom.frames import Contrast, Frame, frames_of, read_header, read_pixels
 from fedbench.datasets.picai.images import MAX_VOXELS, Grid
 from fedbench.datasets.picai.studies import visible_files
-from fedbench.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError
 
 MAX_FILES = 500_000
 _SAME_PLACE_MM = 0.05

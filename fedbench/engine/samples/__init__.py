@@ -1,1 +1,0 @@
-"""Benchmarks on torch datasets, with a fixed test set at each silo."""

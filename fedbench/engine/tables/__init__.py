@@ -1,1 +1,0 @@
-"""Tables: their holding, and the design of repeated splits."""

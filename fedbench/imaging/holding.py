@@ -1,0 +1,74 @@
+"""Scans as a `Holding`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from fedbench.core import Predictor
+from fedbench.datasets.own_images.prepared import PlannedVolumes
+from fedbench.datasets.picai import Prepared, Study
+from fedbench.engine.arms import Member, Target
+from fedbench.imaging.scoring import LESIONS, Results, Scorer
+from fedbench.learners.imaging import Cases
+from fedbench.user_code.blame import blamed_on_user
+
+Volumes = Prepared | PlannedVolumes
+
+
+@dataclass(frozen=True)
+class ScanHolding:
+    """One fold. A centre is scored on the studies that this fold holds out."""
+
+    prepared: Volumes
+    fold: int
+    scorer: Scorer = LESIONS
+    held_out: dict[str, Any] = field(default_factory=dict)
+    """Each study's result under its centre's final model. The folds' together make a centre's cohort."""
+
+    def training(self, member: Member) -> Cases:
+        studies = self.prepared.studies.select(*member.hospitals, fold=self.fold, part="train")
+        volumes = _Only(self.prepared, tuple(study.case for study in studies))
+        return Cases(volumes, volumes.names, self.prepared.spacing)
+
+    def score(self, target: Target, predict: Predictor, final: bool) -> np.ndarray:
+        studies = self.prepared.studies.select(target.hospital, fold=self.fold)
+        results = validate(self.prepared, studies, predict, self.scorer)
+        if final:
+            self.held_out.update(results.cases)
+        return np.array([[results.score]])
+
+
+class _Only(Mapping[str, Any]):
+    """A silo's own training volumes, and no others."""
+
+    def __init__(self, prepared: Volumes, names: tuple[str, ...]) -> None:
+        self.names, self._known, self._read = names, frozenset(names), prepared.__getitem__
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._known:
+            raise KeyError(name)
+        return self._read(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+
+def outputs_of(predictor: Predictor, image: np.ndarray, spacing: tuple[float, ...]) -> Tensor:
+    with blamed_on_user():
+        return predictor(Cases.unlabelled(image, spacing))[0]
+
+
+def validate(prepared: Volumes, studies: Sequence[Study], predictor: Predictor, scorer: Scorer = LESIONS) -> Results:
+    """On the preprocessed grid, which spares every round the resampling."""
+
+    def predicted(study: Study) -> tuple[str, np.ndarray, np.ndarray]:
+        volume = prepared[study.case]
+        return study.case, scorer.mean([outputs_of(predictor, volume.image, prepared.spacing)]), volume.mask.clip(0)
+
+    return scorer.judged(map(predicted, studies))

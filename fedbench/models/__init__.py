@@ -1,0 +1,1 @@
+"""What `--model` names: a learner with its budget and what it offers. `spec` has their contract."""

@@ -1,0 +1,1 @@
+"""What methods are compared with. `engine.benchmark.Reference` is their contract."""

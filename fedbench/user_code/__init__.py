@@ -1,0 +1,1 @@
+"""Reading and executing a user's Python files, and reporting their errors."""
