@@ -11,10 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import fedbench
-from fedbench import plugins, strategies
+from fedbench import strategies
 from fedbench.api.run import with_model
 from fedbench.benchmarks import suite
 from fedbench.engine.methods import Method, resolve
+from fedbench.utils import plugins
 
 BOARDS = Path(__file__).parent
 EXTRA_ENTRIES = {
@@ -34,8 +35,16 @@ def due(name: str, model: str) -> Iterator[tuple[str, Method]]:
     benchmark = with_model(name, model, None)
     extra = EXTRA_ENTRIES.get(name, {}) if model == "linear" else {}
     for entry, (method, settings) in ({method: (method, {}) for method in strategies.summaries()} | extra).items():
-        found, entry = resolve(method, settings, benchmark.budget)[0], f"{entry}-{model}" if benchmark.model else entry
-        if not benchmark.unsuited(found) and not (BOARDS / name / entry).exists():
+        found, entry = (
+            resolve(method, settings, benchmark.budget)[0],
+            f"{entry}-{model}" if benchmark.chosen_model else entry,
+        )
+        # The methods for networks also run on the MLP, but are not filed.
+        if (
+            "network" not in found.strategy.needs
+            and not benchmark.unsuited(found)
+            and not (BOARDS / name / entry).exists()
+        ):
             yield entry, found
 
 
@@ -45,6 +54,6 @@ if __name__ == "__main__":
         benchmark = with_model(name, model, None)
         for entry, method in due(name, model):
             with tempfile.TemporaryDirectory() as out:
-                riders = 0 if benchmark.model and model != "linear" else None
+                riders = 0 if benchmark.chosen_model and model != "linear" else None
                 fedbench.run(benchmark, method, out=out, references=method.brings_features, free_riders=riders)
                 print(fedbench.submit(out, boards=BOARDS, name=entry), flush=True)

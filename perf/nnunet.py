@@ -22,7 +22,7 @@ from typing import Any
 
 import torch
 
-from fedbench.core import Budget
+from fedbench.core import Budget, Learner
 from fedbench.runtimes.journal import JournalLink
 from fedbench.runtimes.server import Server
 from fedbench.runtimes.site import Site
@@ -77,11 +77,8 @@ def cpu_seconds(work: Any) -> float:
     return time.process_time() - start
 
 
-class Idle:
+class Idle(Learner):
     """A learner and model with as many weights as the paper's network, which trains in no time."""
-
-    def needs_survey(self, strategy: object) -> bool:
-        return False
 
     def model(self, *unused: object) -> "Idle":
         return self

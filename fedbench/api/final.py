@@ -22,7 +22,7 @@ from fedbench.utils.progress import log
 
 Methods = TypeVar("Methods")
 # What the linear model and the built-in MLP offer.
-_BUILT_IN_MODELS = {"convex", "embedding", "hidden layer"}
+_BUILT_IN_MODELS = {"convex", "embedding"}
 
 
 def chosen(

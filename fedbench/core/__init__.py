@@ -6,7 +6,6 @@ from fedbench.core.models import (
     Batch,
     ConvexModel,
     EmbeddingModel,
-    HiddenLayerModel,
     Loss,
     Model,
     NetworkModel,
@@ -17,7 +16,7 @@ from fedbench.core.models import (
     Training,
     TreeModel,
 )
-from fedbench.core.strategy import Alone, Federation, GradientStrategy, Learner, Silo, Strategy, privacy_of
+from fedbench.core.strategy import Alone, Federation, GradientStrategy, Learner, Silo, Strategy, as_learner, privacy_of
 
 __all__ = [
     "OPTIMIZERS",
@@ -29,7 +28,6 @@ __all__ = [
     "EmbeddingModel",
     "Federation",
     "GradientStrategy",
-    "HiddenLayerModel",
     "Learner",
     "Loss",
     "Model",
@@ -42,5 +40,6 @@ __all__ = [
     "Teacher",
     "Training",
     "TreeModel",
+    "as_learner",
     "privacy_of",
 ]

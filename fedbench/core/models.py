@@ -36,18 +36,18 @@ class Batch(Protocol):
         """The outputs, and what the layer of this name returned. By default, what the output layer read."""
 
     def loss(self, outputs: Tensor) -> Tensor:
-        """The benchmark's, per patient."""
+        """Return the benchmark's loss, averaged over this batch."""
 
 
 @dataclass(frozen=True)
 class Teacher:
-    """Adds to the loss `weight` times the cross-entropy between `logits` and the model, `seeing` only `columns`.
+    """Adds to the loss `weight` times the cross-entropy between `logits` and the model, `restricted_to` `columns`.
 
-    Needs "embedding".
+    Needs "embedding" and a binary outcome.
     """
 
     logits: Tensor
-    """One for each row that is trained on."""
+    """A logit for each row that is trained on."""
     weight: Tensor
     columns: tuple[str, ...]
 
@@ -103,43 +103,41 @@ class Model(Protocol):
 
 
 class ConvexModel(Model, Protocol):
+    """The model of a learner that offers "convex"."""
+
     def derivatives(self, weights: Tensor, rows: Rows) -> tuple[Tensor, Tensor, Tensor]: ...
 
     def solve(self, rows: Rows, mean: Tensor | None, precision: Tensor | None) -> Tensor: ...
 
     def inputs(self, rows: Rows) -> Tensor:
-        """(columns, rows), as the model reads them. Where it standardizes, an unknown number is 0."""
+        """The (columns, rows) values that the model reads. Where it standardizes, an unknown number is 0."""
 
     def with_terms(self, count: int, terms: Callable[[Rows], Tensor]) -> ConvexModel:
         """The same kind of model on (count, rows) `terms`, with no penalty. Its weights are plain coefficients."""
 
 
-class HiddenLayerModel(Model, Protocol):
-    """What "hidden layer" offers, where "embedding" is not offered too."""
-
-    def with_head_refitted(self, weights: Tensor, rows: Rows, penalty: float) -> Tensor:
-        """The weights, with the output layer that fits these rows best under penalty/2 · ‖its weights‖²."""
-
-
 class EmbeddingModel(Model, Protocol):
-    """What "embedding" offers. Its `train` heeds a `Teacher`."""
+    """The model of a learner that offers "embedding". Its `train` heeds a `Teacher`."""
 
-    tilt: Tensor
+    logit_offset: Tensor
     """What class weights add to the network's logits. Predictions have it taken off."""
 
     @property
     def columns(self) -> tuple[str, ...]:
         """The names of the columns that it reads."""
 
-    def seeing(self, columns: tuple[str, ...]) -> EmbeddingModel:
+    def restricted_to(self, columns: tuple[str, ...]) -> EmbeddingModel:
         """The model for the same weights, with all other columns held at their training means."""
 
     def embed(self, weights: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
         """The (rows, units) last hidden layer, and the predictions that follow from it."""
 
+    def with_head_refitted(self, weights: Tensor, rows: Rows, penalty: float) -> Tensor:
+        """The weights, with the output layer that fits these rows best under penalty/2 · ‖its weights‖²."""
+
 
 class NetworkModel(Model, Protocol):
-    """What "network" offers. Its `train` heeds a `loss` and an `optimizer`."""
+    """The model of a learner that offers "network". Its `train` heeds a `loss` and an `optimizer`."""
 
     def part(self, name: str) -> Tensor: ...
 
@@ -148,9 +146,9 @@ class NetworkModel(Model, Protocol):
 
 
 class TreeModel(Model, Protocol):
-    """What "trees" offers. Its weights are a stack of trees, and it takes no gradient steps."""
+    """The model of a learner that offers "trees". Its weights are a stack of trees, and it takes no gradient steps."""
 
-    def sapling(self, depth: int) -> Tensor:
+    def empty_tree(self, depth: int) -> Tensor:
         """A tree with no split yet."""
 
     def slopes(self, outputs: Tensor, rows: Rows) -> Tensor:

@@ -22,10 +22,10 @@ class OwnModel:
 
     strategy: PredictsOwn
     model: Model
-    """The federation's."""
+    """The federation's model."""
     tensors: Mapping[str, Tensor]
     alone: Model | None = None
-    """That of `silo.alone()`. To build it again, `tensors` must hold what `alone_tensors` gives."""
+    """The model of `silo.alone()`. To build it again, `tensors` must hold what `alone_tensors` gives."""
 
     def __call__(self, rows: Rows) -> Tensor:
         return self.strategy.predict_own(self, rows)

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
+import torch
 from torch import Tensor
 
 from fedbench.core.budget import Budget
 from fedbench.core.models import Adjust, Loss, Model, Predictor, Rows, Teacher
+from fedbench.outcomes.base import Outcome
 from fedbench.utils import keys
 from fedbench.utils.errors import FedbenchError
 from fedbench.utils.passed import RemembersPassed
@@ -27,10 +30,12 @@ class Silo(Protocol):
     """The gradient steps in one call of `train`."""
     budget: Budget
     model: Model
+    offers: frozenset[str]
+    """The learner's `offers`, for a method that uses more than it `needs` where it can."""
     state: dict[str, Tensor]
-    """Lasts across rounds, and never leaves the hospital."""
+    """The method's own tensors. They last across rounds, and never leave the hospital."""
     random: Random
-    """Keyed by seed, repeat, silo and round."""
+    """Random draws, keyed by seed, repeat, silo and round."""
 
     @property
     def rows(self) -> Rows:
@@ -38,7 +43,7 @@ class Silo(Protocol):
 
     @property
     def initial_weights(self) -> Tensor:
-        """The server's, which need not be sent."""
+        """The server's initial weights, which need not be sent."""
 
     def part(self, *names: str) -> Tensor:
         """A mask of the weights: "head", "norms", "buffers", or a network's layers by name, as in "encoder.*"."""
@@ -104,7 +109,7 @@ class Federation(Protocol):
     def model(self) -> Model: ...
 
     def part(self, *names: str) -> Tensor:
-        """As `Silo.part`. A server's optimizer must leave "buffers" at their mean, or a variance may fall below 0."""
+        """A mask of weights, as `Silo.part` gives. Leave "buffers" at their mean, or variances may fall below 0."""
 
     def ask(self, step: Callable[..., Any], *tensors: Tensor, silos: Sequence[str] | None = None) -> Mapping[str, Any]:
         """Run `step(silo, *tensors)`, a method of the strategy, at this round's members or at `silos`.
@@ -191,19 +196,63 @@ class GradientStrategy(Strategy):
 keys.freeze(GradientStrategy, "GradientStrategy", "pace", "epsilon", "delta", "clip")
 
 
-class Learner(Protocol):
-    """A family of models, and how one silo trains them."""
+class Learner:
+    """A family of models, and how one silo trains them. A subclass overrides `model`, and what else differs."""
+
+    offers: frozenset[str] = frozenset()
+    """What its models can do, in the words of `Strategy.needs`. `core.models` has a protocol for each."""
+    may_diverge = False
+    """Whether each reply is checked for NaN and infinity."""
+    device: str | None = None
+    """Where its models compute, if the user chose that."""
+
+    @property
+    def home(self) -> torch.device | None:
+        """The device on which a federation keeps its tensors. None leaves them where they are."""
+        return None
+
+    @property
+    def size(self) -> int:
+        """The number of weights, where that is known before a survey and may be too much for memory. Otherwise 0."""
+        return 0
+
+    @property
+    def scored_by(self) -> Outcome | None:
+        """The outcome that scores its outputs, if that is not the benchmark's own."""
+        return None
+
+    def repeats_at_once(self, sizes: Collection[int]) -> int:
+        """Return the most repeats that may be batched, at silos of these sizes."""
+        return sys.maxsize
 
     def needs_survey(self, strategy: Strategy) -> int:
-        """How many times the silos must describe their data before `strategy` can start."""
+        """Return how many times the silos must describe their data before `strategy` can start."""
+        return 0
 
     def survey(self, rows: Rows, *earlier: Tensor) -> Tensor:
-        """One silo's description of its training rows, which can be summed over silos. It may use `earlier` sums."""
+        """Return one silo's description of its training rows, to be summed over silos. It may use `earlier` sums."""
+        raise NotImplementedError
+
+    def needed_of(self, survey: Tensor, strategy: Strategy) -> Tensor:
+        """Return the summed survey as a saved model keeps it, with zeros for what `model` does not read."""
+        return survey
 
     def model(self, strategy: Strategy, survey: Tensor | None, patients: int) -> Model:
-        """The model of a federation with this summed survey and this many training patients."""
+        """Return the model of a federation with this summed survey and this many training patients."""
+        raise NotImplementedError
+
+
+def as_learner(given: Any) -> Learner:
+    """Return a user's learner with the defaults of `Learner`, which it need not inherit from."""
+    if isinstance(given, Learner):
+        return given
+    learner = Learner()
+    stated = ("offers", "needs_survey", "survey", "model")
+    vars(learner).update({name: getattr(given, name) for name in stated if hasattr(given, name)})
+    learner.offers = frozenset(learner.offers)
+    return learner
 
 
 def privacy_of(strategy: Strategy) -> GradientStrategy | None:
-    """The strategy itself, if it asks for differential privacy."""
+    """Return the strategy itself, if it asks for differential privacy."""
     return strategy if isinstance(strategy, GradientStrategy) and strategy.epsilon is not None else None

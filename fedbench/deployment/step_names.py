@@ -9,8 +9,8 @@ from torch import Tensor
 from fedbench.columns import Column
 from fedbench.core import Learner, Strategy
 from fedbench.deployment.sent_log import Labels, Part
+from fedbench.learners.encoded import EncodingLearner
 from fedbench.learners.linear import Linear
-from fedbench.learners.mlp import Mlp
 from fedbench.learners.rescaled import Rescaled
 from fedbench.learners.standardized import StandardizedLinear
 from fedbench.runtimes import link
@@ -104,7 +104,7 @@ def _survey(learner: Learner, inputs: Sequence[Column], first: bool) -> Part | N
         return Part("summed products of the centred and scaled columns", terms, terms)
     if isinstance(learner, Linear):
         return Part("summed products of the columns", terms, terms)
-    if not isinstance(learner, Mlp):
+    if not isinstance(learner, EncodingLearner):
         return None
     if not first:
         return Part("summed squares of the centred and scaled columns", names)

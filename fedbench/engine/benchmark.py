@@ -8,7 +8,7 @@ from typing import Any, Protocol, final
 import numpy as np
 
 from fedbench.channels import MASKED, PLAIN
-from fedbench.core import Budget, Learner, privacy_of
+from fedbench.core import Budget, Learner, as_learner, privacy_of
 from fedbench.data.base import DataSource
 from fedbench.data.indicators import Indicators
 from fedbench.data.tables import Tables, TableSchema
@@ -29,12 +29,12 @@ from fedbench.utils.errors import FedbenchError
 
 _MEANINGS = {
     "convex": "That takes a linear model.",
-    "network": "That takes a torch network, from --model FILE.py.",
+    "network": "That takes --model mlp, or a torch network from --model FILE.py.",
     "trees": "That takes --model trees.",
     "gradients": "Trees take no gradient steps. They are grown by --method boosting.",
-    "sgd": "It reads a gradient off each update, which Adam and momentum distort. Take --model linear, or a torch "
+    "sgd": "It reads a gradient off each update, which Adam and momentum distort. Take --model linear, or a "
     "network with --set optimizer=sgd and a rate that suits SGD.",
-    "embedding": "That takes the model mlp, and for any method but lf2l a binary outcome.",
+    "embedding": "That takes --model mlp.",
     "privacy": "Its encoding or its training would tell of the patients beyond what epsilon covers.",
     "open features": "Its model's columns are fixed.",
     "tabular": "That takes a table.",
@@ -143,7 +143,7 @@ class Benchmark:
     def unsuited(self, method: Method) -> str | None:
         """Return why this method cannot run here, if it cannot."""
         # A user's own learner states what it offers.
-        offers = self.offers | set(getattr(self.learner_for(), "offers", ()) if self.model.kind == LEARNER else ())
+        offers = self.offers | set(self.learner_for().offers if self.model.kind == LEARNER else ())
         if self.budget.channel == MASKED and method.strategy.single_replies:
             return f"{method.name} {SINGLE_REPLIES}. Take a method that needs only sums, such as fedavg or glore."
         needs = set(method.strategy.needs) | ({"open features"} if method.brings_features else set())
@@ -152,8 +152,6 @@ class Benchmark:
         needs |= {"network"} if self.budget.optimizer else set()
         if "convex" in offers or self.budget.optimizer == "sgd":
             needs -= {"sgd"}
-        if "hidden layer" in offers and getattr(method.strategy, "takes_any_hidden_layer", False):
-            needs -= {"embedding"}
         if lacking := sorted(needs - offers - {self.outcome.name}):
             reasons = " ".join(_MEANINGS.get(need, f"Its outcome is {self.outcome.name!r}.") for need in lacking)
             wanted = " and ".join(map(repr, lacking))
@@ -213,15 +211,13 @@ class Benchmark:
         """Return the data as the learner gets it."""
         learner = self.learner_for(method)
         silos = self.data.open(self.schema_for(method), self.outcome)
-        most = getattr(learner, "repeats_at_once", lambda _: self.chunk)([own.index.size for own in silos.values()])
+        most = learner.repeats_at_once([own.index.size for own in silos.values()])
         chunk = min(most, self.chunk) if self.data.batched else None
-        return Experiment(
-            silos, learner, self.design, self.budget, seed, getattr(learner, "scored_by", self.outcome), chunk
-        )
+        return Experiment(silos, learner, self.design, self.budget, seed, learner.scored_by or self.outcome, chunk)
 
     @cached_property
     def _own_learner(self) -> Learner:
         return self._built(None)
 
     def _built(self, method: Method | None) -> Learner:
-        return self.model.learner(Problem(self.schema_for(method), self.outcome, self.budget, self.device))
+        return as_learner(self.model.learner(Problem(self.schema_for(method), self.outcome, self.budget, self.device)))

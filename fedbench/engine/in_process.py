@@ -42,7 +42,7 @@ class LocalSilos:
         except NetworkError as error:
             raise NetworkError(f"{error} That was at silo {self.link.at_work!r}.") from error
         # In tuning, a candidate may diverge and just lose.
-        if getattr(self._learner, "may_diverge", False) and not self._trial.tuning:
+        if self._learner.may_diverge and not self._trial.tuning:
             for silo in silos:
                 if not all(in_every_repeat(part.isfinite().all()) for part in parts_of(replies[silo])):
                     raise FedbenchError(

@@ -111,7 +111,7 @@ class LocalEngine:
         # A worker would take fewer threads, and their number changes the order of sums.
         threads = torch.get_num_threads() if self.experiment.chunk is None else 1
         calls = {self._name(one): (self.experiment, self.metrics, self.options.repeats, one, threads) for one in each}
-        gpus = int(str(getattr(self.experiment.learner, "device", "")).startswith("cuda"))
+        gpus = int(str(self.experiment.learner.device).startswith("cuda"))
         ended = map_kept(_train, calls, self.options, self.store, "trainings", gpus)
         records = dict(progress_bar("training", len(calls), "model", iterable=ended))
         return (_finished(trial, records[self._name(trial)]) for trial in each)
@@ -126,7 +126,7 @@ def _train(
 ) -> Record:
     conditions, members, repeat = experiment.conditions, len(trial.arm.members), torch.tensor(int(trial.repeats[0]))
     data = SplitData(Draw(experiment, trial.repeats, trial.tuning), repeat, trial.strategy.name, metrics, repeats)
-    large = members > 2 and members * getattr(experiment.learner, "size", 0) > MOST_WEIGHTS_IN_MEMORY
+    large = members > 2 and members * experiment.learner.size > MOST_WEIGHTS_IN_MEMORY
     link = partial(SpillingLink, folder=writable(cache_folder())) if large else LocalLink
     with with_threads(threads), blamed_on_user():
         ended = run_trial(trial, conditions, repeat, LocalSilos(trial, conditions, repeat, data, link))

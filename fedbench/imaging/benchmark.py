@@ -126,7 +126,7 @@ class ImagingBenchmark(Benchmark):
 
     @property
     def seeds(self) -> int:
-        return self.uncertainty.whole
+        return self.uncertainty.n_seeds
 
     @property
     def reference_series(self) -> tuple[Series, ...]:

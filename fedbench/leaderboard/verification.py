@@ -166,7 +166,7 @@ def _in_batches(rerun: Rerun | InChild, benchmark: Benchmark, repeats: int | Non
         yield _Batch(picked, *rerun.repeats(picked))
         return
     # A network's repeats share the training of their seed, so those are rerun together.
-    trainings = min(getattr(benchmark.uncertainty, "whole", 0) or len(everyone), len(everyone))
+    trainings = min(getattr(benchmark.uncertainty, "n_seeds", 0) or len(everyone), len(everyone))
     waiting = shuffled([everyone[first::trainings] for first in range(trainings)], trainings)
     count = math.ceil(max(fewest_repeats(benchmark), stated) * trainings / len(everyone))
     end = time.monotonic() + SECONDS

@@ -2,16 +2,45 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from fedbench.core import Noise, Training
+from fedbench.utils.batching import is_batching
+from fedbench.utils.errors import FedbenchError
 from fedbench.utils.randomness import Random
+
+Gradient = Callable[[Tensor, int], Tensor]
+"""Takes the weights and a step's number, and returns that step's gradient."""
+
+
+def checked(weights: Tensor, like: Tensor) -> Tensor:
+    """Return the weights in float64, if they have the shape of `like`. The kernels do not check bounds."""
+    if weights.shape != like.shape:
+        raise FedbenchError(f"The weights have shape {tuple(weights.shape)}, not {tuple(like.shape)}.")
+    return weights.double()
+
+
+def checked_loss(value: Tensor) -> Tensor:
+    if not isinstance(value, Tensor) or value.numel() != 1 or not value.requires_grad:
+        raise FedbenchError("A loss must return a tensor of one number, which depends on the trained weights.")
+    return value.reshape(())
+
+
+def gradient_of(function: Callable[[Tensor], tuple[Tensor, Any]], weights: Tensor) -> tuple[Tensor, Any]:
+    """Return the gradient of the function's first result, and its second result."""
+    if is_batching():
+        return torch.func.grad(function, has_aux=True)(weights)
+    # Plain autograd is quicker, and takes networks that torch.func does not.
+    with torch.enable_grad():
+        value, other = function(leaf := weights.detach().requires_grad_())
+    return torch.autograd.grad(value, leaf)[0], other
 
 
 def minibatches(size: int, training: Training) -> Tensor | None:
-    """(steps, batch_size) row positions, from reshuffled passes over the rows. None if each step takes all rows."""
+    """Return (steps, batch_size) positions from reshuffled passes over the rows, or None if each step takes all."""
     if training.batch_size is None or training.batch_size >= size:
         return None
     needed = training.steps * training.batch_size
@@ -19,8 +48,8 @@ def minibatches(size: int, training: Training) -> Tensor | None:
     return passes.reshape(-1)[:needed].reshape(training.steps, training.batch_size)
 
 
-def descend(weights: Tensor, gradient: Callable[[Tensor, int], Tensor], training: Training) -> Tensor:
-    """Plain SGD, where `gradient(weights, step)` is that step's gradient."""
+def descend(weights: Tensor, gradient: Gradient, training: Training) -> Tensor:
+    """Return the weights after a round of plain SGD."""
     for step in range(training.steps):
         direction = gradient(weights, step)
         if training.adjust is not None:

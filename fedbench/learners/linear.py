@@ -8,11 +8,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fedbench.core import Noise, Strategy, Training, privacy_of
+from fedbench.core import Learner, Noise, Strategy, Training, privacy_of
 from fedbench.learners import logistic_descent
 from fedbench.learners import logistic_kernels as kernels
-from fedbench.learners.descent import descend, minibatches, private_mean
-from fedbench.learners.objective import LinearObjective, Objective, outputs_of, traced_derivatives
+from fedbench.learners.descent import checked, descend, minibatches, private_mean
+from fedbench.learners.objective import Objective, outputs_of
 from fedbench.learners.rows import TableRows
 from fedbench.outcomes.base import Outcome
 from fedbench.outcomes.binary import Binary
@@ -22,7 +22,7 @@ from fedbench.utils.randomness import Random
 
 
 @dataclass(frozen=True, eq=False)
-class Linear:
+class Linear(Learner):
     """Minimizes the summed loss + penalty/2 · ‖slopes‖². For classes, penalty is scikit-learn's 1/C."""
 
     columns: int
@@ -30,6 +30,7 @@ class Linear:
     public_table: Tensor | None = None
     """Made-up patients on the scale of the real ones. Private methods whiten by these, and spend no privacy on it."""
     outcome: Outcome = field(default_factory=Binary)
+    offers = frozenset({"tabular", "convex"})
 
     def needs_survey(self, strategy: Strategy) -> int:
         return int(strategy.preconditioned and not privacy_of(strategy))
@@ -50,16 +51,16 @@ class Linear:
         return LinearModel(self, patients, None)
 
     @cached_property
-    def objective(self) -> LinearObjective:
-        return _Logistic() if type(self.outcome) is Binary else Objective(self.outcome, self.columns + 1)
+    def objective(self) -> Objective:
+        return (_Logistic if type(self.outcome) is Binary else Objective)(self.outcome, self.columns + 1)
 
     @cached_property
     def penalties(self) -> Tensor:
-        """Of one output's weights."""
+        """The penalty on each of one output's weights."""
         return torch.tensor([0.0] + [self.penalty] * self.columns, dtype=torch.float64)
 
 
-class _Logistic:
+class _Logistic(Objective):
     """The binary outcome's objective, compiled all the way through."""
 
     derivatives = staticmethod(kernels.derivatives)
@@ -98,15 +99,15 @@ class Units(NamedTuple):
     """How a model's weights become coefficients in the units of its table's columns, and of the outcome."""
 
     to_design: Tensor
-    """From the weights to the coefficients of the design, whose columns may be standardized."""
+    """The matrix from the weights to the coefficients of the design, whose columns may be standardized."""
     matrix: Tensor
-    """From those to each output's intercept and slopes."""
+    """The matrix from the design's coefficients to each output's intercept and slopes."""
     centres: Tensor
-    """(columns,). An unknown number counts as this."""
+    """For each column, the value that an unknown number counts as."""
     spreads: Tensor
-    """(columns,). A step of about the size that the data has."""
+    """For each column, a step of about the size that the data has."""
     level: float = 0.0
-    """Is added to the intercepts."""
+    """The amount that is added to the intercepts."""
 
 
 class LinearModel:
@@ -134,17 +135,12 @@ class LinearModel:
 
     def coefficients(self, weights: Tensor) -> Tensor:
         """Each output's intercept and slopes on the design's columns."""
-        self._check_shape(weights)
-        return (self._to_raw * weights).sum(-1) if self._rebased else weights.double()
+        weights = checked(weights, self._penalties)
+        return (self._to_raw * weights).sum(-1) if self._rebased else weights
 
     def units(self) -> Units:
         zeros = torch.zeros(self._learner.columns, dtype=torch.float64)
         return Units(self._to_raw, torch.eye(len(self._to_raw), dtype=torch.float64), zeros, zeros + 1)
-
-    def _check_shape(self, weights: Tensor) -> None:
-        # The kernels do not check bounds.
-        if weights.shape != self._penalties.shape:
-            raise FedbenchError(f"The weights have shape {tuple(weights.shape)}, not {tuple(self._penalties.shape)}.")
 
     def _design(self, rows: TableRows) -> Tensor:
         return _plain_design(rows)
@@ -175,7 +171,7 @@ class LinearModel:
     def derivatives(self, weights: Tensor, rows: TableRows) -> tuple[Tensor, Tensor, Tensor]:
         raw = self.coefficients(weights)
         if differentiated(weights):
-            summed = traced_derivatives(self.outcome, self._objective, self._traced_design(rows), rows.y, raw)
+            summed = self._objective.traced_derivatives(self._traced_design(rows), rows.y, raw)
         else:
             summed = self._objective.derivatives(self._design(rows), rows.y, raw)
         if rows.averaged is not None and rows.averaged.any():
@@ -221,11 +217,11 @@ class LinearModel:
         return self._fit(rows, torch.zeros_like(penalties), torch.diag(penalties))
 
     def _own_fit(self, rows: TableRows) -> Tensor:
-        """On columns as they are, a silo's fit is the same in every federation."""
+        """Return the silo's own fit, which on columns as they are is the same in every federation."""
         return rows.keep("fit", lambda: self._penalized_fit(rows))
 
     def train(self, weights: Tensor, rows: TableRows, training: Training) -> Tensor:
-        self._check_shape(weights)
+        weights = checked(weights, self._penalties)
         if training.noise is not None:
             return self._train_privately(weights, rows, training, training.noise)
         order, steps = minibatches(len(rows), training), self._objective.descend
@@ -234,14 +230,13 @@ class LinearModel:
         else:
             x, y = self._design(rows).T[order].mT, rows.y[order]
         if training.adjust is None:
-            return steps(x, y, weights.double(), self._to_raw, self._ridge, training.rate, training.steps)[0]
+            return steps(x, y, weights, self._to_raw, self._ridge, training.rate, training.steps)[0]
 
         def gradient(at: Tensor, step: int) -> Tensor:
-            self._check_shape(at)
             batch = (x, y) if order is None else (x[step, None], y[step, None])
-            return steps(*batch, at, self._to_raw, self._ridge, 0.0, 1)[1]
+            return steps(*batch, checked(at, self._penalties), self._to_raw, self._ridge, 0.0, 1)[1]
 
-        return descend(weights.double(), gradient, training)
+        return descend(weights, gradient, training)
 
     def _train_privately(self, weights: Tensor, rows: TableRows, training: Training, noise: Noise) -> Tensor:
         white = self._to_raw.mT @ self._design(rows)
@@ -257,11 +252,11 @@ class LinearModel:
             )
             return mean + (self._penalties * self.coefficients(at)) @ self._to_raw
 
-        return descend(weights.double(), gradient, training)
+        return descend(weights, gradient, training)
 
 
 class DerivedDesignModel(LinearModel):
-    """One whose design is not the table's own columns, so a fit cannot read the table or be kept with the rows."""
+    """A linear model whose design is not the table's columns, so a fit cannot read the table or be kept with it."""
 
     def _fit(self, rows: TableRows, mean: Tensor, precision: Tensor) -> Tensor:
         return self._objective.fit(self._design(rows), rows.y, mean, precision)

@@ -1,100 +1,53 @@
-"""A small network in float64 on the columns that a federation's members share, under a class-balanced loss."""
+"""The built-in network for tables, in float64. Kernels train it, and plain torch does where they do not apply."""
 
 import copy
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from fedbench.core import Model, Strategy, Training
-from fedbench.learners import encoding
+from fedbench.core import Loss, Strategy, Training
 from fedbench.learners import mlp_kernels as kernels
 from fedbench.learners import mlp_network as network
+from fedbench.learners.descent import Gradient, checked, checked_loss, gradient_of, minibatches
+from fedbench.learners.encoded import EncodingLearner
+from fedbench.learners.mlp_kernels import NARROW, WIDE
+from fedbench.learners.networks.optimizers import Optimizer
+from fedbench.learners.objective import Objective
 from fedbench.learners.rows import TableRows
-from fedbench.outcomes.binary import Binary
-from fedbench.utils.batching import batched, differentiated
+from fedbench.learners.seeding import seeded_unless_batching
+from fedbench.outcomes.binary import Binary, cross_entropy
+from fedbench.utils.batching import batched, differentiated, without_gradient
 from fedbench.utils.errors import FedbenchError
 from fedbench.utils.randomness import Random
 
 FINAL_RATE = 0.1
 """The share of the learning rate that is left after the last round. Personalization goes on at it."""
-NOTHING = torch.empty(0, 0, dtype=torch.float64)
+_NOTHING = torch.empty(0, 0, dtype=torch.float64)
 
 
 @dataclass(frozen=True, eq=False)
-class Mlp:
-    """Minimizes the summed, class-weighted log loss + penalty/2 · ‖first layer's weights‖², by Adam."""
+class Mlp(EncodingLearner):
+    """Minimizes the summed loss + penalty/2 · ‖first layer's weights‖². With no `device`, kernels run it on the CPU."""
 
-    columns: Sequence[encoding.Declared]
     penalty: float
     dropout: float = 0.2
-    device: str | None = None
-    """Where torch runs the network. None takes the compiled CPU kernels."""
-    any_offset: bool = False
-    """Whether a second exchange finds the spreads. Without it, a column far from 0, such as a date, can be lost."""
+    offers = frozenset({"tabular", "embedding", "network"})
 
-    def needs_survey(self, strategy: Strategy) -> int:
-        return 1 + self.any_offset
+    @property
+    def weights_classes(self) -> bool:
+        return self.outcome == Binary()
 
-    def survey(self, rows: TableRows, *earlier: Tensor) -> Tensor:
-        """One member, its positives, and its columns' sums. Then its columns' scatter."""
-        if earlier:
-            return encoding.scatter(rows, earlier[0][2:].reshape(len(self.columns), -1))
-
-        def describe() -> Tensor:
-            positives = self._positives(rows)
-            sums = encoding.survey(self.columns, rows)
-            if self.any_offset:
-                # Plain squares go unused, and that of a huge value would be infinite.
-                sums = sums.index_fill(1, torch.tensor(3), 0.0)
-            return torch.cat([torch.ones_like(positives), positives, sums.flatten()])
-
-        return rows.keep("survey", describe)
-
-    def model(self, strategy: Strategy, survey: Tensor | None, patients: int) -> Model:
+    def model(self, strategy: Strategy, survey: Tensor | None, patients: int) -> "MlpModel":
         assert survey is not None
-        return MlpModel(self, self._encoding(survey, patients), class_weights(survey[1], patients), patients)
-
-    def _positives(self, rows: TableRows) -> Tensor:
-        return rows.y.sum(0, keepdim=True)
-
-    def _encoding(self, survey: Tensor, patients: int) -> encoding.Encoding:
-        columns = len(self.columns)
-        sums, scatter = (survey[2:-columns], survey[-columns:]) if self.any_offset else (survey[2:], None)
-        return encoding.encoding_of(self.columns, sums.reshape(columns, -1), survey[0], patients, scatter)
-
-
-def by_adam(weights: Tensor, gradient: Callable[[Tensor, int], Tensor], training: Training) -> Tensor:
-    """Adam's moments stay at the silo between rounds, and its rate falls along one cosine over all rounds."""
-    if training.noise is not None:
-        raise FedbenchError("The MLP cannot train privately, because its encoding is learned from the patients.")
-    memory = training.memory
-    moments = memory.get("moments", torch.zeros(2, len(weights), dtype=torch.float64))
-    done = int(memory.get("steps", 0))
-    for step in range(training.steps):
-        direction = gradient(weights, step)
-        if training.adjust is not None:
-            direction = training.adjust(weights, direction).double()
-        progress = min((done + training.skipped * training.steps + step) / (training.rounds * training.steps), 1)
-        rate = training.rate * (FINAL_RATE + (1 - FINAL_RATE) * (1 + math.cos(math.pi * progress)) / 2)
-        weights, moments = kernels.adam(weights, direction, moments, rate, done + step + 1)
-    memory["moments"], memory["steps"] = moments, torch.tensor(done + training.steps)
-    return weights
-
-
-def checked(weights: Tensor, like: Tensor) -> Tensor:
-    # The kernels do not check bounds.
-    if weights.shape != like.shape:
-        raise FedbenchError(f"The weights have shape {tuple(weights.shape)}, not {tuple(like.shape)}.")
-    return weights.double()
+        return MlpModel(self, survey, patients)
 
 
 def class_weights(positives: Tensor, patients: int) -> Tensor:
-    """Of negatives and positives: 1 over the effective number (Cui et al. 2019), scaled to 1 for the mean patient.
+    """Return the negatives' and positives' weights: 1 over their effective number (Cui et al. 2019), with a mean of 1.
 
     With one class there is nothing to balance, and both are 1.
     """
@@ -103,96 +56,101 @@ def class_weights(positives: Tensor, patients: int) -> Tensor:
     return weights * patients / (weights * counts).sum()
 
 
-class Batches(NamedTuple):
-    """The patients of one round. All but `keep` are (steps, batch), or (1, rows) if every step takes all rows."""
-
-    positions: Tensor
-    keep: Tensor
-    """(12, batch + steps) dropout factors. Step s reads from column s on, so each patient gets new ones."""
-    targets: Tensor
-    shares: Tensor
-    """Each patient's factor in the step's loss."""
-
-
-def compiled_layers(inputs: encoding.Encoding, weights: Tensor, rows: TableRows) -> tuple[Tensor, Tensor]:
-    """The (patients, 6) last hidden layer and the (patients, outputs) outputs, without dropout."""
-    layers = batched(kernels.forward, *inputs.tables(rows))(rows.index[None], NOTHING, weights, 0).T
-    return layers[:, : kernels.NARROW], layers[:, kernels.NARROW :]
-
-
 class MlpModel:
-    """Weighting the classes adds the log of their ratio to every logit. `predict` takes it off again."""
+    """Implements `EmbeddingModel` and `NetworkModel`."""
 
-    outcome = Binary()
-
-    def __init__(self, learner: Mlp, inputs: encoding.Encoding, weights_of_classes: Tensor, patients: int) -> None:
-        self.encoding, self.class_weights = inputs, weights_of_classes
-        self.tilt = (weights_of_classes[1] / weights_of_classes[0]).log()
-        self._dropout = learner.dropout
-        self._device = learner.device
-        self._penalties = network.filled(inputs.width, first=learner.penalty / patients)
+    def __init__(self, learner: Mlp, survey: Tensor, patients: int) -> None:
+        self.outcome, self.encoding = learner.outcome, learner.encoding_from(survey, patients)
+        self.class_weights = class_weights(survey[1], patients) if learner.weights_classes else torch.ones(2).double()
+        self.logit_offset = (self.class_weights[1] / self.class_weights[0]).log()
+        self._balanced, self._dropout, self._device = learner.weights_classes, learner.dropout, learner.device
+        self._sizes = (self.encoding.width, self.outcome.shape)
+        self._penalties = network.filled(*self._sizes, first=learner.penalty / patients)
 
     @property
     def head(self) -> Tensor:
-        return network.filled(self.encoding.width, output=1.0, output_bias=1.0).bool()
+        return self.part("head")
 
     @property
     def columns(self) -> tuple[str, ...]:
         return self.encoding.names
 
-    def seeing(self, columns: Collection[str]) -> "MlpModel":
+    def part(self, name: str) -> Tensor:
+        return network.part(name, *self._sizes)
+
+    def restricted_to(self, columns: Collection[str]) -> "MlpModel":
         view = copy.copy(self)
         view.encoding = self.encoding.only(columns)
         return view
 
     def initial_weights(self, random: Random) -> Tensor:
-        return network.initial_weights(self.encoding.width, random)
+        return network.initial_weights(self.encoding.width, random, self.outcome.shape)
 
     def predict(self, weights: Tensor, rows: TableRows) -> Tensor:
         return self.embed(weights, rows)[1]
 
     def embed(self, weights: Tensor, rows: TableRows) -> tuple[Tensor, Tensor]:
-        weights = checked(weights, self._penalties)
-        if self._device is None and not differentiated(weights):
-            hidden, logits = compiled_layers(self.encoding, weights, rows)
-            return hidden, logits[:, 0] - self.tilt
-        device = self._device or "cpu"
-        logits, hidden = network.forward(weights.to(device), self.encoding.inputs(rows.x.to(device)))
-        return hidden.cpu(), logits.cpu() - self.tilt
+        if self._device or differentiated(weights):
+            return self._forward(weights, self.encoding.inputs(rows.x))[::-1]
+        forward = batched(kernels.forward, *self.encoding.tables(rows))
+        layers = forward(rows.index[None], _NOTHING, checked(weights, self._penalties), 0).T
+        return layers[:, :NARROW], layers[:, NARROW:].reshape(len(rows), *self.outcome.shape) - self.logit_offset
 
     def loss(self, weights: Tensor, rows: TableRows) -> Tensor:
-        fit = network.log_loss(self.predict(weights, rows) + self.tilt, rows.y, self._weights_of(rows) / len(rows))
+        fit = self._fit(self.predict(weights, rows), rows.y, self._shares(rows.y))
         return fit + (self._penalties * weights.square()).sum() / 2
 
+    def with_statistics_of(self, weights: Tensor, rows: TableRows) -> Tensor:
+        return weights
+
+    def with_head_refitted(self, weights: Tensor, rows: TableRows, penalty: float) -> Tensor:
+        design = torch.nn.functional.pad(self.embed(weights, rows)[0], (1, 0), value=1.0).T
+        zero = torch.zeros(self.outcome.outputs * (NARROW + 1), dtype=torch.float64)
+        fit = Objective(self.outcome, NARROW + 1).fit(design, rows.y, zero, torch.diag(zero + penalty))
+        by_output = fit.reshape(self.outcome.outputs, -1)
+        return torch.cat([weights[: -len(zero)], by_output[:, 1:].T.flatten(), by_output[:, 0] + self.logit_offset])
+
     def train(self, weights: Tensor, rows: TableRows, training: Training) -> Tensor:
-        terms = [model._gradient(rows, batches) for model, batches in self._terms(rows, training)]
+        if training.noise is not None:
+            raise FedbenchError("The MLP cannot train privately, because its encoding is learned from the patients.")
+        if training.loss is None:
+            return self._descend(weights, self._penalties, self._terms(rows, training), training)
+        penalties = self._penalties.repeat(max(len(weights) // len(self._penalties), 1))
+        with seeded_unless_batching(training.random):
+            return self._descend(weights, penalties, [self._own_term(training.loss, rows, training)], training)
 
-        def gradient(at: Tensor, step: int) -> Tensor:
-            total = self._penalties * at
-            for term in terms:
-                total = total + term(at, step)
-            return total
+    def _descend(self, weights: Tensor, penalties: Tensor, terms: list[Gradient], training: Training) -> Tensor:
+        def direction(at: Tensor, step: int) -> Tensor:
+            total = sum((term(at, step) for term in terms), penalties * at)
+            return total if training.adjust is None else training.adjust(at, total).double()
 
-        return by_adam(checked(weights, self._penalties), gradient, training)
+        by = _by_optimizer if training.optimizer else partial(_by_adam, networks=len(penalties) // len(self._penalties))
+        return without_gradient(lambda start: by(start, direction, training), checked(weights, penalties))
 
-    def _terms(self, rows: TableRows, training: Training) -> list[tuple["MlpModel", Batches]]:
-        """Each term of this round's loss, with the model that predicts in it."""
-        if training.batch_size is None or training.batch_size >= len(rows):
-            chosen, shares = torch.arange(len(rows))[None], self._weights_of(rows)[None] / len(rows)
-        else:
+    def _terms(self, rows: TableRows, training: Training) -> list[Gradient]:
+        """Return the gradients of this round's terms: the outcome's loss, and a teacher's."""
+        chosen: Tensor | None
+        if self._balanced and training.batch_size and training.batch_size < len(rows):
             chosen, shares = self._sample(rows, training.random.about("batches"), training.steps, training.batch_size)
-        draws = training.random.about("dropout").uniform(kernels.WIDE, chosen.shape[1] + training.steps)
-        keep = (draws >= self._dropout).double() / (1 - self._dropout)
-        terms = [(self, Batches(rows.index[chosen], keep, rows.y[chosen], shares))]
+        else:
+            # As an index, None gives the one batch of all rows.
+            chosen = minibatches(len(rows), training)
+            shares = self._shares(rows.y)[None] if self._balanced else _NOTHING
+        positions = rows.index[chosen]
+        # Step s reads dropout's factors from column s on, so each patient gets new ones in each step.
+        random, width = training.random.about("dropout"), positions.shape[1] + training.steps
+        keep = self._keep(random, WIDE, width) if self._balanced else self._keep(random, width, WIDE).T
+        terms = [self._term(rows, positions, keep, rows.y[chosen], shares)]
         if (teacher := training.teacher) is not None:
-            taught = torch.sigmoid(teacher.logits[chosen] + self.tilt)
-            terms.append(
-                (self.seeing(teacher.columns), Batches(rows.index[chosen], keep, taught, shares * teacher.weight))
-            )
+            if not self._balanced:
+                raise FedbenchError('A teacher takes a binary outcome. Add "binary" to the needs of the method.')
+            taught = torch.sigmoid(teacher.logits[chosen] + self.logit_offset)
+            pupil = self.restricted_to(teacher.columns)
+            terms.append(pupil._term(rows, positions, keep, taught, shares * teacher.weight))
         return terms
 
     def _sample(self, rows: TableRows, random: Random, steps: int, size: int) -> tuple[Tensor, Tensor]:
-        """Patients are drawn by their class's weight, which has the weighted loss's mean and far less variance."""
+        """Draw patients by their class's weight, which has the weighted loss's mean and far less variance."""
         by_class = rows.keep("by class", lambda: rows.y.byte().argsort(stable=True))
         positives = rows.y.sum()
         negatives = len(rows) - positives
@@ -202,18 +160,99 @@ class MlpModel:
         ranks = torch.where(draws < border, draws / weight_0, negatives + (draws - border) / weight_1)
         return by_class[ranks.long().clamp(max=len(rows) - 1)], torch.ones_like(draws) * (total / (len(rows) * size))
 
-    def _gradient(self, rows: TableRows, batches: Batches) -> Callable[[Tensor, int], Tensor]:
-        """As a function of the weights and the step."""
-        if self._device is None:
-            return batched(kernels.gradient, *self.encoding.tables(rows), *batches)
-        return partial(self._gradient_by_torch, rows, batches)
+    def _term(self, rows: TableRows, positions: Tensor, keep: Tensor, targets: Tensor, shares: Tensor) -> Gradient:
+        """Return a loss's gradient in batches that are (steps, patients), or (1, rows) if every step takes all rows."""
+        size, batches = positions.shape[1], (*self.encoding.tables(rows), positions, keep)
 
-    def _gradient_by_torch(self, rows: TableRows, batches: Batches, weights: Tensor, step: int) -> Tensor:
-        parts = (batches.positions, batches.targets, batches.shares)
-        positions, targets, shares = (part[step % len(part)].to(self._device) for part in parts)
-        inputs = self.encoding.inputs(rows.keep(self._device, lambda: rows.table.to(self._device))[positions])
-        keep = batches.keep[:, step : step + len(positions)].T.to(self._device)
-        return network.gradient(weights.to(self._device), inputs, keep, targets, shares).cpu()
+        def by_torch(at: Tensor, step: int) -> Tensor:
+            batch = step % len(positions)
+            table = rows.keep(self._device, lambda: rows.table.to(self._device))
+            inputs, factors = self.encoding.inputs(table[positions[batch]]), keep[:, step : step + size].T
+            fit = partial(self._fit, targets=targets[batch], shares=shares[batch] if self._balanced else shares)
+            return torch.func.grad(lambda weights: fit(self._forward(weights, inputs, factors)[0]))(at)
 
-    def _weights_of(self, rows: TableRows) -> Tensor:
-        return torch.where(rows.y > 0, self.class_weights[1], self.class_weights[0])
+        if self._device:
+            return by_torch
+        if self._balanced:
+            return batched(kernels.gradient, *batches, targets, shares)
+        forward, backward = batched(kernels.forward, *batches), batched(kernels.gradient, *batches, _NOTHING)
+
+        def by_slopes(at: Tensor, step: int) -> Tensor:
+            outputs = forward(at, step)[NARROW:].T.reshape(size, *self.outcome.shape)
+            slopes = self.outcome.gradient(outputs, targets[step % len(targets)])
+            return backward(slopes.reshape(size, -1).T / size, at, step)
+
+        return by_slopes
+
+    def _own_term(self, loss: Loss, rows: TableRows, training: Training) -> Gradient:
+        """Return the gradient of a method's loss. Its batches are not drawn by class, since it may read `batch.y`."""
+        inputs, order = self.encoding.inputs(rows.x), minibatches(len(rows), training)
+
+        def gradient(at: Tensor, step: int) -> Tensor:
+            chosen = torch.arange(len(rows)) if order is None else order[step]
+            batch = _Batch(self, inputs[chosen], rows.y[chosen], training.random.about("dropout", step))
+            return gradient_of(lambda weights: (checked_loss(loss(weights, batch)), ()), at)[0]
+
+        return gradient
+
+    def _forward(
+        self, weights: Tensor, inputs: Tensor, keep: Tensor | None = None, layer: str | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Return the predictions and a layer's activations, by torch."""
+        weights, inputs = (one.to(self._device or "cpu") for one in (checked(weights, self._penalties), inputs))
+        outputs, activations = network.forward(weights, inputs, keep, self.outcome.shape, layer)
+        return outputs.cpu() - self.logit_offset, activations.cpu()
+
+    def _fit(self, outputs: Tensor, targets: Tensor, shares: Tensor) -> Tensor:
+        """Return the loss per patient. Under class weights, `shares` has each patient's factor in it."""
+        if self._balanced:
+            return (shares * cross_entropy(outputs + self.logit_offset, targets)).sum()
+        return self.outcome.loss(outputs, targets) / len(targets)
+
+    def _shares(self, targets: Tensor) -> Tensor:
+        return torch.where(targets > 0, self.class_weights[1], self.class_weights[0]) / len(targets)
+
+    def _keep(self, random: Random, *shape: int) -> Tensor:
+        return (random.uniform(*shape) >= self._dropout).double() / (1 - self._dropout)
+
+
+@dataclass
+class _Batch:
+    """Implements `Batch`."""
+
+    model: MlpModel
+    x: Tensor
+    y: Tensor
+    random: Random
+    passes: int = 0
+
+    def outputs(self, weights: Tensor) -> Tensor:
+        return self.activations(weights)[0]
+
+    def activations(self, weights: Tensor, layer: str | None = None) -> tuple[Tensor, Tensor]:
+        self.passes += weights.requires_grad
+        keep = self.model._keep(self.random.about(self.passes), len(self.x), WIDE) if weights.requires_grad else None
+        return self.model._forward(weights, self.x, keep, layer)
+
+    def loss(self, outputs: Tensor) -> Tensor:
+        return self.model._fit(outputs, self.y, self.model._shares(self.y))
+
+
+def _by_adam(weights: Tensor, direction: Gradient, training: Training, networks: int) -> Tensor:
+    """Take Adam's steps. Its moments stay at the silo, and its rate falls along one cosine over all rounds."""
+    memory, own = training.memory, f" of {networks}" * (networks > 1)
+    moments = memory.get("moments" + own, torch.zeros(2, len(weights), dtype=torch.float64))
+    done = int(memory.get("steps" + own, 0))
+    for step in range(training.steps):
+        progress = min((done + training.skipped * training.steps + step) / (training.rounds * training.steps), 1)
+        rate = training.rate * (FINAL_RATE + (1 - FINAL_RATE) * (1 + math.cos(math.pi * progress)) / 2)
+        weights, moments = kernels.adam(weights, direction(weights, step), moments, rate, done + step + 1)
+    memory["moments" + own], memory["steps" + own] = moments, torch.tensor(done + training.steps)
+    return weights
+
+
+def _by_optimizer(weights: Tensor, direction: Gradient, training: Training) -> Tensor:
+    optimizer = Optimizer(weights, training)
+    for step in range(training.steps):
+        optimizer.step(direction(optimizer.weights.clone(), step))
+    return optimizer.leave()

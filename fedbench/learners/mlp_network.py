@@ -1,5 +1,6 @@
 """The network, in torch: inputs → 12 (ReLU, LayerNorm, dropout) → 6 (sigmoid) → the outcome's outputs."""
 
+import fnmatch
 import math
 from typing import NamedTuple
 
@@ -8,9 +9,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedbench.learners.mlp_kernels import NARROW, NORM_EPSILON, WIDE
+from fedbench.utils.errors import unknown_name
 from fedbench.utils.randomness import Random
 
 HIGHEST_BIAS = 10.0
+_PARAMETERS = [f"{layer}.{own}" for layer in ("first", "norm", "second", "output") for own in ("weight", "bias")]
+"""The names by which a method asks for the parts of `Layers`."""
 
 
 class Layers(NamedTuple):
@@ -44,6 +48,16 @@ def filled(inputs: int, outputs: Shape = (), /, **values: float) -> Tensor:
     return torch.cat([torch.full((size,), values.get(name, 0.0), dtype=torch.float64) for name, size in sizes])
 
 
+def part(name: str, inputs: int, outputs: Shape) -> Tensor:
+    """Return the mask of "head", "norms", "buffers", or of the layers and parameters that match a pattern."""
+    pattern = {"head": "output", "norms": "norm"}.get(name, name)
+    chosen = [*fnmatch.filter(_PARAMETERS, pattern), *fnmatch.filter(_PARAMETERS, f"{pattern}.*")]
+    if not chosen and name != "buffers":
+        raise unknown_name("part", name, ["head", "norms", "buffers", *_PARAMETERS])
+    flags = {field: float(own in chosen) for field, own in zip(Layers._fields, _PARAMETERS, strict=True)}
+    return filled(inputs, outputs, **flags).bool()
+
+
 def initial_weights(inputs: int, random: Random, outputs: Shape = ()) -> Tensor:
     """Small uniform weights, with first biases that rise from 0 to `HIGHEST_BIAS`.
 
@@ -56,19 +70,16 @@ def initial_weights(inputs: int, random: Random, outputs: Shape = ()) -> Tensor:
     return centre + reach * (2 * random.uniform(len(reach)) - 1)
 
 
-def forward(weights: Tensor, inputs: Tensor, keep: Tensor | None = None, outputs: Shape = ()) -> tuple[Tensor, Tensor]:
-    """The outputs, and the (patients, 6) last hidden layer. `keep` has dropout's (patients, 12) factors."""
+def forward(
+    weights: Tensor, inputs: Tensor, keep: Tensor | None = None, outputs: Shape = (), layer: str | None = None
+) -> tuple[Tensor, Tensor]:
+    """Return the outputs, and a layer's or else the last hidden values. `keep` has dropout's (patients, 12) factors."""
     net = layers_of(weights, inputs.shape[1], outputs)
-    wide = functional.layer_norm(torch.relu(inputs @ net.first + net.first_bias), (WIDE,), eps=NORM_EPSILON)
-    wide = wide * net.gain + net.shift
-    narrow = torch.sigmoid((wide if keep is None else wide * keep) @ net.second + net.second_bias)
-    return narrow @ net.output + net.output_bias, narrow
-
-
-def log_loss(logits: Tensor, targets: Tensor, shares: Tensor) -> Tensor:
-    """The patients' losses times their `shares`, summed. Targets run from 0 to 1."""
-    return (shares * (torch.logaddexp(logits, torch.zeros_like(logits)) - targets * logits)).sum()
-
-
-def gradient(weights: Tensor, inputs: Tensor, keep: Tensor, targets: Tensor, shares: Tensor) -> Tensor:
-    return torch.func.grad(lambda at: log_loss(forward(at, inputs, keep)[0], targets, shares))(weights)
+    first = inputs @ net.first + net.first_bias
+    norm = functional.layer_norm(torch.relu(first), (WIDE,), eps=NORM_EPSILON) * net.gain + net.shift
+    second = (norm if keep is None else norm * keep.to(norm)) @ net.second + net.second_bias
+    output = (hidden := torch.sigmoid(second)) @ net.output + net.output_bias
+    named = {"first": first, "norm": norm, "second": second, "output": output}
+    if layer is not None and layer not in named:
+        raise unknown_name("layer", layer, named)
+    return output, hidden if layer is None else named[layer]

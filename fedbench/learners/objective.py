@@ -6,7 +6,6 @@ rows), and coefficients are the first output's, then the second's, and so on.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol
 
 import numpy as np
 import torch
@@ -24,41 +23,12 @@ _FAINT = 1e-9
 _UNBOUNDED = 0.1
 
 
-class LinearObjective(Protocol):
-    @property
-    def derivatives(self) -> Callable[..., tuple[Tensor, Tensor, Tensor]]:
-        """`(design, y, coefficients)`: the summed loss, its gradient and its Hessian."""
-
-    @property
-    def fit(self) -> Callable[..., Tensor]:
-        """`(design, y, mean, precision)`: the coefficients that minimize it under a Gaussian prior."""
-
-    @property
-    def descend(self) -> Callable[..., tuple[Tensor, Tensor]]:
-        """As `logistic_descent.descend`."""
-
-    def pinning(self, coefficients: Tensor) -> Tensor | float:
-        """What each patient's loss gains to hold intercepts that the outcome leaves free."""
-
-
 def outputs_of(outcome: Outcome, design: Tensor, coefficients: Tensor) -> Tensor:
     return (design.mT @ coefficients.reshape(outcome.outputs, -1).mT).reshape(-1, *outcome.shape)
 
 
 def _summed_loss(outcome: Outcome, design: Tensor, y: Tensor, coefficients: Tensor) -> Tensor:
     return outcome.loss(outputs_of(outcome, design, coefficients), y)
-
-
-def traced_derivatives(
-    outcome: Outcome, objective: LinearObjective, design: Tensor, y: Tensor, coefficients: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The definition of `derivatives`, in plain torch."""
-
-    def loss(at: Tensor) -> Tensor:
-        return _summed_loss(outcome, design, y, at) + len(y) * objective.pinning(at)
-
-    gradient = torch.func.grad(loss)
-    return loss(coefficients), gradient(coefficients), torch.func.jacrev(gradient)(coefficients)
 
 
 class Objective:
@@ -69,19 +39,32 @@ class Objective:
 
     @property
     def derivatives(self) -> Callable[..., tuple[Tensor, Tensor, Tensor]]:
+        """The summed loss, its gradient and its Hessian, as a function of `(design, y, coefficients)`."""
         return batched(self._derivatives)
 
     @property
     def fit(self) -> Callable[..., Tensor]:
+        """The best coefficients under a Gaussian prior, as a function of `(design, y, mean, precision)`."""
         return batched(self._newton)
 
     @property
     def descend(self) -> Callable[..., tuple[Tensor, Tensor]]:
+        """Gradient steps, as `logistic_descent.descend` takes them."""
         return batched(self._descend)
 
-    def pinning(self, coefficients: Tensor) -> Tensor:
+    def pinning(self, coefficients: Tensor) -> Tensor | float:
+        """Return what each patient's loss gains, to hold intercepts that the outcome leaves free."""
         intercepts = coefficients[self._intercepts]
         return intercepts @ torch.from_numpy(self._pin) @ intercepts / 2
+
+    def traced_derivatives(self, design: Tensor, y: Tensor, coefficients: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return what `derivatives` does, in the plain torch that defines it."""
+
+        def loss(at: Tensor) -> Tensor:
+            return _summed_loss(self._outcome, design, y, at) + len(y) * self.pinning(at)
+
+        gradient = torch.func.grad(loss)
+        return loss(coefficients), gradient(coefficients), torch.func.jacrev(gradient)(coefficients)
 
     def _derivatives(self, design: np.ndarray, y: np.ndarray, weights: np.ndarray, curved: bool = True) -> Derivatives:
         weights = _for_all_repeats(weights, design, y)
@@ -104,7 +87,7 @@ class Objective:
 
     @np.errstate(all="ignore")
     def _newton(self, design: np.ndarray, y: np.ndarray, mean: np.ndarray, precision: np.ndarray) -> np.ndarray:
-        """Halves any step that makes the loss worse. A repeat that has converged stays where it is."""
+        """Return the fit by Newton's method, which halves a step that raises the loss. A converged repeat stays."""
         weights = _for_all_repeats(mean, design, y, precision)
         precision, at = _for_all_repeats(precision, weights), self._intercepts
         precision[:, at, at] += _UNBOUNDED * (self._outcome.unbounded(y) & (precision[:, at, at] == 0))

@@ -11,7 +11,7 @@ from fedbench.utils.randomness import Random
 
 @dataclass(frozen=True, eq=False)
 class SeededLogistic(Linear):
-    """For columns that are already standardized. It neither whitens nor needs a set-up exchange."""
+    """Logistic regression for columns that are already standardized, with no whitening and no set-up exchange."""
 
     def needs_survey(self, strategy: Strategy) -> int:
         return 0

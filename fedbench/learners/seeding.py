@@ -7,6 +7,9 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 import torch
 
+from fedbench.utils.batching import is_batching
+from fedbench.utils.randomness import Random
+
 Generator = np.random.Generator | np.random.RandomState | random.Random | torch.Generator
 
 
@@ -19,7 +22,7 @@ def seed_globals(*key: int) -> None:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Initialization and augmentation draw from the global generators. The caller gets them back as they were."""
+    """Seed the global generators, from which initialization and augmentation draw. They are restored afterwards."""
     python, numpy = random.getstate(), np.random.get_state()
     try:
         with torch.random.fork_rng(devices=[]):
@@ -28,6 +31,18 @@ def seeded(seed: int) -> Iterator[None]:
     finally:
         random.setstate(python)
         np.random.set_state(numpy)
+
+
+@contextmanager
+def seeded_unless_batching(draws: Random | None, device: torch.device | None = None) -> Iterator[None]:
+    """Seed a user's code. Under batching, torch refuses code that draws for itself, and repeats then run one by one."""
+    if is_batching():
+        yield
+        return
+    with seeded(seed := draws.seed() if draws else 0):
+        if device and device.type != "cpu":
+            torch.get_device_module(device).manual_seed(seed)
+        yield
 
 
 def is_generator(found: object) -> bool:

@@ -17,7 +17,7 @@ from torch import Tensor
 from fedbench.core import Learner, Strategy
 from fedbench.learners import logistic_kernels as kernels
 from fedbench.learners.linear import DerivedDesignModel, Linear, LinearModel, Units, whitening
-from fedbench.learners.rescaled import Rescaled
+from fedbench.learners.rescaled import in_any_unit
 from fedbench.learners.rows import TableRows
 from fedbench.outcomes.base import Outcome
 
@@ -62,7 +62,7 @@ class StandardizedLinear(Linear):
         return _StandardizedModel(self, patients, basis, means, factors)
 
     def needed_of(self, survey: Tensor, strategy: Strategy) -> Tensor:
-        """For a saved model. The products of two columns, which can tell of one patient, serve only to whiten."""
+        """Return the survey without products of two columns, which can tell of one patient, unless they whiten."""
         if strategy.preconditioned:
             return survey
         needed = torch.eye(self.columns + 1, dtype=torch.bool)
@@ -81,7 +81,7 @@ class StandardizedLinear(Linear):
 
     @cached_property
     def _flag_of_each(self) -> np.ndarray:
-        """-1 for a column that has none."""
+        """The position of each column's flag, or -1 if it has none."""
         flags = dict(self.flags)
         return np.array([flags.get(column, -1) for column in range(self.columns)])
 
@@ -99,9 +99,8 @@ class StandardizedLinear(Linear):
 def linear_learner(
     columns: int, outcome: Outcome, penalty: float = 1.0, flags: tuple[tuple[int, int], ...] = ()
 ) -> Learner:
-    """One whose fit does not depend on the outcome's unit either."""
-    learner = StandardizedLinear(columns, penalty, outcome=outcome, flags=flags)
-    return Rescaled(learner) if outcome.in_units else learner
+    """Return a linear learner whose fit depends on the unit of no column, nor on that of the outcome."""
+    return in_any_unit(StandardizedLinear(columns, penalty, outcome=outcome, flags=flags), outcome)
 
 
 def _centres(sums: Tensor) -> tuple[Tensor, Tensor]:

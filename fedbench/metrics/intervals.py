@@ -67,7 +67,7 @@ class ResampledT:
 class Bootstrap:
     """For a fixed test set, where each repeat scores a resample of its patients."""
 
-    whole: int = 0
+    n_seeds: int = 0
     """So many repeats come first that score the test set as it is. Their mean is the estimate, or else that of all.
 
     Each is of another training seed, and the later repeats take those seeds in turn.
@@ -77,15 +77,15 @@ class Bootstrap:
     """The range of a few draws is far narrower than the middle 95% of many."""
 
     def estimate(self, values: np.ndarray) -> float:
-        return float(mean_of_defined(values[: self.whole or None]))
+        return float(mean_of_defined(values[: self.n_seeds or None]))
 
     def interval(self, values: np.ndarray) -> Interval:
-        draws = values[self.whole :]
+        draws = values[self.n_seeds :]
         draws = draws[~np.isnan(draws)]
         estimate = self.estimate(values)
         if len(values) < self.fewest_repeats or len(draws) < self.fewest_repeats / 2:
             return Interval(estimate)
-        if self.whole > 1:
+        if self.n_seeds > 1:
             return Interval(estimate, estimate - (reach := self._reach(values)), estimate + reach)
         low, high = np.percentile(draws, [2.5, 97.5])
         return Interval(estimate, float(low), float(high))
@@ -97,10 +97,10 @@ class Bootstrap:
         """
         from scipy.special import ndtri, stdtrit
 
-        seeds = values[: self.whole]
-        by_patients = np.nanvar((values - np.resize(seeds, len(values)))[self.whole :], ddof=1)
-        by_seeds = seeds.var(ddof=1) / self.whole
-        return math.sqrt(stdtrit(self.whole - 1, 0.975) ** 2 * by_seeds + ndtri(0.975) ** 2 * by_patients)
+        seeds = values[: self.n_seeds]
+        by_patients = np.nanvar((values - np.resize(seeds, len(values)))[self.n_seeds :], ddof=1)
+        by_seeds = seeds.var(ddof=1) / self.n_seeds
+        return math.sqrt(stdtrit(self.n_seeds - 1, 0.975) ** 2 * by_seeds + ndtri(0.975) ** 2 * by_patients)
 
 
 def over_seeds(seeds: int) -> Bootstrap:

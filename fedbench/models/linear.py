@@ -5,6 +5,7 @@ from dataclasses import replace
 from fedbench.columns import Column
 from fedbench.core import Budget, Learner
 from fedbench.data.indicators import Indicators, unknown_anywhere
+from fedbench.learners.linear import Linear
 from fedbench.learners.standardized import linear_learner
 from fedbench.models.spec import ModelSpec, Problem
 from fedbench.outcomes.base import Outcome
@@ -15,7 +16,7 @@ def spec(outcome: Outcome) -> ModelSpec:
     return ModelSpec(
         kind="linear",
         learner=_learner,
-        offers=frozenset({"tabular", "convex"}),
+        offers=Linear.offers,
         budget=Budget(rounds=20, steps=5, rate=0.5 / outcome.curvature, server_rate=0.1),
         alone=Ridge(),
         encoder=_indicators,

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from fedbench.core import Budget, Learner
 from fedbench.learners.mlp import Mlp
-from fedbench.learners.plain_mlp import PlainMlp
 from fedbench.learners.rescaled import in_any_unit
 from fedbench.models.spec import ModelSpec, Problem
 from fedbench.outcomes.base import Outcome
@@ -13,29 +13,22 @@ from fedbench.outcomes.binary import Binary
 
 
 def spec(outcome: Outcome) -> ModelSpec:
-    binary = outcome == Binary()
     return ModelSpec(
         kind="mlp",
         learner=_learner,
-        offers=frozenset({"tabular", "embedding" if binary else "hidden layer"}),
+        offers=Mlp.offers,
         budget=Budget(rounds=20, steps=8, rate=0.01, batch_size=512, server_rate=0.03, trials=1),
         # It computes in float64, which mps lacks.
-        devices=("cuda",) if binary else (),
+        devices=("cuda",),
     )
 
 
-def of_a_paper(penalty: float, **budget: int | None) -> ModelSpec:
+def of_a_paper(penalty: float, **budget: Any) -> ModelSpec:
     """Return the network for a binary outcome, on columns that are known to lie near 0 for their spread."""
-    usual = spec(Binary())
-    return replace(usual, learner=partial(_with_one_survey, penalty), budget=replace(usual.budget, **budget))  # type: ignore[arg-type]
+    usual, learner = spec(Binary()), partial(_learner, penalty=penalty, any_offset=False)
+    return replace(usual, learner=learner, budget=replace(usual.budget, **budget))
 
 
-def _with_one_survey(penalty: float, problem: Problem) -> Learner:
-    return Mlp(problem.schema.columns, penalty, device=problem.device)
-
-
-def _learner(problem: Problem) -> Learner:
-    columns, outcome = problem.schema.columns, problem.outcome
-    if outcome == Binary():
-        return Mlp(columns, penalty=5.0, device=problem.device, any_offset=True)
-    return in_any_unit(PlainMlp(columns, penalty=5.0, any_offset=True, outcome=outcome), outcome)
+def _learner(problem: Problem, penalty: float = 5.0, any_offset: bool = True) -> Learner:
+    schema, outcome, _, device = problem
+    return in_any_unit(Mlp(schema.columns, penalty, outcome=outcome, device=device, any_offset=any_offset), outcome)

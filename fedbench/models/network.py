@@ -29,7 +29,7 @@ def on_tables(architecture: Maker) -> ModelSpec:
     return ModelSpec(
         kind=NETWORK,
         learner=partial(_table_learner, architecture),
-        offers=frozenset({"tabular", NETWORK}),
+        offers=TableNetwork.offers,
         budget=Budget(rounds=20, steps=8, rate=0.01, batch_size=64, server_rate=0.1),
         pooled_budget=_wider_batches,
         devices=_DEVICES,
@@ -40,7 +40,7 @@ def on_datasets(architecture: Maker, budget: Budget) -> ModelSpec:
     return ModelSpec(
         kind=NETWORK,
         learner=partial(_dataset_learner, architecture),
-        offers=frozenset({NETWORK}),
+        offers=SampleNetwork.offers,
         budget=budget,
         pooled_budget=_more_steps,
         devices=_DEVICES,
@@ -60,7 +60,6 @@ def _table_learner(architecture: Maker, problem: Problem) -> Learner:
     schema, outcome, _, device = problem
     network = TableNetwork(
         columns=schema.columns,
-        penalty=0.0,
         any_offset=True,
         device=device,
         outcome=outcome,

@@ -11,7 +11,7 @@ def spec(outcome: Outcome) -> ModelSpec:
     return ModelSpec(
         kind="trees",
         learner=_learner,
-        offers=frozenset({"tabular", "trees"}),
+        offers=Trees.offers,
         budget=Budget(rounds=240, steps=1, rate=1.0),
         alone=Boosting(),
     )

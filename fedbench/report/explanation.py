@@ -87,7 +87,7 @@ def free_riders_note(board: Board) -> Iterator[str]:
 
 def _seeds(board: Board) -> Iterator[str]:
     """For networks on a fixed test set, whose first repeats are the training seeds."""
-    if not (seeds := getattr(board.benchmark.uncertainty, "whole", 0)):
+    if not (seeds := getattr(board.benchmark.uncertainty, "n_seeds", 0)):
         return
     if seeds == 1 or board.rows[0].scores.repeats < seeds:
         yield "Each row was trained with one seed, so no difference here is known to exceed the spread between seeds."

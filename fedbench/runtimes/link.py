@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, cast
 
 import torch
 from torch import Tensor
 
 from fedbench.channels.base import Reply
-from fedbench.core import Learner, Model, Strategy
+from fedbench.core import Learner, Model, NetworkModel, Strategy
 from fedbench.utils.errors import unknown_name
 from fedbench.utils.randomness import Random
 
@@ -51,16 +51,16 @@ class Setup:
 
 
 def initial_weights(model: Model, random: Random) -> Tensor:
-    """A federation's, from the draws of its repeat."""
+    """Return a federation's initial weights, from the draws of its repeat."""
     return model.initial_weights(random.about("server", "initial weights"))
 
 
-def part_of(model: Model, names: Sequence[str]) -> Tensor:
-    """The mask of these parts. A model that is no torch network has only a head."""
+def part_of(learner: Learner, model: Model, names: Sequence[str]) -> Tensor:
+    """Return the mask of these parts. A model that is no network has only a head."""
     mask = torch.zeros_like(model.head)
     for name in names:
-        if hasattr(model, "part"):
-            mask = mask | model.part(name)
+        if "network" in learner.offers:
+            mask = mask | cast(NetworkModel, model).part(name)
         elif name == "head":
             mask = mask | model.head
         elif name not in ("norms", "buffers"):
@@ -77,7 +77,7 @@ class Masking:
     silos: Sequence[str] | None = None
     """Those whose replies are summed. None is every member."""
     public_keys: Mapping[str, str] | None = None
-    """Each member's, in hexadecimal. They come until every member has had them."""
+    """Each member's public key, in hexadecimal. They come until every member has had them."""
 
 
 @dataclass(frozen=True)
@@ -137,11 +137,6 @@ def as_reply(decoded: Tensor | Sequence[Tensor]) -> Reply:
 
 def parts_of(reply: Reply) -> tuple[Tensor, ...]:
     return reply if isinstance(reply, tuple) else (reply,)
-
-
-def home_of(learner: Learner) -> torch.device | None:
-    """The device on which a learner's federations keep their tensors. None leaves them where they are."""
-    return getattr(learner, "home", None)
 
 
 def placed(reply: Reply, home: torch.device | None) -> Reply:

@@ -18,7 +18,6 @@ from fedbench.runtimes.link import (
     Request,
     Setup,
     bytes_in,
-    home_of,
     initial_weights,
     part_of,
     parts_of,
@@ -75,7 +74,7 @@ class Server:
         return self.setup.model(self._learner, self._strategy)
 
     def part(self, *names: str) -> Tensor:
-        return part_of(self.model, names)
+        return part_of(self._learner, self.model, names)
 
     def ask(self, step: Callable[..., Any], *tensors: Tensor, silos: Sequence[str] | None = None) -> Mapping[str, Any]:
         name = getattr(step, "__name__", repr(step))
@@ -94,7 +93,7 @@ class Server:
         if self.budget.channel == MASKED and asked:
             return self._masked(asked, name, tensors, weighted=True)
         sent, channel = self._call(asked, name, tensors), self._channel
-        if home := home_of(self._learner):
+        if home := self._learner.home:
             arrived = sent
             sent = Replies(arrived, lambda silo: placed(arrived[silo], home))
         if channel is None:
@@ -111,7 +110,7 @@ class Server:
         silos = sorted(replies)
         patients = sum(self._members[silo] for silo in silos)
         if isinstance(replies, MaskedReplies):
-            return placed(replies.summed(patients), home_of(self._learner))
+            return placed(replies.summed(patients), self._learner.home)
         return _weighted_sum(replies, {silo: self._members[silo] / patients for silo in silos})
 
     def total(self, step: str, *tensors: Tensor) -> Any:

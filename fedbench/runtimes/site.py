@@ -24,6 +24,7 @@ from fedbench.core import (
     Training,
     privacy_of,
 )
+from fedbench.learners.rows import TableRows
 from fedbench.runtimes import masking, shapes
 from fedbench.runtimes.link import (
     FINISH,
@@ -33,7 +34,6 @@ from fedbench.runtimes.link import (
     Reply,
     Request,
     Setup,
-    home_of,
     initial_weights,
     is_methods,
     part_of,
@@ -74,7 +74,7 @@ class Site:
     random: Random
     memory: Memory = field(default_factory=Memory)
     unmasked: Reply | None = field(default=None, repr=False)
-    """Its last masked reply as it was before, for the site's own log."""
+    """The last masked reply as it was before, for the site's own log."""
 
     def handle(self, request: Request) -> Reply:
         if request.step == KEYS:
@@ -90,7 +90,7 @@ class Site:
 
     def _settled(self) -> torch.device | None:
         """Brings its memory, which may have come from disk, to the learner's device."""
-        if home := home_of(self.learner):
+        if home := self.learner.home:
             for kept in (self.memory.state, self.memory.model):
                 kept.update({key: value.to(home) for key, value in kept.items() if isinstance(value, Tensor)})
         return home
@@ -153,6 +153,11 @@ def require_an_end(count: int, budget: Budget, did: str) -> None:
         )
 
 
+def _require(learner: Learner, need: str, lack: str) -> None:
+    if need not in learner.offers:
+        raise FedbenchError(f'This model {lack}. Declare needs = frozenset({{"{need}"}}) in the strategy.')
+
+
 def _copies(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return {key: _copy(value) if isinstance(value, Tensor) else copy.deepcopy(value) for key, value in tensors.items()}
 
@@ -178,7 +183,7 @@ class SiteSilo:
 
     def __init__(self, site: Site, setup: Setup, private: GradientStrategy | None, round: int | None = None) -> None:
         self.name, self.size, self.budget, self.state = site.name, len(site.rows), site.budget, site.memory.state
-        self.model = setup.model(site.learner, site.strategy)
+        self.model, self.offers = setup.model(site.learner, site.strategy), site.learner.offers
         self.random = site.random.about("silo", site.name, site.memory.rounds)
         self.steps = steps_of(self.budget, self.size)
         self._site, self._private = site, private
@@ -188,11 +193,11 @@ class SiteSilo:
     def rows(self) -> Rows:
         if self._private:
             raise FedbenchError("With epsilon set, a step may learn from patients only through silo.train.")
-        return self._site.rows.alone() if hasattr(self._site.rows, "alone") else self._site.rows
+        return self._site.rows.alone() if isinstance(self._site.rows, TableRows) else self._site.rows
 
     @property
     def _readable(self) -> Rows:
-        """For the model's own use, which takes the shared table."""
+        """The rows for the model's own use, in the shared table."""
         return self.rows if self._private else self._site.rows
 
     @property
@@ -200,7 +205,7 @@ class SiteSilo:
         return initial_weights(self.model, self._site.random)
 
     def part(self, *names: str) -> Tensor:
-        return part_of(self.model, names)
+        return part_of(self._site.learner, self.model, names)
 
     def train(
         self,
@@ -213,8 +218,8 @@ class SiteSilo:
     ) -> Tensor:
         site, memory, optimizer = self._site, self._site.memory, optimizer or self.budget.optimizer
         shapes.flat(weights, "silo.train")
-        if (loss or optimizer) and not hasattr(self.model, "with_statistics_of"):
-            raise FedbenchError('This model takes no loss and no optimizer. Declare needs = frozenset({"network"}).')
+        if loss or optimizer:
+            _require(site.learner, "network", "takes no loss and no optimizer")
         prefix = f"<{name}> "
         named = {key.removeprefix(prefix): kept for key, kept in memory.model.items() if key.startswith(prefix)}
         training = Training(
@@ -253,8 +258,7 @@ class SiteSilo:
         return SiteAlone(self._site, self._readable)
 
     def _convex(self) -> ConvexModel:
-        if not hasattr(self.model, "solve"):
-            raise FedbenchError('This model has no exact fit. Declare needs = frozenset({"convex"}) in the strategy.')
+        _require(self._site.learner, "convex", "has no exact fit")
         return cast(ConvexModel, self.model)
 
 
@@ -272,8 +276,7 @@ class SiteAlone:
         rows = self._rows if rows is None else rows
         shapes.flat(weights, "The train of silo.alone()")
         if teacher is not None:
-            if not hasattr(self.model, "embed"):
-                raise FedbenchError('This model takes no teacher. Declare needs = frozenset({"embedding"}).')
+            _require(site.learner, "embedding", "takes no teacher")
             shapes.check_teacher(teacher, len(rows))
         training = Training(
             steps=steps_of(budget, len(self._rows)),
@@ -284,6 +287,7 @@ class SiteAlone:
             random=site.random.about("silo", site.name, round, "training", round),
             memory=self._memory.model,
             teacher=teacher,
+            optimizer=budget.optimizer,
         )
         self._memory.rounds += 1
         site.count_training()

@@ -47,10 +47,10 @@ class Boosting(Strategy):
 
     def federate(self, fed: Federation) -> Iterator[Tensor]:
         model, depth, sent = cast(TreeModel, fed.model), min(self.depth, fed.rounds), dict[str, int]()
-        sapling = model.sapling(depth)
-        forest = sapling[None][:0]
+        empty_tree = model.empty_tree(depth)
+        forest = empty_tree[None][:0]
         for _ in range(fed.rounds // depth):
-            first, tree, patients = min(sent.get(silo, 0) for silo in fed.sizes), sapling, sum(fed.sizes.values())
+            first, tree, patients = min(sent.get(silo, 0) for silo in fed.sizes), empty_tree, sum(fed.sizes.values())
             sent |= dict.fromkeys(fed.sizes, len(forest))
             for level in range(depth):
                 if level:

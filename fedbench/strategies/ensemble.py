@@ -18,7 +18,7 @@ class Ensemble(Strategy):
     single_replies = True
 
     def local(self, silo: Silo, weights: Tensor) -> Tensor:
-        if hasattr(silo.model, "solve"):
+        if "convex" in silo.offers:
             return silo.solve()
         for _ in range(silo.budget.rounds):
             weights = silo.train(weights)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from fedbench.core import Alone, EmbeddingModel, HiddenLayerModel, Model, Predictor, Rows, Silo, Teacher
+from fedbench.core import Alone, EmbeddingModel, Model, Predictor, Rows, Silo, Teacher
 from fedbench.core.own_model import OwnModel, PredictsOwn, alone_tensors
 from fedbench.outcomes.base import Outcome
 from fedbench.outcomes.binary import Binary, cross_entropy
@@ -36,7 +36,6 @@ class Lf2l(FedAvg):
 
     name = "lf2l"
     needs = frozenset({"tabular", "embedding"})
-    takes_any_hidden_layer = True
 
     def personalize(self, silo: Silo, weights: Tensor) -> Predictor:
         own, rows, outcome = silo.alone(), silo.rows, silo.model.outcome
@@ -66,7 +65,7 @@ class Lf2lLiteral(FedAvg):
     """
 
     name = "lf2l-literal"
-    needs = frozenset({"tabular", "embedding"})
+    needs = frozenset({"tabular", "embedding", "binary"})
 
     def personalize(self, silo: Silo, weights: Tensor) -> Predictor:
         design, labels = Embedding(cast(EmbeddingModel, silo.model), weights).design(silo.rows), silo.rows.y
@@ -95,7 +94,7 @@ class Lf2lDistill(FedAvg):
     """
 
     name = "lf2l-distill"
-    needs = frozenset({"tabular", "embedding"})
+    needs = frozenset({"tabular", "embedding", "binary"})
 
     trust: float = 30.0
     """The disagreement, in nats over all training patients, that the silo takes for chance."""
@@ -110,7 +109,7 @@ class Lf2lDistill(FedAvg):
         federated, own, rows = cast(EmbeddingModel, silo.model), silo.alone(), silo.rows
         design = Embedding(federated, weights).design(rows)
         taught = prune_logits(design, fit_prune(design, rows.y))
-        risks, pupil = torch.sigmoid(taught), cast(EmbeddingModel, own.model).seeing(federated.columns)
+        risks, pupil = torch.sigmoid(taught), cast(EmbeddingModel, own.model).restricted_to(federated.columns)
         entropy = cross_entropy(taught, risks).sum()
         main, beta = own.initial_weights, torch.tensor(min(1.0, self.highest_beta), dtype=taught.dtype)
         for _ in range(silo.budget.rounds):
@@ -141,7 +140,7 @@ def _by_main_net(own: OwnModel, rows: Rows) -> Tensor:
 def _prune_net(silo: Silo, weights: Tensor, rows: Rows) -> Tensor:
     """The weights of the prune net that fits these rows, on the federated net with `weights`."""
     if silo.model.outcome != Binary():
-        return cast(HiddenLayerModel, silo.model).with_head_refitted(weights, rows, PENALTY)
+        return cast(EmbeddingModel, silo.model).with_head_refitted(weights, rows, PENALTY)
     return fit_prune(Embedding(cast(EmbeddingModel, silo.model), weights).design(rows), rows.y)
 
 

@@ -23,7 +23,7 @@ class Embedding:
     def design(self, rows: Rows) -> Tensor:
         """(rows, 1 + units): a 1, then the hidden layer, scaled up where the federated net is sure of the patient."""
         hidden, logits = self.model.embed(self.weights, rows)
-        risk = torch.sigmoid(logits + self.model.tilt)
+        risk = torch.sigmoid(logits + self.model.logit_offset)
         return torch.nn.functional.pad(hidden * torch.exp(3 * (0.25 - risk * (1 - risk)))[:, None], (1, 0), value=1.0)
 
 

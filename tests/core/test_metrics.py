@@ -105,7 +105,7 @@ def test_an_interval_over_seeds_is_students_and_the_patients_widen_it():
 
 
 def test_bootstrap_takes_percentiles_of_the_draws():
-    assert Bootstrap(whole=1).interval(np.array([7.0, *range(201)])) == Interval(7, 5, 195)
+    assert Bootstrap(n_seeds=1).interval(np.array([7.0, *range(201)])) == Interval(7, 5, 195)
 
 
 def test_rounding_noise_is_a_tie():

@@ -11,7 +11,7 @@ from scipy import stats
 
 from fedbench import strategies
 from fedbench.benchmarks.picai import DESIGN
-from fedbench.core import Budget, Training
+from fedbench.core import Budget, Learner, Training
 from fedbench.engine.methods import resolve
 from fedbench.engine.options import Options
 from fedbench.imaging import folders, gpus
@@ -28,11 +28,8 @@ from fedbench.utils.randomness import Random
 META, RANDOM = torch.device("meta"), Random(torch.tensor(0), ("test",))
 
 
-class OnMeta:
+class OnMeta(Learner):
     home, head = META, torch.zeros(7, dtype=torch.bool, device=META)
-
-    def needs_survey(self, strategy):
-        return 0
 
     def model(self, *unused):
         return self

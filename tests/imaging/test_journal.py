@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedbench import strategies
-from fedbench.core import Budget
+from fedbench.core import Budget, Learner
 from fedbench.runtimes import journal
 from fedbench.runtimes.journal import JournalLink
 from fedbench.runtimes.local import LocalLink
@@ -23,15 +23,12 @@ RANDOM, BUDGET = Random(torch.tensor(0), (1,)), Budget(rounds=3, steps=1, rate=0
 
 
 @dataclass
-class Toy:
+class Toy(Learner):
     """A learner and its model in one: noisy descent with momentum, which can be made to die in its nth training."""
 
     dies_at: int | None = None
     trainings: list = field(default_factory=list)
     head = torch.zeros(4, dtype=torch.bool)
-
-    def needs_survey(self, strategy):
-        return False
 
     def model(self, strategy, survey, patients):
         return self

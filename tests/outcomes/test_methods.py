@@ -61,7 +61,7 @@ def test_the_network_learns_in_every_arm(kind):
 @pytest.mark.parametrize(
     ("method", "settings", "network", "reason"),
     [
-        ("lf2l-distill", {}, True, "binary outcome"),
+        ("lf2l-distill", {}, True, "needs 'binary'"),
         ("glore", {}, True, "linear model"),
         ("fedavg", {"epsilon": 3}, False, "eps"),
     ],

@@ -146,7 +146,7 @@ def test_the_prune_net_of_a_number_is_a_ridge_fit_on_the_hidden_layer():
     benchmark = benchmark_of("number", network=True, rounds=2)
     fit = OneRepeat(FedAvg(), benchmark.silos, benchmark)
     rows, pooled = fit.rows["site0"], fit.xy()[1]
-    hidden = sm.add_constant(forward(fit.weights, fit.model._inner._encoding.inputs(rows.x))[1].numpy())
+    hidden = sm.add_constant(forward(fit.weights, fit.model._inner.encoding.inputs(rows.x))[1].numpy())
     ridge = Ridge(0.1, fit_intercept=False).fit(hidden, rows.y.numpy() - pooled.mean())
     found = fit.model.predict(fit.model.with_head_refitted(fit.weights, rows, 0.1), rows)
     np.testing.assert_allclose(found, pooled.mean() + ridge.predict(hidden), rtol=1e-6)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from fedbench.core import Strategy
+from fedbench.core import Learner, Strategy
 from fedbench.learners.imaging.cases import Cases
 from fedbench.learners.imaging.fingerprint import fingerprint
 from fedbench.learners.imaging.model import SegmentationModel
@@ -17,7 +17,7 @@ from fedbench.utils.errors import require, unknown_name
 LOSSES = ("dice+ce", "ce")
 
 
-class _OnDevice:
+class _OnDevice(Learner):
     @property
     def home(self) -> torch.device | None:
         """Where a federation keeps its weights, if not on the CPU."""

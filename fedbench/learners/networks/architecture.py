@@ -15,7 +15,7 @@ from fedbench.utils.errors import FedbenchError
 class Architecture:
     make: Callable[..., Any]
     called: str
-    """In messages, as in "The network of net.py"."""
+    """The network's name in messages, as in "The network of net.py"."""
     all_buffers: bool = False
     """Whether the weights also hold the buffers of layers that do not train, as in saved models of format 1."""
 
@@ -39,7 +39,7 @@ class Architecture:
         return "inputs" in parameters or any(one.default is one.empty for one in positional)
 
     def build(self, inputs: int, outputs: int) -> nn.Module:
-        """A module is copied, so every repeat starts from its weights. What needs no arguments gets none."""
+        """Return a new network. A module is copied, so that every repeat starts from its weights."""
         if isinstance(self.make, nn.Module):
             return copy.deepcopy(self.make)
         try:

@@ -1,7 +1,6 @@
 """A network behind the `Model` contract."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -11,16 +10,15 @@ from torch import Tensor
 from torch.nn.functional import hardshrink
 
 from fedbench.core import Batch, Loss, Rows, Training
-from fedbench.learners.descent import minibatches
-from fedbench.learners.networks.network import HEAD, Network, NetworkError, Pass
+from fedbench.learners.descent import checked_loss, gradient_of, minibatches
+from fedbench.learners.networks.network import HEAD, Network, Pass
 from fedbench.learners.networks.optimizers import Optimizer
-from fedbench.learners.seeding import seeded
+from fedbench.learners.seeding import seeded_unless_batching
 from fedbench.outcomes.base import Outcome
 from fedbench.utils.batching import (
     batched,
     differentiated,
     in_every_repeat,
-    is_batching,
     with_gradient,
     with_ties_kept,
     without_gradient,
@@ -69,6 +67,15 @@ class _Batch:
     def loss(self, outputs: Tensor) -> Tensor:
         return self.model.outcome.loss(outputs, self.y) / len(self.y)
 
+    def gradient(self, loss: Loss, weights: Tensor) -> tuple[Tensor, tuple[Tensor, dict[str, Tensor]]]:
+        """Return the gradient of `loss`, with its value and the notes that its passes left."""
+
+        def pushed(at: Tensor) -> tuple[Tensor, tuple[Tensor, dict[str, Tensor]]]:
+            value = checked_loss(loss(at, self))
+            return sum(self.pushes, value), (value.detach(), self.notes)
+
+        return gradient_of(pushed, weights)
+
     def _run(self, weights: Tensor, layer: str | None) -> Pass:
         network = self.model.network
         weights = weights.to(network.device, network.dtype)
@@ -116,13 +123,13 @@ class TorchModel:
                 'them at their mean: torch.where(fed.part("buffers"), mean, stepped).'
             )
         weights = weights.to(network.device, network.dtype)
-        with torch.set_grad_enabled(wanted), self._seeded(None):
+        with torch.set_grad_enabled(wanted), seeded_unless_batching(None, network.device):
             parts = [self.feed.conformed(network.run(weights, x).outputs).cpu() for x, _ in self._all(rows, False)]
         outputs = torch.cat(parts)
         return with_ties_kept(outputs) if outputs.dtype == torch.float64 else outputs
 
     def loss(self, weights: Tensor, rows: Rows) -> Tensor:
-        """In evaluation mode. A dataset's gradient is summed batch by batch, so that their graphs need not be kept."""
+        """Return the loss in evaluation mode. A dataset's gradient is summed batch by batch, to keep no graphs."""
         if self.feed.at_once is None:
             return self.outcome.loss(self.predict(weights, rows), rows.y) / len(rows)
         network, wanted = self.network, differentiated(weights)
@@ -130,7 +137,7 @@ class TorchModel:
         def summed(at: Tensor) -> tuple[Tensor, Tensor]:
             at, total = at.to(network.device, network.dtype, copy=True).requires_grad_(wanted), 0.0
             patches = 0
-            with torch.set_grad_enabled(wanted), self._seeded(None):
+            with torch.set_grad_enabled(wanted), seeded_unless_batching(None, network.device):
                 for x, y in self._all(rows, True):
                     share = self.outcome.loss(self.feed.conformed(network.run(at, x).outputs), y) / len(rows)
                     patches += len(y)
@@ -147,7 +154,7 @@ class TorchModel:
         if network.trainable == network.size or len(rows) < 2:
             return weights
         weights = weights.to(network.device, network.dtype)
-        with torch.no_grad(), self._seeded(None):
+        with torch.no_grad(), seeded_unless_batching(None, network.device):
             for count, (x, _) in enumerate(self._all(rows, False), 1):
                 buffers = network.run(weights, x, measuring=count).buffers
                 weights = torch.cat([weights[: network.trainable], *(buffer.reshape(-1) for buffer in buffers)])
@@ -158,15 +165,13 @@ class TorchModel:
             raise FedbenchError("A torch network takes neither differential privacy nor a teacher.")
         if len(weights) % self.network.size or (training.loss is None and len(weights) != self.network.size):
             raise FedbenchError(f"The weights have shape {tuple(weights.shape)}, not {(self.network.size,)}.")
-        with self._seeded(training.random):
+        with seeded_unless_batching(training.random, self.network.device):
             return without_gradient(lambda start: self._train(start, rows, training), weights)
 
     def _train(self, start: Tensor, rows: Rows, training: Training) -> Tensor:
         network, memory = self.network, training.memory
-        optimizer, order = (
-            Optimizer(start.to(network.device, network.dtype), training),
-            minibatches(len(rows), training),
-        )
+        optimizer = Optimizer(start.to(network.device, network.dtype), training)
+        order = minibatches(len(rows), training)
         notes = {name: memory.get(_NOTE + name, note).to(note.device) for name, note in network.notes().items()}
         total: Tensor | float = 0.0
 
@@ -178,7 +183,7 @@ class TorchModel:
             # Keyed draws are slower than torch's, and only tables need them, for their repeats to be batched.
             random = training.random.about("dropout", step) if self.feed.at_once is None else None
             weights = optimizer.weights
-            gradient, loss, notes = _gradient(training.loss or _plain_loss, weights, _Batch(self, x, y, notes, random))
+            gradient, (loss, notes) = _Batch(self, x, y, notes, random).gradient(training.loss or _plain_loss, weights)
             buffers, total = buffers_of(weights) - buffers_of(gradient), total + loss
             buffers_of(gradient).zero_()
             if training.adjust is not None:
@@ -186,10 +191,9 @@ class TorchModel:
             # A bias before batch norm has no gradient but rounding noise, which Adam and a proximal term would blow up.
             optimizer.step(hardshrink(gradient, _NOISE) if gradient.dtype == torch.float64 else gradient)
             buffers_of(weights).copy_(buffers)
-        optimizer.leave()
         memory |= {_NOTE + name: note.cpu() for name, note in notes.items()}
         # A loss can be NaN while its gradient is finite, and that must not pass for training.
-        return (optimizer.weights + 0 * total).cpu()
+        return (optimizer.leave() + 0 * total).cpu()
 
     def _all(self, rows: Rows, labelled: bool) -> Iterator[tuple[Tensor, Tensor]]:
         if self.feed.at_once is None:
@@ -204,33 +208,3 @@ class TorchModel:
         x, y = self.feed.read(rows, positions, labelled)
         x, y = (one.to(device, dtype if one.is_floating_point() else None) for one in (x, x[:0] if y is None else y))
         return x, y
-
-    @contextmanager
-    def _seeded(self, random: Random | None) -> Iterator[None]:
-        """Under batching, torch refuses a network that draws for itself, and the repeats then run one by one."""
-        if is_batching():
-            yield
-            return
-        seed = random.seed() if random else 0
-        with seeded(seed):
-            if self.network.device.type != "cpu":
-                torch.get_device_module(self.network.device).manual_seed(seed)
-            yield
-
-
-def _gradient(loss: Loss, weights: Tensor, batch: _Batch) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-    """With the loss, and the notes that its passes left."""
-
-    def pushed(at: Tensor) -> tuple[Tensor, tuple[Tensor, dict[str, Tensor]]]:
-        value = loss(at, batch)
-        if not isinstance(value, Tensor) or value.numel() != 1 or not value.requires_grad:
-            raise NetworkError("A loss must return a tensor of one number, which depends on the trained weights.")
-        return sum(batch.pushes, value.reshape(())), (value.detach().reshape(()), batch.notes)
-
-    if is_batching():
-        gradient, (value, notes) = torch.func.grad(pushed, has_aux=True)(weights)
-        return gradient, value, notes
-    # Plain autograd is quicker, and takes networks that torch.func does not.
-    with torch.enable_grad():
-        total, (value, notes) = pushed(leaf := weights.detach().requires_grad_())
-    return torch.autograd.grad(total, leaf)[0], value, notes

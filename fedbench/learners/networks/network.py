@@ -36,9 +36,9 @@ class Pass(NamedTuple):
     outputs: Tensor
     activation: Tensor | None
     given_buffers: Tensor
-    """The end of the weights."""
+    """The buffers as they came, at the end of the weights."""
     buffers: list[Tensor]
-    """As the pass left them."""
+    """The buffers as the pass left them."""
 
 
 class Network:
@@ -77,7 +77,7 @@ class Network:
         return [*(parameter for parameter in self._module.parameters() if not parameter.requires_grad), *buffers]
 
     def notes(self) -> dict[str, Tensor]:
-        """A new silo's."""
+        """Return the notes with which a silo starts."""
         return dict(self._first_notes)
 
     def part(self, name: str) -> Tensor:
@@ -98,7 +98,7 @@ class Network:
         layer: str | None = None,
         measuring: int = 0,
     ) -> Pass:
-        """With `notes`, which it updates, in training mode. With `random`, `nn.Dropout` draws from it.
+        """Make one pass, in training mode if there are `notes` to update. With `random`, `nn.Dropout` draws from it.
 
         `measuring` counts the batches so far, if batch norm is only to take the mean of their statistics.
         """

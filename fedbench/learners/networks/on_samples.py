@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from fedbench.core import Strategy
+from fedbench.core import Learner, Strategy
 from fedbench.learners.networks.architecture import Architecture
 from fedbench.learners.networks.model import TorchModel
 from fedbench.learners.networks.network import Network
@@ -15,15 +15,16 @@ from fedbench.utils.errors import FedbenchError
 
 
 @dataclass(frozen=True, eq=False)
-class SampleNetwork:
-    """The learner, and the feed of its model."""
+class SampleNetwork(Learner):
+    """The learner for torch datasets, which is also the `Feed` of its model."""
 
     architecture: Architecture
     example: Tensor
     """Two inputs of zeros."""
     outcome: Outcome
     at_once: int
-    device: str
+    device: str = "cpu"
+    offers = frozenset({"network"})
     may_diverge = True
     _built: list[Network] = field(default_factory=list, init=False, repr=False)
 
@@ -42,14 +43,8 @@ class SampleNetwork:
 
     @property
     def scored_by(self) -> Outcome:
-        """The benchmark's outcome, which also knows what this network ends in."""
+        """The outcome of the benchmark, told whether this network ends in a sigmoid or a softmax."""
         return self.outcome
-
-    def needs_survey(self, strategy: Strategy) -> int:
-        return 0
-
-    def survey(self, rows: Samples, *earlier: Tensor) -> Tensor:
-        return torch.empty(0)
 
     def model(self, strategy: Strategy, survey: Tensor | None, patients: int) -> TorchModel:
         return TorchModel(self.network, self, self.outcome)
@@ -64,6 +59,6 @@ class SampleNetwork:
 
 
 def network_for(architecture: Architecture, example: Tensor, outputs: int, device: str = "cpu") -> Network:
-    """Its `inputs` are the length of an input's first axis: a vector's values, or an image's channels."""
+    """Return the network whose `inputs` are the length of an input's first axis: its values, or its channels."""
     inputs = example.shape[1] if example.ndim > 1 else 1
     return Network(lambda: architecture.build(inputs, outputs), example, architecture, torch.device(device))

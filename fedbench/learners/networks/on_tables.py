@@ -1,18 +1,17 @@
 """A user's network on the columns that a federation's members share, encoded as for the built-in MLP."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
-from fedbench.columns import Column
 from fedbench.core import Strategy
+from fedbench.learners.encoded import EncodingLearner
 from fedbench.learners.encoding import Encoding
 from fedbench.learners.networks.architecture import Architecture
 from fedbench.learners.networks.model import TorchModel
 from fedbench.learners.networks.network import Network, NetworkError
-from fedbench.learners.plain_mlp import PlainMlp
 from fedbench.learners.rows import TableRows
 from fedbench.outcomes.base import Outcome
 
@@ -20,9 +19,9 @@ _VALUES_AT_ONCE = 50_000_000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class TableNetwork(PlainMlp):
+class TableNetwork(EncodingLearner):
     architecture: Architecture
-    columns: tuple[Column, ...]
+    offers = frozenset({"tabular", "network"})
     may_diverge = True
     _networks: dict[int, Network] = field(default_factory=dict, init=False, repr=False)
 
@@ -33,16 +32,16 @@ class TableNetwork(PlainMlp):
         assert survey is not None
         known = [column.name for column in self.columns if not column.may_be_unknown]
         ordinal = [column.name for column in self.columns if column.kind == "ordinal"]
-        encoding = self._encoding(survey, patients).without_flags(known, ordinal)
+        encoding = self.encoding_from(survey, patients).without_flags(known, ordinal)
         return TorchModel(self.network(encoding.width), _Feed(encoding, self.outcome), self.outcome)
 
     @property
     def most_inputs(self) -> int:
-        """Those of a federation whose members have every column."""
+        """The number of inputs in a federation whose members have every column."""
         levels = (len(column.levels) - (column.kind == "ordinal") if column.levels else 1 for column in self.columns)
         return sum(levels) + sum(column.may_be_unknown for column in self.columns)
 
-    def repeats_at_once(self, sizes: Sequence[int]) -> int:
+    def repeats_at_once(self, sizes: Collection[int]) -> int:
         """Return how many repeats to batch at silos of these sizes: fewer of a large network, and one in float32."""
         network = self.network(self.most_inputs)
         if network.dtype != torch.float64 or network.device.type != "cpu":
@@ -51,7 +50,7 @@ class TableNetwork(PlainMlp):
         return max(_VALUES_AT_ONCE // (network.size * (4 * len(sizes) + max(sizes) // 32)), 1)
 
     def network(self, inputs: int) -> Network:
-        """In float64 where it can be, since repeats then give the same result batched or not, and on any processor."""
+        """Return the network, in float64 if it can be, so that neither batching nor the processor changes a result."""
         if inputs not in self._networks:
             try:
                 network = self._new_network(inputs, torch.float32 if self.device == "mps" else torch.float64)
@@ -71,7 +70,7 @@ class TableNetwork(PlainMlp):
 
 
 def require_outputs(network: Network, shape: tuple[int, ...]) -> None:
-    """Of a network that was tried on two patients."""
+    """Refuse a network that does not return logits of this shape for each of two patients."""
     if network.output_shape not in ((2, *shape), (2, *(shape or (1,)))):
         raise NetworkError(
             f"{network.called} returns shape {network.output_shape} for 2 patients, and must return "

@@ -19,7 +19,7 @@ _KINDS: dict[str, Callable[..., torch.optim.Optimizer]] = {
 
 
 class Optimizer:
-    """It goes on from the state in the silo's memory, and `leave` puts the new state there."""
+    """An optimizer that goes on from the state in the silo's memory."""
 
     def __init__(self, weights: Tensor, training: Training) -> None:
         name = training.optimizer or "adam"
@@ -36,16 +36,18 @@ class Optimizer:
 
     @property
     def weights(self) -> Tensor:
-        """A view, which the next step changes."""
+        """A view of the current weights, which the next step changes."""
         return rebatched(self._all, self._repeat)
 
     def step(self, direction: Tensor) -> None:
         self._all.grad = unbatched(direction, self._repeat).contiguous()
         self._torch.step()
 
-    def leave(self) -> None:
+    def leave(self) -> Tensor:
+        """Put the new state in the silo's memory, and return the weights."""
         for key, kept in self._state.items():
             self._memory[self._prefix + key] = (rebatched(kept, self._repeat) if kept.ndim else kept).cpu()
+        return self.weights
 
     def _own(self, tensor: Tensor, device: torch.device) -> Tensor:
         return unbatched(tensor, self._repeat).to(device, memory_format=torch.contiguous_format, copy=True)

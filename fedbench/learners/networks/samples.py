@@ -30,7 +30,7 @@ class Part:
 
     dataset: Any
     called: str
-    """In messages, as in "The training set of silo 'north'"."""
+    """The dataset's name in messages, as in "The training set of silo 'north'"."""
     collate: Collate
 
     def __getstate__(self) -> dict[str, Any]:
@@ -83,7 +83,7 @@ class Samples:
     index: Tensor
     labelled: bool = True
     targets: Tensor | None = None
-    """For all items, in the place of the datasets' own."""
+    """The targets of all items, in the place of the datasets' own."""
 
     @staticmethod
     def of(parts: Sequence[Part]) -> "Samples":

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fedbench.columns import Column
-from fedbench.core import Strategy, Training
+from fedbench.core import Learner, Strategy, Training
 from fedbench.learners.rows import TableRows
 from fedbench.learners.trees import bins, kernels
 from fedbench.outcomes.base import Outcome
@@ -17,9 +17,10 @@ from fedbench.utils.randomness import Random
 
 
 @dataclass(frozen=True, eq=False)
-class Trees:
+class Trees(Learner):
     columns: tuple[Column, ...]
     outcome: Outcome
+    offers = frozenset({"tabular", "trees"})
 
     def repeats_at_once(self, sizes: Sequence[int]) -> int:
         return 25
@@ -35,7 +36,7 @@ class Trees:
         return Forest(self, bins.cuts_of(survey, self._plan.shape[1]))
 
     def values(self, rows: TableRows) -> Tensor:
-        """Levels without an order get an indicator each. Unknown stays NaN."""
+        """Return the values to split on. Levels without an order get an indicator each, and unknown stays NaN."""
         positions, levels = self._plan
         x = rows.x[:, positions]
         return torch.where((levels < 0) | x.isnan(), x, x == levels)
@@ -62,9 +63,9 @@ class Forest:
         return torch.zeros(0, dtype=torch.bool)
 
     def initial_weights(self, random: Random) -> Tensor:
-        return self.sapling(1)[None][:0]
+        return self.empty_tree(1)[None][:0]
 
-    def sapling(self, depth: int) -> Tensor:
+    def empty_tree(self, depth: int) -> Tensor:
         node = torch.tensor([0, bins.BINS, 1, *[0] * self.outcome.outputs], dtype=torch.float64)
         return node.repeat(2 ** (depth + 1) - 1, 1)
 

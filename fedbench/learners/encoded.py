@@ -1,0 +1,52 @@
+"""The base of the learners that encode the columns which a federation's members share: the MLP and users' networks."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+
+import torch
+from torch import Tensor
+
+from fedbench.columns import Column
+from fedbench.core import Learner, Strategy
+from fedbench.learners import encoding
+from fedbench.learners.rows import TableRows
+from fedbench.outcomes.base import Outcome
+from fedbench.outcomes.binary import Binary
+
+
+@dataclass(frozen=True, eq=False)
+class EncodingLearner(Learner):
+    columns: Sequence[Column]
+    _: KW_ONLY
+    outcome: Outcome = field(default_factory=Binary)
+    device: str | None = None
+    any_offset: bool = False
+    """Whether a second exchange finds the spreads. Without it, a column far from 0, such as a date, can be lost."""
+
+    @property
+    def weights_classes(self) -> bool:
+        """Whether the loss is class-balanced. Only then does a silo send its number of positives."""
+        return False
+
+    def needs_survey(self, strategy: Strategy) -> int:
+        return 1 + self.any_offset
+
+    def survey(self, rows: TableRows, *earlier: Tensor) -> Tensor:
+        """Return one member, its positives and its columns' sums, and in the second exchange its columns' scatter."""
+        if earlier:
+            return encoding.scatter(rows, earlier[0][2:].reshape(len(self.columns), -1))
+
+        def describe() -> Tensor:
+            positives = rows.y.sum(0, keepdim=True) if self.weights_classes else torch.zeros(1, dtype=torch.float64)
+            sums = encoding.survey(self.columns, rows)
+            if self.any_offset:
+                # Plain squares go unused, and that of a huge value would be infinite.
+                sums = sums.index_fill(1, torch.tensor(3), 0.0)
+            return torch.cat([torch.ones_like(positives), positives, sums.flatten()])
+
+        return rows.keep("survey", describe)
+
+    def encoding_from(self, survey: Tensor, patients: int) -> encoding.Encoding:
+        columns = len(self.columns)
+        sums, scatter = (survey[2:-columns], survey[-columns:]) if self.any_offset else (survey[2:], None)
+        return encoding.encoding_of(self.columns, sums.reshape(columns, -1), survey[0], patients, scatter)
