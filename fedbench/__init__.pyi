@@ -34,11 +34,11 @@ from .core import Model as Model
 from .core import Silo as Silo
 from .core import Strategy as Strategy
 from .core import Training as Training
-from .datasets import load as load
 from .datasets.base import Card as Card
 from .datasets.base import SiloCard as SiloCard
-from .datasets.harmonize import harmonize as harmonize
 from .datasets.tabular import TabularDataset as TabularDataset
+from .importing.biopsies import harmonize as harmonize
+from .importing.catalog import load as load
 from .leaderboard.checks import CheckFailed as CheckFailed
 from .leaderboard.checks import check as check
 from .leaderboard.protocol import Rejected as Rejected

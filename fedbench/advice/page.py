@@ -11,8 +11,8 @@ from fedbench.advice import plots, wording
 from fedbench.advice.assessment import HOSPITAL, MIN_GROUP, REPEATS, UNCERTAINTY, Assessment
 from fedbench.advice.groups import profiles
 from fedbench.advice.rule import MARGIN, TITLES
-from fedbench.datasets.harmonize import Report
 from fedbench.metrics.calibration import calibration_intercept, calibration_slope
+from fedbench.reading.report import Report
 from fedbench.report.numbers import fixed, with_interval
 from fedbench.report.page import Block, Heading, Picture, Table, write_page
 

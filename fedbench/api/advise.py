@@ -16,10 +16,11 @@ from fedbench.advice.coefficients import coefficients
 from fedbench.advice.rule import FREE_RIDE
 from fedbench.benchmarks.own import reading_of
 from fedbench.data.tables import Tables
-from fedbench.datasets.harmonize import Harmonized, harmonize
-from fedbench.datasets.harmonize.mapping import MappingSource
-from fedbench.datasets.own.one_site import read_site
 from fedbench.engine.benchmark import Benchmark
+from fedbench.importing.biopsies import harmonize
+from fedbench.importing.tables.one_site import read_site
+from fedbench.reading.engine import Harmonized
+from fedbench.reading.mapping import MappingSource
 from fedbench.report.notebook import fragment
 from fedbench.report.page import Heading
 from fedbench.report.tables import render

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedbench import datasets
 from fedbench.datasets.base import Dataset
+from fedbench.importing import catalog
 from fedbench.utils.errors import FedbenchError
 from fedbench.utils.progress import log
 
@@ -22,7 +22,7 @@ def download(
     The options are for `picai`: the images of some `folds` only, no images at all, or those in the folder `source`.
     Its archives are deleted once they are unpacked, unless `keep_archives` is set.
     """
-    card = datasets.card(name)
+    card = catalog.card(name)
     about_images = bool(folds or source or keep_archives)
     if name != "picai" and (about_images or labels_only):
         raise FedbenchError(f"--fold, --labels-only, --from and --keep-archives are for picai, not {name}.")
@@ -35,4 +35,4 @@ def download(
         from fedbench.datasets.picai import public
 
         public.download(folds, None if source is None else Path(source), keep_archives)
-    return datasets.load(name)
+    return catalog.load(name)

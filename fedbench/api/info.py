@@ -5,9 +5,10 @@ import inspect
 import textwrap
 from pathlib import Path
 
-from fedbench import datasets, strategies
+from fedbench import strategies
 from fedbench.datasets.base import Card, Dataset
 from fedbench.datasets.tabular import TabularDataset
+from fedbench.importing import catalog
 from fedbench.report.summary_figures import rounded
 from fedbench.report.tables import render
 from fedbench.utils.errors import DataUnavailable, FedbenchError, unknown_name
@@ -20,16 +21,16 @@ def info(name: str, *, silo: str | None = None, plot: str | Path | None = None, 
     """Describe a dataset, one of its silos, or a method. `plot` names a file for each silo's features and outcome."""
     if name in strategies.summaries() and silo is None and plot is None:
         return _method_text(name)
-    if name not in datasets.names():
+    if name not in catalog.names():
         methods = strategies.summaries() if silo is None and plot is None else ()
-        raise unknown_name("dataset or method" if methods else "dataset", name, [*datasets.names(), *methods])
+        raise unknown_name("dataset or method" if methods else "dataset", name, [*catalog.names(), *methods])
     try:
-        dataset = datasets.load(name)
+        dataset = catalog.load(name)
         card = dataset.card
     except DataUnavailable as error:
         if plot is not None:
             raise
-        dataset, card = None, datasets.card(name)
+        dataset, card = None, catalog.card(name)
         log.warning("The silos' sizes are not shown. %s", error)
     if silo is not None:
         if silo not in card.silos:

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from fedbench import benchmarks
 from fedbench.benchmarks import own, own_images
-from fedbench.datasets.own import creation, target_inference
-from fedbench.datasets.own.definition import stored_model
 from fedbench.datasets.own_images import definition as images
 from fedbench.datasets.own_images.folders import holds_images
 from fedbench.designs.repeated import MIN_PATIENTS
 from fedbench.engine.methods import NAME_PATTERN
+from fedbench.importing.tables import creation, target_inference
+from fedbench.importing.tables.definition import stored_model
 from fedbench.utils.errors import FedbenchError, unknown_name
 from fedbench.utils.files import write_text
 from fedbench.utils.plugins import definitions_folder

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from fedbench.datasets.harmonize.mapping import MappingSource
 from fedbench.datasets.own_images.folders import find_images
 from fedbench.datasets.own_images.formats import lossless_ending
 from fedbench.datasets.own_images.prepared import Preparation
@@ -20,6 +19,7 @@ from fedbench.deployment.table_model import MODEL, is_table_model
 from fedbench.imaging.ensemble import mean_of
 from fedbench.imaging.scoring import Outlines
 from fedbench.outcomes.segmentation import EXTRACTION
+from fedbench.reading.mapping import MappingSource
 from fedbench.report.tables import render
 from fedbench.utils import schema
 from fedbench.utils.errors import FedbenchError, require

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedbench.datasets.harmonize.mapping import MappingSource
-from fedbench.datasets.harmonize.report import counted
 from fedbench.deployment.new_patients import read_patients
 from fedbench.deployment.predictions import predictions
 from fedbench.deployment.table_predictor import TableModel
+from fedbench.reading.mapping import MappingSource
+from fedbench.reading.report import counted
 from fedbench.report.tables import render
 from fedbench.utils.errors import FedbenchError
 from fedbench.utils.files import write_text

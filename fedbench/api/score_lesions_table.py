@@ -9,9 +9,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fedbench.datasets.harmonize.cells import text_of
-from fedbench.datasets.harmonize.sources import grids_of
 from fedbench.datasets.picai import Studies
+from fedbench.reading.cells import text_of
+from fedbench.reading.sources import grids_of
 from fedbench.utils.errors import FedbenchError
 
 HEADERS = {

@@ -7,9 +7,9 @@ from typing import Any
 from fedbench.benchmarks.own_images import OwnImages
 from fedbench.data.tables import Tables
 from fedbench.data.torch_datasets import TorchDatasets
-from fedbench.datasets.harmonize.mapping import MappingSource
 from fedbench.deployment import disclosure, final_fit, gate, images, joining, private, serving, table_files, tables
 from fedbench.deployment.study import STATE, Study
+from fedbench.reading.mapping import MappingSource
 from fedbench.runtimes import places
 from fedbench.runtimes.flower.address import Address
 from fedbench.small_cells import Rules

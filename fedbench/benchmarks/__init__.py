@@ -66,13 +66,13 @@ def get(benchmark: str | Path | Benchmark) -> Benchmark:
 def _from_outside(name: str) -> Benchmark:
     if name not in summaries():
         raise unknown_name("benchmark", name, summaries())
-    from fedbench import datasets
     from fedbench.benchmarks import own, own_images
-    from fedbench.datasets.own.definition import read_definition
     from fedbench.datasets.own_images import definition as images
+    from fedbench.importing import catalog
+    from fedbench.importing.tables.definition import read_definition
 
     if name in plugins.registered("datasets"):
-        return own.of_dataset(name, datasets.load(name))
+        return own.of_dataset(name, catalog.load(name))
     if images.defines_images(path := plugins.own_definitions()[name]):
         return own_images.of_definition(images.read_definition(path))
     return own.of_definition(read_definition(path))

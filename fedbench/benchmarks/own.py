@@ -11,11 +11,11 @@ from fedbench.benchmarks import studies
 from fedbench.columns import Column
 from fedbench.data.indicators import Indicators
 from fedbench.data.tables import Tables
-from fedbench.datasets.own import loading
-from fedbench.datasets.own.definition import PROTOCOL, Definition
 from fedbench.datasets.tabular import TabularDataset
 from fedbench.designs.repeated import RepeatedSplits
 from fedbench.engine.benchmark import Benchmark
+from fedbench.importing.tables import loading
+from fedbench.importing.tables.definition import PROTOCOL, Definition
 from fedbench.models import linear, mlp
 from fedbench.outcomes.base import Outcome
 from fedbench.outcomes.binary import Binary

@@ -21,7 +21,6 @@ from torch import Tensor
 from fedbench.benchmarks.own_images import OwnImages
 from fedbench.datasets import picai
 from fedbench.datasets.base import Card, SiloCard
-from fedbench.datasets.harmonize import read_table
 from fedbench.datasets.own_images import definition, folders, raw
 from fedbench.datasets.own_images.formats import spacing_file
 from fedbench.datasets.picai.studies import FOLDS, TEST_FOLD
@@ -38,6 +37,7 @@ from fedbench.imaging.ensemble import detect, mean_of
 from fedbench.imaging.holding import ScanHolding, Volumes
 from fedbench.imaging.saving import save_model
 from fedbench.learners.imaging import MonaiUNet, NnUNet
+from fedbench.reading.table import read_table
 from fedbench.runtimes.hub import Hub
 from fedbench.runtimes.link import FINISH, VALIDATE, Request, Setup, parts_of
 from fedbench.runtimes.site import Site, global_predictor

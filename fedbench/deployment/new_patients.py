@@ -8,23 +8,13 @@ from pathlib import Path
 import pandas as pd
 
 from fedbench.benchmarks.own import reading_of
-from fedbench.datasets.harmonize import Harmonized, prostate
-from fedbench.datasets.harmonize.cells import (
-    Changed,
-    Codes,
-    Notation,
-    Number,
-    Reader,
-    Unreadable,
-    Value,
-    tidy,
-    yes_or_no,
-)
-from fedbench.datasets.harmonize.engine import apply_schema
-from fedbench.datasets.harmonize.mapping import MappingSource, read_mapping
-from fedbench.datasets.harmonize.schema import Field, Schema
 from fedbench.datasets.prostate.release import COLUMNS as PROSTATE_COLUMNS
 from fedbench.deployment.table_predictor import TableModel
+from fedbench.importing import biopsies as prostate
+from fedbench.reading.cells import Changed, Codes, Notation, Number, Reader, Unreadable, Value, tidy, yes_or_no
+from fedbench.reading.engine import Harmonized, apply_schema
+from fedbench.reading.mapping import MappingSource, read_mapping
+from fedbench.reading.schema import Field, Schema
 from fedbench.utils.errors import FedbenchError
 
 UNSEEN, IMPOSSIBLE = "not a level that training saw", math.inf

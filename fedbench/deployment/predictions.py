@@ -8,14 +8,14 @@ import pandas as pd
 from scipy.special import expit, softmax
 
 from fedbench.columns import Column
-from fedbench.datasets.harmonize import Harmonized
-from fedbench.datasets.harmonize.report import quoted
 from fedbench.deployment.new_patients import IMPOSSIBLE, UNSEEN, has_own_ranges
 from fedbench.deployment.plausible import plausible_range, typical
 from fedbench.deployment.table_predictor import TableModel
 from fedbench.engine.final.description import Profile
 from fedbench.engine.final.performance import output_names
 from fedbench.outcomes.base import Outcome
+from fedbench.reading.engine import Harmonized
+from fedbench.reading.report import quoted
 
 FAR_OUT = 10
 """In standard deviations of the training patients. A value beyond it is noted, where a long tail allows it at all."""

@@ -10,12 +10,12 @@ import pyarrow.parquet as pq
 
 from fedbench.benchmarks import own
 from fedbench.columns import Column
-from fedbench.datasets.harmonize import harmonize
-from fedbench.datasets.harmonize.mapping import MappingSource
-from fedbench.datasets.own.one_site import read_site
 from fedbench.datasets.prostate.release import COLUMNS as PROSTATE_COLUMNS
 from fedbench.deployment.study import Study
+from fedbench.importing.biopsies import harmonize
+from fedbench.importing.tables.one_site import read_site
 from fedbench.outcomes.binary import Binary
+from fedbench.reading.mapping import MappingSource
 from fedbench.utils import schema
 from fedbench.utils.errors import FedbenchError
 from fedbench.utils.files import atomic_file

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedbench.datasets.harmonize.report import counted
 from fedbench.deployment.plausible import is_indicator
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.final import description
 from fedbench.engine.final.fit import Final
 from fedbench.engine.final.performance import RESAMPLES, output_names
+from fedbench.reading.report import counted
 from fedbench.report import study_plots, study_tables, study_words
 from fedbench.report.numbers import digits, fixed
 from fedbench.report.page import Block, Heading, Picture, Table, write_page

@@ -2,9 +2,9 @@
 
 from fedbench.benchmarks.own import outcome_name
 from fedbench.columns import LABEL, Column
-from fedbench.datasets.harmonize.report import counted
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.final.fit import Final
+from fedbench.reading.report import counted
 
 _BUILT_IN_OUTCOMES = {
     **dict.fromkeys(("prostate", "prostate-19", "prostate-synthetic"), "significant prostate cancer"),

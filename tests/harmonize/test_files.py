@@ -11,7 +11,9 @@ import rdata
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedbench.datasets.harmonize import harmonize, read_table, sources
+from fedbench.importing.biopsies import harmonize
+from fedbench.reading import sources
+from fedbench.reading.table import read_table
 from fedbench.utils.errors import FedbenchError
 
 HEADER = ["Age", "PSA", "Volume", "PI-RADS", "csPCa"]

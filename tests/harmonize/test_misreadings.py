@@ -9,11 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedbench.datasets.harmonize import harmonize, read_table
-from fedbench.datasets.harmonize.cells import Codes, Number
-from fedbench.datasets.harmonize.engine import apply_schema
-from fedbench.datasets.harmonize.mapping import read_mapping
-from fedbench.datasets.harmonize.schema import Field, Schema
+from fedbench.importing.biopsies import harmonize
+from fedbench.reading.cells import Codes, Number
+from fedbench.reading.engine import apply_schema
+from fedbench.reading.mapping import read_mapping
+from fedbench.reading.schema import Field, Schema
+from fedbench.reading.table import read_table
 from fedbench.utils.errors import FedbenchError
 
 

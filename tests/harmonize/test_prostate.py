@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedbench import datasets
-from fedbench.datasets.harmonize import harmonize
+from fedbench.importing.biopsies import harmonize
 from fedbench.utils.errors import FedbenchError
 
 HEADER = "Age;PSA;Volume;PI-RADS;ISUP"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fedbench.datasets.harmonize import harmonize
+from fedbench.importing.biopsies import harmonize
 
 
 @pytest.mark.filterwarnings("error")

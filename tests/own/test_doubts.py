@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import fedbench
 from fedbench import FedbenchError
-from fedbench.datasets.own.unknowns import codes_in
+from fedbench.importing.tables.unknowns import codes_in
 
 BINARY, NUMBER, SURVIVAL = "--label stroke", "--label dose --outcome number", "--time months --event died"
 SOME = np.arange(240) % 15 == 0

@@ -11,7 +11,7 @@ import pytest
 import fedbench
 from fedbench import FedbenchError, benchmarks
 from fedbench.benchmarks.own import reading_of
-from fedbench.datasets.own.one_site import read_site
+from fedbench.importing.tables.one_site import read_site
 
 
 def brought_in(table, mapping=None, defined=True, **options):

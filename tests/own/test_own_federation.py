@@ -16,7 +16,7 @@ import fedbench
 from fedbench import benchmarks
 from fedbench.adapters import to_frame
 from fedbench.benchmarks import own
-from fedbench.datasets.own import creation
+from fedbench.importing.tables import creation
 
 ONE_TABLE = {"label": "outcome", "site": "hospital", "positive": ["died"], "synthetic": True}
 

@@ -14,8 +14,8 @@ from sklearn.preprocessing import StandardScaler
 import fedbench
 from fedbench import adapters, benchmarks
 from fedbench.benchmarks.studies import iwpc
-from fedbench.datasets.own.definition import read_definition
 from fedbench.datasets.studies import stroke, tcga_brca, tcga_pancancer
+from fedbench.importing.tables.definition import read_definition
 from fedbench.leaderboard.verification import verify_run
 from fedbench.reproductions import malaria
 from fedbench.reproductions import tcga_brca as flamby

@@ -39,7 +39,7 @@ def main(arguments: argparse.Namespace) -> None:
     import pyarrow as pa
     from pyarrow import csv
 
-    from fedbench.datasets.harmonize import harmonize
+    from fedbench.importing.biopsies import harmonize
     from fedbench.report.tables import render
 
     if arguments.report and arguments.report.exists():

@@ -47,9 +47,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> None:
     from fedbench.api.new_benchmark import new_benchmark
-    from fedbench.datasets import load
-    from fedbench.datasets.own.definition import read_definition
     from fedbench.datasets.own_images.definition import defines_images
+    from fedbench.importing.catalog import load
+    from fedbench.importing.tables.definition import read_definition
 
     plurals = {"column": "columns", "class": "classes", "reference": "references"}
     path = new_benchmark(**{plurals.get(key, key): value for key, value in vars(arguments).items() if key != "main"})

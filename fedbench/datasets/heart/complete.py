@@ -3,9 +3,9 @@
 import numpy as np
 
 from fedbench.datasets.base import Card, SiloCard
-from fedbench.datasets.harmonize.steps import Require
 from fedbench.datasets.heart import source
 from fedbench.datasets.tabular import TabularDataset
+from fedbench.reading.steps import Require
 
 TRAIN_SHARE = 0.66
 SPLIT_SEED = 43

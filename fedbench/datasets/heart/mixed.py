@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from fedbench.columns import LABEL
 from fedbench.datasets.base import Card, SiloCard
-from fedbench.datasets.harmonize.steps import Derive
 from fedbench.datasets.heart import source
 from fedbench.datasets.tabular import TabularDataset
+from fedbench.reading.steps import Derive
 
 MOST_MISSING = 0.5
 _ALWAYS_KNOWN = ("age", "sex", "cp")

@@ -4,11 +4,11 @@ import pandas as pd
 
 from fedbench.columns import LABEL, Column
 from fedbench.datasets.fetch import Remote, fetch
-from fedbench.datasets.harmonize.cells import Codes, Number, Reader, each, yes_or_no
-from fedbench.datasets.harmonize.engine import apply_schema
-from fedbench.datasets.harmonize.layout import Layout
-from fedbench.datasets.harmonize.schema import Field, Schema, Step
-from fedbench.datasets.harmonize.sources import grids_of
+from fedbench.reading.cells import Codes, Number, Reader, each, yes_or_no
+from fedbench.reading.engine import apply_schema
+from fedbench.reading.layout import Layout
+from fedbench.reading.schema import Field, Schema, Step
+from fedbench.reading.sources import grids_of
 
 SOURCE = "UCI Machine Learning Repository, Heart Disease (Janosi, Steinbrunn, Pfisterer and Detrano)."
 TERMS = "CC BY 4.0. Credit Andras Janosi, William Steinbrunn, Matthias Pfisterer and Robert Detrano."

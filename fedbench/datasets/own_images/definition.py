@@ -13,12 +13,12 @@ from typing import Any
 import tomli_w
 
 from fedbench.datasets.base import Card, SiloCard
-from fedbench.datasets.harmonize import read_table
 from fedbench.datasets.own_images import doubts, fingerprints, folders, space, splits
 from fedbench.datasets.own_images.folders import Files
 from fedbench.datasets.own_images.raw import Description, RawStudy
 from fedbench.datasets.picai import Studies
 from fedbench.datasets.picai.studies import TEST_FOLD
+from fedbench.reading.table import read_table
 from fedbench.utils import keys, schema
 from fedbench.utils.errors import FedbenchError, listed, require, unknown_name
 from fedbench.utils.progress import progress_bar

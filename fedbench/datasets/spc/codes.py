@@ -4,11 +4,11 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable
 
-from fedbench.datasets.harmonize.cells import Notation, Reader, Unreadable, Value, each, whole_number
-from fedbench.datasets.harmonize.ledger import Ledger
-from fedbench.datasets.harmonize.schema import Field, Several, Step
-from fedbench.datasets.harmonize.steps import Exclude, Require
 from fedbench.datasets.spc.columns import BY_NAME, NODE_EDGES, OLDEST_BAND, SIZE_EDGES
+from fedbench.reading.cells import Notation, Reader, Unreadable, Value, each, whole_number
+from fedbench.reading.ledger import Ledger
+from fedbench.reading.schema import Field, Several, Step
+from fedbench.reading.steps import Exclude, Require
 
 # ICD-O-3 morphology, as inclusive ranges. Any other code is "other specified".
 _HISTOLOGY = {

@@ -4,8 +4,8 @@ import re
 
 import pandas as pd
 
-from fedbench.datasets.harmonize.cells import Notation, Unreadable, Value
-from fedbench.datasets.harmonize.ledger import PATIENT, Ledger, is_widespread
+from fedbench.reading.cells import Notation, Unreadable, Value
+from fedbench.reading.ledger import PATIENT, Ledger, is_widespread
 
 # IDs that are words get numbers from 0 up when they are read. Those that are numbers are stored below 0.
 _PLACEHOLDER = -0.5

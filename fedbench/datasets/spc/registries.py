@@ -7,12 +7,13 @@ from pathlib import Path
 from fedbench.columns import LABEL
 from fedbench.datasets.base import Card, SiloCard
 from fedbench.datasets.fetch import cache_folder
-from fedbench.datasets.harmonize import SUFFIXES, Report
-from fedbench.datasets.harmonize.mapping import MappingSource
 from fedbench.datasets.spc.columns import COLUMNS
 from fedbench.datasets.spc.seer import FIRST_YEAR, read_seer
 from fedbench.datasets.spc.taiwan import read_taiwan
 from fedbench.datasets.tabular import TabularDataset
+from fedbench.reading.mapping import MappingSource
+from fedbench.reading.report import Report
+from fedbench.reading.sources import SUFFIXES
 from fedbench.utils.errors import DataUnavailable, FedbenchError
 from fedbench.utils.progress import log
 

@@ -8,28 +8,18 @@ from itertools import islice
 from pathlib import Path
 
 from fedbench.columns import LABEL
-from fedbench.datasets.harmonize.cells import (
-    Changed,
-    Codes,
-    Notation,
-    Unreadable,
-    Value,
-    each,
-    key_of,
-    text_of,
-    whole_number,
-)
-from fedbench.datasets.harmonize.engine import Harmonized, apply_schema
-from fedbench.datasets.harmonize.layout import HEAD_ROWS, Layout
-from fedbench.datasets.harmonize.ledger import PATIENT
-from fedbench.datasets.harmonize.mapping import MappingSource, read_mapping
-from fedbench.datasets.harmonize.schema import Field, Schema, Step
-from fedbench.datasets.harmonize.sources import TEXTS, grids_of
-from fedbench.datasets.harmonize.steps import Derive, Exclude, Require
 from fedbench.datasets.spc import codes
 from fedbench.datasets.spc.codes import feature
 from fedbench.datasets.spc.columns import COLUMNS, INCOME_EDGES, PLACES
 from fedbench.datasets.spc.patients import forget_false_ids, patient_id
+from fedbench.reading.cells import Changed, Codes, Notation, Unreadable, Value, each, key_of, text_of, whole_number
+from fedbench.reading.engine import Harmonized, apply_schema
+from fedbench.reading.layout import HEAD_ROWS, Layout
+from fedbench.reading.ledger import PATIENT
+from fedbench.reading.mapping import MappingSource, read_mapping
+from fedbench.reading.schema import Field, Schema, Step
+from fedbench.reading.sources import TEXTS, grids_of
+from fedbench.reading.steps import Derive, Exclude, Require
 from fedbench.utils.errors import FedbenchError
 
 FIRST_YEAR = 2010

@@ -8,27 +8,17 @@ import numpy as np
 import pandas as pd
 
 from fedbench.columns import LABEL
-from fedbench.datasets.harmonize.cells import (
-    Changed,
-    Codes,
-    Notation,
-    Number,
-    Unreadable,
-    Value,
-    each,
-    whole_number,
-    yes_or_no,
-)
-from fedbench.datasets.harmonize.engine import Harmonized, apply_schema
-from fedbench.datasets.harmonize.ledger import PATIENT, Ledger
-from fedbench.datasets.harmonize.mapping import MappingSource, read_mapping
-from fedbench.datasets.harmonize.schema import Field, Schema, Step
-from fedbench.datasets.harmonize.steps import Derive, Exclude, Require
 from fedbench.datasets.spc import codes
 from fedbench.datasets.spc.codes import feature
 from fedbench.datasets.spc.columns import BMI_EDGES, BY_NAME, COLUMNS, SIZE_EDGES
 from fedbench.datasets.spc.patients import forget_false_ids, patient_id
 from fedbench.datasets.spc.treatments import TREATMENTS, with_flags_as_words
+from fedbench.reading.cells import Changed, Codes, Notation, Number, Unreadable, Value, each, whole_number, yes_or_no
+from fedbench.reading.engine import Harmonized, apply_schema
+from fedbench.reading.ledger import PATIENT, Ledger
+from fedbench.reading.mapping import MappingSource, read_mapping
+from fedbench.reading.schema import Field, Schema, Step
+from fedbench.reading.steps import Derive, Exclude, Require
 from fedbench.utils.errors import FedbenchError
 
 _PRESENT = each("no", "000") | each("yes", "010", "020", "030", "040")

@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from fedbench.datasets.harmonize.cells import Notation, Unreadable, Value, each, key_of, whole_number
-from fedbench.datasets.harmonize.ledger import Ledger
-from fedbench.datasets.harmonize.mapping import FileMapping
-from fedbench.datasets.harmonize.report import quoted
-from fedbench.datasets.harmonize.schema import Field, Step
 from fedbench.datasets.spc import codes
 from fedbench.datasets.spc.columns import NO_YES
+from fedbench.reading.cells import Notation, Unreadable, Value, each, key_of, whole_number
+from fedbench.reading.ledger import Ledger
+from fedbench.reading.mapping import FileMapping
+from fedbench.reading.report import quoted
+from fedbench.reading.schema import Field, Step
 
 _FLAGS = {"0": "no", "1": "yes", "9": None}
 # Treatment that is planned but not yet given is unknown, as SEER's "Recommended, unknown if administered" is.

@@ -1,0 +1,1 @@
+"""Users' own data: their tables, images and DICOM studies."""
