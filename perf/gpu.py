@@ -25,7 +25,7 @@ import fedbench
 from fedbench.benchmarks.picai import PICAI, PICAI_PHANTOM
 from fedbench.core import Training
 from fedbench.datasets.picai import Prepared, phantom, preprocess
-from fedbench.imaging.benchmark import ImagingBenchmark
+from fedbench.engine.benchmark import Benchmark
 from fedbench.imaging.estimate import duration
 from fedbench.learners.imaging import Cases, NnUNet
 from fedbench.learners.imaging.hardware import Hardware
@@ -59,7 +59,7 @@ def measured(name: str, train: Callable[[int], object], steps: int) -> float:
 def ours(name: str, learner: NnUNet, prepared: Prepared, steps: int) -> float:
     torch.compiler.reset()
     model, random = learner.model(None, None, 1), Random(torch.tensor(0), ("perf",))
-    rows, weights = Cases(prepared, tuple(prepared), prepared.spacing), model.initial_weights(random)
+    rows, weights = Cases(prepared.__getitem__, tuple(prepared), prepared.spacing), model.initial_weights(random)
     batch = model.parts.plan.batch_size
     return measured(
         name, lambda count: model.train(weights, rows, Training(count, batch, 0.01, 0, 1, random, {})), steps
@@ -91,9 +91,11 @@ def stock(learner: NnUNet, prepared: Prepared, steps: int, folder: Path) -> floa
             getattr(loader, "_finish", lambda: None)()
 
 
-def compare(benchmark: ImagingBenchmark, steps: int, sweep: bool) -> None:
-    learner, hardware = benchmark.learner, Hardware.find(benchmark.learner.recipe)
-    prepared = preprocess(phantom.load(30, benchmark.grid.shape[1], jobs=-1), benchmark.grid, jobs=-1, skip_faulty=True)
+def compare(benchmark: Benchmark, steps: int, sweep: bool) -> None:
+    learner, hardware = benchmark.learner_for(), Hardware.find(benchmark.learner_for().recipe)
+    prepared = preprocess(
+        phantom.load(30, benchmark.data.grid.shape[1], jobs=-1), benchmark.data.grid, jobs=-1, skip_faulty=True
+    )
     print(f"On {hardware} ({hardware.arithmetic(torch.get_num_threads())}), with synthetic studies:")
     with tempfile.TemporaryDirectory() as folder:
         theirs = stock(learner, prepared, steps, Path(folder))

@@ -36,12 +36,16 @@ RANDOM = Random(torch.tensor(0), ("perf",))
 
 def overhead(pairs: int, folder: Path) -> None:
     from fedbench.benchmarks.picai import PICAI_PHANTOM as benchmark
+    from fedbench.engine.arms import Member
+    from fedbench.imaging.fold_data import FoldData
     from fedbench.learners.imaging.nnunet_parts import TRAINERS
     from fedbench.learners.imaging.nnunet_plans import CONFIGURATION, DATASET, plans_json
 
-    learner, strategy, budget = benchmark.learner, FedAvg(), dataclasses.replace(benchmark.budget, rounds=pairs + 1)
+    learner, strategy = benchmark.learner_for(), FedAvg()
+    budget, fold = dataclasses.replace(benchmark.budget, rounds=pairs + 1), FoldData(benchmark.data.prepared, 0)
     sites = [
-        Site(name, benchmark.rows(name, 0), strategy, learner, budget, RANDOM) for name in benchmark.design.clients
+        Site(name, fold.training(Member((name,))), strategy, learner, budget, RANDOM)
+        for name in benchmark.design.clients
     ]
     server = Server(strategy, learner, budget, JournalLink(sites, Store(folder / "journal")), RANDOM)
     rounds, model = server.checkpoints(), learner.model(strategy, None, 1)

@@ -6,17 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
+from fedbench import benchmarks
 from fedbench.api.score_lesions_classes import LesionClass
 from fedbench.api.score_lesions_files import Alignment, find_volumes, read_pair
-from fedbench.api.train import imaging_benchmark
-from fedbench.datasets.picai import Study
+from fedbench.datasets.scans.studies import Study
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.evaluation import Scored
 from fedbench.engine.methods import NAME_PATTERN, RESERVED_NAMES
 from fedbench.engine.options import Options
 from fedbench.engine.scores import Series
-from fedbench.imaging.benchmark import Part
 from fedbench.imaging.detections import write_detections
+from fedbench.imaging.protocol import Predictions, ScanEvaluator
 from fedbench.imaging.scoring import LESIONS
 from fedbench.metrics.intervals import Interval
 from fedbench.metrics.lesion import Extraction, score_case
@@ -44,22 +44,22 @@ def import_maps(
     `lesion_class` is the lesion's class in maps of more than two.
     How they were made is not checked, so the run claims no rounds and no bytes.
     """
-    found = imaging_benchmark(benchmark)
-    if found.seeds > 1 or found.scorer is not LESIONS:
+    evaluator = ScanEvaluator(found := benchmarks.get(benchmark))
+    if evaluator.design.seeds > 1 or evaluator.scorer is not LESIONS:
         raise FedbenchError(f"Only lesions from one training can be imported, and {found.name} takes more than that.")
-    taken = [*RESERVED_NAMES, *(series.method for series in found.reference_series)]
+    taken = [*RESERVED_NAMES, *(series.method for series in evaluator.reference_series)]
     if not NAME_PATTERN.fullmatch(name) or name in taken:
         raise FedbenchError(f"--name takes lower-case letters, digits and hyphens, other than {', '.join(taken)}.")
     if align not in (None, "position", "index"):
         raise unknown_name("alignment", str(align), ("position", "index"))
     check_output(Path(out), overwrite)
-    files, studies = find_volumes(Path(maps), "prediction"), found.studies[found.external]
+    files, studies = find_volumes(Path(maps), "prediction"), evaluator.studies[evaluator.external]
     if absent := [study.case for study in studies if study.case not in files]:
         raise FedbenchError(
-            f"{maps} must cover all {len(studies)} studies of {found.external}. It lacks {listed(absent)}."
+            f"{maps} must cover all {len(studies)} studies of {evaluator.external}. It lacks {listed(absent)}."
         )
     if others := sorted(files.keys() - {study.case for study in studies}):
-        log.warning("Left out, because they are not studies of %s: %s.", found.external, listed(others))
+        log.warning("Left out, because they are not studies of %s: %s.", evaluator.external, listed(others))
 
     chosen_class = LesionClass(lesion_class)
 
@@ -75,12 +75,12 @@ def import_maps(
     options, series = Options(range(found.repeats), found.seed), Series(name, "federated")
     with output_folder(Path(out), overwrite) as folder, tempfile.TemporaryDirectory() as scratch:
         volumes = progress_bar("reading", len(studies), "case", iterable=map(read, studies))
-        write_detections(Part(series).file_in(Path(scratch)), volumes, synthetic=found.synthetic)
+        write_detections(Predictions(series).file_in(Path(scratch)), volumes, synthetic=found.synthetic)
         chosen_class.check_used()
-        scores = found.rescore(Path(scratch), name, options)
+        scores = evaluator.rescore(Path(scratch), name, options)
         details = {"imported": "Detection maps made elsewhere. Their training, budget and cost are not known."}
         run = run_of(
-            found, None, options, Scored(scores, details=details), found.patients(), found.fingerprint(options)
+            found, None, options, Scored(scores, details=details), found.patients(), evaluator.fingerprint(options)
         )
         manifest = dataclasses.replace(run.manifest, method=name, built_in=False, runtime="imported")
         Run(manifest, scores, predictions=Path(scratch)).write(folder)

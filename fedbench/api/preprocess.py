@@ -9,10 +9,10 @@ from typing import Any
 from fedbench import datasets
 from fedbench.datasets import picai
 from fedbench.datasets.fetch import check_free_space
-from fedbench.datasets.picai import new_studies
 from fedbench.datasets.picai.nnunet_raw import write_nnunet_raw
-from fedbench.datasets.picai.preprocessing import for_each
-from fedbench.datasets.picai.studies import check_folds
+from fedbench.datasets.scans.preprocessing import for_each
+from fedbench.datasets.scans.studies import check_folds
+from fedbench.importing import new_studies
 from fedbench.utils.errors import FedbenchError, unknown_name
 from fedbench.utils.outputs import check_output, output_folder
 

@@ -11,10 +11,11 @@ from fedbench import datasets
 from fedbench.api.score_lesions_classes import LesionClass
 from fedbench.api.score_lesions_files import Alignment, check_pairs, find_volumes, read_case_list, read_pair
 from fedbench.api.score_lesions_table import CaseTable, read_case_table
-from fedbench.datasets.picai import CHANNELS, Grid, Studies, find_scans, read_volume
-from fedbench.datasets.picai.images import resample
-from fedbench.datasets.picai.preprocessing import for_each
-from fedbench.datasets.picai.studies import MARKSHEET, SCAN_NAMES
+from fedbench.datasets.picai.marksheet import MARKSHEET
+from fedbench.datasets.scans.named_files import CHANNELS, SCAN_NAMES, find_scans
+from fedbench.datasets.scans.preprocessing import for_each
+from fedbench.datasets.scans.studies import Studies
+from fedbench.datasets.scans.volumes import Grid, read_volume, resample
 from fedbench.metrics.lesion import CaseResult, Cohort, Extraction, Matching, find_lesions, read_metrics, score_cases
 from fedbench.metrics.lesion.intervals import check_draws
 from fedbench.metrics.lesion.matching import PICAI_RULES

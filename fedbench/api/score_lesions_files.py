@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from fedbench.api.score_lesions_classes import LesionClass
-from fedbench.datasets.picai.images import MAX_VOXELS, Grid, read_volume, reorder, resample
+from fedbench.datasets.scans.volumes import MAX_VOXELS, Grid, read_volume, reorder, resample
 from fedbench.utils.errors import FedbenchError, listed
 from fedbench.utils.files import read_json
 

@@ -9,7 +9,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fedbench.datasets.picai import Studies
+from fedbench.datasets.scans.studies import Studies
 from fedbench.reading.cells import text_of
 from fedbench.reading.sources import grids_of
 from fedbench.utils.errors import FedbenchError

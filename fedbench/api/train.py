@@ -12,7 +12,7 @@ from fedbench import benchmarks
 from fedbench.api.final import chosen, train_table
 from fedbench.api.run import default_method_for, with_model, with_traffic
 from fedbench.data.tables import Tables
-from fedbench.datasets.picai.studies import FOLDS, check_folds
+from fedbench.datasets.scans.studies import FOLDS, check_folds
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.methods import MethodLike, resolve
 from fedbench.engine.options import Options

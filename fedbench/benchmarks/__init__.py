@@ -67,8 +67,8 @@ def _from_outside(name: str) -> Benchmark:
     if name not in summaries():
         raise unknown_name("benchmark", name, summaries())
     from fedbench.benchmarks import own, own_images
-    from fedbench.datasets.own_images import definition as images
     from fedbench.importing import catalog
+    from fedbench.importing.images import definition as images
     from fedbench.importing.tables.definition import read_definition
 
     if name in plugins.registered("datasets"):

@@ -12,8 +12,8 @@ from fedbench.designs.fixed_test import DRAWS, FixedTest
 from fedbench.engine.benchmark import Benchmark
 from fedbench.learners.networks.architecture import Architecture
 from fedbench.models import network
-from fedbench.outcomes.masks import Masks
 from fedbench.outcomes.of_datasets import DatasetOutcome
+from fedbench.outcomes.segmentation import Segmentation
 from fedbench.references.trained import SameModel
 from fedbench.utils.errors import require
 
@@ -28,7 +28,7 @@ def _sets(silo: str) -> tuple[TensorDataset, ...]:
     return tuple(TensorDataset(pixels[rows].contiguous() / 255, masks[rows]) for rows in (~is_test, is_test))
 
 
-_OUTCOME = DatasetOutcome(Masks(blood_cells.CLASSES))
+_OUTCOME = DatasetOutcome(Segmentation(blood_cells.CLASSES))
 BLOOD_CELLS = Benchmark(
     name="blood-cells",
     version=1,

@@ -3,11 +3,14 @@
 import dataclasses
 
 from fedbench.core import Budget
-from fedbench.datasets.picai import Preprocessing, phantom, phantom_hard, public
-from fedbench.imaging.benchmark import ImagingBenchmark
+from fedbench.data.scans import Scans
+from fedbench.datasets.picai import phantom, phantom_hard, public
+from fedbench.datasets.scans.studies import Preprocessing
+from fedbench.imaging.benchmark import of_scans
 from fedbench.imaging.design import Folds
-from fedbench.learners.imaging import PAPER_PLAN, SMALL_PLAN, NnUNet, Recipe
-from fedbench.metrics.intervals import Interval, over_seeds
+from fedbench.learners.imaging import PAPER_PLAN, SMALL_PLAN, NnUNet, TrainerSettings
+from fedbench.metrics.intervals import Interval
+from fedbench.outcomes.segmentation import Segmentation
 
 # Moradi et al. (2025), at the external centre: AUROC, AP and score with their 95% intervals, and the chosen round.
 # The paper gives its single sites' choices in epochs, of which a round has 25.
@@ -26,28 +29,30 @@ PUBLISHED = {
 PUBLISHED_ROUNDS = {name: row[3] for name, row in _TABLE.items()}
 
 DESIGN = Folds(clients=("RUMC", "ZGT"), external="PCNN")
+_HARD = Folds(clients=("A", "B"), external="C", seeds=3)
+_PHANTOM_GRID = Preprocessing((16, 32, 32), (3.0, 2.0, 2.0))
 
-PICAI = ImagingBenchmark(
+PICAI = of_scans(
     name="picai",
     version=2,
     title="Prostate cancer detection in MRI: PI-CAI's external centre",
-    load=public.load,
+    outcome=Segmentation(),
+    data=Scans(public.load, DESIGN.testers, Preprocessing()),
     design=DESIGN,
-    grid=Preprocessing(),
-    learner=NnUNet(PAPER_PLAN, Recipe(schedule="restart"), loss="ce"),
+    learner=NnUNet(PAPER_PLAN, TrainerSettings(schedule="restart"), loss="ce"),
     budget=Budget(rounds=20, steps=25 * 250, rate=0.01, batch_size=3, trials=1),
     published={f"{name} (Moradi et al. 2025)": figures for name, figures in PUBLISHED.items()},
 )
 
-PICAI_PHANTOM = ImagingBenchmark(
+PICAI_PHANTOM = of_scans(
     name="picai-phantom",
     version=2,
     title="Lesion detection in synthetic MRI: the external centre",
     synthetic=True,
-    load=phantom.load,
+    outcome=Segmentation(),
+    data=Scans(phantom.load, DESIGN.testers, _PHANTOM_GRID),
     design=DESIGN,
-    grid=Preprocessing((16, 32, 32), (3.0, 2.0, 2.0)),
-    learner=NnUNet(SMALL_PLAN, Recipe(epoch_steps=10, momentum=0.9, positive_share=0.8), mirror=False),
+    learner=NnUNet(SMALL_PLAN, TrainerSettings(epoch_steps=10, momentum=0.9, positive_share=0.8), mirror=False),
     budget=Budget(rounds=5, steps=60, rate=0.05, batch_size=2, server_rate=0.1, trials=1),
 )
 
@@ -55,7 +60,6 @@ PHANTOM_HARD = dataclasses.replace(
     PICAI_PHANTOM,
     name="picai-phantom-hard",
     title="Lesion detection in hard synthetic MRI: the external centre",
-    load=phantom_hard.load,
-    design=Folds(clients=("A", "B"), external="C"),
-    uncertainty=over_seeds(3),
+    data=Scans(phantom_hard.load, _HARD.testers, _PHANTOM_GRID),
+    design=_HARD,
 )

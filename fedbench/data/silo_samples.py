@@ -16,8 +16,8 @@ from fedbench.learners.networks.samples import Samples
 from fedbench.learners.seeding import seeded
 from fedbench.metrics.overlap import mean_over_labels
 from fedbench.outcomes.base import Outcome
-from fedbench.outcomes.masks import Masks
 from fedbench.outcomes.of_datasets import DatasetOutcome
+from fedbench.outcomes.segmentation import Segmentation
 from fedbench.utils.errors import FedbenchError
 
 _MASKS_AT_ONCE, READ_AT_ONCE = 64, 8
@@ -66,7 +66,7 @@ class _TestSamples:
 
     def _pieces(self, predict: Predictor) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield outputs with their targets. Masks come a few at a time, to spare memory."""
-        count = math.ceil(len(self.rows) / _MASKS_AT_ONCE) if isinstance(self.outcome.base, Masks) else 1
+        count = math.ceil(len(self.rows) / _MASKS_AT_ONCE) if isinstance(self.outcome.base, Segmentation) else 1
         for positions in torch.arange(len(self.rows)).tensor_split(count):
             own = self.rows.take(positions)
             outputs, targets = predict(replace(own, labelled=False, targets=None)), _targets_of(own)
@@ -82,7 +82,7 @@ class _TestSamples:
         )
         if base is None:
             return raw
-        if isinstance(base, Masks):
+        if isinstance(base, Segmentation):
             return raw | base.by_image(*outcome.for_base(outputs, targets))
         logits, truth = outcome.for_base(outputs.double(), targets)
         return raw | {

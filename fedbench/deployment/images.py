@@ -19,11 +19,10 @@ import torch
 from torch import Tensor
 
 from fedbench.benchmarks.own_images import OwnImages
+from fedbench.data.scans import Volumes
 from fedbench.datasets import picai
 from fedbench.datasets.base import Card, SiloCard
-from fedbench.datasets.own_images import definition, folders, raw
-from fedbench.datasets.own_images.formats import spacing_file
-from fedbench.datasets.picai.studies import FOLDS, TEST_FOLD
+from fedbench.datasets.scans.studies import FOLDS, TEST_FOLD
 from fedbench.deployment.study import STATE, Study
 from fedbench.engine import arms
 from fedbench.engine.arms import Member, Target
@@ -34,8 +33,10 @@ from fedbench.engine.trials import Checkpoint, Conditions, Cost, Round, Trial, s
 from fedbench.imaging.benchmark import ImagingBenchmark
 from fedbench.imaging.design import History, record_of, trial_of
 from fedbench.imaging.ensemble import detect, mean_of
-from fedbench.imaging.holding import ScanHolding, Volumes
+from fedbench.imaging.fold_data import FoldData
 from fedbench.imaging.saving import save_model
+from fedbench.importing.images import definition, folders, raw
+from fedbench.importing.images.formats import spacing_file
 from fedbench.learners.imaging import MonaiUNet, NnUNet
 from fedbench.reading.table import read_table
 from fedbench.runtimes.hub import Hub
@@ -198,7 +199,7 @@ class Centre:
     def site(self, federation: Mapping[str, Any]) -> Site:
         fold, benchmark = federation["fold"], self._benchmark
         learner, volumes = self._set_up(federation)
-        rows = None if fold is None else ScanHolding(volumes, fold).training(Member((self._name,)))
+        rows = None if fold is None else FoldData(volumes, fold).training(Member((self._name,)))
         strategy = self._study.methods[federation["method"]].strategy
         random = Random(torch.tensor(fold or 0), (self._study.options.seed,))
         return Site(self._name, rows, strategy, learner, benchmark.budget, random)
@@ -207,7 +208,7 @@ class Centre:
         volumes, scorer = self._set_up(federation)[1], self._scorer
         if (fold := federation["fold"]) is None:
             return self._test(site, volumes, federation["patients"], request.tensors)
-        holding, final = ScanHolding(volumes, fold, scorer), request.step == FINISH
+        holding, final = FoldData(volumes, fold, scorer), request.step == FINISH
         score = holding.score(Target(self._name), site.scored_model(request), final).item()
         if not final:
             return torch.tensor(score, dtype=torch.float64)

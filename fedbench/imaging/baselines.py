@@ -9,8 +9,10 @@ from typing import cast
 import numpy as np
 import torch
 
-from fedbench.datasets.picai import Prepared, Study
-from fedbench.imaging.holding import Volumes, validate
+from fedbench.data.scans import Volumes
+from fedbench.datasets.scans.preprocessing import Prepared
+from fedbench.datasets.scans.studies import Study
+from fedbench.imaging.fold_data import validate
 from fedbench.imaging.jobs import FoldJob
 from fedbench.imaging.scoring import Outlines, Scorer
 from fedbench.metrics.lesion import Cohort

@@ -9,26 +9,50 @@ import numpy as np
 import pandas as pd
 
 from fedbench.core import Strategy
-from fedbench.datasets.picai import Studies, Study
-from fedbench.datasets.picai.studies import TEST_FOLD
+from fedbench.data.base import RowIndex
+from fedbench.datasets.scans.studies import TEST_FOLD, Studies, Study
+from fedbench.designs.base import Design, Split, same_in_all
 from fedbench.engine import arms
 from fedbench.engine.arms import Arm, Member, Target
 from fedbench.engine.curves import Points, curves_of
 from fedbench.engine.scores import FEDERATED
 from fedbench.engine.trials import Round, Trial
 from fedbench.metrics.averages import mean_of_defined
+from fedbench.metrics.intervals import Bootstrap, over_seeds
 from fedbench.metrics.lesion.metrics_file import strict
 from fedbench.runtimes.link import VALIDATE
 from fedbench.utils.errors import unknown_name
 
 
 @dataclass(frozen=True)
-class Folds:
-    """Every arm scores its last round at all centres, on the studies that a fold held out."""
+class Folds(Design):
+    """Five given folds, which choose a round, and then a fixed test of their ensemble.
+
+    Every arm also scores its last round at all centres, on the studies that a fold held out.
+    """
 
     clients: tuple[str, ...]
     external: str | None
     """The centre that tests. Without one, each client holds some of its patients out of every fold."""
+    seeds: int = 1
+
+    @property
+    def uncertainty(self) -> Bootstrap:
+        return over_seeds(self.seeds)
+
+    def split(self, silo: str, index: RowIndex, seed: int, repeats: np.ndarray) -> Split:
+        tested = np.asarray(index.tested) | (silo == self.external)
+        return same_in_all(repeats, np.flatnonzero(~tested), np.flatnonzero(tested))
+
+    def draws(self, studies: Sequence[Study], seed: int, repeats: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        """Return how often each repeat draws each patient, and each study's patient. The first `seeds` take all."""
+        patients, patient_of = np.unique([study.patient for study in studies], return_inverse=True)
+        copies = np.ones((len(repeats), len(patients)), np.int64)
+        for row, repeat in enumerate(repeats):
+            if repeat >= self.seeds:
+                drawn = np.random.default_rng([seed, repeat]).integers(len(patients), size=len(patients))
+                copies[row] = np.bincount(drawn, minlength=len(patients))
+        return copies, patient_of
 
     @property
     def centres(self) -> tuple[str, ...]:

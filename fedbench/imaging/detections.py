@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fedbench.datasets.picai import Study
+from fedbench.datasets.scans.studies import Study
+from fedbench.datasets.scans.volumes import Grid
 from fedbench.metrics.lesion import Cohort, score_cases
-from fedbench.metrics.overlap import dice_of
 from fedbench.utils.errors import FedbenchError, listed
 from fedbench.utils.files import atomic_file
 
@@ -80,23 +80,14 @@ class Detections:
         values[1::2] = confidences
         return values.repeat(spans).reshape(shape)
 
-    def dice(self, studies: Sequence[Study]) -> np.ndarray:
-        """Each study's, of the candidates with a confidence of a half or more."""
-        self.require_exactly(studies)
-        masks = ((study.case, study.read_mask()[0]) for study in studies)
-        return np.array([dice_of(self.of(case, mask.shape) >= 0.5, mask) for case, mask in masks])
-
-    def require_exactly(self, studies: Sequence[Study]) -> None:
+    def with_masks(self, studies: Sequence[Study]) -> Iterator[tuple[str, np.ndarray, np.ndarray, Grid]]:
+        """Yield each study's name, map, mask and grid. The file must cover exactly these studies."""
         if odd := sorted(self.shapes.keys() ^ {study.case for study in studies}):
             raise FedbenchError(f"{self.path} must cover the test studies, and lacks or adds {listed(odd)}.")
+        for study in studies:
+            mask, grid = study.read_mask()
+            yield study.case, self.of(study.case, mask.shape), mask, grid
 
     def score(self, studies: Sequence[Study]) -> Cohort:
-        """Needs the masks, but no images. The file must cover exactly these studies."""
-        self.require_exactly(studies)
-
-        def pairs() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-            for study in studies:
-                mask, _ = study.read_mask()
-                yield study.case, self.of(study.case, mask.shape), mask
-
-        return score_cases(pairs())
+        """Return the lesions' results. This needs the masks, but no images."""
+        return score_cases(found[:3] for found in self.with_masks(studies))

@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from fedbench.core import Predictor
-from fedbench.datasets.picai import Study
+from fedbench.data.scans import Volumes
+from fedbench.datasets.scans.studies import Study
 from fedbench.engine.arms import Arm
 from fedbench.engine.trials import Cost
 from fedbench.imaging.design import Folds, History
 from fedbench.imaging.detections import write_detections
-from fedbench.imaging.holding import Volumes, outputs_of
+from fedbench.imaging.fold_data import outputs_of
 from fedbench.imaging.jobs import JOURNAL, FoldJob
 from fedbench.imaging.scoring import LESIONS, Results, Scorer
 from fedbench.runtimes.site import global_predictor
@@ -22,7 +23,7 @@ from fedbench.utils.progress import progress_bar
 
 
 @dataclass(frozen=True, eq=False)
-class Ensemble:
+class FoldEnsemble:
     """All but `arm`, `folder`, `done` and `prune` need the five jobs to have ended."""
 
     arm: Arm

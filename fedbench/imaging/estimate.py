@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from fedbench.core import Budget, Training
-from fedbench.datasets.picai import Preprocessing
+from fedbench.datasets.scans.studies import Preprocessing
 from fedbench.engine.arms import Arm
 from fedbench.learners.imaging import Cases, MonaiUNet, NnUNet, Plan
 from fedbench.learners.imaging.cases import CHANNELS

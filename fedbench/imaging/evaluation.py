@@ -5,4 +5,9 @@ from fedbench.engine.evaluation import Evaluator
 
 
 def evaluator_of(benchmark: Benchmark) -> Evaluator:
-    return Evaluator(benchmark)
+    if benchmark.data.kind != "scans":
+        return Evaluator(benchmark)
+    # Imported late, so that a run on tables starts without the imaging code.
+    from fedbench.imaging.protocol import ScanEvaluator
+
+    return ScanEvaluator(benchmark)

@@ -4,19 +4,18 @@ from pathlib import Path
 from typing import Any
 
 from fedbench.core import Budget
-from fedbench.datasets.picai import Preprocessing
+from fedbench.datasets.scans.studies import Preprocessing
 from fedbench.engine.methods import Method
-from fedbench.learners.imaging import MonaiUNet, NnUNet, Recipe
+from fedbench.learners.imaging import MonaiUNet, NnUNet, TrainerSettings
 from fedbench.learners.imaging.plans import Plan
 from fedbench.utils import keys
-from fedbench.utils.files import write_text
 
 keys.freeze(Preprocessing, "Preprocessing", "shape", "spacing")
 keys.freeze(NnUNet, "NnUNet", "plan", "recipe", "loss", "mirror")
 keys.freeze(MonaiUNet, "MonaiUNet", "plan", "recipe")
 keys.freeze(Plan, "Plan", "patch", "batch_size", "features", "kernels", "strides")
 keys.freeze(
-    Recipe,
+    TrainerSettings,
     "Recipe",
     *("schedule", "epoch_steps", "momentum", "weight_decay", "max_gradient_norm", "positive_share", "mixed_precision"),
     never=("workers",),
@@ -32,14 +31,6 @@ def for_arithmetic(folder: Path, arithmetic: str) -> Path:
     if not record.exists() or record.read_text("utf-8").strip() == arithmetic:
         return folder
     return folder.with_name(f"{folder.name}-{keys.digest(arithmetic)[:8]}")
-
-
-def claim(folder: Path, arithmetic: str) -> None:
-    write_text(folder / ARITHMETIC, arithmetic + "\n")
-
-
-def threshold_key(version: int, data: str, grid: Preprocessing | None) -> str:
-    return keys.digest(version, data, grid)[:16]
 
 
 def key_parts(

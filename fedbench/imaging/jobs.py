@@ -17,13 +17,14 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from fedbench.core import Model, Strategy
+from fedbench.data.scans import Volumes
 from fedbench.engine.arms import Arm
 from fedbench.engine.in_process import LocalSilos
 from fedbench.engine.overruns import OverrunWatch
 from fedbench.engine.trials import Conditions, Cost, Round, run_trial, scored_round
 from fedbench.imaging.design import record_of, trial_of
+from fedbench.imaging.fold_data import FoldData, validate
 from fedbench.imaging.gpus import on_a_free_gpu
-from fedbench.imaging.holding import ScanHolding, Volumes, validate
 from fedbench.imaging.scoring import LESIONS, Results, Scorer
 from fedbench.metrics.lesion.metrics_file import strict
 from fedbench.migrations.checkpoints import STALE
@@ -122,26 +123,16 @@ def _end_with_parent() -> None:
 def _train(job: FoldJob) -> None:
     if finished := len(list(job.folder.glob("round-*.json"))):
         log.info("Resuming %s, fold %d, after round %d.", job.arm.name, job.fold, finished)
-    trial, holding, fold = (
-        trial_of(job.strategy, job.arm, job.fold),
-        ScanHolding(job.prepared, job.fold, job.scorer),
-        job.fold,
-    )
-    silos = LocalSilos(
-        trial,
-        job.conditions,
-        torch.tensor(fold),
-        holding,
-        functools.partial(JournalLink, store=Store(job.folder / JOURNAL)),
-    )
+    trial, fold = trial_of(job.strategy, job.arm, job.fold), torch.tensor(job.fold)
+    data = FoldData(job.prepared, job.fold, job.scorer)
+    journal = functools.partial(JournalLink, store=Store(job.folder / JOURNAL))
+    silos = LocalSilos(trial, job.conditions, fold, data, journal)
     checkpoints = _Checkpoints(job, silos)
     with blamed_on_user():
-        cost = run_trial(trial, job.conditions, torch.tensor(fold), silos, checkpoints).cost
+        cost = run_trial(trial, job.conditions, fold, silos, checkpoints).cost
     checkpoints.watch(cost)
     with saving(job.folder / DONE):
-        job.scorer.write(
-            job.folder / HELD_OUT, job.scorer.pooled(holding.held_out), job.prepared.studies.card.synthetic
-        )
+        job.scorer.write(job.folder / HELD_OUT, job.scorer.pooled(data.held_out), job.prepared.studies.card.synthetic)
         write_json(job.folder / DONE, {"cost": vars(cost), "rounds": checkpoints.records})
 
 

@@ -4,70 +4,33 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fedbench.datasets.picai import Study
+from fedbench.datasets.scans.studies import Study
 from fedbench.imaging.detections import Detections
 from fedbench.metrics.averages import mean_of_defined
 from fedbench.metrics.lesion import Cohort, read_metrics, score_cases, write_metrics
 from fedbench.metrics.lesion.metrics_file import strict
-from fedbench.metrics.overlap import mean_over_labels
-from fedbench.outcomes.base import Outcome
-from fedbench.outcomes.contours import Contours
-from fedbench.outcomes.segmentation import EXTRACTION
+from fedbench.metrics.overlap import dice_of, mean_over_labels
+from fedbench.outcomes.segmentation import EXTRACTION, Segmentation
 from fedbench.utils.files import read_json, write_json
 from fedbench.utils.progress import log
 
 Predicted = Iterable[tuple[str, np.ndarray, np.ndarray]]
-"""Each study's name, its maps as `Scorer.mean` gives them, and its mask."""
-
-
-class Results(Protocol):
-    """Of some studies, one by one."""
-
-    @property
-    def cases(self) -> Mapping[str, Any]: ...
-
-    @property
-    def score(self) -> float: ...
-
-    def subset(self, names: Iterable[str]) -> "Results": ...
-
-
-class Scorer(Protocol):
-    def mean(self, outputs: Iterable[Tensor]) -> np.ndarray:
-        """An ensemble's maps of one study, from its members' logits."""
-
-    def marked(self, maps: np.ndarray) -> np.ndarray:
-        """What a file of predictions keeps of them: a value for each voxel."""
-
-    def judged(self, predicted: Predicted) -> Results: ...
-
-    def pooled(self, cases: Mapping[str, Any]) -> Results: ...
-
-    def write(self, path: Path, results: Any, synthetic: bool) -> None: ...
-
-    def read(self, path: Path) -> Results: ...
-
-    def draws(
-        self, file: Detections, studies: Sequence[Study], copies: np.ndarray, patient_of: np.ndarray
-    ) -> dict[str, np.ndarray]:
-        """Each metric, in each (draws, patients) row of `copies`."""
-
-
-def scorer_of(outcome: Outcome) -> Scorer:
-    return Outlines(outcome) if isinstance(outcome, Contours) else LESIONS
+"""Each study's name, its maps as a scorer's `mean` gives them, and its mask."""
 
 
 class Lesions:
     def mean(self, outputs: Iterable[Tensor]) -> np.ndarray:
+        """Return an ensemble's maps of one study, from its members' logits."""
         return np.mean([logits.sigmoid().numpy() for logits in outputs], axis=0)
 
     def marked(self, maps: np.ndarray) -> np.ndarray:
+        """Return what a file of predictions keeps of the maps: a value for each voxel."""
         return EXTRACTION(maps)
 
     def judged(self, predicted: Predicted) -> Cohort:
@@ -84,7 +47,7 @@ class Lesions:
     def pooled(self, cases: Mapping[str, Any]) -> Cohort:
         return Cohort(cases)
 
-    def write(self, path: Path, results: Cohort, synthetic: bool) -> None:
+    def write(self, path: Path, results: Any, synthetic: bool) -> None:
         write_metrics(path, results, {"synthetic": synthetic})
 
     def read(self, path: Path) -> Cohort:
@@ -93,7 +56,9 @@ class Lesions:
     def draws(
         self, file: Detections, studies: Sequence[Study], copies: np.ndarray, patient_of: np.ndarray
     ) -> dict[str, np.ndarray]:
-        dice = mean_of_defined(file.dice(studies), weights=copies[:, patient_of])
+        """Return each metric in each (draws, patients) row of `copies`. Dice takes confidences of a half or more."""
+        each = np.array([dice_of(found >= 0.5, mask) for _, found, mask, _ in file.with_masks(studies)])
+        dice = mean_of_defined(each, weights=copies[:, patient_of])
         return self.resampled(file.score(studies), studies, copies, patient_of) | {"dice": dice}
 
     def resampled(
@@ -101,9 +66,6 @@ class Lesions:
     ) -> dict[str, np.ndarray]:
         figures = cohort.subset(study.case for study in studies).resampled(copies, patient_of)
         return dict(zip(("auroc", "ap", "score"), figures, strict=True))
-
-
-LESIONS = Lesions()
 
 
 @dataclass(frozen=True)
@@ -121,10 +83,10 @@ class Overlaps:
 
 @dataclass(frozen=True)
 class Outlines:
-    outcome: Contours
+    outcome: Segmentation
 
     def mean(self, outputs: Iterable[Tensor]) -> np.ndarray:
-        """Of the logits, as nnU-Net takes it."""
+        """Return the mean of the logits, as nnU-Net takes it."""
         total, count = torch.tensor(0.0), 0
         for logits in outputs:
             total, count = total + logits, count + 1
@@ -140,7 +102,7 @@ class Outlines:
     def pooled(self, cases: Mapping[str, Any]) -> Overlaps:
         return Overlaps(cases)
 
-    def write(self, path: Path, results: Overlaps, synthetic: bool) -> None:
+    def write(self, path: Path, results: Any, synthetic: bool) -> None:
         write_json(path, {"format_version": 2, "synthetic": synthetic, "dice": dict(results.cases)})
 
     def read(self, path: Path) -> Overlaps:
@@ -149,10 +111,18 @@ class Outlines:
     def draws(
         self, file: Detections, studies: Sequence[Study], copies: np.ndarray, patient_of: np.ndarray
     ) -> dict[str, np.ndarray]:
-        file.require_exactly(studies)
-        rows = []
-        for study in studies:
-            labels, grid = study.read_mask()
-            rows.append(self.outcome.of_image(file.of(study.case, labels.shape), labels, grid.spacing[::-1]))
+        rows = [
+            self.outcome.of_image(found, mask, grid.spacing[::-1]) for _, found, mask, grid in file.with_masks(studies)
+        ]
         weights = copies[:, patient_of]
         return {name: mean_over_labels(np.array([row[name] for row in rows]), weights) for name in rows[0]}
+
+
+Scorer = Lesions | Outlines
+Results = Cohort | Overlaps
+"""Some studies' results, one by one."""
+LESIONS = Lesions()
+
+
+def scorer_of(outcome: Segmentation) -> Scorer:
+    return Outlines(outcome) if outcome.classes else LESIONS

@@ -37,7 +37,7 @@ def load(name: str, **options: Any) -> Any:
         if not isinstance(dataset := plugins.load_plugin(point)(**options), TabularDataset):
             raise FedbenchError(f"{point.value} must return a fedbench.TabularDataset, not {type(dataset).__name__}.")
         return dataset
-    from fedbench.datasets.own_images import definition as images
+    from fedbench.importing.images import definition as images
     from fedbench.importing.tables import definition, loading
 
     if images.defines_images(path := plugins.own_definitions()[name]):

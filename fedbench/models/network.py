@@ -14,8 +14,8 @@ from fedbench.learners.networks.on_samples import SampleNetwork
 from fedbench.learners.networks.on_tables import TableNetwork
 from fedbench.learners.rescaled import in_any_unit
 from fedbench.models.spec import ModelSpec, Problem
-from fedbench.outcomes.masks import Masks
 from fedbench.outcomes.of_datasets import DatasetOutcome
+from fedbench.outcomes.segmentation import Segmentation
 from fedbench.utils.progress import log
 
 NETWORK = "network"
@@ -82,7 +82,7 @@ def _dataset_learner(architecture: Maker, problem: Problem) -> SampleNetwork:
 
 def _require_outputs(network: Network, outcome: DatasetOutcome) -> None:
     base, found = outcome.base, network.output_shape
-    if isinstance(base, Masks):
+    if isinstance(base, Segmentation):
         channels = {base.outputs, 1} if base.outputs == 2 else {base.outputs}
         sound, wanted = len(found) > 2 and found[1] in channels, f"(2, {base.outputs}, ...)"
     else:

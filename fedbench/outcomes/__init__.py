@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from fedbench.outcomes.binary import Binary
     from fedbench.outcomes.classes import Classes
     from fedbench.outcomes.labels import Labels
-    from fedbench.outcomes.masks import Masks
     from fedbench.outcomes.number import Number
     from fedbench.outcomes.segmentation import Segmentation
+    from fedbench.outcomes.segmentation import Segmentation as Masks
     from fedbench.outcomes.survival import Survival
 
 __all__ = ["Binary", "Classes", "Labels", "Masks", "Number", "Segmentation", "Survival"]
@@ -36,4 +36,5 @@ def rebuilt(description: Mapping[str, Any]) -> "Outcome":
 def __getattr__(title: str) -> Any:
     if title not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {title!r}")
+    title = "Segmentation" if title == "Masks" else title
     return getattr(importlib.import_module(f"{__name__}.{title.lower()}"), title)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fedbench.metrics.metric import Metric
 from fedbench.outcomes.base import Outcome
-from fedbench.outcomes.masks import Masks
+from fedbench.outcomes.segmentation import Segmentation
 from fedbench.utils.errors import FedbenchError
 
 LOSS = "loss"
@@ -79,7 +79,7 @@ class DatasetOutcome(Outcome):
             outputs = outputs.clamp(margin, 1 - margin)
             outputs = outputs.logit() if self.squashing == "sigmoid" else outputs.log()
         targets = shaped(self.base, targets)
-        if isinstance(self.base, Masks):
+        if isinstance(self.base, Segmentation):
             if outputs.shape[1] == 1:
                 outputs = torch.cat([torch.zeros_like(outputs), outputs], 1)
             return outputs, targets
@@ -119,7 +119,7 @@ def fault_in(outcome: Outcome, targets: Tensor) -> str | None:
     whole = (values == values.round()) & (values >= 0)
     if outcome.name == "binary":
         return None if values.ndim == 1 and (whole & (values <= 1)).all() else "0 or 1"
-    if outcome.name in ("classes", "masks"):
+    if outcome.name in ("classes", "segmentation"):
         sound = (values.ndim == 1) == (outcome.name == "classes") and (whole & (values < outcome.outputs)).all()
         kind = "a class's number" if outcome.name == "classes" else "a mask of classes' numbers"
         return None if sound else f"{kind}, from 0 to {outcome.outputs - 1}"

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from fedbench.datasets.picai import CHANNELS, read_volume
-from fedbench.datasets.picai.images import resample
+from fedbench.datasets.scans.named_files import CHANNELS
+from fedbench.datasets.scans.volumes import read_volume, resample
 from fedbench.engine.options import Options
-from fedbench.imaging.benchmark import ImagingBenchmark
 from fedbench.imaging.detections import Detections
-from fedbench.imaging.ensemble import Ensemble
+from fedbench.imaging.ensemble import FoldEnsemble
+from fedbench.imaging.protocol import ScanEvaluator
 from fedbench.metrics.intervals import Interval
 from fedbench.metrics.lesion import find_lesions
 from fedbench.metrics.lesion.matching import Outcome
@@ -28,9 +28,9 @@ def interval_text(interval: Interval, decimals: int = 3) -> str:
     return f"{estimate} [{low}, {high}]" if low else estimate
 
 
-def ensembles_table(benchmark: ImagingBenchmark, ensembles: Sequence[Ensemble], options: Options) -> pd.DataFrame:
+def ensembles_table(evaluator: ScanEvaluator, ensembles: Sequence[FoldEnsemble], options: Options) -> pd.DataFrame:
     """How far each arm is. A finished one has its round, and its external score unless it trained on that centre."""
-    rows, design = [], benchmark.design
+    rows, benchmark, design = [], evaluator.benchmark, evaluator.design
     for ensemble in ensembles:
         ended = " ".join(str(job.fold) for job in ensemble.jobs if job.done)
         row = {"arm": ensemble.arm.name, "folds trained": ended}
@@ -38,13 +38,13 @@ def ensembles_table(benchmark: ImagingBenchmark, ensembles: Sequence[Ensemble], 
             row["chosen round"] = str(ensemble.chosen_round)
             row["validation score"] = fixed(ensemble.history.curve[ensemble.chosen_round - 1], 3)
         for centre in design.testers if ensemble.done and design.external not in ensemble.arm.hospitals else ():
-            draws = benchmark.at_centre(centre, [ensemble.detections(centre)], options)[:, 0]
+            draws = evaluator.at_centre(centre, [ensemble.detections(centre)], options)[:, 0]
             row[f"{benchmark.metrics[0]} at {centre}"] = interval_text(benchmark.uncertainty.interval(draws))
         rows.append(row)
     return pd.DataFrame(rows).fillna("").assign(data="synthetic" if benchmark.synthetic else "real")
 
 
-def plot_rounds(path: Path, ensembles: Sequence[Ensemble], *, synthetic: bool) -> Picture:
+def plot_rounds(path: Path, ensembles: Sequence[FoldEnsemble], *, synthetic: bool) -> Picture:
     with figure(path, "Validation score by round", (2.4 * len(ensembles), 3.2), synthetic=synthetic) as canvas:
         plots = canvas.subplots(1, len(ensembles), sharey=True, squeeze=False)[0]
         for plot, ensemble, colour in zip(plots, ensembles, COLOURS, strict=False):
@@ -59,9 +59,9 @@ def plot_rounds(path: Path, ensembles: Sequence[Ensemble], *, synthetic: bool) -
     return Picture(path, "Thin lines are single folds at single centres. The dot on their mean is the chosen round.")
 
 
-def overlays(folder: Path, benchmark: ImagingBenchmark, detections: Detections) -> list[Picture]:
+def overlays(folder: Path, evaluator: ScanEvaluator, detections: Detections) -> list[Picture]:
     """The most confident hits and false positives at the external centre, and some misses."""
-    studies = {study.case: study for study in benchmark.studies[benchmark.external]}
+    studies = {study.case: study for study in evaluator.studies[evaluator.external]}
     cohort = detections.score(list(studies.values()))
 
     def view(case: str) -> CaseView:
@@ -72,7 +72,7 @@ def overlays(folder: Path, benchmark: ImagingBenchmark, detections: Detections) 
 
     paths = {outcome: folder / f"{outcome.replace(' ', '-')}.png" for outcome in TITLES}
     return [
-        Picture(path, f"{TITLES[outcome]} of the federated ensemble at {benchmark.external}.")
+        Picture(path, f"{TITLES[outcome]} of the federated ensemble at {evaluator.external}.")
         for outcome, path in paths.items()
-        if plot_overlays(path, cast(Outcome, outcome), cohort, view, synthetic=benchmark.synthetic)
+        if plot_overlays(path, cast(Outcome, outcome), cohort, view, synthetic=evaluator.benchmark.synthetic)
     ]

@@ -11,10 +11,11 @@ import pandas as pd
 from fedbench.benchmarks.picai import PUBLISHED, PUBLISHED_ROUNDS
 from fedbench.engine.options import Options
 from fedbench.imaging.baselines import untrained_cohort
-from fedbench.imaging.benchmark import ImagingBenchmark
 from fedbench.imaging.detections import Detections
-from fedbench.imaging.ensemble import Ensemble
+from fedbench.imaging.ensemble import FoldEnsemble
 from fedbench.imaging.gpus import threads_for
+from fedbench.imaging.protocol import ScanEvaluator
+from fedbench.imaging.scoring import LESIONS
 from fedbench.metrics.averages import lso_gap
 from fedbench.metrics.intervals import Interval
 from fedbench.metrics.lesion import Cohort
@@ -38,26 +39,24 @@ Figures = Mapping[str, Mapping[str, Interval]]
 
 
 def reproduce(request: Request, folder: Path) -> Reproduction:
-    # The paper has no Dice.
-    benchmark = request.benchmark.with_metrics(["score", "auroc", "ap"])
-    assert isinstance(benchmark, ImagingBenchmark)
+    benchmark, evaluator = request.benchmark, ScanEvaluator(request.benchmark)
     if request.figure is not None:
         raise FedbenchError(f"{benchmark.name} has one table to reproduce. Leave out --figure.")
     options = request.options(benchmark.repeats)
-    with benchmark.workspace(None, options) as root:
-        ensembles = benchmark.train([*benchmark.design.references, benchmark.design.federated], None, options, root)
+    with evaluator.workspace(None, options) as root:
+        ensembles = evaluator.train([*evaluator.design.references, evaluator.design.federated], None, options, root)
         files = {ensemble.arm.name: ensemble.detections() for ensemble in ensembles}
-        files["threshold"] = benchmark.threshold_detections(root)
+        files["threshold"] = evaluator.threshold_detections(root)
         leaving = [
-            benchmark.ensemble(arm, None, options.seed, root, threads_for(options))
-            for arm in benchmark.design.leave_centre_out
+            evaluator.ensemble(arm, None, options.seed, root, threads_for(options))
+            for arm in evaluator.design.leave_centre_out
         ]
-    cohorts = {name: Detections(path).score(benchmark.studies[benchmark.external]) for name, path in files.items()}
-    cohorts["untrained network"] = untrained_cohort(ensembles[-1].jobs[0], benchmark.external)
+    cohorts = {name: Detections(path).score(evaluator.studies[evaluator.external]) for name, path in files.items()}
+    cohorts["untrained network"] = untrained_cohort(ensembles[-1].jobs[0], evaluator.external)
     figures = {
-        name: dict(zip(benchmark.metrics, map(benchmark.uncertainty.interval, draws.T), strict=True))
+        name: {metric: benchmark.uncertainty.interval(draws[metric]) for metric in ("score", "auroc", "ap")}
         for name, cohort in cohorts.items()
-        for draws in [benchmark.resampled(cohort, benchmark.external, options)]
+        for draws in [_resampled(evaluator, cohort, evaluator.external, options)]
     }
     published = {} if benchmark.synthetic else {ours: PUBLISHED[theirs] for ours, theirs in COUNTERPARTS.items()}
     records = [
@@ -68,11 +67,11 @@ def reproduce(request: Request, folder: Path) -> Reproduction:
     blocks: list[Block] = [
         Heading("Rounds"),
         plot_rounds(folder / "rounds.png", ensembles, synthetic=benchmark.synthetic),
-        _times(benchmark, ensembles),
+        _times(benchmark.budget.steps, ensembles),
         Heading("Leaving a centre out"),
-        _leave_centre_out(benchmark, leaving, options),
+        _leave_centre_out(evaluator, leaving, options),
         Heading("Overlays"),
-        *overlays(folder, benchmark, Detections(files["federated"])),
+        *overlays(folder, evaluator, Detections(files["federated"])),
     ]
     if benchmark.synthetic:
         matches, verdict = None, "Our rows are from synthetic phantoms, and the paper's from real patients. No verdict."
@@ -95,7 +94,7 @@ def judge(figures: Figures, published: Figures) -> tuple[bool, str]:
     return True, f"Reproduced: all {len(pairs)} figures lie within the published 95% intervals."
 
 
-def _summary(figures: Figures, ensembles: Sequence[Ensemble], synthetic: bool) -> pd.DataFrame:
+def _summary(figures: Figures, ensembles: Sequence[FoldEnsemble], synthetic: bool) -> pd.DataFrame:
     """Each of our rows, with its published counterpart under it."""
     chosen = {ensemble.arm.name: ensemble.chosen_round for ensemble in ensembles}
 
@@ -112,32 +111,37 @@ def _summary(figures: Figures, ensembles: Sequence[Ensemble], synthetic: bool) -
     return pd.DataFrame(rows, columns=["arm", "source", *METRICS.values(), "round"])
 
 
-def _times(benchmark: ImagingBenchmark, ensembles: Sequence[Ensemble]) -> Table:
+def _times(steps: int, ensembles: Sequence[FoldEnsemble]) -> Table:
     rows = [
         [own.arm.name, len(own.arm.members), *(fixed(own.seconds_per_round(c), 1) for c in ("seconds", "cpu_seconds"))]
         for own in ensembles
     ]
     caption = (
-        f"The median time of a round of {benchmark.budget.steps:,} steps at each silo, without validation. "
+        f"The median time of a round of {steps:,} steps at each silo, without validation. "
         "A federation's silos take turns on one device."
     )
     return Table(pd.DataFrame(rows, columns=["arm", "silos", "seconds", "CPU seconds"]), caption)
 
 
-def _leave_centre_out(benchmark: ImagingBenchmark, ensembles: Sequence[Ensemble], options: Options) -> Block:
+def _resampled(evaluator: ScanEvaluator, cohort: Cohort, centre: str, options: Options) -> dict[str, np.ndarray]:
+    """Return the lesion metrics of all a centre's studies in each repeat. All cohorts get the same draws."""
+    studies = evaluator.studies[centre]
+    return LESIONS.resampled(cohort, studies, *evaluator.design.draws(studies, options.seed, options.repeats))
+
+
+def _leave_centre_out(evaluator: ScanEvaluator, ensembles: Sequence[FoldEnsemble], options: Options) -> Block:
+    benchmark, design = evaluator.benchmark, evaluator.design
     if not all(ensemble.done for ensemble in ensembles):
         return (
             "This is not in the paper, and more than doubles the training. It appears here once this has run: "
             f"fedbench train {benchmark.name} --arm leave-centre-out"
         )
-    held_out, score = {own.arm: cast(Cohort, own.held_out()) for own in ensembles}, benchmark.metrics.index("score")
+    held_out = {own.arm: cast(Cohort, own.held_out()) for own in ensembles}
     joined, left = (
-        np.stack([benchmark.resampled(held_out[arm], centre, options)[:, score] for centre, arm in chosen.items()], 1)
-        for chosen in (dict.fromkeys(benchmark.design.without, benchmark.design.all_centres), benchmark.design.without)
+        np.stack([_resampled(evaluator, held_out[arm], centre, options)["score"] for centre, arm in chosen.items()], 1)
+        for chosen in (dict.fromkeys(design.without, design.all_centres), design.without)
     )
-    parts = {centre: slice(column, column + 1) for column, centre in enumerate(benchmark.design.without)} | {
-        "mean": slice(None)
-    }
+    parts = {centre: slice(column, column + 1) for column, centre in enumerate(design.without)} | {"mean": slice(None)}
     rows = []
     for name, part in parts.items():
         gap = benchmark.uncertainty.interval(lso_gap(joined[:, part], left[:, part]))

@@ -85,7 +85,7 @@ def interrupt(monkeypatch):
 
 def key_of(method):
     return training_key(
-        key_parts(resolve(method, {}, PHANTOM.budget)[0], None, "data", PHANTOM.grid, PHANTOM.budget, 0)
+        key_parts(resolve(method, {}, PHANTOM.budget)[0], None, "data", PHANTOM.data.grid, PHANTOM.budget, 0)
     )
 
 

@@ -17,7 +17,9 @@ from fedbench.engine import executor as chunks
 from fedbench.engine.methods import resolve
 from fedbench.engine.options import Options
 from fedbench.engine.tasks import Task
-from fedbench.learners.imaging import MonaiUNet, NnUNet, Recipe
+from fedbench.imaging.benchmark import with_learner
+from fedbench.imaging.protocol import ScanEvaluator
+from fedbench.learners.imaging import MonaiUNet, NnUNet, TrainerSettings
 from fedbench.migrations import checkpoints
 from fedbench.running.manifest import Manifest, budget_differences
 from fedbench.runtimes.store import Store
@@ -61,9 +63,11 @@ class Mine(FedProx):
 
 def set_up(method="fedavg", settings=None, on=PICAI_PHANTOM, arm=DESIGN.federated, root=Path("absent"), **parts):
     method, budget = resolve(method, settings or {}, on.budget)
-    data = SimpleNamespace(digest=lambda: "data")
-    benchmark = dataclasses.replace(on, **{"load": lambda: data, "budget": budget, **parts})
-    return benchmark._set_up(arm, method, 1234, root)
+    studies = SimpleNamespace(digest=lambda: "data")
+    data = dataclasses.replace(on.data, load=lambda: studies, grid=parts.pop("grid", on.data.grid))
+    benchmark = with_learner(on, parts.pop("learner", on.learner_for()))
+    benchmark = dataclasses.replace(benchmark, data=data, chosen_budget=parts.pop("budget", budget), **parts)
+    return ScanEvaluator(benchmark)._set_up(arm, method, 1234, root)
 
 
 def training_key(*arguments, **options):
@@ -119,7 +123,7 @@ def test_old_training_of_other_networks_budgets_and_arms_is_adopted(adopts):
     assert adopts("95f0e204ae51d225", on=PICAI)
     assert adopts("514e7bb8dfb0ae0d", on=PICAI, arm=DESIGN.locals[0])
     assert adopts("e180629b44ee3af3", learner=MonaiUNet())
-    assert adopts("07c1ff11c766a99d", learner=NnUNet(recipe=Recipe(workers=3)))
+    assert adopts("07c1ff11c766a99d", learner=NnUNet(recipe=TrainerSettings(workers=3)))
     assert adopts("bd19a0b156279b24", "fedprox", {"mu": "1", "rounds": "2", "epochs": "1"})
     assert not adopts("07c1ff11c766a99d", learner=NnUNet(flips=False))
 
@@ -163,7 +167,9 @@ def test_table_chunks_of_other_metrics_never_meet(monkeypatch):
 
 @pytest.mark.parametrize("part", ["budget", "learner", "grid"])
 def test_a_renamed_class_with_a_new_field_keeps_the_key_until_the_field_is_set(part, monkeypatch):
-    value = getattr(PICAI_PHANTOM, part)
+    value = {"budget": PICAI_PHANTOM.budget, "learner": PICAI_PHANTOM.learner_for(), "grid": PICAI_PHANTOM.data.grid}[
+        part
+    ]
     successor = later(type(value), monkeypatch)
     assert training_key(**{part: successor(**vars(value))}) == training_key()
     assert training_key(**{part: successor(**vars(value), extra=1)}) != training_key()

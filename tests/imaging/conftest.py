@@ -1,11 +1,7 @@
-import dataclasses
-from functools import partial
-
 import pytest
 
-from fedbench.benchmarks import picai as definitions
-from fedbench.datasets.picai import phantom
 from fedbench.utils.batching import one_thread
+from tests.imaging.shrinking import shrunk
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -17,12 +13,6 @@ def needs_nnunet():
 def single_threaded():
     with one_thread():
         yield
-
-
-def shrunk(cases, **budget):
-    full = definitions.PICAI_PHANTOM
-    budget = dataclasses.replace(full.budget, **budget)
-    return dataclasses.replace(full, load=partial(phantom.load, cases, 32), budget=budget, repeats=50)
 
 
 @pytest.fixture(scope="session")

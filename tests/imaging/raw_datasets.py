@@ -69,10 +69,11 @@ def untrained_model(name, folder):
     import torch
 
     from fedbench import benchmarks, strategies
+    from fedbench.imaging.protocol import ScanEvaluator
     from fedbench.imaging.saving import save_model
     from fedbench.utils.randomness import Random
 
     benchmark = benchmarks.get(name)
-    model = benchmark.learner_of(arm := benchmark.design.federated).model(strategies.FedAvg(), None, 1)
+    model = ScanEvaluator(benchmark).learner_of(arm := benchmark.design.federated).model(strategies.FedAvg(), None, 1)
     save_model(folder, benchmark, arm, 1, [(model, model.initial_weights(Random(torch.tensor(0), (0,))))])
     return folder

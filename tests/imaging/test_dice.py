@@ -12,10 +12,7 @@ import fedbench
 from fedbench.datasets.picai import Grid, write_volume
 from fedbench.imaging.design import best_round
 from fedbench.imaging.detections import Detections, write_detections
-from fedbench.imaging.scoring import Outlines
-from fedbench.metrics.averages import mean_of_defined
-from fedbench.outcomes.contours import Contours
-from fedbench.outcomes.masks import Masks
+from fedbench.imaging.scoring import LESIONS, Outlines
 from fedbench.outcomes.segmentation import Segmentation
 
 SHAPE = (2, 6, 6)
@@ -51,17 +48,18 @@ def stored(folder, marked, truth):
 
 def everywhere(folder, marked, truth, labels):
     classes, logits = tuple(map(str, range(labels + 1))), logits_of(marked, labels)
-    scorer, (file, studies) = Outlines(Contours(classes)), stored(folder, marked, truth)
+    scorer, (file, studies) = Outlines(Segmentation(classes, distances=True)), stored(folder, marked, truth)
     scorer.write(folder / "held-out.json", scorer.judged(zip(map(str, range(99)), logits, truth, strict=False)), True)
+    everyone = np.ones((1, len(truth))), np.arange(len(truth))
     found = {
-        "masks": Masks(classes).metric("dice").compute(logits[None], truth[None])[0],
+        "masks": Segmentation(classes).metric("dice").compute(logits[None], truth[None])[0],
         "contours": scorer.outcome.metric("dice").compute(logits[None], truth[None])[0],
         "validation": scorer.read(folder / "held-out.json").score,
-        "board": scorer.draws(file, studies, np.ones((1, len(truth))), np.arange(len(truth)))["dice"][0],
+        "board": scorer.draws(file, studies, *everyone)["dice"][0],
     }
     if labels == 1:
         found["lesions"] = Segmentation().metric("dice").compute(marked[None] - 0.5, truth[None])[0]
-        found["lesions' board"] = mean_of_defined(file.dice(studies))
+        found["lesions' board"] = LESIONS.draws(file, studies, *everyone)["dice"][0]
     return found
 
 
@@ -112,7 +110,7 @@ def test_a_federation_of_torch_datasets_is_ranked_by_it(tmp_path, monkeypatch):
 
 
 def test_a_round_that_paints_the_healthy_loses_to_a_modest_one():
-    (marked, truth), scorer = painted(), Outlines(Contours(("background", "tumour")))
+    (marked, truth), scorer = painted(), Outlines(Segmentation(("background", "tumour")))
     modest = np.roll(truth, 1, -1)
     rounds = [zip(map(str, range(10)), logits_of(one, 1), truth, strict=True) for one in (modest, marked)]
     assert best_round(np.array([scorer.judged(one).score for one in rounds])) == 1
@@ -120,7 +118,7 @@ def test_a_round_that_paints_the_healthy_loses_to_a_modest_one():
 
 def test_a_false_find_is_as_far_off_as_a_miss():
     marked, truth = (one[1] for one in painted())
-    outcome = Contours(("background", "tumour"))
+    outcome = Segmentation(("background", "tumour"), distances=True)
     for pair in ((marked, truth), (truth, marked)):
         assert outcome.of_image(*pair, (1.0, 1.0, 1.0))["hd95"] == pytest.approx([np.linalg.norm(SHAPE)])
     assert np.isnan(outcome.of_image(truth, truth, (1.0, 1.0, 1.0))["hd95"]).all()

@@ -15,7 +15,8 @@ from fedbench.core import Budget, Learner, Training
 from fedbench.engine.methods import resolve
 from fedbench.engine.options import Options
 from fedbench.imaging import folders, gpus
-from fedbench.learners.imaging import SMALL_PLAN, NnUNet, Recipe
+from fedbench.imaging.protocol import ScanEvaluator
+from fedbench.learners.imaging import SMALL_PLAN, NnUNet, TrainerSettings
 from fedbench.learners.imaging.batches import Crops
 from fedbench.learners.seeding import seed_globals
 from fedbench.runtimes.link import Setup, parts_of
@@ -24,6 +25,7 @@ from fedbench.runtimes.server import Server
 from fedbench.runtimes.site import Site
 from fedbench.utils.batching import with_threads
 from fedbench.utils.randomness import Random
+from tests.imaging.shrinking import training_rows
 
 META, RANDOM = torch.device("meta"), Random(torch.tensor(0), ("test",))
 
@@ -73,21 +75,22 @@ def test_weights_averaging_and_adjust_stay_on_the_device(name):
 
 
 def trained(rows, steps=3, **recipe):
-    model = NnUNet(SMALL_PLAN, Recipe(momentum=0.9, mixed_precision=False, positive_share=0.8, **recipe)).model(
-        None, None, 1
-    )
+    model = NnUNet(
+        SMALL_PLAN, TrainerSettings(momentum=0.9, mixed_precision=False, positive_share=0.8, **recipe)
+    ).model(None, None, 1)
     start = model.initial_weights(RANDOM)
     return model, start, model.train(start, rows, Training(steps, 2, 0.05, 0, 1, RANDOM, {}))
 
 
 def test_the_fused_step_and_channels_last_change_only_the_rounding(tiny):
-    rows = tiny.rows("RUMC", 0)
+    rows = training_rows(tiny, "RUMC")
     (_, start, plain), (*_, tuned) = trained(rows), trained(rows, fused=True, channels_last=True)
     assert (tuned - plain).norm() < 0.02 * (plain - start).norm()
 
 
+@pytest.mark.slow
 def test_augmentation_on_the_device_resembles_the_stock_one_and_learns(tiny):
-    rows = tiny.rows("RUMC", 0)
+    rows = training_rows(tiny, "RUMC")
     model, start, end = trained(rows, 25, augment_on_device=True)
     figures = {True: [], False: []}
     for crops, own in figures.items():
@@ -129,8 +132,8 @@ def test_jobs_take_the_gpus_in_turn(monkeypatch, tmp_path):
 
 
 def test_work_is_not_reused_under_other_threads_and_the_first_releases_is_adopted(tiny, tmp_path):
-    once = dataclasses.replace(tiny, budget=dataclasses.replace(tiny.budget, rounds=1))
-    method = resolve("fedavg", {}, once.budget)[0]
+    once = ScanEvaluator(tiny.with_budget(rounds=1))
+    method = resolve("fedavg", {}, once.benchmark.budget)[0]
     (first,) = once.train([DESIGN.locals[0]], method, Options(range(1), 0), tmp_path, [0])
     assert once.ensemble(DESIGN.locals[0], method, 0, tmp_path).jobs[0].done
     with with_threads(2):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from fedbench import strategies
 from fedbench.core import Budget, Training
-from fedbench.learners.imaging import PAPER_PLAN, SMALL_PLAN, Cases, MonaiUNet, NnUNet, Plan, Recipe
+from fedbench.learners.imaging import PAPER_PLAN, SMALL_PLAN, Cases, MonaiUNet, NnUNet, Plan, TrainerSettings
 from fedbench.learners.imaging.model import flatten
 from fedbench.learners.seeding import seed_globals
 from fedbench.runtimes.local import LocalLink
@@ -21,17 +21,18 @@ from fedbench.runtimes.site import Site
 from fedbench.strategies import FedAvg, FedProx, Scaffold
 from fedbench.utils.errors import FedbenchError
 from fedbench.utils.randomness import Random
+from tests.imaging.shrinking import training_rows
 
 RANDOM = Random(torch.tensor(0), (1,))
 PLAN = dataclasses.replace(SMALL_PLAN, patch=(8, 16, 16), features=(8, 8, 16))
-EXACT = Recipe(epoch_steps=1, mixed_precision=False)
+EXACT = TrainerSettings(epoch_steps=1, mixed_precision=False)
 LEARNER = NnUNet(PLAN, EXACT, mirror=False)
 BUDGET = Budget(rounds=2, steps=2, rate=0.01, batch_size=2, trials=1)
 
 
 @pytest.fixture(scope="module")
 def rows(tiny):
-    return {centre: tiny.rows(centre, 0) for centre in ("RUMC", "ZGT")}
+    return {centre: training_rows(tiny, centre) for centre in ("RUMC", "ZGT")}
 
 
 def federation(rows, strategy, learner=LEARNER, budget=BUDGET):
@@ -46,7 +47,7 @@ def final(rows, strategy, learner=LEARNER, budget=BUDGET):
 def blank(count, shape, spacing):
     volume = SimpleNamespace(image=np.broadcast_to(np.float32(0), (3, *shape)), mask=np.broadcast_to(0, shape))
     names = tuple(map(str, range(count)))
-    return Cases(dict.fromkeys(names, volume), names, spacing)
+    return Cases(lambda name: volume, names, spacing)
 
 
 def test_the_papers_plan_has_the_papers_parameters():
@@ -140,11 +141,16 @@ def test_the_gradient_hook_keeps_its_identities(rows):
     assert (final(alone, FedProx(mu=20), learner) - start).norm() < (plain - start).norm()
 
 
+@pytest.fixture(scope="module")
+def averaged(rows):
+    return final(rows, FedAvg())
+
+
 @pytest.mark.parametrize("name", ["fedprox", "scaffold", "fedadam", "cyclic", "median", "fedper"])
-def test_strategies_run_from_their_own_files(rows, name):
+def test_strategies_run_from_their_own_files(rows, averaged, name):
     weights = final(rows, strategies.built_in(name)())
     assert weights.isfinite().all()
-    assert not torch.equal(weights, final(rows, FedAvg()))
+    assert not torch.equal(weights, averaged)
 
 
 def test_fine_tuning_moves_on_after_the_schedule_has_ended(rows):
@@ -157,7 +163,7 @@ def test_fine_tuning_moves_on_after_the_schedule_has_ended(rows):
 
 @given(st.integers(1, 30), st.integers(1, 30), st.integers(1, 40), st.sampled_from(["restart", "continuous"]))
 def test_rates_start_whole_then_fall_and_stay_positive(rounds, steps, epoch_steps, schedule):
-    recipe = Recipe(schedule, epoch_steps)
+    recipe = TrainerSettings(schedule, epoch_steps)
     trainings = [Training(steps, 2, 0.01, round, rounds, RANDOM, {}) for round in range(rounds + 1)]
     rates = np.array([[recipe.rate(training, step) for step in range(steps)] for training in trainings])
     assert rates.dtype == float
@@ -166,6 +172,7 @@ def test_rates_start_whole_then_fall_and_stay_positive(rounds, steps, epoch_step
     assert (np.diff(rates[:-1].ravel() if schedule == "continuous" else rates) <= 0).all()
 
 
+@pytest.mark.slow
 def test_workers_change_nothing_and_none_is_left(rows):
     alone, learner = {"ZGT": rows["ZGT"]}, NnUNet(PLAN, dataclasses.replace(EXACT, workers=2))
     before = set(multiprocessing.active_children())
@@ -195,12 +202,15 @@ def test_mixed_precision_steps_like_single_precision(rows, strides):
     plan = dataclasses.replace(SMALL_PLAN, strides=((1, 1, 1), strides, (2, 2, 2)))
     alone, budget = {"RUMC": rows["RUMC"]}, dataclasses.replace(BUDGET, rounds=1)
     start = federation(alone, FedAvg(), NnUNet(plan))[0].initial_weights
-    mixed, exact = (final(alone, FedAvg(), NnUNet(plan, Recipe(mixed_precision=on)), budget) for on in (True, False))
+    mixed, exact = (
+        final(alone, FedAvg(), NnUNet(plan, TrainerSettings(mixed_precision=on)), budget) for on in (True, False)
+    )
     assert (mixed - exact).norm() < 0.15 * (exact - start).norm()
 
 
+@pytest.mark.slow
 def test_the_monai_unet_learns(rows):
-    learner = MonaiUNet(PLAN, Recipe(momentum=0.9, positive_share=0.8))
+    learner = MonaiUNet(PLAN, TrainerSettings(momentum=0.9, positive_share=0.8))
     server, _ = federation(rows, FedAvg(), learner, Budget(rounds=2, steps=40, rate=0.1, batch_size=4))
     weights, model = server.run(), server.setup.model(None, None)
     assert model.loss(weights, rows["ZGT"]) < 0.7 * model.loss(server.initial_weights, rows["ZGT"])

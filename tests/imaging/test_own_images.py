@@ -16,6 +16,7 @@ from fedbench.datasets.picai import read_volume, write_volume
 from fedbench.deployment import serving
 from fedbench.engine.options import Options
 from fedbench.engine.scores import Series
+from fedbench.imaging.protocol import ScanEvaluator
 from fedbench.learners.imaging.nnunet_plans import Blueprint
 from fedbench.metrics.surfaces import surface_distances
 from fedbench.running.run import Run
@@ -39,15 +40,16 @@ def stock_predictor(model):
     return stock
 
 
+@pytest.mark.slow
 def test_blood_cells_beat_a_threshold_and_the_stock_command_gives_the_same_masks(mirror):
     fedbench.new_benchmark("cells", write_blood_cells(Path("raw"), step=4, most=20))
     (path := Path("benchmarks/cells.toml")).write_text(path.read_text().replace("0.99", "0.9"))
     settings = {"rounds": 3, "steps": 25, "batch_size": 4, "rate": 0.05}
     fedbench.train("cells", settings=settings, free_riders=0, out="run")
-    benchmark, scores = benchmarks.get("cells"), Run.read(Path("run")).scores
+    evaluator, scores = ScanEvaluator(benchmarks.get("cells")), Run.read(Path("run")).scores
     options = Options(range(1), 0)
     for site, dice in zip(scores.silos, scores.of(Series("fedavg", "federated"), "dice")[0], strict=True):
-        assert dice > max(benchmark.at_centre(site, [benchmark.threshold_detections(Path(), site)], options)[0, 0], 0.6)
+        assert dice > max(evaluator.at_centre(site, [evaluator.threshold_detections(Path(), site)], options)[0, 0], 0.6)
 
     images = next(Path("raw").glob("*/imagesTr"))
     for extra in sorted(images.iterdir())[3:]:
@@ -79,14 +81,14 @@ def test_on_one_site_the_plan_is_the_stock_planners(flat, monkeypatch):
     else:
         folder = write_balls(Path("raw/Dataset007_a"), 12)
     fedbench.new_benchmark("ours", folder)
-    benchmark = benchmarks.get("ours")
-    ours = Blueprint(**json.loads(benchmark.learner_of(benchmark.design.federated).blueprint))
+    evaluator = ScanEvaluator(benchmarks.get("ours"))
+    ours = Blueprint(**json.loads(evaluator.learner_of(evaluator.design.federated).blueprint))
 
     monkeypatch.setenv("nnUNet_raw", "raw")
     monkeypatch.setenv("nnUNet_preprocessed", "prepared")
     monkeypatch.setattr("multiprocessing.get_context", lambda kind: dummy)
     monkeypatch.setattr("nnunetv2.utilities.utils.Pool", dummy.Pool)
-    for study in benchmark.tested("a"):
+    for study in evaluator.tested("a"):
         for path in (*study.scans, study.mask):
             path.unlink()
     description = json.loads((folder / "dataset.json").read_text())
@@ -119,6 +121,7 @@ def short(name):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("ticking_clock", "narrow_networks")
 def test_volumes_get_every_arm_a_board_and_a_deployment_with_the_same_scores(no_mirroring, monkeypatch):
     fedbench.new_benchmark("balls", two_sites(("shell", "core")), synthetic=True)
@@ -151,6 +154,8 @@ def test_volumes_get_every_arm_a_board_and_a_deployment_with_the_same_scores(no_
     assert not grid.differences(read_volume(scans[0])[1])
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("narrow_networks")
 def test_one_dataset_with_a_table_of_sites_can_score_lesions_at_an_external_site(no_mirroring):
     write_balls(Path("raw"), 22)
     rows = [f"case_{number:03};{'AB'[number // 11]};p{min(number % 11, 9)}" for number in range(22)]

@@ -10,7 +10,8 @@ import torch
 
 import fedbench
 from fedbench.api.score_lesions import score_lesions
-from fedbench.api.train import _learner, train
+from fedbench.api.train import train
+from fedbench.api.train_scans import chosen_learner
 from fedbench.benchmarks import picai as definitions
 from fedbench.benchmarks.picai import DESIGN
 from fedbench.datasets.picai import write_volume
@@ -18,8 +19,10 @@ from fedbench.engine.methods import resolve
 from fedbench.engine.options import Options
 from fedbench.engine.scores import Series
 from fedbench.imaging.baselines import untrained_cohort
+from fedbench.imaging.benchmark import with_learner
 from fedbench.imaging.detections import Detections, write_detections
-from fedbench.imaging.holding import ScanHolding, validate
+from fedbench.imaging.fold_data import FoldData, validate
+from fedbench.imaging.protocol import ScanEvaluator
 from fedbench.learners.imaging import Cases
 from fedbench.metrics.intervals import Interval
 from fedbench.reproductions.picai import _leave_centre_out, judge
@@ -28,8 +31,9 @@ from fedbench.utils.errors import FedbenchError
 
 
 def ensemble_of(benchmark, arm=DESIGN.federated):
-    with benchmark.workspace(None, Options(range(1), benchmark.seed)) as root:
-        return benchmark.ensemble(arm, None, benchmark.seed, root)
+    evaluator = ScanEvaluator(benchmark)
+    with evaluator.workspace(None, Options(range(1), benchmark.seed)) as root:
+        return evaluator.ensemble(arm, None, benchmark.seed, root)
 
 
 @pytest.fixture(scope="module")
@@ -48,33 +52,44 @@ def score_of(folder, method="fedavg"):
     return Run.read(folder).scores.of(Series(method, "federated"), "score")[0, 0]
 
 
+@pytest.mark.slow
 def test_the_federated_ensemble_learns(quick, saved, tmp_path):
-    threshold = Detections(quick.threshold_detections(tmp_path)).score(quick.studies["PCNN"])
-    untrained = untrained_cohort(ensemble_of(quick).jobs[0], quick.external)
+    threshold = Detections(ScanEvaluator(quick).threshold_detections(tmp_path)).score(quick.data.studies["PCNN"])
+    untrained = untrained_cohort(ensemble_of(quick).jobs[0], "PCNN")
     assert score_of(saved) > max(0.6, threshold.score + 0.15, untrained.score + 0.15)
 
 
-def test_no_fold_trains_on_a_patient_that_scores_it(quick):
-    patient = {study.case: study.patient for study in quick.studies.studies}
+def test_no_fold_trains_on_a_patient_that_scores_it(tiny):
+    studies = tiny.data.studies
+    patient = {study.case: study.patient for study in studies.studies}
     for arm in (DESIGN.federated, *DESIGN.references):
-        for job in ensemble_of(quick, arm).jobs:
-            holding = ScanHolding(job.prepared, job.fold)
-            trained = {patient[case] for member in arm.members for case in holding.training(member).names}
-            scored = (*quick.studies.select(fold=job.fold), *quick.studies["PCNN"])
+        for job in ensemble_of(tiny, arm).jobs:
+            data = FoldData(job.prepared, job.fold)
+            trained = {patient[case] for member in arm.members for case in data.training(member).names}
+            scored = (*studies.select(fold=job.fold), *studies["PCNN"])
             assert trained and trained.isdisjoint(study.patient for study in scored)
 
 
+def test_the_design_tests_only_the_external_centre(tiny):
+    for centre, studies in tiny.data.studies.items():
+        training, tested = (side.shape[1] for side in tiny.split(centre, 0, np.arange(2)))
+        assert (training, tested) == ((0, len(studies)) if centre == "PCNN" else (len(studies), 0))
+
+
+@pytest.mark.slow
 def test_saved_models_predict_the_scored_maps_and_those_can_be_submitted(quick, saved, command, as_phantom, tmp_path):
     as_phantom(quick)
     (images := tmp_path / "images").mkdir()
-    for study in quick.studies["PCNN"]:
+    for study in quick.data.studies["PCNN"]:
         for scan in study.scans:
             shutil.copy(scan, images)
     predicted = command("predict", saved / "models/federated", images, "--out", tmp_path / "maps")
     assert predicted.returncode == 0
     assert "synthetic" in predicted.stdout
-    cases = [study.case for study in quick.studies["PCNN"]]
-    assert score_lesions(tmp_path / "maps", quick.studies, cases=cases).cohort.score == pytest.approx(score_of(saved))
+    cases = [study.case for study in quick.data.studies["PCNN"]]
+    assert score_lesions(tmp_path / "maps", quick.data.studies, cases=cases).cohort.score == pytest.approx(
+        score_of(saved)
+    )
 
     imported = command("import-maps", "picai-phantom", tmp_path / "maps", "--name", "mine", "--out", tmp_path / "run")
     assert imported.returncode == 0
@@ -83,11 +98,12 @@ def test_saved_models_predict_the_scored_maps_and_those_can_be_submitted(quick, 
     entry = tmp_path / "boards/picai-phantom/mine"
     assert "rescored" in (entry.parent / "README.md").read_text()
 
-    empty = ((study.case, np.zeros(study.read_mask()[0].shape)) for study in quick.studies["PCNN"])
+    empty = ((study.case, np.zeros(study.read_mask()[0].shape)) for study in quick.data.studies["PCNN"])
     write_detections(entry / "predictions/federated.parquet", empty, synthetic=True)
     assert command("verify", entry).returncode == 1
 
 
+@pytest.mark.slow
 def test_stock_nnunet_reads_the_saved_model(quick, saved, monkeypatch):
     from nnunetv2.inference import predict_from_raw_data as inference
     from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
@@ -96,18 +112,19 @@ def test_stock_nnunet_reads_the_saved_model(quick, saved, monkeypatch):
     monkeypatch.setattr(inference, "recursive_find_trainer_class_by_name", {"nnUNetTrainer": nnUNetTrainer}.get)
     stock = inference.nnUNetPredictor(device=torch.device("cpu"), allow_tqdm=False)
     stock.initialize_from_trained_model_folder(str(saved / "models/federated"), (2,))
-    image = quick.prepared[next(study.case for study in quick.studies["PCNN"] if study.positive)].image
-    _, theirs = stock.predict_single_npy_array(image, {"spacing": list(quick.grid.spacing)}, None, None, True)
+    image = quick.data.prepared[next(study.case for study in quick.data.studies["PCNN"] if study.positive)].image
+    _, theirs = stock.predict_single_npy_array(image, {"spacing": list(quick.data.grid.spacing)}, None, None, True)
     ensemble = ensemble_of(quick)
     model, weights = ensemble.jobs[2].load(ensemble.chosen_round)
-    ours = model.predict(weights, Cases.unlabelled(image, quick.grid.spacing))[0].sigmoid()
+    ours = model.predict(weights, Cases.unlabelled(image, quick.data.grid.spacing))[0].sigmoid()
     assert ours.max() > 0.2
     np.testing.assert_allclose(ours, theirs[1], atol=0.05)
 
 
+@pytest.mark.slow
 def test_bad_models_and_maps_are_named(quick, saved, command, as_phantom, tmp_path):
     as_phantom(quick)
-    studies, out = quick.studies["PCNN"], tmp_path / "out"
+    studies, out = quick.data.studies["PCNN"], tmp_path / "out"
     model = shutil.copytree(saved / "models/federated", tmp_path / "model")
     (model / "fold_3/checkpoint_final.pth").write_bytes(b"cut")
     for folder, message in ((model, "fold_3"), (saved, "is not a model")):
@@ -141,6 +158,7 @@ def test_train_refuses(tiny, as_phantom, command, arguments, message):
     assert (result.returncode, message in result.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_folds_trained_apart_make_a_reproduction(tiny, as_phantom, command, tmp_path):
     as_phantom(tiny)
     first = command("train", "picai-phantom", "--fold", "3", "--fold", "1")
@@ -164,40 +182,42 @@ def test_folds_trained_apart_make_a_reproduction(tiny, as_phantom, command, tmp_
         assert kept == {f"round-{round:03}.safetensors" for round in (history.chosen_round, 3)}
 
 
+@pytest.mark.slow
 def test_leaving_a_centre_out_pairs_the_same_held_out_studies(tiny):
-    once = dataclasses.replace(tiny, budget=dataclasses.replace(tiny.budget, rounds=1))
+    once = tiny.with_budget(rounds=1)
     assert list(train(once, arm="leave-centre-out")["folds trained"]) == ["0 1 2 3 4"] * 4
     ensembles = {arm: ensemble_of(once, arm) for arm in DESIGN.leave_centre_out}
-    table = _leave_centre_out(once, list(ensembles.values()), Options(range(20), 0)).frame.set_index("centre")
+    table = _leave_centre_out(ScanEvaluator(once), list(ensembles.values()), Options(range(20), 0)).frame.set_index(
+        "centre"
+    )
     for centre, without in DESIGN.without.items():
         assert centre not in without.hospitals
-        cases = [study.case for study in once.studies[centre]]
+        cases = [study.case for study in once.data.studies[centre]]
         joined, left = (ensembles[arm].held_out().subset(cases).score for arm in (DESIGN.all_centres, without))
         assert float(table.loc[centre, "LSO gap"].split()[0]) == pytest.approx(joined - left, abs=6e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", ["planned", "monai"])
 def test_other_networks_train_and_come_back_from_their_checkpoints(tiny, network, tmp_path):
-    once = dataclasses.replace(tiny.budget, rounds=1)
-    benchmark = dataclasses.replace(tiny, budget=once, learner=_learner(tiny.learner, network, None))
-    method, _ = resolve("fedavg-finetune", {}, once)
-    job = benchmark.train([DESIGN.federated], method, Options(range(1), 0), tmp_path, [0])[0].jobs[0]
+    once = with_learner(tiny.with_budget(rounds=1), chosen_learner(tiny.learner_for(), network, None))
+    method, _ = resolve("fedavg-finetune", {}, once.budget)
+    job = ScanEvaluator(once).train([DESIGN.federated], method, Options(range(1), 0), tmp_path, [0])[0].jobs[0]
     assert (job.cost.rounds, job.cost.trainings) == (1, 2)
     model, weights = job.load(1)
-    external = tiny.studies.select("PCNN", fold=0)
+    external = tiny.data.studies.select("PCNN", fold=0)
     again = validate(job.prepared, external, lambda cases: model.predict(weights, cases))
     assert again.cases == job.held_out().subset(study.case for study in external).cases
 
 
 def test_only_federations_restart_their_schedule_and_changes_are_never_served_from_the_cache(tiny):
-    recipe = dataclasses.replace(tiny.learner.recipe, schedule="restart")
-    paper = dataclasses.replace(tiny, learner=dataclasses.replace(tiny.learner, recipe=recipe))
+    paper = with_learner(tiny, chosen_learner(tiny.learner_for(), None, "restart"))
     schedules = [
         ensemble_of(paper, arm).jobs[0].conditions.learner.recipe.schedule
         for arm in (DESIGN.federated, *DESIGN.references)
     ]
     assert schedules == ["restart", "continuous", "continuous", "continuous"]
-    faster = dataclasses.replace(tiny, budget=dataclasses.replace(tiny.budget, rate=1.0))
+    faster = tiny.with_budget(rate=1.0)
     reseeded = dataclasses.replace(tiny, seed=1)
     assert len({ensemble_of(benchmark).folder for benchmark in (tiny, paper, faster, reseeded)}) == 4
 
@@ -212,11 +232,11 @@ def test_the_verdict_is_the_published_interval():
 
 def test_picai_rescores_maps_without_images(mirror, tmp_path):
     picai = definitions.PICAI
-    studies = picai.studies["PCNN"][:20]
+    studies = picai.data.studies["PCNN"][:20]
     write_detections(path := tmp_path / "maps.parquet", ((s.case, s.read_mask()[0]) for s in studies), synthetic=False)
     assert Detections(path).score(studies).score == 1
     with pytest.raises(FedbenchError, match="must cover"):
-        Detections(path).score(picai.studies["PCNN"])
+        Detections(path).score(picai.data.studies["PCNN"])
     assert picai.patients() == {"PCNN": 338}
 
 
@@ -226,6 +246,7 @@ def test_the_definitions_import_no_extra():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
+@pytest.mark.slow
 def test_a_run_carries_its_maps_and_is_rescored(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(definitions, "PICAI_PHANTOM", tiny)
     fedbench.run("picai-phantom", "fedavg", out=tmp_path / "run")

@@ -11,8 +11,9 @@ from PIL import Image
 
 import fedbench
 from fedbench import FedbenchError, benchmarks, strategies
-from fedbench.datasets.own_images.raw import PLAIN, Description
-from fedbench.datasets.picai.studies import TEST_FOLD
+from fedbench.datasets.scans.studies import TEST_FOLD
+from fedbench.imaging.protocol import ScanEvaluator
+from fedbench.importing.images.raw import PLAIN, Description
 from fedbench.learners.imaging import Cases
 from fedbench.learners.seeding import seed_globals
 from tests.imaging.raw_datasets import untrained_model, write_raw
@@ -95,7 +96,7 @@ def test_mirroring_is_a_setting_that_is_off_for_sides(labels, setting, mirrors):
     assert stated in path.read_text()
     path.write_text(path.read_text().replace(stated, setting))
     benchmark = benchmarks.get("sides")
-    parts = benchmark.learner_of(benchmark.design.federated).model(strategies.FedAvg(), None, 1).parts
+    parts = ScanEvaluator(benchmark).learner_of(benchmark.design.federated).model(strategies.FedAvg(), None, 1).parts
     ramp = np.broadcast_to(np.linspace(-1, 1, 32, dtype=np.float32), (3, 1, 32, 32)).copy()
     for on_device in (False, True):
         seed_globals(0, 0)

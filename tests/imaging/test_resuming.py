@@ -12,6 +12,7 @@ import torch
 from fedbench.benchmarks.picai import DESIGN
 from fedbench.engine.methods import resolve
 from fedbench.imaging.jobs import train_fold
+from fedbench.imaging.protocol import ScanEvaluator
 from fedbench.runtimes.store import Store
 from fedbench.utils.errors import FedbenchError
 from fedbench.utils.files import sha256_of
@@ -46,9 +47,9 @@ joblib.externals.loky.get_reusable_executor(1).submit(work, pathlib.Path(sys.arg
 
 @pytest.fixture(scope="module")
 def job_in(tiny):
-    benchmark = dataclasses.replace(tiny, budget=dataclasses.replace(tiny.budget, steps=2))
+    benchmark = tiny.with_budget(steps=2)
     method, _ = resolve("scaffold", {}, benchmark.budget)
-    return lambda root: benchmark.ensemble(DESIGN.federated, method, 0, root).jobs[0]
+    return lambda root: ScanEvaluator(benchmark).ensemble(DESIGN.federated, method, 0, root).jobs[0]
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +58,7 @@ def undisturbed(job_in, tmp_path_factory):
     return job.load(3)[1]
 
 
+@pytest.mark.slow
 def test_killed_mid_round_it_resumes_to_the_same_weights_and_leaves_no_worker(job_in, undisturbed, tmp_path):
     job = job_in(tmp_path)
     learner = job.conditions.learner

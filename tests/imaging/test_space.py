@@ -15,9 +15,10 @@ from scipy.spatial.transform import Rotation
 
 import fedbench
 from fedbench import FedbenchError, benchmarks
-from fedbench.datasets.own_images.raw import Description
 from fedbench.datasets.picai import Grid, read_volume, write_volume
-from fedbench.datasets.picai.images import itk
+from fedbench.datasets.scans.volumes import itk
+from fedbench.imaging.protocol import ScanEvaluator
+from fedbench.importing.images.raw import Description
 from tests.imaging.raw_datasets import untrained_model, write_in_orientation, write_raw
 
 pytestmark = pytest.mark.usefixtures("narrow_networks", "no_mirroring")
@@ -68,8 +69,8 @@ def without(name, *keys):
 
 def plan_and_crops(name):
     benchmark = benchmarks.get(name)
-    learner = benchmark.learner_of(benchmark.design.federated)
-    return json.loads(learner.blueprint)["plans"], benchmark.volumes_for(learner), benchmark
+    learner = ScanEvaluator(benchmark).learner_of(benchmark.design.federated)
+    return json.loads(learner.blueprint)["plans"], benchmark.data.volumes_for(learner), benchmark
 
 
 @pytest.mark.parametrize(("orientation", "ending", "reader"), [("SPR", ".nii.gz", "NibabelIO"), ("AIL", ".nrrd", None)])
@@ -83,7 +84,7 @@ def test_a_sites_orientation_and_format_change_neither_plan_nor_crops(orientatio
     (plan, crops, _), (other_plan, other_crops, benchmark) = map(plan_and_crops, ("alike", "unlike"))
     assert plan["original_median_spacing_after_transp"] == pytest.approx([3, 1, 0.8])
     assert plan | {"image_reader_writer": ""} == other_plan | {"image_reader_writer": ""}
-    for study in benchmark.studies["south"]:
+    for study in benchmark.data.studies["south"]:
         ours, theirs = other_crops[study.case], crops[study.case]
         np.testing.assert_array_equal(ours.image, theirs.image)
         np.testing.assert_array_equal(ours.mask, theirs.mask)
@@ -94,7 +95,7 @@ def test_a_sites_orientation_and_format_change_neither_plan_nor_crops(orientatio
 @pytest.mark.slow
 def test_a_case_in_any_axis_order_and_format_gets_the_same_crop_and_prediction():
     fedbench.new_benchmark("spots", write_sites(), outcome="lesions")
-    model, description = untrained_model("spots", Path("model")), benchmarks.get("spots").recipe.description
+    model, description = untrained_model("spots", Path("model")), benchmarks.get("spots").data.description
     random, (image, _), grids = np.random.default_rng(0), volume(99), {}
     Path("new").mkdir()
     for orientation in ORIENTATIONS:
@@ -181,7 +182,7 @@ def test_finer_scanners_are_accepted_and_a_server_sees_another_unit_in_the_finge
     fedbench.new_benchmark("spots", write_sites(spacing=(0.2, 0.25, 0.75)))
     sites = [{"sizes": [[SHAPE, [3 * unit, unit, unit], 1.0]]} for unit in (1, 10)]
     with pytest.raises(FedbenchError, match="one unit"):
-        benchmarks.get("spots").blueprint(sites)
+        benchmarks.get("spots").data.blueprint(sites)
 
 
 def test_predict_names_all_faulty_cases_and_writes_nothing():

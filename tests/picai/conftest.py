@@ -15,12 +15,12 @@ def saved_model(tmp_path_factory):
     pytest.importorskip("nnunetv2")
     import torch
 
-    from fedbench.learners.imaging import SMALL_PLAN, NnUNet, Recipe
+    from fedbench.learners.imaging import SMALL_PLAN, NnUNet, TrainerSettings
     from fedbench.learners.imaging.nnunet_folder import write_model
     from fedbench.utils.randomness import Random
 
     model, folder = (
-        NnUNet(SMALL_PLAN, Recipe(mixed_precision=False), mirror=False).model(None, None, 1),
+        NnUNet(SMALL_PLAN, TrainerSettings(mixed_precision=False), mirror=False).model(None, None, 1),
         tmp_path_factory.mktemp("saved") / "model",
     )
     folds = [(model, model.initial_weights(Random(torch.tensor(0), ("test",))))]

@@ -9,8 +9,9 @@ import pytest
 
 import fedbench
 from fedbench import FedbenchError
-from fedbench.datasets.picai import Grid, dicom, find_scans, new_studies, read_volume, write_volume
-from fedbench.datasets.picai.preprocessing import least_share_inside
+from fedbench.datasets.picai import Grid, find_scans, read_volume, write_volume
+from fedbench.datasets.scans.preprocessing import least_share_inside
+from fedbench.importing import dicom, new_studies
 
 pydicom = pytest.importorskip("pydicom")
 from tests.picai.dicom_files import IDENTIFYING, edit, make_enhanced, write_study  # noqa: E402

@@ -10,8 +10,8 @@ from scipy.spatial.transform import Rotation
 
 import fedbench
 from fedbench.datasets.picai import Grid, Preprocessing, preprocess, preprocess_study, read_volume, write_volume
-from fedbench.datasets.picai.images import resample
-from fedbench.datasets.picai.studies import CHANNELS, SCAN_EXTENSIONS
+from fedbench.datasets.scans.named_files import CHANNELS, SCAN_EXTENSIONS
+from fedbench.datasets.scans.volumes import resample
 from fedbench.utils.errors import FedbenchError
 
 sitk = pytest.importorskip("SimpleITK")

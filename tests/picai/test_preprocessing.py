@@ -11,7 +11,7 @@ from scipy import ndimage
 from fedbench import datasets
 from fedbench.datasets.picai import Grid, Preprocessing, preprocess, preprocess_study, read_volume, write_volume
 from fedbench.datasets.picai.nnunet_raw import write_nnunet_raw
-from fedbench.datasets.picai.preprocessing import target_grid
+from fedbench.datasets.scans.preprocessing import target_grid
 from fedbench.metrics.lesion import Extraction, score_cases
 from fedbench.utils.errors import FedbenchError
 

@@ -8,7 +8,7 @@ from scipy import ndimage
 from fedbench import datasets
 from fedbench.api.score_lesions import score_lesions
 from fedbench.datasets.picai import preprocess, public, read_volume
-from fedbench.datasets.picai.images import resample
+from fedbench.datasets.scans.volumes import resample
 from fedbench.utils.errors import FedbenchError
 
 pytest.importorskip("SimpleITK")

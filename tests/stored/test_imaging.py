@@ -14,6 +14,7 @@ import fedbench
 from fedbench import benchmarks
 from fedbench.datasets import picai
 from fedbench.engine.scores import Series
+from fedbench.imaging.protocol import ScanEvaluator
 from fedbench.learners.imaging.hardware import Hardware
 from fedbench.running.rescoring import up_to_date
 from fedbench.running.run import Run
@@ -128,7 +129,10 @@ def test_a_run_under_the_old_dice_opens_as_it_is_and_can_be_scored_by_the_new(di
     assert (run.manifest.benchmark_version, today.manifest.benchmark_version) == (1, 2)
     old, new = (one.scores.of(series, "dice")[0] for one in (run, today))
     # Each site tests two images, and the network marks something in both. An empty one used to be skipped.
-    shares = [np.mean([study.positive for study in benchmarks.get("discs").tested(site)]) for site in run.scores.silos]
+    shares = [
+        np.mean([study.positive for study in ScanEvaluator(benchmarks.get("discs")).tested(site)])
+        for site in run.scores.silos
+    ]
     np.testing.assert_allclose(new, old * shares, atol=1e-6)
 
 

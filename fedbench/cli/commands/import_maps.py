@@ -19,12 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
+    from fedbench import benchmarks
     from fedbench.api.import_maps import import_maps
-    from fedbench.api.train import imaging_benchmark
     from fedbench.metrics.lesion import Extraction
     from fedbench.report.imaging import interval_text
 
-    benchmark = imaging_benchmark(arguments.benchmark)
+    benchmark = benchmarks.get(arguments.benchmark)
     out = arguments.out or Path("runs", f"{benchmark.name}-{arguments.name}")
     figures = import_maps(
         benchmark,

@@ -6,9 +6,10 @@ for study in studies.select("RUMC", fold=0, part="train"):
     volume = prepared[study.case]
 """
 
-from fedbench.datasets.picai.images import Grid, read_volume, write_volume
-from fedbench.datasets.picai.preprocessing import Prepared, Volume, preprocess, preprocess_study
-from fedbench.datasets.picai.studies import CHANNELS, Preprocessing, Studies, Study, find_scans
+from fedbench.datasets.scans.named_files import CHANNELS, find_scans
+from fedbench.datasets.scans.preprocessing import Prepared, Volume, preprocess, preprocess_study
+from fedbench.datasets.scans.studies import Preprocessing, Studies, Study
+from fedbench.datasets.scans.volumes import Grid, read_volume, write_volume
 
 __all__ = [
     "CHANNELS",

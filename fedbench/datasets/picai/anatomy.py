@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedbench.datasets.picai.images import Grid
+from fedbench.datasets.scans.volumes import Grid
 
 FIELD_OF_VIEW_MM = 80.0
 

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from fedbench.datasets.picai.images import write_volume
-from fedbench.datasets.picai.preprocessing import Prepared, for_each
-from fedbench.datasets.picai.studies import CHANNELS, FOLDS, Study
+from fedbench.datasets.scans.named_files import CHANNELS
+from fedbench.datasets.scans.preprocessing import Prepared, for_each
+from fedbench.datasets.scans.studies import FOLDS, Study
+from fedbench.datasets.scans.volumes import write_volume
 from fedbench.utils.files import write_json
 
 FIRST_DATASET_ID = 501

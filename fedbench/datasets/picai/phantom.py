@@ -11,18 +11,12 @@ from filelock import FileLock
 from fedbench.datasets.base import Card, SiloCard
 from fedbench.datasets.fetch import cache_folder
 from fedbench.datasets.picai.anatomy import FIELD_OF_VIEW_MM, SCANNERS, Scanner, scan_study
-from fedbench.datasets.picai.images import itk, write_volume
-from fedbench.datasets.picai.preprocessing import for_each
+from fedbench.datasets.picai.marksheet import EXPERT_MASKS, MARKSHEET, read_studies
 from fedbench.datasets.picai.public import CENTRES
-from fedbench.datasets.picai.studies import (
-    CHANNELS,
-    EXPERT_MASKS,
-    FOLDS,
-    MARKSHEET,
-    Preprocessing,
-    Studies,
-    read_studies,
-)
+from fedbench.datasets.scans.named_files import CHANNELS
+from fedbench.datasets.scans.preprocessing import for_each
+from fedbench.datasets.scans.studies import FOLDS, Preprocessing, Studies
+from fedbench.datasets.scans.volumes import itk, write_volume
 from fedbench.utils.errors import FedbenchError
 from fedbench.utils.files import write_json, write_text
 

@@ -3,7 +3,7 @@
 from fedbench.datasets.base import Card, SiloCard
 from fedbench.datasets.picai import phantom
 from fedbench.datasets.picai.anatomy import Scanner
-from fedbench.datasets.picai.studies import Studies
+from fedbench.datasets.scans.studies import Studies
 
 SCANNERS = {
     "A": Scanner(0.8, 1.3, 3.0, (1.0, 1.0, 1.0), (1.0, 1.0, 1.0), (32, 90, 10), 0.15, 0.85, 0.85),

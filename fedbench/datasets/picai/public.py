@@ -10,28 +10,21 @@ from typing import NamedTuple
 from fedbench.datasets.archives import digest_members, is_unpacked, unpack
 from fedbench.datasets.base import Card, SiloCard
 from fedbench.datasets.fetch import Remote, cache_folder, fetch, verify
-from fedbench.datasets.picai.studies import (
-    CHANNELS,
-    EXPERT_MASKS,
-    FOLDS,
-    MARKSHEET,
-    Studies,
-    check_folds,
-    find_scans,
-    read_studies,
-)
+from fedbench.datasets.picai.marksheet import EXPERT_MASKS, MARKSHEET, read_studies
+from fedbench.datasets.scans.named_files import CHANNELS, find_scans
+from fedbench.datasets.scans.studies import FOLDS, Studies, check_folds
 from fedbench.utils.errors import FedbenchError, unknown_name
 from fedbench.utils.files import read_json, write_json
 from fedbench.utils.progress import log
 
 
-class Centre(NamedTuple):
+class CentreCounts(NamedTuple):
     cases: int
     patients: int
     positive: int
 
 
-CENTRES = {"RUMC": Centre(800, 792, 236), "ZGT": Centre(350, 346, 80), "PCNN": Centre(350, 338, 109)}
+CENTRES = {"RUMC": CentreCounts(800, 792, 236), "ZGT": CentreCounts(350, 346, 80), "PCNN": CentreCounts(350, 338, 109)}
 
 POOCH25_MASKS = "csPCa_lesion_delineations/human_expert/Pooch25"
 BOSMA22A_MASKS = "csPCa_lesion_delineations/AI/Bosma22a"

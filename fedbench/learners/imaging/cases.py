@@ -1,6 +1,6 @@
 """A silo's rows, for a segmentation network."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -12,7 +12,7 @@ CLASSES = 2
 MAX_HELD_BYTES = 2**26
 
 
-class Volume(Protocol):
+class ImageAndMask(Protocol):
     @property
     def image(self) -> np.ndarray:
         """(channels, z, y, x) float32."""
@@ -31,21 +31,23 @@ class _Unlabelled(NamedTuple):
 class Cases:
     """The volumes called `names`. They stay in memory if all fit in `MAX_HELD_BYTES`, or else are read at each use."""
 
-    volumes: Mapping[str, Volume]
+    _load: Callable[[str], ImageAndMask]
     names: tuple[str, ...]
     spacing: tuple[float, ...]
     """(z, y, x), in mm."""
-    _held: dict[str, Volume] = field(default_factory=dict, init=False)
+    _held: dict[str, ImageAndMask] = field(default_factory=dict, init=False)
 
     @staticmethod
     def unlabelled(image: np.ndarray, spacing: tuple[float, ...]) -> "Cases":
         """One study to predict, with neither its name nor its mask."""
-        return Cases({"study": _Unlabelled(image, np.zeros(image.shape[1:], np.uint8))}, ("study",), spacing)
+        return Cases(
+            {"study": _Unlabelled(image, np.zeros(image.shape[1:], np.uint8))}.__getitem__, ("study",), spacing
+        )
 
     def __len__(self) -> int:
         return len(self.names)
 
-    def __iter__(self) -> Iterator[Volume]:
+    def __iter__(self) -> Iterator[ImageAndMask]:
         return map(self.read, self.names)
 
     def chances(self, positive_share: float | None) -> np.ndarray | None:
@@ -58,10 +60,12 @@ class Cases:
     def _positive(self) -> np.ndarray:
         return np.array([volume.mask.any() for volume in self])
 
-    def read(self, name: str) -> Volume:
+    def read(self, name: str) -> ImageAndMask:
         if name in self._held:
             return self._held[name]
-        volume = self.volumes[name]
+        if name not in self.names:
+            raise KeyError(name)
+        volume = self._load(name)
         if volume.image.nbytes * len(self) <= MAX_HELD_BYTES:
             self._held[name] = volume
         return volume

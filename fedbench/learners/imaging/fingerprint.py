@@ -13,7 +13,7 @@ BINS = 2048
 BINS_PER_MM = 100
 
 
-class Summary(NamedTuple):
+class MedianCase(NamedTuple):
     cases: int
     shape: np.ndarray
     """The median."""
@@ -31,7 +31,7 @@ def fingerprint(cases: Cases) -> Tensor:
     return counts
 
 
-def summarize(merged: Tensor) -> Summary:
+def summarize(merged: Tensor) -> MedianCase:
     values = np.stack([np.repeat(np.arange(BINS), counts) for counts in merged.long().numpy()])
     shapes, spacings = values[:3], values[3:] / BINS_PER_MM
     if np.ptp(spacings, axis=1).any():
@@ -39,4 +39,4 @@ def summarize(merged: Tensor) -> Summary:
             f"The silos' spacings range from {spacings.min(axis=1)} to {spacings.max(axis=1)} mm. "
             "One network needs one spacing: give every silo the same Preprocessing."
         )
-    return Summary(shapes.shape[1], np.median(shapes, axis=1), spacings[:, 0])
+    return MedianCase(shapes.shape[1], np.median(shapes, axis=1), spacings[:, 0])

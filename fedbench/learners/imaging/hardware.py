@@ -9,7 +9,7 @@ import joblib
 import torch
 
 from fedbench.learners.imaging.plans import Plan
-from fedbench.learners.imaging.recipe import Recipe
+from fedbench.learners.imaging.recipe import TrainerSettings
 
 MAX_WORKERS = 12
 """With fewer cores for each GPU, the GPU augments. nnU-Net's own default is as many workers."""
@@ -27,7 +27,7 @@ class Hardware:
     """Whether the device augments. Workers then only cut out the crops."""
 
     @staticmethod
-    def find(recipe: Recipe, plan: Plan | None = None) -> "Hardware":
+    def find(recipe: TrainerSettings, plan: Plan | None = None) -> "Hardware":
         """This process's GPU, or else the CPU. What the recipe leaves open follows from the machine."""
 
         def chosen(name: str, default: bool) -> bool:

@@ -11,7 +11,7 @@ from fedbench.learners.imaging.cases import Cases
 from fedbench.learners.imaging.fingerprint import fingerprint
 from fedbench.learners.imaging.model import SegmentationModel
 from fedbench.learners.imaging.plans import SMALL_PLAN, Plan
-from fedbench.learners.imaging.recipe import Recipe
+from fedbench.learners.imaging.recipe import TrainerSettings
 from fedbench.utils.errors import require, unknown_name
 
 LOSSES = ("dice+ce", "ce")
@@ -30,7 +30,7 @@ class NnUNet(_OnDevice):
 
     plan: Plan | None = None
     """None lets nnU-Net's planner make one from the silos' merged fingerprints."""
-    recipe: Recipe = field(default_factory=Recipe)
+    recipe: TrainerSettings = field(default_factory=TrainerSettings)
     loss: str = "dice+ce"
     mirror: bool = True
     """Predict the mean of all eight mirrorings, as nnU-Net does."""
@@ -75,7 +75,7 @@ class MonaiUNet(_OnDevice):
 
     plan: Plan = SMALL_PLAN
     """Its kernels are not used: all are 3 x 3 x 3."""
-    recipe: Recipe = field(default_factory=Recipe)
+    recipe: TrainerSettings = field(default_factory=TrainerSettings)
 
     def needs_survey(self, strategy: Strategy) -> int:
         return 0

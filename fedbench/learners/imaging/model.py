@@ -13,9 +13,8 @@ from fedbench.learners.imaging.batches import Batch, Crops, batches
 from fedbench.learners.imaging.cases import Cases
 from fedbench.learners.imaging.hardware import Hardware
 from fedbench.learners.imaging.plans import Plan
-from fedbench.learners.imaging.recipe import Recipe
+from fedbench.learners.imaging.recipe import TrainerSettings
 from fedbench.learners.seeding import seeded
-from fedbench.outcomes.base import Outcome
 from fedbench.outcomes.segmentation import Segmentation
 from fedbench.utils.batching import differentiated, with_gradient, without_gradient
 from fedbench.utils.errors import FedbenchError
@@ -52,7 +51,7 @@ class Parts(Protocol):
 class SegmentationModel:
     """The weights are the network's parameters, each once, heads included. Its norms keep no running statistics."""
 
-    def __init__(self, parts: Parts, recipe: Recipe, contours: Outcome | None = None) -> None:
+    def __init__(self, parts: Parts, recipe: TrainerSettings, contours: Segmentation | None = None) -> None:
         self.parts, self.recipe, self.hardware = parts, recipe, Hardware.find(recipe, parts.plan)
         self.outcome = contours or Segmentation()
         self.memory_format = self.hardware.memory_format_of(len(parts.plan.patch))
@@ -146,7 +145,7 @@ class SegmentationModel:
         return torch.stack(losses).float().mean(), gradient
 
     def predict(self, weights: Tensor, rows: Cases) -> Tensor:
-        """(cases, z, y, x): each voxel's logit of being in a lesion. Contours have a first axis more, for labels."""
+        """Return the (cases, z, y, x) logits of a lesion, or the (cases, classes, z, y, x) logits of the classes."""
         return without_gradient(lambda at: self._predict(at, rows), weights)
 
     @torch.no_grad()
@@ -156,7 +155,7 @@ class SegmentationModel:
             with self.hardware.autocast():
                 logits = self.parts.logits(network, torch.from_numpy(volume.image), self.hardware.device)
             logits = logits.float()
-            maps.append((logits[1] - logits[0] if isinstance(self.outcome, Segmentation) else logits).cpu())
+            maps.append((logits if self.outcome.classes else logits[1] - logits[0]).cpu())
         return torch.stack(maps)
 
     def _loss_on(self, batch: Batch | Crops) -> Tensor:

@@ -12,7 +12,7 @@ from torch import Tensor
 from fedbench.learners.imaging.model import SegmentationModel, flatten
 from fedbench.learners.imaging.nnunet_parts import TRAINERS, NnUNetParts
 from fedbench.learners.imaging.nnunet_plans import CONFIGURATION, DATASET, Blueprint, plan_in, plans_json
-from fedbench.learners.imaging.recipe import Recipe
+from fedbench.learners.imaging.recipe import TrainerSettings
 from fedbench.utils.errors import FedbenchError
 from fedbench.utils.files import atomic_file, read_json, write_json
 
@@ -93,7 +93,7 @@ def read_model(folder: Path) -> SavedModel:
 
     stored = [weights(folder / f"fold_{fold}" / CHECKPOINT) for fold in folds]
     if notes["format"] == FORMAT:
-        return SavedModel(SegmentationModel(parts, Recipe()), stored, spacing, notes)
+        return SavedModel(SegmentationModel(parts, TrainerSettings()), stored, spacing, notes)
     # As nnU-Net's own predictor computes: in float32 on a CPU.
-    recipe = Recipe(mixed_precision=torch.cuda.is_available())
+    recipe = TrainerSettings(mixed_precision=torch.cuda.is_available())
     return SavedModel(SegmentationModel(parts, recipe, blueprint.contours), stored, spacing, notes)

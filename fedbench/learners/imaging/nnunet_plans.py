@@ -17,7 +17,7 @@ from torch import Tensor
 
 from fedbench.learners.imaging.fingerprint import summarize
 from fedbench.learners.imaging.plans import Plan
-from fedbench.outcomes.contours import Contours
+from fedbench.outcomes.segmentation import Segmentation
 from fedbench.utils.errors import FedbenchError
 
 CONFIGURATION = "3d_fullres"
@@ -50,8 +50,8 @@ class Blueprint:
         return self.plans["configurations"][self.configuration]
 
     @property
-    def contours(self) -> Contours:
-        return Contours(tuple(sorted(self.dataset["labels"], key=self.dataset["labels"].get)))
+    def contours(self) -> Segmentation:
+        return Segmentation(tuple(sorted(self.dataset["labels"], key=self.dataset["labels"].get)), distances=True)
 
     def text(self) -> str:
         return json.dumps(vars(self), default=lambda value: value.tolist())

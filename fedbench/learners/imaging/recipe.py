@@ -11,7 +11,7 @@ POLY_EXPONENT = 0.9
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainerSettings:
     """SGD with Nesterov momentum and a polynomial decay by epoch. The defaults are nnU-Net's."""
 
     schedule: str = "continuous"

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from fedbench.datasets.picai.preprocessing import Volume
+from fedbench.datasets.scans.preprocessing import Volume
 
 
 @dataclass(eq=False)

@@ -7,16 +7,15 @@ import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 from fedbench.datasets.fetch import cache_folder, check_free_space
-from fedbench.datasets.picai.dicom import Series
-from fedbench.datasets.picai.images import Grid, itk, read_volume, reorder, resample
-from fedbench.datasets.picai.studies import CHANNELS, Preprocessing, Studies, Study
+from fedbench.datasets.scans.named_files import CHANNELS
+from fedbench.datasets.scans.studies import Preprocessing, Studies, Study
+from fedbench.datasets.scans.volumes import Grid, itk, read_volume, reorder, resample
 from fedbench.utils.errors import DataUnavailable, FedbenchError, check_jobs
 from fedbench.utils.files import atomic_file
 from fedbench.utils.progress import log, progress_bar
@@ -72,18 +71,14 @@ def target_grid(scan: Grid, settings: Preprocessing) -> Grid:
 
 
 def preprocess_study(
-    scans: Sequence[Path | Series], settings: Preprocessing, mask: tuple[np.ndarray, Grid] | None = None
+    scans: Sequence[Path], settings: Preprocessing, mask: tuple[np.ndarray, Grid] | None = None
 ) -> Volume:
     """Align the T2W, ADC and HBV by position, resample, crop or pad, and z-score. Nothing is cached."""
-    return crop(scans, [read_scan(scan) for scan in scans], settings, mask)
-
-
-def read_scan(scan: Path | Series) -> tuple[np.ndarray, Grid]:
-    return scan.read() if isinstance(scan, Series) else read_volume(scan)
+    return crop(scans, [read_volume(scan) for scan in scans], settings, mask)
 
 
 def crop(
-    scans: Sequence[Path | Series],
+    scans: Sequence[object],
     volumes: Sequence[tuple[np.ndarray, Grid]],
     settings: Preprocessing,
     mask: tuple[np.ndarray, Grid] | None = None,
@@ -112,24 +107,20 @@ class Prepared(Mapping[str, Volume]):
     folder: Path
 
     def __getitem__(self, case: str) -> Volume:
-        study = self._by_case[case]
+        study = self.studies.by_case[case]
         try:
             return _load(self.path_of(study))
         except (FileNotFoundError, EOFError, ValueError, KeyError, zipfile.BadZipFile):
             return self.store(study)
 
     def __contains__(self, case: object) -> bool:
-        return case in self._by_case
+        return case in self.studies.by_case
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._by_case)
+        return iter(self.studies.by_case)
 
     def __len__(self) -> int:
-        return len(self._by_case)
-
-    @cached_property
-    def _by_case(self) -> dict[str, Study]:
-        return {study.case: study for study in self.studies.studies}
+        return len(self.studies.by_case)
 
     @property
     def spacing(self) -> tuple[float, ...]:
@@ -159,7 +150,7 @@ class Prepared(Mapping[str, Volume]):
 
     def torch_dataset(self, studies: Sequence[Study], transform: Callable[[dict], Any] | None = None) -> Any:
         """A torch dataset of `{"image", "label", "case"}` dictionaries. `transform` may be any MONAI transform."""
-        from fedbench.datasets.picai.torch_data import VolumeDataset
+        from fedbench.datasets.scans.torch_data import VolumeDataset
 
         return VolumeDataset(self, tuple(study.case for study in studies), transform)
 

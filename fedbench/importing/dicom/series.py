@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fedbench.datasets.picai.dicom.frames import Contrast, Frame, frames_of, read_header, read_pixels
-from fedbench.datasets.picai.images import MAX_VOXELS, Grid
-from fedbench.datasets.picai.studies import visible_files
+from fedbench.datasets.scans.named_files import visible_files
+from fedbench.datasets.scans.volumes import MAX_VOXELS, Grid
+from fedbench.importing.dicom.frames import Contrast, Frame, frames_of, read_header, read_pixels
 from fedbench.utils.errors import FedbenchError
 
 MAX_FILES = 500_000
@@ -18,7 +18,7 @@ _SAME_PLACE_MM = 0.05
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class DicomSeries:
     """The slices of one series at one b-value."""
 
     contrast: Contrast
@@ -41,7 +41,7 @@ class Series:
         heights = np.sort([one.position @ self.normal for one in self.frames])
         return bool((np.diff(heights) < _SAME_PLACE_MM).any())
 
-    def lies_within(self, other: "Series") -> bool:
+    def lies_within(self, other: "DicomSeries") -> bool:
         """Whether `other` has a slice of the same size in the place of each of these."""
         own, others = (np.array([one.position for one in series.frames]) for series in (self, other))
         nearest = np.linalg.norm(own[:, None] - others, axis=-1).min(axis=1)
@@ -102,8 +102,8 @@ class Exam:
     """Messages about what spoils the whole study."""
 
     @property
-    def series(self) -> list[Series]:
-        return [Series(contrast, list(frames.values())) for contrast, frames in self.stacks.items()]
+    def series(self) -> list[DicomSeries]:
+        return [DicomSeries(contrast, list(frames.values())) for contrast, frames in self.stacks.items()]
 
     def add(self, frame: Frame) -> None:
         # A copy of a file counts once. Some anonymizers give every file the same UID.

@@ -5,7 +5,7 @@ An orientation has a letter for each of the axes x, y and z: the side of the pat
 
 import numpy as np
 
-from fedbench.datasets.picai import Grid
+from fedbench.datasets.scans.volumes import Grid
 from fedbench.utils.errors import FedbenchError
 
 FOR_VOLUMES, AS_SHOWN = "RAS", "LPS"

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from fedbench.datasets.own_images import formats, masks, space
-from fedbench.datasets.own_images.doubts import Geometry
-from fedbench.datasets.own_images.formats import FLAT_THICKNESS, PICTURES, Scan
-from fedbench.datasets.picai import Grid, Study
-from fedbench.datasets.picai.images import reorder
+from fedbench.datasets.scans.studies import Study
+from fedbench.datasets.scans.volumes import Grid, reorder
+from fedbench.importing.images import formats, masks, space
+from fedbench.importing.images.doubts import Geometry
+from fedbench.importing.images.formats import FLAT_THICKNESS, PICTURES, Scan
 from fedbench.outcomes.classes import MAX_CLASSES
 from fedbench.utils import schema
 from fedbench.utils.errors import FedbenchError

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fedbench.datasets.picai.integrity import check_voxels
+from fedbench.datasets.scans.integrity import check_voxels
 from fedbench.utils.errors import FedbenchError, require
 from fedbench.utils.files import atomic_file
 

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from fedbench.datasets.own_images import raw
-from fedbench.datasets.own_images.formats import PICTURES, ending_of, stem_of
-from fedbench.datasets.own_images.raw import DESCRIPTION, Description
+from fedbench.importing.images import raw
+from fedbench.importing.images.formats import PICTURES, ending_of, stem_of
+from fedbench.importing.images.raw import DESCRIPTION, Description
 from fedbench.utils.errors import FedbenchError, listed
 from fedbench.utils.progress import log
 

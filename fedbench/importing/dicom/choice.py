@@ -4,8 +4,8 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
-from fedbench.datasets.picai.dicom.series import Exam, Series
-from fedbench.datasets.picai.studies import CHANNELS
+from fedbench.datasets.scans.named_files import CHANNELS
+from fedbench.importing.dicom.series import DicomSeries, Exam
 from fedbench.utils.errors import FedbenchError, listed, unknown_name
 from fedbench.utils.progress import log
 
@@ -20,7 +20,7 @@ _NOT_PLAIN_T2 = re.compile(r"t2 ?\*|star|map|(?<![a-z])(loc|locali[sz]er|scout|s
 
 def choose(
     exams: Mapping[str, Exam], chosen: Mapping[str, str]
-) -> tuple[dict[str, tuple[Series, ...]], dict[str, list[str]]]:
+) -> tuple[dict[str, tuple[DicomSeries, ...]], dict[str, list[str]]]:
     """Each sound study's series for `CHANNELS`, and the doubts about each other study.
 
     `chosen` names a series by its number, or by words of its description. Its keys are `CHANNEL`, for every study
@@ -62,7 +62,7 @@ def choose(
     return found, doubts
 
 
-def _pick(channel: str, series: Sequence[Series], key: str, name: str | None, for_all: str | None) -> Series:
+def _pick(channel: str, series: Sequence[DicomSeries], key: str, name: str | None, for_all: str | None) -> DicomSeries:
     """The channel's series. `name` is given for this study, and `for_all` for every study."""
     fitting = [one for one in series if _channel_of(one) == channel]
     if name is not None:
@@ -88,17 +88,17 @@ def _pick(channel: str, series: Sequence[Series], key: str, name: str | None, fo
     raise FedbenchError(f"there is no series of {_TITLES[channel]}. It has {_names(series)}. {remedy}")
 
 
-def _named(name: str, series: Sequence[Series]) -> list[Series]:
+def _named(name: str, series: Sequence[DicomSeries]) -> list[DicomSeries]:
     if name.isdecimal():
         return [one for one in series if one.contrast.number == name]
     return [one for one in series if name.lower() in one.contrast.description.lower()]
 
 
-def _names(series: Sequence[Series]) -> str:
+def _names(series: Sequence[DicomSeries]) -> str:
     return listed(sorted(map(str, series)), 30) or "no other"
 
 
-def _channel_of(series: Series) -> str | None:
+def _channel_of(series: DicomSeries) -> str | None:
     """The channel of the series' kind. Diffusion images of any b-value are `hbv`."""
     contrast = series.contrast
     description, kind = contrast.description.lower(), " ".join(contrast.image_type).lower()
@@ -114,7 +114,7 @@ def _channel_of(series: Series) -> str | None:
     return "hbv" if contrast.b_value is not None or re.search("bval|hbv", text) else None
 
 
-def _best(channel: str, series: list[Series]) -> list[Series]:
+def _best(channel: str, series: list[DicomSeries]) -> list[DicomSeries]:
     """Of diffusion images, those of the highest b-value, and of these the trace."""
     # One number may hold the ADC beside the images that it was made from.
     series = [one for one in series if _channel_of(one) == channel] or series
@@ -125,7 +125,7 @@ def _best(channel: str, series: list[Series]) -> list[Series]:
     return [one for one in series if not one.repeats_a_place] or series
 
 
-def _flaw(channel: str, series: Series) -> str:
+def _flaw(channel: str, series: DicomSeries) -> str:
     """Why a series of the right kind cannot be the channel, with the remedy, or an empty text."""
     if channel == "t2w" and series.contrast.is_fat_suppressed:
         return f"{series} is a fat-suppressed, inversion-recovery or Dixon scan. Export a plain T2."
@@ -137,7 +137,7 @@ def _flaw(channel: str, series: Series) -> str:
     return ""
 
 
-def _check_ends(one: Series, series: Sequence[Series], key: str) -> None:
+def _check_ends(one: DicomSeries, series: Sequence[DicomSeries], key: str) -> None:
     """Refuse a diffusion series that lacks a first or last slice, which the others of its acquisition show."""
     around = [
         other

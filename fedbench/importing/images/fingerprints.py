@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from fedbench.datasets.fetch import cache_folder
-from fedbench.datasets.own_images import doubts
-from fedbench.datasets.own_images.doubts import Geometry
-from fedbench.datasets.own_images.formats import spacing_file
-from fedbench.datasets.own_images.raw import Description
+from fedbench.importing.images import doubts
+from fedbench.importing.images.doubts import Geometry
+from fedbench.importing.images.formats import spacing_file
+from fedbench.importing.images.raw import Description
 from fedbench.utils import keys, schema
 from fedbench.utils.errors import FedbenchError
 from fedbench.utils.files import read_json, sha256_of, writable, write_json

@@ -3,7 +3,7 @@
 Only pixels and geometry are taken. A study is named after its folder, and a series by its number and description.
 """
 
-from fedbench.datasets.picai.dicom.choice import choose
-from fedbench.datasets.picai.dicom.series import Exam, Series, find_exams
+from fedbench.importing.dicom.choice import choose
+from fedbench.importing.dicom.series import DicomSeries, Exam, find_exams
 
-__all__ = ["Exam", "Series", "choose", "find_exams"]
+__all__ = ["DicomSeries", "Exam", "choose", "find_exams"]

@@ -2,8 +2,8 @@
 
 import json
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -11,13 +11,13 @@ from typing import Any, cast
 import numpy as np
 
 from fedbench.datasets.fetch import cache_folder
-from fedbench.datasets.own_images import doubts, fingerprints
-from fedbench.datasets.own_images.doubts import Geometry
-from fedbench.datasets.own_images.formats import PICTURES, spacing_file
-from fedbench.datasets.own_images.raw import Case, Description, RawStudy
-from fedbench.datasets.own_images.space import turned
-from fedbench.datasets.picai import Grid, Studies
-from fedbench.datasets.picai.images import reorder
+from fedbench.datasets.scans.studies import Studies
+from fedbench.datasets.scans.volumes import Grid, reorder
+from fedbench.importing.images import doubts, fingerprints
+from fedbench.importing.images.doubts import Geometry
+from fedbench.importing.images.formats import PICTURES, spacing_file
+from fedbench.importing.images.raw import Case, Description, RawStudy
+from fedbench.importing.images.space import turned
 from fedbench.utils import keys
 from fedbench.utils.errors import FedbenchError
 from fedbench.utils.files import atomic_file, writable
@@ -120,18 +120,19 @@ class PlannedVolume:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PlannedVolumes(Mapping[str, PlannedVolume]):
+class PlannedVolumes:
     """A case is preprocessed when it is first needed, and read from the cache after that."""
 
     studies: Studies
     preparation: Preparation
+    _paths: dict[str, Path] = field(default_factory=dict, init=False)
 
     @property
     def spacing(self) -> tuple[float, ...]:
         return tuple(self.preparation.plans["configurations"][self.preparation.configuration]["spacing"])
 
     def __getitem__(self, case: str) -> PlannedVolume:
-        study = self._by_case[case]
+        study = cast(RawStudy, self.studies.by_case[case])
         if case not in self._paths:
             facts = fingerprints.facts_of(study.scans, study.mask, study.description)
             name = keys.digest(facts.sha256, list(facts.geometry.spacing)) if spacing_file(study.mask) else facts.sha256
@@ -147,20 +148,6 @@ class PlannedVolumes(Mapping[str, PlannedVolume]):
         with atomic_file(self._paths[case]) as scratch:
             np.savez(scratch, image=volume.image, mask=volume.mask, geometry=geometry)
         return volume
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._by_case)
-
-    def __len__(self) -> int:
-        return len(self._by_case)
-
-    @cached_property
-    def _by_case(self) -> dict[str, RawStudy]:
-        return {study.case: cast(RawStudy, study) for study in self.studies.studies}
-
-    @cached_property
-    def _paths(self) -> dict[str, Path]:
-        return {}
 
     @cached_property
     def _folder(self) -> Path:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedbench.datasets.own_images.formats import LOSSY, Scan, ending_of
+from fedbench.importing.images.formats import LOSSY, Scan, ending_of
 from fedbench.utils.errors import FedbenchError, listed
 
 WHITE = 255

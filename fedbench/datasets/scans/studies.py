@@ -1,36 +1,27 @@
-"""MRI studies by centre, read from PI-CAI's file layout."""
+"""Studies by centre, each with its scans, its mask and its fold."""
 
 from __future__ import annotations
 
-import csv
 import hashlib
-import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from fedbench.datasets.base import Card
-from fedbench.datasets.picai.images import MAX_VOXELS, Grid, read_volume
+from fedbench.datasets.scans.volumes import MAX_VOXELS, Grid, read_volume
 from fedbench.utils.errors import FedbenchError, unknown_name
-from fedbench.utils.files import read_json
-from fedbench.utils.progress import log
 
 if TYPE_CHECKING:
     import pandas as pd
 
-CHANNELS = ("t2w", "adc", "hbv")
-# In order of preference, for a folder that holds a scan beside its conversion.
-SCAN_EXTENSIONS = (".mha", ".nii.gz", ".nii", ".mhd", ".nrrd")
-SCAN_NAMES = f"CASE_t2w, CASE_adc and CASE_hbv, ending in {', '.join(SCAN_EXTENSIONS)}"
 FOLDS = 5
 TEST_FOLD = -1
 """Of a study that no fold trains on or validates."""
-MARKSHEET = "clinical_information/marksheet.csv"
-EXPERT_MASKS = "csPCa_lesion_delineations/human_expert/resampled"
 
 
 @dataclass(frozen=True)
@@ -65,7 +56,7 @@ class Study:
     """The fold in which it is a validation case."""
     mask: Path
     scans: tuple[Path, ...] = ()
-    """The files of `CHANNELS`. Empty until the images have been downloaded."""
+    """A file for each channel. Empty until the images have been downloaded."""
 
     def read_mask(self) -> tuple[np.ndarray, Grid]:
         """The lesions as 0 and 1, on the mask's own grid. A mask that contradicts the marksheet is refused."""
@@ -105,6 +96,10 @@ class Studies(Mapping[str, tuple[Study, ...]]):
     def __repr__(self) -> str:
         return f"{self.card.title}\n{self.summary()}"
 
+    @cached_property
+    def by_case(self) -> dict[str, Study]:
+        return {study.case: study for study in self.studies}
+
     def select(self, *silos: str, fold: int | None = None, part: Literal["train", "val"] = "val") -> tuple[Study, ...]:
         """The studies of `silos`, or of all. With `fold`, only that fold's training or validation part."""
         if unknown := [silo for silo in silos if silo not in self]:
@@ -142,66 +137,3 @@ class Studies(Mapping[str, tuple[Study, ...]]):
 def check_folds(folds: Iterable[int]) -> None:
     if wrong := [fold for fold in folds if fold not in range(FOLDS)]:
         raise FedbenchError(f"There is no fold {wrong[0]}. Folds count from 0 to {FOLDS - 1}.")
-
-
-def find_scans(*folders: Path) -> dict[str, tuple[Path, ...]]:
-    """Each case's `<case>_{t2w,adc,hbv}` scans, at any depth. If several folders hold a case, the first one's."""
-    found: dict[str, tuple[Path, ...]] = {}
-    for folder in reversed(folders):
-        whole, incomplete = sort_scans(folder)
-        if incomplete:
-            raise FedbenchError("\n".join(f"{case}: {fault}" for case, fault in incomplete.items()))
-        found |= whole
-    return dict(sorted(found.items()))
-
-
-def sort_scans(folder: Path) -> tuple[dict[str, tuple[Path, ...]], dict[str, str]]:
-    """The scans of each case that has all `CHANNELS`, and a message about each case that lacks one."""
-    files, incomplete = _scans_by_channel(folder), {}
-    whole = {case: tuple(own[name] for name in CHANNELS) for case, own in files.items() if len(own) == len(CHANNELS)}
-    for case in sorted(files.keys() - whole.keys()):
-        first, absent = min(files[case].values()), next(name for name in CHANNELS if name not in files[case])
-        # Masks are often NIfTI files named after the scan that they were drawn on, such as CASE_gland_t2w.
-        if first.suffix != ".mha" and any(f"_{other}_" in f"_{case}_" for other in whole):
-            log.warning("%s is left out, because there is no %s_%s with it.", first, case, absent)
-        else:
-            name = f"{case}_{absent}{first.name[len(f'{case}_{absent}') :]}"
-            incomplete[case] = f"there is no {name} under {folder}. Add it, or move {first.name} out."
-    return whole, incomplete
-
-
-def _scans_by_channel(folder: Path) -> dict[str, dict[str, Path]]:
-    files: dict[str, dict[str, Path]] = {}
-    paths = list(visible_files(folder))
-    for extension, path in itertools.product(SCAN_EXTENSIONS, paths):
-        case, _, channel = path.name[: -len(extension)].rpartition("_")
-        if path.name.lower().endswith(extension) and channel.lower() in CHANNELS:
-            first = files.setdefault(case, {}).setdefault(channel.lower(), path)
-            if first != path and first.name.lower() == path.name.lower():
-                raise FedbenchError(f"{case} is there twice: {first} and {path}. Keep one.")
-    return files
-
-
-def visible_files(folder: Path) -> Iterator[Path]:
-    """The files at any depth, without hidden ones: unfinished extractions, or the `._` companions of macOS."""
-    for path in sorted(folder.glob("[!.]*")):
-        yield from visible_files(path) if path.is_dir() else [path]
-
-
-def read_studies(
-    labels: Path, splits: Path, mask_folders: Sequence[str], scans: Mapping[str, tuple[Path, ...]]
-) -> tuple[Study, ...]:
-    """The marksheet's cases. Each takes its mask from the first of `mask_folders`, under `labels`, that has one."""
-    fold_of = {case: fold for fold, split in enumerate(read_json(splits)) for case in split["val"]}
-    masks = {path.name: path for folder in reversed(mask_folders) for path in (labels / folder).glob("*.nii.gz")}
-    studies = []
-    with (labels / MARKSHEET).open(encoding="utf-8", newline="") as marksheet:
-        for row in csv.DictReader(marksheet):
-            case = f"{row['patient_id']}_{row['study_id']}"
-            if (mask := masks.get(f"{case}.nii.gz")) is None:
-                raise FedbenchError(f"{case} has no mask under {labels}.")
-            positive = row["case_csPCa"] == "YES"
-            studies.append(
-                Study(case, row["patient_id"], row["center"], positive, fold_of[case], mask, scans.get(case, ()))
-            )
-    return tuple(sorted(studies, key=lambda study: study.case))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedbench.datasets.picai.images import itk
+from fedbench.datasets.scans.volumes import itk
 from fedbench.utils.errors import FedbenchError, require
 
 # MR Image, Enhanced MR Image and Legacy Converted Enhanced MR Image.

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from scipy.cluster.hierarchy import DisjointSet
 
-from fedbench.datasets.own_images.raw import RawStudy
-from fedbench.datasets.picai.studies import FOLDS, TEST_FOLD
+from fedbench.datasets.scans.studies import FOLDS, TEST_FOLD
+from fedbench.importing.images.raw import RawStudy
 from fedbench.utils import keys
 from fedbench.utils.errors import FedbenchError
 

@@ -13,11 +13,10 @@ from typing import Any
 import tomli_w
 
 from fedbench.datasets.base import Card, SiloCard
-from fedbench.datasets.own_images import doubts, fingerprints, folders, space, splits
-from fedbench.datasets.own_images.folders import Files
-from fedbench.datasets.own_images.raw import Description, RawStudy
-from fedbench.datasets.picai import Studies
-from fedbench.datasets.picai.studies import TEST_FOLD
+from fedbench.datasets.scans.studies import TEST_FOLD, Studies
+from fedbench.importing.images import doubts, fingerprints, folders, space, splits
+from fedbench.importing.images.folders import Files
+from fedbench.importing.images.raw import Description, RawStudy
 from fedbench.reading.table import read_table
 from fedbench.utils import keys, schema
 from fedbench.utils.errors import FedbenchError, listed, require, unknown_name
@@ -158,8 +157,7 @@ def _read_sites(path: Path) -> dict[str, tuple[str, str]]:
 
 
 def load(definition: ImageDefinition) -> Studies:
-    description, sites = layout(definition)
-    return studies_of(definition.name, definition.protocol, description, sites)
+    return studies_of(definition.name, definition.protocol, *layout(definition))
 
 
 def studies_of(

@@ -9,10 +9,9 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image
 
-from fedbench.datasets.own_images.space import direction_of
-from fedbench.datasets.picai import Grid
-from fedbench.datasets.picai.images import itk
-from fedbench.datasets.picai.integrity import check_voxels
+from fedbench.datasets.scans.integrity import check_voxels
+from fedbench.datasets.scans.volumes import Grid, itk
+from fedbench.importing.images.space import direction_of
 from fedbench.utils import schema
 from fedbench.utils.errors import FedbenchError, require
 from fedbench.utils.files import read_json, write_text

@@ -6,14 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from fedbench.datasets.picai import dicom
-from fedbench.datasets.picai.images import Grid, reorder, resample, write_volume
-from fedbench.datasets.picai.preprocessing import Volume, crop, read_scan, target_grid
-from fedbench.datasets.picai.studies import CHANNELS, SCAN_NAMES, Preprocessing, sort_scans
+from fedbench.datasets.scans.named_files import CHANNELS, SCAN_NAMES, sort_scans
+from fedbench.datasets.scans.preprocessing import Volume, crop, target_grid
+from fedbench.datasets.scans.studies import Preprocessing
+from fedbench.datasets.scans.volumes import Grid, read_volume, reorder, resample, write_volume
+from fedbench.importing import dicom
 from fedbench.utils.errors import FedbenchError
 from fedbench.utils.progress import log
 
-Scans = tuple[Path | dicom.Series, ...]
+Scans = tuple[Path | dicom.DicomSeries, ...]
 Scan = tuple[np.ndarray, Grid]
 
 GLAND = Preprocessing((60, 8, 8), (1.0, 5.0, 5.0))
@@ -33,7 +34,7 @@ class NewStudies:
     def prepare(self, case: str, settings: Preprocessing) -> tuple[Volume, list[Scan]] | None:
         """The preprocessed study and the scans that it was made from, or None if it is in doubt."""
         try:
-            volumes = [read_scan(scan) for scan in self.scans[case]]
+            volumes = [read_volume(scan) if isinstance(scan, Path) else scan.read() for scan in self.scans[case]]
             if not (faults := _faults(self.scans[case], volumes)):
                 return crop(self.scans[case], volumes, settings), volumes
         except FedbenchError as error:

@@ -1,6 +1,6 @@
-"""Scans as a `Holding`."""
+"""The scans of one fold, as a trial trains on them and is scored."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,19 +8,17 @@ import numpy as np
 from torch import Tensor
 
 from fedbench.core import Predictor
-from fedbench.datasets.own_images.prepared import PlannedVolumes
-from fedbench.datasets.picai import Prepared, Study
+from fedbench.data.scans import Volumes
+from fedbench.datasets.scans.studies import Study
 from fedbench.engine.arms import Member, Target
 from fedbench.imaging.scoring import LESIONS, Results, Scorer
 from fedbench.learners.imaging import Cases
 from fedbench.user_code.blame import blamed_on_user
 
-Volumes = Prepared | PlannedVolumes
-
 
 @dataclass(frozen=True)
-class ScanHolding:
-    """One fold. A centre is scored on the studies that this fold holds out."""
+class FoldData:
+    """Implements `TrialData`. A centre is scored on the studies that this fold holds out."""
 
     prepared: Volumes
     fold: int
@@ -30,8 +28,7 @@ class ScanHolding:
 
     def training(self, member: Member) -> Cases:
         studies = self.prepared.studies.select(*member.hospitals, fold=self.fold, part="train")
-        volumes = _Only(self.prepared, tuple(study.case for study in studies))
-        return Cases(volumes, volumes.names, self.prepared.spacing)
+        return Cases(self.prepared.__getitem__, tuple(study.case for study in studies), self.prepared.spacing)
 
     def score(self, target: Target, predict: Predictor, final: bool) -> np.ndarray:
         studies = self.prepared.studies.select(target.hospital, fold=self.fold)
@@ -39,24 +36,6 @@ class ScanHolding:
         if final:
             self.held_out.update(results.cases)
         return np.array([[results.score]])
-
-
-class _Only(Mapping[str, Any]):
-    """A silo's own training volumes, and no others."""
-
-    def __init__(self, prepared: Volumes, names: tuple[str, ...]) -> None:
-        self.names, self._known, self._read = names, frozenset(names), prepared.__getitem__
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self._known:
-            raise KeyError(name)
-        return self._read(name)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.names)
-
-    def __len__(self) -> int:
-        return len(self.names)
 
 
 def outputs_of(predictor: Predictor, image: np.ndarray, spacing: tuple[float, ...]) -> Tensor:
