@@ -47,3 +47,8 @@ from .outcomes.base import Outcome as Outcome
 from .utils.errors import DataUnavailable as DataUnavailable
 from .utils.errors import FedbenchError as FedbenchError
 from .version import __version__ as __version__
+from .designs.base import Design as Design
+from .designs.base import Split as Split
+from .data.base import RowIndex as RowIndex
+from .metrics.intervals import ResampledT as ResampledT
+from .metrics.intervals import Bootstrap as Bootstrap

@@ -5,7 +5,6 @@
 It needs the real cohorts, and a POSIX system.
 """
 
-import dataclasses
 import resource
 import subprocess
 import sys
@@ -21,6 +20,7 @@ from fedbench.advice.assessment import MIN_GROUP, Assessment
 from fedbench.advice.coefficients import coefficients
 from fedbench.datasets.prostate import synthetic
 from fedbench.engine.benchmark import Benchmark
+from fedbench.references.fixed import calculators_of
 from fedbench.report.tables import render
 
 PAIRS, SIZES, LEAST_SCORED = 3, (40, 100, 200), 50
@@ -63,7 +63,7 @@ def speed() -> None:
 def risks(assessment: Assessment, option: str, patients: pd.DataFrame) -> np.ndarray:
     """From the formula that the hospital is given."""
     if option in assessment.calculators:
-        return expit(assessment.benchmark.untrained[option]({"new": patients}, "new"))
+        return expit(calculators_of(assessment.benchmark)[option].outputs({"new": patients}, "new"))
     model = coefficients(assessment, option).set_index("term")["coefficient"]
     terms = {"intercept": 1.0}
     if assessment.is_prostate:
@@ -80,7 +80,7 @@ def risks(assessment: Assessment, option: str, patients: pd.DataFrame) -> np.nda
 def briers(cohorts: Benchmark, silo: str, size: int) -> pd.DataFrame:
     """A row for each draw of `size` patients: each option's score on the hospital's others, and the advice's."""
     dataset, rows = cohorts.dataset, []
-    others = dataclasses.replace(cohorts, load=lambda: dataset.select(*(one for one in dataset if one != silo)))
+    others = cohorts.with_dataset(dataset.select(*(one for one in dataset if one != silo)))
     for draw in range(DRAWS[cohorts.name]):
         shuffled = dataset[silo].sample(frac=1, random_state=draw)
         given, rest = shuffled[:size], shuffled[size:]

@@ -9,6 +9,7 @@ import statistics
 import time
 
 from fedbench import benchmarks
+from fedbench.engine.evaluation import Evaluator
 from fedbench.engine.methods import resolve
 from fedbench.engine.options import Options
 
@@ -19,7 +20,7 @@ TURNS = 5
 
 def seconds_per_repeat(method: str, settings: dict[str, float], repeats: int, chunk: int | None) -> float:
     found, started = resolve(method, settings, BENCHMARK.budget)[0], time.process_time()
-    BENCHMARK.run_method(found, Options(range(repeats), BENCHMARK.seed, chunk=chunk, resume=False))
+    Evaluator(BENCHMARK).run_method(found, Options(range(repeats), BENCHMARK.seed, chunk=chunk, resume=False))
     return (time.process_time() - started) / repeats
 
 

@@ -6,9 +6,7 @@ The truth is a difference's mean over all datasets: test rows are independent of
 methods gain, on average, on new patients of such hospitals.
 """
 
-import dataclasses
 import sys
-from functools import partial
 
 import numpy as np
 from scipy import stats
@@ -33,8 +31,8 @@ PAIRS = [
 
 def mean_aucs(seed: int) -> dict[str, np.ndarray]:
     """Each arm's mean over hospitals, in each repeat."""
-    budget = dataclasses.replace(BENCHMARK.budget, rounds=8)  # Newton has converged by then.
-    benchmark = dataclasses.replace(BENCHMARK, load=partial(synthetic.load, seed=seed), budget=budget)
+    # Newton has converged after 8 rounds.
+    benchmark = BENCHMARK.with_dataset(synthetic.load(seed=seed)).with_budget(rounds=8)
     silos, repeats = benchmark.silos, np.arange(benchmark.repeats)
     engine = LocalEngine(benchmark.experiment(benchmark.seed), ["auc"])
     alone, riding = map(arms.local, silos), (arms.free_riding(silo, silos) for silo in silos)

@@ -12,6 +12,8 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from fedbench import benchmarks
+from fedbench.data.base import RowIndex
+from fedbench.data.tables import SiloTable
 from fedbench.engine import arms
 from fedbench.engine.experiment import Experiment
 from fedbench.engine.local import LocalEngine
@@ -53,7 +55,8 @@ def scores(outcome: Outcome, seed: int) -> dict[str, np.ndarray]:
         site: targets_of(outcome, level + tables[site] @ slopes, random) for site, (level, slopes) in MODELS.items()
     }
     learner = linear_learner(COLUMNS, outcome)
-    experiment = Experiment(tables, targets, learner, PROTOCOL.splits, PROTOCOL.budget, seed, outcome=outcome)
+    silos = {site: SiloTable(tables[site], own, RowIndex(outcome.strata(own))) for site, own in targets.items()}
+    experiment = Experiment(silos, learner, PROTOCOL.design, PROTOCOL.budget, seed, outcome)
     tasks = {
         "local": Task((Ridge(),), tuple(map(arms.local, sites))),
         "centralized": Task((Ridge(),), (arms.centralized(sites),)),

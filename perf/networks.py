@@ -38,18 +38,20 @@ def convolutions() -> None:
     """Whole rounds of FedAvg at two silos, in turns with the same number of bare steps."""
     import fedbench
     from fedbench.engine import arms
+    from fedbench.engine.experiment import Draw
     from fedbench.engine.in_process import LocalSilos
-    from fedbench.engine.options import Options
-    from fedbench.engine.trials import Conditions, Trial
+    from fedbench.engine.trial_data import SplitData
+    from fedbench.engine.trials import Trial
     from fedbench.runtimes.server import Server
     from fedbench.strategies import FedAvg
 
     images = TensorDataset(torch.randn(512, 3, 32, 32), torch.randint(4, (512,)))
     benchmark = fedbench.federation(dict.fromkeys("ab", (images, images)), model=convolutional, outcome="classes")
-    conditions, seed = Conditions(benchmark.learner, benchmark.budget, 0), torch.tensor(0)
+    experiment, seed = benchmark.experiment(0), torch.tensor(0)
+    conditions, data = experiment.conditions, SplitData(Draw(experiment, np.arange(1)), seed, "fedavg", None)
     trial = Trial(FedAvg(), arms.federated("ab"), np.arange(1))
-    silos = LocalSilos(trial, conditions, seed, benchmark.holding(0, False, Options(range(1), 0)))
-    rounds = Server(trial.strategy, benchmark.learner, benchmark.budget, silos, conditions.random(seed)).checkpoints()
+    silos = LocalSilos(trial, conditions, seed, data)
+    rounds = Server(trial.strategy, experiment.learner, benchmark.budget, silos, conditions.random(seed)).checkpoints()
     network, loader = convolutional(3, 4), DataLoader(images, benchmark.budget.batch_size, shuffle=True)
     optimizer = torch.optim.Adam(network.parameters(), benchmark.budget.rate)
     assert len(loader) == benchmark.budget.steps
@@ -86,8 +88,8 @@ def flower() -> None:
     experiment = benchmark.experiment(0)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for number, (silo, x) in enumerate(experiment.tables.items()):
-            np.savez(folder / f"{number}.npz", x=(x - x.mean(0)) / (x.std(0) + 1e-9), y=experiment.labels[silo])
+        for number, (x, y) in enumerate((one.values, one.targets) for one in experiment.silos.values()):
+            np.savez(folder / f"{number}.npz", x=(x - x.mean(0)) / (x.std(0) + 1e-9), y=y)
         (folder / "plan.json").write_text(json.dumps(vars(benchmark.budget)))
         with running([sys.executable, __file__, "--simulate", folder], folder / "log", isolated=True) as process:
             process.wait()

@@ -64,7 +64,7 @@ def plain_repeat(data: list[tuple[np.ndarray, np.ndarray]], number: int) -> list
 
 def speed() -> None:
     experiment = benchmarks.get("prostate").experiment(1234)
-    data = [(experiment.tables[silo], experiment.labels[silo]) for silo in experiment.tables]
+    data = [(silo.values, silo.targets) for silo in experiment.silos.values()]
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
         started = time.process_time()
         for number in np.random.RandomState(1234).randint(0, 10_000_000, PLAIN_REPEATS):

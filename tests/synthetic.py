@@ -1,7 +1,5 @@
 """Small synthetic benchmarks that several test folders use."""
 
-import dataclasses
-
 import numpy as np
 import torch
 
@@ -10,8 +8,8 @@ from fedbench.engine.arms import Member
 from fedbench.engine.experiment import Draw
 from fedbench.engine.local import LocalEngine
 from fedbench.engine.tasks import Task
+from fedbench.engine.trial_data import SplitData
 from fedbench.engine.trials import Trial
-from fedbench.learners.rows import TableRows
 from fedbench.runtimes.local import LocalLink
 from fedbench.runtimes.server import Server
 from fedbench.runtimes.site import Site
@@ -23,7 +21,7 @@ SILOS = ("us2", "nl", "gb")
 def small_benchmark(dataset=None, **budget):
     full = benchmarks.get("prostate-synthetic")
     dataset = full.dataset.select(*SILOS) if dataset is None else dataset
-    return dataclasses.replace(full, load=lambda: dataset, budget=dataclasses.replace(full.budget, **budget))
+    return full.with_dataset(dataset).with_budget(**budget)
 
 
 def finished(strategy, arm, experiment, repeats):
@@ -41,13 +39,8 @@ class OneRepeat:
     def __init__(self, strategy, silos=SILOS, benchmark=None, **budget):
         experiment = (benchmark or small_benchmark(**budget)).experiment(1234)
         draw, random = Draw(experiment, np.arange(1)), Random(torch.tensor(0), (1234,))
-        self.rows = {
-            silo: TableRows(
-                torch.from_numpy(experiment.tables[silo]),
-                *(torch.from_numpy(part[0]) for part in draw.training(Member((silo,)))),
-            )
-            for silo in silos
-        }
+        data = SplitData(draw, random.repeat, strategy.name, None)
+        self.rows = {silo: data.training(Member((silo,))) for silo in silos}
         shared = (strategy, experiment.learner, experiment.budget)
         self.sites = {silo: Site(silo, rows, *shared, random) for silo, rows in self.rows.items()}
         self.server = Server(*shared, LocalLink(self.sites.values()), random)

@@ -9,7 +9,8 @@ import torch
 import fedbench
 from fedbench.engine.arms import Member
 from fedbench.engine.experiment import Draw
-from fedbench.learners.rows import TableRows
+from fedbench.engine.trial_data import SplitData
+from fedbench.references.trained import linear_experiment
 from fedbench.runtimes.link import Setup, surveyed
 from fedbench.runtimes.site import Site, SiteSilo
 from fedbench.strategies import FedAvg
@@ -50,10 +51,9 @@ def silo(request):
         experiment = small_benchmark().experiment(0)
     else:
         registries = fedbench.spc_synthetic(size=0.02)
-        experiment = registries.experiment(0) if request.param == "network" else registries.linear_experiment(0)
-    name, learner = next(iter(experiment.tables)), experiment.learner
-    index, labels = (torch.from_numpy(part[0]) for part in Draw(experiment, np.arange(1)).training(Member((name,))))
-    rows = TableRows(torch.from_numpy(experiment.tables[name]), index, labels)
+        experiment = registries.experiment(0) if request.param == "network" else linear_experiment(registries, None, 0)
+    name, learner = next(iter(experiment.silos)), experiment.learner
+    rows = SplitData(Draw(experiment, np.arange(1)), torch.tensor(0), "", None).training(Member((name,)))
     site = Site(name, rows, FedAvg(), learner, experiment.budget, Random(torch.tensor(0), (0,)))
     survey = surveyed(learner, FedAvg(), lambda *earlier: learner.survey(rows, *earlier))
     return SiteSilo(site, Setup(len(rows), survey), None)

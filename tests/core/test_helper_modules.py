@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from fedbench.benchmarks.picai import PICAI_PHANTOM as PHANTOM
+from fedbench.engine.evaluation import Evaluator
 from fedbench.engine.methods import resolve
 from fedbench.engine.options import Options
 from fedbench.imaging.folders import key_parts, training_key
@@ -67,7 +68,9 @@ def lay_out(layout):
 def scores(method="method.py", **options):
     benchmark = small_benchmark(rounds=1, trials=1)
     found = resolve(method, {}, benchmark.budget)[0]
-    (values, *_) = benchmark.run_method(found, Options(range(2), 0, chunk=1, **options)).scores.values.values()
+    (values, *_) = (
+        Evaluator(benchmark).run_method(found, Options(range(2), 0, chunk=1, **options)).scores.values.values()
+    )
     return values[..., benchmark.metrics.index("brier")]
 
 

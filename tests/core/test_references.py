@@ -16,6 +16,7 @@ from sklearn.preprocessing import StandardScaler
 import fedbench
 from fedbench import benchmarks
 from fedbench.columns import Column
+from fedbench.engine.evaluation import Evaluator
 from fedbench.engine.experiment import Draw
 from fedbench.engine.options import Options
 from fedbench.engine.scores import CENTRALIZED_MIXED, LOCAL, LOCAL_TUNED
@@ -27,8 +28,8 @@ def parts(experiment, repeat, validation):
     """Each silo's training columns and labels, and then its held-out ones."""
     draw = Draw(experiment, np.array([repeat]), tuning=validation)
     return {
-        silo: [(table[rows[0]], experiment.labels[silo][rows[0]]) for rows in draw.split(silo)]
-        for silo, table in experiment.tables.items()
+        silo: [(table.values[rows[0]], table.targets[rows[0]]) for rows in draw.split(silo)]
+        for silo, table in experiment.silos.items()
     }
 
 
@@ -76,7 +77,7 @@ def test_each_agrees_with_an_independent_fit_and_choice(name, request):
         request.getfixturevalue("mirror")
     benchmark = benchmarks.get(name) if name == "prostate" else small_benchmark()
     benchmark = benchmark.with_metrics(["auc", "log_loss"])
-    scores = benchmark.run_references(None, Options(range(2), 1234))
+    scores = Evaluator(benchmark).run_references(None, Options(range(2), 1234))
     for repeat in range(2):
         tuning, final = (parts(benchmark.experiment(1234), repeat, validation) for validation in (True, False))
         alone = [tuned_scores(ridge_risks, Ridge.candidates, {one: tuning[one]}, {one: final[one]})[0] for one in final]
@@ -86,7 +87,7 @@ def test_each_agrees_with_an_independent_fit_and_choice(name, request):
 
 
 def test_their_strength_on_prostate(mirror):
-    scores = benchmarks.get("prostate").with_metrics(["auc"]).run_references(None, Options(range(200), 1234))
+    scores = Evaluator(benchmarks.get("prostate").with_metrics(["auc"])).run_references(None, Options(range(200), 1234))
     assert 100 * scores.of(LOCAL, "auc").mean() == pytest.approx(83.98, abs=0.005)
     assert 100 * scores.of(LOCAL_TUNED, "auc").mean() >= 84.7
     assert 100 * scores.of(CENTRALIZED_MIXED, "auc").mean() >= 85.1
@@ -101,9 +102,9 @@ def test_a_networks_benchmark_gets_linear_references_on_each_silos_own_columns()
         frame.iloc[::7, 1] = np.nan
     columns = {silo: tuple(Column(name, may_be_unknown=True) for name in own) for silo, own in names.items()}
     dataset = dataclasses.replace(full.dataset, frames=frames, columns=columns)
-    benchmark = dataclasses.replace(full, load=lambda: dataset)
+    benchmark = full.with_dataset(dataset)
     assert any(map(dataset.private_columns, dataset))
-    scores = benchmark.run_references(None, Options(range(1), 5))
+    scores = Evaluator(benchmark).run_references(None, Options(range(1), 5))
     for position, (silo, frame) in enumerate(dataset.items()):
         train, test = (frame.iloc[rows[0]] for rows in benchmark.split(silo, 5, np.arange(1)))
         exact = LogisticRegression(solver="newton-cholesky", tol=1e-12)

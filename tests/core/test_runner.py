@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 
 from fedbench import FedbenchError, benchmarks, run, strategies
 from fedbench.datasets.fetch import cache_folder
-from fedbench.designs.repeated import RepeatedSplits
 from fedbench.engine import arms
+from fedbench.engine.evaluation import Evaluator
 from fedbench.engine.experiment import Draw
 from fedbench.engine.local import LocalEngine, predictions
 from fedbench.engine.methods import resolve
@@ -33,7 +33,11 @@ SUITED = [name for name in strategies.summaries() if strategies.built_in(name).n
 
 def values_of(benchmark, method, repeats=range(6), **options):
     found = resolve(method, {}, benchmark.budget)[0]
-    scores = benchmark.run_method(found, Options(repeats, 1234, **options)).scores.arranged(SILOS, benchmark.metrics)
+    scores = (
+        Evaluator(benchmark)
+        .run_method(found, Options(repeats, 1234, **options))
+        .scores.arranged(SILOS, benchmark.metrics)
+    )
     return np.stack([scores.values[Series(found.name, arm)] for arm in ("federated", "free-riding")], 1)
 
 
@@ -54,27 +58,19 @@ def test_results_do_not_depend_on_workers_chunks_silo_order_or_what_ran_before()
     for found in (values_of(benchmark, "scaffold", jobs=2, chunk=2), values_of(reordered, "scaffold", chunk=4)):
         np.testing.assert_allclose(found, expected, rtol=0, atol=1e-10)
     np.testing.assert_allclose(values_of(benchmark, "scaffold", [5, 1]), expected[[5, 1]], rtol=0, atol=1e-10)
-    assert reordered.fingerprint(Options(range(6), 1234)) == benchmark.fingerprint(Options(range(6), 1234))
-
-
-@dataclass(frozen=True)
-class Pinned:
-    """Splits that were drawn before any label was flipped."""
-
-    labels: dict
-
-    def draw(self, silo, labels, seed, repeats, patients):
-        return RepeatedSplits(0.2, stratify=True).draw(silo, self.labels[silo], seed, repeats)
+    assert Evaluator(reordered).fingerprint(Options(range(6), 1234)) == Evaluator(benchmark).fingerprint(
+        Options(range(6), 1234)
+    )
 
 
 @pytest.mark.parametrize("name", ["one-shot", "fedavg-finetune", "shrinkage"])
 def test_flipping_test_labels_changes_no_model_and_no_choice(name):
     benchmark = small_benchmark(rounds=6)
     honest, repeat = benchmark.experiment(1234), np.array([3])
-    flipped = {silo: labels.copy() for silo, labels in honest.labels.items()}
+    flipped = {silo: labels.copy() for silo, labels in honest.targets.items()}
     for silo, labels in flipped.items():
         labels[Draw(honest, repeat).split(silo).test[0]] ^= 1
-    both = honest, dataclasses.replace(honest, labels=flipped, splits=Pinned(honest.labels))
+    both = honest, honest.with_targets(flipped)
     candidates = resolve(name, {}, benchmark.budget)[0].candidates(6)
     memberships = (arms.federated(SILOS), arms.centralized(SILOS), arms.free_riding("gb", SILOS), arms.local("nl", 50))
     before, after = (predictions(candidates[0], memberships, one, repeat) for one in both)

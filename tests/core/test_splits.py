@@ -6,12 +6,13 @@ from sklearn.model_selection import train_test_split
 
 import fedbench
 from fedbench import benchmarks
+from fedbench.data.base import RowIndex
 from fedbench.designs.base import split_numbers, subdivide
 from fedbench.designs.repeated import RepeatedSplits
 
 
 def assert_same_as_sklearn(labels, seed, repeats):
-    split = RepeatedSplits(0.2, stratify=True).draw("a", labels, seed, repeats)
+    split = RepeatedSplits(0.2, stratify=True).split("a", RowIndex(labels), seed, repeats)
     for train, test, number in zip(*split, split_numbers(seed, repeats), strict=True):
         expected = train_test_split(np.arange(len(labels)), test_size=0.2, stratify=labels, random_state=number)
         assert [train.tolist(), test.tolist()] == [part.tolist() for part in expected]
@@ -45,7 +46,7 @@ def test_subsample_is_a_second_split_of_the_training_rows(size, seed):
     labels = (np.random.default_rng(seed).random(200) < 0.5).astype(np.uint8)
     repeats = np.arange(3)
     train, numbers = (
-        RepeatedSplits(0.2, stratify=True).draw("a", labels, seed, repeats).train,
+        RepeatedSplits(0.2, stratify=True).split("a", RowIndex(labels), seed, repeats).train,
         split_numbers(seed, repeats),
     )
     for rows, taken, number in zip(train, subdivide(train, labels, size, numbers).train, numbers, strict=True):
@@ -54,10 +55,10 @@ def test_subsample_is_a_second_split_of_the_training_rows(size, seed):
 
 
 def test_a_single_positive_is_split_where_sklearn_refuses():
-    split = RepeatedSplits(0.2, stratify=True).draw("a", np.array([1] + [0] * 9, np.uint8), 0, np.arange(5))
+    split = RepeatedSplits(0.2, stratify=True).split("a", RowIndex(np.array([1] + [0] * 9, np.uint8)), 0, np.arange(5))
     assert all(sorted([*train, *test]) == list(range(10)) for train, test in zip(*split, strict=True))
 
 
 def test_too_few_patients_are_refused_by_name():
     with pytest.raises(fedbench.FedbenchError, match="'tiny' has 3 patients"):
-        RepeatedSplits(0.2, stratify=True).draw("tiny", np.array([0, 1, 0], np.uint8), 0, np.arange(1))
+        RepeatedSplits(0.2, stratify=True).split("tiny", RowIndex(np.array([0, 1, 0], np.uint8)), 0, np.arange(1))

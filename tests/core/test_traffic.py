@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import fedbench
 from fedbench import strategies
 from fedbench.channels import channel_of
+from fedbench.data.tables import Tables
 from fedbench.runtimes.link import bytes_in
 from fedbench.strategies import FedAvg, Glore, Scaffold
 from tests.outcomes.support import benchmark_of
@@ -174,4 +175,4 @@ def test_free_riders_are_limited_and_their_scores_do_not_depend_on_how_many():
 )
 def test_a_wrong_option_is_named(options):
     with pytest.raises(fedbench.FedbenchError, match=next(iter(options))):
-        run("fedavg", dataclasses.replace(small_benchmark(), load=None), **options)
+        run("fedavg", dataclasses.replace(small_benchmark(), data=Tables(None)), **options)

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from fedbench.engine.samples import in_process
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from torch import nn
 from torch.utils.data import Dataset, TensorDataset
 
 import fedbench
 from fedbench import strategies
+from fedbench.engine import local
+from fedbench.models import network
 from fedbench.outcomes import Masks
 from fedbench.utils.files import sha256_of
 from tests.networks.support import FEDERATION, NETWORK, datasets, mean_by_arm, model, tensors
@@ -186,7 +187,7 @@ def test_tuning_holds_out_training_items_and_passes_over_a_candidate_that_diverg
 def test_large_federations_go_through_disk_to_the_same_scores(monkeypatch):
     benchmark = quick(datasets((40, 30, 50)))
     expected = fedbench.run(benchmark, "scaffold", repeats=2, references=False, curves=True)
-    monkeypatch.setattr(in_process, "MOST_WEIGHTS_IN_MEMORY", 0)
+    monkeypatch.setattr(local, "MOST_WEIGHTS_IN_MEMORY", 0)
     found = fedbench.run(benchmark, "scaffold", repeats=2, references=False, curves=True)
     pd.testing.assert_frame_equal(found.scores, expected.scores, check_exact=True)
 
@@ -215,16 +216,13 @@ def test_a_file_gets_a_verified_board_that_is_read_without_executing_it(project,
 
 
 def test_a_run_records_its_model_and_verify_reruns_it(project, command, monkeypatch):
-    from fedbench.engine.tables import models
-
     from fedbench.benchmarks import prostate
 
     small = prostate.PROSTATE_SYNTHETIC.dataset.select("nl", "gb")
-    monkeypatch.setattr(
-        prostate, "PROSTATE_SYNTHETIC", dataclasses.replace(prostate.PROSTATE_SYNTHETIC, load=lambda: small, repeats=4)
-    )
-    terms_of = models.terms_of
-    monkeypatch.setattr(models, "terms_of", lambda *given: terms_of(*given)._replace(budget=QUICK))
+    brief = dataclasses.replace(prostate.PROSTATE_SYNTHETIC.with_dataset(small), repeats=4)
+    monkeypatch.setattr(prostate, "PROSTATE_SYNTHETIC", brief)
+    on_tables = network.on_tables
+    monkeypatch.setattr(network, "on_tables", lambda given: dataclasses.replace(on_tables(given), budget=QUICK))
     assert command("run", "prostate-synthetic", "--method", "moon", "--model", "net.py", "--out", "run").returncode == 0
     (project / "net.py").unlink()
     assert (project / "run/model.py").read_text() == NETWORK
@@ -296,11 +294,11 @@ def test_so_does_a_wrong_model_or_device(arguments, message, project, command):
 
 
 def test_finished_trainings_are_kept_until_the_file_changes(project, monkeypatch, caplog):
-    train, count = in_process._train, iter(range(99))
+    train, count = local._train, iter(range(99))
 
     def interrupted():
         with monkeypatch.context() as patch, pytest.raises(KeyError):
-            patch.setattr(in_process, "_train", lambda *given: train(*given) if next(count) % 5 < 4 else {}["lost"])
+            patch.setattr(local, "_train", lambda *given: train(*given) if next(count) % 5 < 4 else {}["lost"])
             fedbench.run("signs.py", "fedavg", repeats=4)
 
     caplog.set_level(logging.INFO)

@@ -172,7 +172,7 @@ def own_torch_generator():
 def test_so_does_a_datasets_own_generator_which_still_varies_the_items(make):
     first, second = (quick({"north": (Subset(Noisy(make()), range(20)), tensors(20, 1))}) for _ in range(2))
     pd.testing.assert_frame_equal(scores_of(first), scores_of(second), check_exact=True)
-    x, _ = first.data.samples(["north"], 0).read(torch.zeros(3, dtype=torch.long))
+    x, _ = first.data.samples("north").read(torch.zeros(3, dtype=torch.long))
     assert len(x[:, 0].unique()) == 3
 
 
@@ -208,9 +208,9 @@ ALL = ("benign", "cyst", "tumour")
 )
 def test_datasets_that_number_their_classes_differently_are_refused(lacking):
     benchmark = quick({"north": (folder(*ALL), folder(*ALL)), "south": lacking}, outcome="classes")
-    for silos in (["north", "south"], ["south"]):
+    for data in (benchmark.data, benchmark.data.only("south")):
         with pytest.raises(FedbenchError, match=r"'tumour' as class \d.*class_to_idx"):
-            benchmark.checked_digest(silos)
+            data.open(data.form, benchmark.outcome)
 
 
 def test_a_site_may_lack_a_class_under_the_shared_numbers_and_the_outcome_must_agree():
@@ -281,9 +281,11 @@ def test_a_silos_loss_is_the_mean_over_its_patches():
     x, y = tensors(10, 0).tensors
     twice = lambda items: default_collate(2 * items)  # noqa: E731
     benchmark = quick({"north": (TensorDataset(x, y),) * 2}, model=nn.Linear(3, 1), collate=twice)
-    model, weights = benchmark.learner.model(None, None, 10), torch.tensor([0.3, -1.0, 0.5, 0.1])
+    model, weights = benchmark.learner_for().model(None, None, 10), torch.tensor([0.3, -1.0, 0.5, 0.1])
     expected = binary_cross_entropy_with_logits(x @ weights[:3] + weights[3], y.float())
-    assert model.loss(weights, benchmark.data.samples(["north"], 0)).item() == pytest.approx(expected.item())
+    assert model.loss(weights, benchmark.data.samples("north").take(torch.arange(10))).item() == pytest.approx(
+        expected.item()
+    )
 
 
 def test_a_change_in_any_item_of_a_large_set_changes_its_hash():
@@ -291,7 +293,7 @@ def test_a_change_in_any_item_of_a_large_set_changes_its_hash():
         x = np.zeros((20_040, 1), np.float32)
         x[changed] = 1
         silos = {"north": (list(zip(x, range(len(x)), strict=True)), [(x[0], 0)])}
-        return quick(silos, model=nn.Linear(1, 1), outcome="number").checked_digest(["north"])
+        return quick(silos, model=nn.Linear(1, 1), outcome="number").data.digest()
 
     # Evenly spaced samples of 20,000 pass over these two.
     assert len({digest(changed) for changed in ([], [500], [1001])}) == 3
@@ -300,15 +302,14 @@ def test_a_change_in_any_item_of_a_large_set_changes_its_hash():
 def test_networks_take_the_device_that_was_asked_for_and_else_the_cpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     mlp = benchmarks.get("spc-synthetic")
-    columns = mlp.dataset.all_columns
-    assert [one.learner_for(columns).device for one in (mlp, *map(mlp.on_device, ("cpu", "cuda:1")))] == [
+    assert [one.learner_for().device for one in (mlp, *map(mlp.on_device, ("cpu", "cuda:1")))] == [
         None,
         None,
         "cuda:1",
     ]
     small = fedbench.federation(benchmark_of("binary").dataset, model="mlp")
     assert scores_of(small, settings={"rounds": 1})["value"].notna().any()
-    assert quick(squares("mask"), model=pixelwise, outcome="segmentation").learner.device == "cpu"
+    assert quick(squares("mask"), model=pixelwise, outcome="segmentation").learner_for().device == "cpu"
     with pytest.raises(FedbenchError, match="cannot run on mps"):
         mlp.on_device("mps")
 

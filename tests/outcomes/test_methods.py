@@ -8,9 +8,11 @@ import pytest
 
 import fedbench
 from fedbench import strategies
+from fedbench.data.tables import Tables
 from fedbench.engine import arms
 from fedbench.engine.experiment import Draw
 from fedbench.engine.methods import resolve
+from fedbench.references.fixed import BaseRate
 from tests.outcomes.support import OUTCOMES, benchmark_of, dataset_of, generated
 from tests.synthetic import scores_of
 
@@ -45,7 +47,7 @@ def test_every_method_learns_and_is_batched(kind, name, caplog):
     with caplog.at_level(logging.INFO):
         together = scores_of(strategy, arm, experiment, range(3), [metric])
     np.testing.assert_allclose(together[2], scores_of(strategy, arm, experiment, [2], [metric])[0], rtol=1e-7)
-    trivial = benchmark.score_base_rate(experiment, range(3), [metric]).mean()
+    trivial = BaseRate().scores(experiment, range(3), [metric]).mean()
     assert OUTCOMES[kind].metric(metric).sign * (together.mean() / trivial - 1) > 0.15
 
 
@@ -67,7 +69,7 @@ def test_the_network_learns_in_every_arm(kind):
     ],
 )
 def test_a_method_that_cannot_is_refused_before_any_data_is_read(method, settings, network, reason):
-    benchmark = dataclasses.replace(benchmark_of("survival", network=network), load=None)
+    benchmark = dataclasses.replace(benchmark_of("survival", network=network), data=Tables(None))
     with pytest.raises(fedbench.FedbenchError, match=reason):
         fedbench.run(benchmark, method, settings=settings)
 

@@ -14,6 +14,7 @@ from fedbench.engine import arms
 from fedbench.engine.local import predictions
 from fedbench.learners.mlp_network import forward
 from fedbench.outcomes import Number
+from fedbench.references.fixed import BaseRate
 from fedbench.runtimes.link import parts_of
 from fedbench.runtimes.site import Site
 from fedbench.strategies import FedAvg, FedGamm, SharedSlopes
@@ -35,7 +36,9 @@ def numbers(signal, sites=30, size=60, seed=0):
 def test_shared_slopes_is_the_pooled_fit_with_an_intercept_for_each_site():
     benchmark = benchmark_of("binary", (400, 300, 200))
     linear = dataclasses.replace(benchmark.experiment(1234).learner, penalty=0.0)
-    benchmark = dataclasses.replace(benchmark, learner=lambda columns, encode: linear)
+    benchmark = dataclasses.replace(
+        benchmark, model=dataclasses.replace(benchmark.model, learner=lambda problem: linear)
+    )
     fit = OneRepeat(SharedSlopes(pull=1e-4), benchmark.silos, benchmark)
     x, y = fit.xy()
     sites = np.repeat(np.eye(3), [len(rows) for rows in fit.rows.values()], 0)
@@ -157,5 +160,5 @@ def test_lf2l_learns_every_outcome(kind):
     benchmark = benchmark_of(kind, (300, 200), network=True, rounds=6)
     benchmark = dataclasses.replace(benchmark, metrics=(metric := next(iter(OUTCOMES[kind].metrics)),))
     found = fedbench.run(benchmark, "lf2l", repeats=2, references=False, free_riders=0)
-    trivial = benchmark.score_base_rate(benchmark.experiment(benchmark.seed), range(2), [metric]).mean()
+    trivial = BaseRate().scores(benchmark.experiment(benchmark.seed), range(2), [metric]).mean()
     assert OUTCOMES[kind].metric(metric).sign * (found.standings["mean"][0] / trivial - 1) > 0.1

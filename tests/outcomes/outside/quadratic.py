@@ -40,3 +40,7 @@ class Quadratic:
             gradient = torch.func.grad(self.loss)(weights, rows)
             weights = weights - training.rate * (training.adjust(weights, gradient) if training.adjust else gradient)
         return weights
+
+
+def learner(columns, outcome):
+    return Quadratic(columns, outcome)
