@@ -1,4 +1,4 @@
-"""The counts that a table study takes before it trains, and what follows from them at the server and at each site.
+"""The counts that a study takes before it trains, and what follows from them at the server and at each site.
 
 Under masks the rules hold for the pooled counts, so a small site is no obstacle. Without masks the server reads each
 site's own sums, so each site takes a census of itself alone.
@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -19,11 +19,16 @@ from torch import Tensor
 from fedbench.columns import Column, as_numbers
 from fedbench.data.features import Features, apply_features, model_columns
 from fedbench.data.indicators import Indicators
+from fedbench.data.tables import Tables
 from fedbench.deployment.coarsening import Coarsened, Coarsening
-from fedbench.deployment.disclosure import RULES_FACT, Refused, outcome_cells, without_isolated
+from fedbench.deployment.disclosure import RULES_FACT, Refused, without_isolated
+from fedbench.deployment.outcome_cells import OutcomeCells, outcome_cells
 from fedbench.deployment.row_sets import Counting, Counts, RowSets
+from fedbench.deployment.sent_log import Labels, Part
 from fedbench.deployment.study import Study
-from fedbench.deployment.table_files import PATIENT, all_columns, frame_of
+from fedbench.deployment.table_files import frame_of
+from fedbench.designs.fixed_test import FixedTest
+from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.remote import call_of
 from fedbench.runtimes import wire
 from fedbench.runtimes.hub import Hub
@@ -58,41 +63,67 @@ class Allowance:
 
 @dataclass(frozen=True)
 class Protected:
-    """A site's table as it is trained on, in the final fits and in tuning."""
+    """What a site may train on. Only tables are changed, for the final fits and for tuning."""
 
     allowance: Allowance
-    final: Coarsened
-    tuning: Coarsened | None
+    final: Coarsened | None = None
+    tuning: Coarsened | None = None
 
 
-def is_tuned(study: Study) -> bool:
+class SiteRows(NamedTuple):
+    """All that a census counts in. The server's have no rows."""
+
+    cells: OutcomeCells
+    sets: RowSets
+    """The training rows of each split, and then those of its tuning."""
+    frame: pd.DataFrame | None
+    """Of a table."""
+
+
+def is_census(federation: Mapping[str, Any]) -> bool:
+    return federation.get(KEY) is True
+
+
+def _is_tuned(study: Study) -> bool:
     return any(len(method.candidates(study.benchmark.budget.trials)) > 1 for method in study.methods)
 
 
-def is_pooled(study: Study) -> bool:
+def _is_pooled(study: Study) -> bool:
     """Return whether the server gets only sums over all sites. An `ifca` cluster may hold one site alone."""
     return study.masked and not any(isinstance(method.strategy, Ifca) for method in study.methods)
 
 
-def row_sets(study: Study, frame: pd.DataFrame, training: Callable[[int, bool], np.ndarray]) -> RowSets:
-    """Return each repeat's training rows, and then those of its tuning. `training(repeat, tuning)` gives positions."""
-    splits = [(one, side) for side in range(1 + is_tuned(study)) for one in study.options.repeats[:MOST_REPEATS]]
-    members = np.zeros((len(splits), len(frame)), bool)
-    for rows, (repeat, tuning) in zip(members, splits, strict=True):
-        rows[training(repeat, bool(tuning))] = True
-    names = tuple(f"the {'tuning' if tuning else 'training'} rows of repeat {one + 1}" for one, tuning in splits)
-    return RowSets(names, members, frame[PATIENT].to_numpy() if PATIENT in frame else None)
+def _counted_repeats(study: Study) -> Sequence[int]:
+    """Return the repeats whose splits are counted. With a fixed test set, one stands for all."""
+    return study.options.repeats[: 1 if isinstance(study.benchmark.design, FixedTest) else MOST_REPEATS]
 
 
-def take(study: Study, frame: pd.DataFrame, sets: RowSets, rules: Rules) -> Counting[Protected]:
-    """Count, and change the table as the counts demand. The server runs this too, with a `frame` of no rows."""
-    columns, outcome = all_columns(study), study.benchmark.outcome
-    allowance, kept, patients = yield from _bearable(study, frame, sets, rules)
-    features = [study.benchmark.features_for(method, columns) for method in study.methods]
+def rows_of(study: Study, benchmark: Benchmark, silo: str | None) -> SiteRows:
+    """Return a silo's rows in `benchmark`, which has its data. The server names no silo."""
+    cells, repeats, design = outcome_cells(benchmark, silo), np.asarray(_counted_repeats(study)), benchmark.design
+    sides = {"training": design.split} | ({"tuning": design.tuning_split} if _is_tuned(study) else {})
+    names = tuple(f"the {side} rows of repeat {one + 1}" for side in sides for one in repeats)
+    members, frame = np.zeros((len(names), len(cells.members)), bool), None
+    if silo:
+        given = (silo, benchmark.data.index(silo, benchmark.outcome), study.options.seed, repeats)
+        for own, rows in zip(members, (rows for split in sides.values() for rows in split(*given).train), strict=True):
+            own[rows] = True
+    if isinstance(benchmark.data, Tables):
+        frame = benchmark.dataset[silo] if silo else pd.DataFrame()
+    return SiteRows(cells, RowSets(names, members, cells.patients), frame)
+
+
+def take(study: Study, rows: SiteRows, rules: Rules) -> Counting[Protected]:
+    """Count, and change a table as the counts demand. The server runs this too."""
+    (cells, sets, frame), outcome = rows, study.benchmark.outcome
+    allowance, kept, patients = yield from _bearable(study, cells, sets, rules)
+    if frame is None:
+        return Protected(allowance)
+    columns, features = study.columns, [study.benchmark.schema_for(method).features for method in study.methods]
     takes_gaps = [all(_takes_gaps(one, column) for one in features) for column in columns]
     values = without_isolated(as_numbers(frame, columns), columns, rules)
     coarsening, tables = Coarsening(values, columns, takes_gaps, rules), list[Coarsened]()
-    finals = kept & (np.arange(len(kept)) < allowance.repeats)
+    finals = kept & (np.arange(len(kept)) < len(_counted_repeats(study)))
     # Tuning doubles the sums that can be subtracted. What that costs is taken from tuning alone, not from the model.
     for own in map(sets.only, (finals, kept)[: 1 + allowance.tuning]):
         tables.append((yield from coarsening.protect(own)))
@@ -124,27 +155,26 @@ def _masks_would_help(study: Study) -> str:
 
 
 def _bearable(
-    study: Study, frame: pd.DataFrame, sets: RowSets, rules: Rules
+    study: Study, cells: OutcomeCells, sets: RowSets, rules: Rules
 ) -> Counting[tuple[Allowance, np.ndarray, int]]:
     """Return the most repeats that expose no outcome, their sets, and the patients of the smallest.
 
     An outcome cannot be merged with another, as a level can.
     """
-    cells = outcome_cells(study.benchmark.outcome, frame)
-    own = sets.tally(np.column_stack(list(cells.values())))
-    tally = yield Counts("patients with each outcome", own, sets.tallied, list(cells))
-    asked, tuned = len(study.options.repeats), is_tuned(study)
-    tunes, repeat = np.divmod(np.arange(len(sets.names)), min(asked, MOST_REPEATS))
+    tally = yield Counts("patients with each outcome", sets.tally(cells.members), sets.tallied, cells.names)
+    asked, tuned, counted = len(study.options.repeats), _is_tuned(study), len(_counted_repeats(study))
+    tunes, repeat = np.divmod(np.arange(len(sets.names)), counted)
     for tuning in (True, False)[not tuned :]:
-        for repeats in range(min(asked, MOST_REPEATS), 0, -1):
-            kept = (repeat < repeats) & (tunes <= tuning)
+        for splits in range(counted, 0, -1):
+            kept = (repeat < splits) & (tunes <= tuning)
             some, part = sets.only(kept), sets.tally_within(tally, kept)
             if not (exposed := some.exposed(part, rules)).any():
+                repeats = asked if isinstance(study.benchmark.design, FixedTest) else splits
                 why = "as more sums over nearly the same patients could be subtracted to give one patient's record."
                 notes = [f"Only {repeats} of the {asked} repeats were run, {why}"] * (repeats < asked)
                 notes += [f"Settings were not tuned, {why}"] * (tuned and not tuning)
                 return Allowance(repeats, tuning, notes), kept, int(some.sizes(part)[:, 0].min())
-    few = listed(np.compress(exposed, list(cells)).tolist())
+    few = listed(np.compress(exposed, cells.names).tolist())
     raise Refused(
         f"A sum would have fewer than {rules.min_count} patients with {few}, and would give their records away. The "
         f"study needs more such patients.{_masks_would_help(study)}"
@@ -176,24 +206,45 @@ def _finished(counting: Counting[Protected], total: Callable[[Counts], np.ndarra
         return cast(Protected, end.value)
 
 
-def alone(study: Study, frame: pd.DataFrame, sets: RowSets, rules: Rules) -> Protected:
-    """Return a site's table under the rules, where its own sums leave without masks."""
-    return _finished(take(study, frame, sets, rules), lambda counts: counts.values)
-
-
 def _digest(rules: Rules, sums: Sequence[np.ndarray]) -> str:
     return wire.digest(wire.encode({"rules": vars(rules), "sums": [torch.from_numpy(one) for one in sums]}))[:16]
 
 
 class SiteCensus:
-    """A site's part in a pooled census. The sums are kept on disk, so that a restarted site gets the same table."""
+    """A site's part in the census. Pooled sums are kept on disk, so that a restarted site gets the same table."""
 
-    def __init__(self, start: Callable[[Rules], Counting[Protected]], rules: Rules | None, folder: Path) -> None:
-        self._start, self._least, self._store = start, rules, Store(folder)
+    def __init__(self, study: Study, rows: Callable[[], SiteRows], rules: Rules | None, folder: Path) -> None:
+        self._study, self._rows, self._least, self._store = study, rows, rules, Store(folder)
+        self._results: dict[str | None, Protected] = {}
         self._sums: list[np.ndarray] = []
         self._counting: Counting[Protected] | None = None
         self.latest: Counts | Protected | None = None
         """The counts that are due, or the result."""
+
+    def begin(self) -> dict[str, Any]:
+        """Return the facts for the greeting of a site that trains. Where its own sums leave, it counts itself now."""
+        if self._least and self._least.min_count > 1 and "trees" in self._study.benchmark.offers:
+            raise Refused(
+                f"This site allows {self._least}. The histograms of trees have cells of one patient even when all "
+                "sites' are summed, and those spell out that patient's record. Ask for a study of another model, or "
+                "give --min-count 1."
+            )
+        if not self._least or _is_pooled(self._study):
+            return {}
+        alone = _finished(take(self._study, self._rows(), self._least), lambda counts: counts.values)
+        self._adopt(None, alone)
+        return {ALLOWS_FACT: dataclasses.asdict(alone.allowance)}
+
+    def site(self, silo: str) -> Site:
+        """Return the member that only counts. It has no rows, since its replies are not weighted, and no learner."""
+        strategy, budget, nothing = self._study.methods[0].strategy, self._study.benchmark.budget, cast(Any, ())
+        return _CensusSite(silo, nothing, strategy, nothing, budget, Random(torch.tensor(0), (0,)), census=self)
+
+    def labels(self) -> Labels:
+        if isinstance(counts := self.latest, Counts):
+            part = Part(counts.meaning, counts.columns, counts.rows)
+            return Labels("counts of patients, for the disclosure rules", [part])
+        return Labels("the end of the counting", [Part("a zero")])
 
     def answer(self, terms: Tensor, *last: Tensor) -> Tensor:
         """Return the next counts, given how many sums there have been, the rules, and the last sum."""
@@ -208,11 +259,22 @@ class SiteCensus:
             self._counting = None
         return _sent(latest.values) if isinstance(latest := self._caught_up(), Counts) else torch.zeros(1)
 
-    def result(self, digest: str) -> Protected:
-        found = self._caught_up()
-        if not isinstance(found, Protected) or _digest(self._rules, self._sums) != digest:
-            raise Refused(UNCOUNTED)
-        return found
+    def table_for(self, digest: str | None, repeat: int, tuning: bool) -> Coarsened | None:
+        """Return a split's changed table, if the data is one. Refuses a split that the census does not cover."""
+        if digest not in self._results:
+            found = self._caught_up() if digest and _is_pooled(self._study) else None
+            if not isinstance(found, Protected) or _digest(self._rules, self._sums) != digest:
+                raise Refused(UNCOUNTED)
+            self._adopt(digest, found)
+        result = self._results[digest]
+        if tuning > result.allowance.tuning or repeat not in self._study.options.repeats[: result.allowance.repeats]:
+            raise Refused("It was asked to train on a split that its census does not cover.")
+        return result.tuning if tuning else result.final
+
+    def _adopt(self, digest: str | None, result: Protected) -> None:
+        for note in result.allowance.notes:
+            log.warning("%s", note)
+        self._results[digest] = result
 
     def _kept(self, name: str) -> Mapping[str, Any]:
         if (record := self._store.get(name)) is None:
@@ -226,7 +288,7 @@ class SiteCensus:
         record = self._kept(KEY)
         if self._counting is None:
             self._rules, self._sums = Rules(**record["rules"]), []
-            self._counting = self._start(self._rules)
+            self._counting = take(self._study, self._rows(), self._rules)
             self.latest = next(self._counting)
         try:
             while len(self._sums) < record["sums"]:
@@ -243,9 +305,7 @@ def _sent(values: np.ndarray) -> Tensor:
 
 
 @dataclass(kw_only=True)
-class CensusSite(Site):
-    """A member of the federation that only counts."""
-
+class _CensusSite(Site):
     census: SiteCensus
 
     def _step(self, request: Request) -> Reply:
@@ -275,7 +335,7 @@ def conduct(study: Study, hub: Hub) -> Allowance:
     rules = [Rules(**facts[RULES_FACT]) for facts in hub.facts.values() if RULES_FACT in facts]
     if not rules:
         return Allowance(len(study.options.repeats), True)
-    allowance = _pooled(study, hub, Rules.strictest(*rules)) if is_pooled(study) else _least_allowed(study, hub)
+    allowance = _pooled(study, hub, Rules.strictest(*rules)) if _is_pooled(study) else _least_allowed(study, hub)
     for note in allowance.notes:
         log.warning("%s", note)
     return allowance
@@ -295,15 +355,14 @@ def _pooled(study: Study, hub: Hub, rules: Rules) -> Allowance:
         sums.append(summed)
         return summed
 
-    nobody = pd.DataFrame()
-    found = _finished(take(study, nobody, row_sets(study, nobody, lambda *_: np.zeros(0, int)), rules), total)
+    found = _finished(take(study, rows_of(study, study.benchmark, None), rules), total)
     # This only hands out the last sum.
     ask()
     return dataclasses.replace(found.allowance, digest=_digest(rules, sums))
 
 
 def _least_allowed(study: Study, hub: Hub) -> Allowance:
-    allowed = {silo: facts[ALLOWS_FACT] for silo, facts in hub.facts.items() if ALLOWS_FACT in facts}
-    notes = [f"At {silo}: {note}" for silo, own in allowed.items() for note in own["notes"]]
-    repeats = min((own["repeats"] for own in allowed.values()), default=len(study.options.repeats))
-    return Allowance(repeats, all(own["tuning"] for own in allowed.values()), notes)
+    allowed = {silo: Allowance(**facts[ALLOWS_FACT]) for silo, facts in hub.facts.items() if ALLOWS_FACT in facts}
+    notes = [f"At {silo}: {note}" for silo, own in allowed.items() for note in own.notes]
+    repeats = min((own.repeats for own in allowed.values()), default=len(study.options.repeats))
+    return Allowance(repeats, all(own.tuning for own in allowed.values()), notes)

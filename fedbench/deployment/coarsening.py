@@ -15,7 +15,6 @@ counts, so all sites make the same one, and the server makes it too, on a table 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
@@ -29,11 +28,14 @@ _CODES = (0.0, 1.0, 2.0)
 _CAPPED = ", counted only up to the minimum"
 
 
-class Coarsened(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Coarsened:
+    """A site's table as it may be trained on."""
+
     values: np.ndarray
     """(rows, columns), as `as_numbers` lays them out."""
-    averaged: np.ndarray
-    """(rows,): those whose own prediction a Hessian would give away."""
+    averaged: np.ndarray | None
+    """(rows,): those whose own prediction a Hessian would give away. None where the rules set no minimum."""
     any_averaged: bool
     """Whether some site has such rows."""
     terms: int
@@ -128,7 +130,7 @@ class Coarsening:
     def protect(self, sets: RowSets) -> Counting[Coarsened]:
         self._notes = []
         yield from self._single_cells(sets)
-        averaged, anywhere = np.zeros(self._rows, bool), False
+        averaged, anywhere = None, False
         if self._rules.min_count > 1:
             yield from self._near_copies(sets)
             yield from self._lone_values(sets)

@@ -1,19 +1,14 @@
 """A site's own rules on what may leave it. They lie in its folder, and the server has no say in them."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-from scipy.special import logit
 
-from fedbench.columns import Column, as_numbers
+from fedbench.columns import Column
 from fedbench.deployment.study import Study
-from fedbench.engine.benchmark import Benchmark
-from fedbench.outcomes.base import Outcome
 from fedbench.runtimes.refusal import Refusal
-from fedbench.small_cells import Rules, patients_in
+from fedbench.small_cells import Rules
 from fedbench.utils import schema
 from fedbench.utils.errors import listed
 from fedbench.utils.files import write_json
@@ -30,10 +25,10 @@ def write_rules(rules: Rules, folder: Path) -> None:
 
 
 def rules_in(folder: Path, study: Study) -> Rules | None:
-    """Return a site's rules. Without a file, a deployed site has the defaults, unless it holds a public table."""
+    """Return a site's rules. Without a file, a deployed site has the defaults, unless its data is public."""
     if (folder / RULES).exists():
         return schema.read(folder / RULES, Rules, "a site's disclosure rules", FORMAT_VERSION)
-    public = not isinstance(study.benchmark, Benchmark) and study.benchmark.name != "spc"
+    public = study.benchmark.definition is None and study.benchmark.name != "spc"
     return None if study.simulated or public else Rules()
 
 
@@ -42,22 +37,6 @@ class Refused(Refusal):
 
     def __init__(self, text: str) -> None:
         super().__init__(text, "Its disclosure rules refuse this study. `fedbench site`, run there, says why.")
-
-
-def outcome_cells(outcome: Outcome, frame: pd.DataFrame) -> dict[str, np.ndarray]:
-    """Return the rows of each cell that a gradient tells apart, by name. The first cell holds all rows."""
-    cells = {"any outcome": np.ones(len(frame), bool)}
-    for column, values in zip(outcome.columns, as_numbers(frame, outcome.columns).T, strict=True):
-        if column.levels:
-            cells |= {f"{column.name} = {level!r}": values == code for code, level in enumerate(column.levels)}
-        elif column in outcome.flags:
-            # No sum of a Cox model is over the censored alone.
-            cells |= {f"{column.name} = {code}": values == code for code in (0, 1)[outcome.name == "survival" :]}
-        else:
-            cells[f"{column.name} other than 0"] = values != 0
-        if column.may_be_unknown:
-            cells[f"{column.name} unknown"] = np.isnan(values)
-    return cells
 
 
 def without_isolated(values: np.ndarray, columns: Sequence[Column], rules: Rules) -> np.ndarray:
@@ -92,21 +71,3 @@ def _terms(values: np.ndarray, columns: Sequence[Column], rules: Rules) -> tuple
             if len(term) - np.unique(term, return_counts=True)[1].max(initial=0) >= rules.min_count:
                 found.append((term, place))
     return np.array([term for term, _ in found], float).T, np.array([place for _, place in found], int)
-
-
-def withheld(
-    rules: Rules,
-    outcome: Outcome,
-    metrics: Sequence[str],
-    outputs: np.ndarray,
-    tested: pd.DataFrame,
-    ids: np.ndarray | None,
-) -> np.ndarray:
-    """Return which metrics of these test rows would rest on a small cell. `ids` are their patients."""
-    cells = np.column_stack(list(outcome_cells(outcome, tested).values()))
-    held = np.full(len(metrics), rules.is_small(patients_in(cells, ids)).any())
-    for position, name in enumerate(metrics if outcome.name == "binary" else ()):
-        if threshold := re.fullmatch(r".*_(\d+)", name):
-            above = (outputs >= logit(int(threshold[1]) / 100))[:, None]
-            held[position] |= rules.is_small(patients_in(np.hstack([cells & above, cells & ~above]), ids)).any()
-    return held

@@ -7,13 +7,12 @@ from typing import Any
 
 from torch import Tensor
 
-from fedbench.deployment import sent_log, step_names
-from fedbench.deployment.sent_log import Labels
+from fedbench.deployment import census, sent_log
+from fedbench.deployment.sent_log import Labeller, Labels, Part
 from fedbench.deployment.study import Study
-from fedbench.imaging.benchmark import ImagingBenchmark
 from fedbench.runtimes import link
-from fedbench.runtimes.node import Hospital
 from fedbench.runtimes.refusal import Refusal
+from fedbench.runtimes.store import Store
 
 SENT = sent_log.SENT
 
@@ -24,16 +23,22 @@ class SiteGate:
 
     study: Study
     folder: Path
-    hospital: Hospital | None = None
+    labeller: Labeller
 
     def admit(self, request: Mapping[str, Any]) -> None:
         """Refuse a masked sum over other silos than all that train, which would narrow down whose reply is in it."""
-        benchmark = self.study.benchmark
-        members = set(benchmark.design.clients if isinstance(benchmark, ImagingBenchmark) else self.study.silos)
-        for masking in (call["masking"] for call in request.get("calls", ()) if "masking" in call):
-            keys = masking["public_keys"]
-            if masking["silos"] is not None or (keys is not None and set(keys) != members) or len(members) < 2:
+        for call in (call for call in request.get("calls", ()) if "masking" in call):
+            keys, federation = call["masking"]["public_keys"], call["federation"]
+            if call["masking"]["silos"] is not None or (keys is not None and not self._are_all(set(keys), federation)):
                 raise Refusal("It was asked to mask its reply among other silos than the study's, and refused.")
+
+    def _are_all(self, members: set[str], federation: Mapping[str, Any]) -> bool:
+        """Only the server knows which silos have no training rows. It is held to what it says first."""
+        testers = [] if census.is_census(federation) else list(federation.get("testers", ()))
+        if members != set(self.study.silos) - set(testers) or len(members) < 2:
+            return False
+        store = Store(self.study.state_in(self.folder))
+        return census.is_census(federation) or store.once("testers", lambda: {"silos": testers})["silos"] == testers
 
     def record(
         self, request: Mapping[str, Any], answer: Mapping[str, Any], unmasked: Sequence[link.Reply | None] = ()
@@ -42,9 +47,6 @@ class SiteGate:
         sent_log.append(self.folder, request, answer, unmasked, self._labels, methods)
 
     def _labels(self, call: Mapping[str, Any], parts: Sequence[Tensor]) -> Labels:
-        if call["step"] != link.KEYS and (own := getattr(self.hospital, "labels", None)):
-            return Labels(*own(call, parts))
-        federation, benchmark = call["federation"], self.study.benchmark
-        final = call["step"] == link.FINISH and federation.get("fold") is None and not federation.get("tuning")
-        strategy = self.study.methods[federation.get("method", 0)].strategy
-        return step_names.of_step(call, parts, strategy, benchmark.metrics if final else ())
+        if call["step"] == link.KEYS:
+            return Labels("a public key for the masks", [Part("its bytes")])
+        return self.labeller(call, parts)

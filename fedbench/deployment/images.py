@@ -1,78 +1,52 @@
-"""Imaging benchmarks across processes: the clients train five folds, and then the ensemble is tested.
-
-Images, masks and detection maps stay at their centre.
-"""
+"""Scans across processes: the clients train five folds, and then the ensemble is tested."""
 
 import dataclasses
 import functools
-import itertools
 import os
 import shutil
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from fedbench.benchmarks.own_images import OwnImages
-from fedbench.data.scans import Volumes
-from fedbench.datasets import picai
+from fedbench.benchmarks.own_images import ImageRecipe
 from fedbench.datasets.base import Card, SiloCard
-from fedbench.datasets.scans.studies import FOLDS, TEST_FOLD
-from fedbench.deployment.study import STATE, Study
+from fedbench.datasets.scans import studies as scan_studies
+from fedbench.datasets.scans.studies import FOLDS, TEST_FOLD, Studies
+from fedbench.deployment.disclosure import rules_in
+from fedbench.deployment.scan_hospital import ScanHospital, SentFold
+from fedbench.deployment.study import Study
 from fedbench.engine import arms
-from fedbench.engine.arms import Member, Target
+from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.evaluation import Scored
 from fedbench.engine.remote import RemoteEngine, RemoteSilos, call_of
 from fedbench.engine.scores import FEDERATED, Scores, Series
 from fedbench.engine.trials import Checkpoint, Conditions, Cost, Round, Trial, scored_round
-from fedbench.imaging.benchmark import ImagingBenchmark
 from fedbench.imaging.design import History, record_of, trial_of
-from fedbench.imaging.ensemble import detect, mean_of
-from fedbench.imaging.fold_data import FoldData
+from fedbench.imaging.protocol import ScanEvaluator
 from fedbench.imaging.saving import save_model
 from fedbench.importing.images import definition, folders, raw
 from fedbench.importing.images.formats import spacing_file
-from fedbench.learners.imaging import MonaiUNet, NnUNet
+from fedbench.learners.imaging import NnUNet
 from fedbench.reading.table import read_table
 from fedbench.runtimes.hub import Hub
 from fedbench.runtimes.link import FINISH, VALIDATE, Request, Setup, parts_of
-from fedbench.runtimes.site import Site, global_predictor
 from fedbench.runtimes.store import Store
-from fedbench.small_cells import Rules
-from fedbench.user_code.blame import blamed_on_user
 from fedbench.utils import schema as stored
 from fedbench.utils.errors import FedbenchError, listed
 from fedbench.utils.files import write_json
 from fedbench.utils.progress import log
-from fedbench.utils.randomness import Random
 
-PATIENCE = 6 * 3600.0
 CASES, FORMAT_VERSION = "cases.json", 1
-MODELS, BLUEPRINT = "models", "plan"
+MODELS = "models"
 BY_PATIENT = "by patient"
 """In the schema of a study whose definition says which cases belong to one patient."""
 
 
-def silos(benchmark: ImagingBenchmark) -> Sequence[str]:
-    return benchmark.design.centres
-
-
-def schema(benchmark: ImagingBenchmark, silos: Sequence[str]) -> Mapping[str, Any]:
-    if tuple(silos) != (centres := benchmark.design.centres):
-        raise FedbenchError(f"{benchmark.name} has the silos {', '.join(centres)}, and no others. Leave out --silos.")
-    if benchmark.seeds > 1:
-        raise FedbenchError(f"{benchmark.name} trains with {benchmark.seeds} seeds, and a deployment with one.")
-    if benchmark.grid:
-        return {"shape": list(benchmark.grid.shape), "spacing": list(benchmark.grid.spacing)}
-    return {BY_PATIENT: True} if any(one.patient != one.case for one in benchmark.studies.studies) else {}
-
-
-def write_data(benchmark: ImagingBenchmark, silo: str, folder: Path) -> None:
+def write_data(benchmark: Benchmark, silo: str, folder: Path) -> None:
     """Files are linked where the disk allows it, and otherwise copied."""
 
     def bring(path: Path, kind: str) -> str:
@@ -87,14 +61,14 @@ def write_data(benchmark: ImagingBenchmark, silo: str, folder: Path) -> None:
             shutil.copy2(path, target)
         return f"{kind}/{path.name}"
 
-    studies = benchmark.prepared.studies if benchmark.grid else benchmark.studies
+    data = ScanEvaluator(benchmark).data
+    studies = data.prepared.studies if data.grid else data.studies
     _write_cases(folder, studies.only(studies[silo]), benchmark.synthetic, bring)
 
 
 def bring_in(dataset: Path, study: Study, folder: Path, synthetic: bool, listing: Path | None = None) -> None:
     """List a hospital's own images in its folder, and leave them in place. `listing` has each case's patient."""
-    benchmark = cast(OwnImages, study.benchmark)
-    recipe, description = benchmark.recipe, folders.description_of(dataset)
+    recipe, description = cast(ImageRecipe, study.benchmark.definition), folders.description_of(dataset)
     if description.meaning != recipe.description.meaning:
         raise FedbenchError(f"{dataset} differs from the study in its channels or labels.")
     if listing is None and study.schema.get(BY_PATIENT):
@@ -107,7 +81,7 @@ def bring_in(dataset: Path, study: Study, folder: Path, synthetic: bool, listing
     if len(set(patients.values())) < definition.MIN_PATIENTS:
         raise FedbenchError(f"{dataset} has fewer than {definition.MIN_PATIENTS} patients.")
     cases = {case: (patients[case], own) for case, own in files.items()}
-    studies = definition.studies_of(benchmark.name, recipe.protocol, recipe.description, {folder.name: cases})
+    studies = definition.studies_of(study.benchmark.name, recipe.protocol, recipe.description, {folder.name: cases})
     _write_cases(folder, studies, synthetic, lambda path, kind: str(path.resolve()))
 
 
@@ -132,7 +106,7 @@ def holds_synthetic(folder: Path) -> bool:
     return stored.read(folder / CASES, _Cases, "a list of cases", FORMAT_VERSION).data == "synthetic"
 
 
-def _write_cases(folder: Path, studies: picai.Studies, synthetic: bool, place: Callable[[Path, str], str]) -> None:
+def _write_cases(folder: Path, studies: Studies, synthetic: bool, place: Callable[[Path, str], str]) -> None:
     cases = [
         {key: getattr(one, key) for key in ("case", "patient", "silo", "positive", "fold")}
         | {"mask": place(one.mask, "masks"), "scans": [place(scan, "images") for scan in one.scans]}
@@ -149,116 +123,34 @@ class _Cases:
     data: str = "real"
 
 
-def _read_cases(folder: Path, silo: str, benchmark: ImagingBenchmark) -> picai.Studies:
-    found = stored.read(folder / CASES, _Cases, "a list of cases", FORMAT_VERSION)
-    cases = stored.parse(found.cases, list[picai.Study], folder / CASES, folder)
-    if isinstance(benchmark, OwnImages):
-        cases = [raw.RawStudy(**vars(one), description=benchmark.recipe.description) for one in cases]
-    folds = range(0 if benchmark.design.external else TEST_FOLD, FOLDS)
+def _read_cases(folder: Path, silo: str, scans: ScanEvaluator) -> Studies:
+    found, benchmark = stored.read(folder / CASES, _Cases, "a list of cases", FORMAT_VERSION), scans.benchmark
+    cases = stored.parse(found.cases, list[scan_studies.Study], folder / CASES, folder)
+    if scans.data.description:
+        cases = [raw.RawStudy(**vars(one), description=scans.data.description) for one in cases]
+    folds = range(0 if scans.design.external else TEST_FOLD, FOLDS)
     if {one.silo for one in cases} != {silo} or not all(one.fold in folds for one in cases):
         raise FedbenchError(f"Every case in {folder / CASES} needs silo {silo!r} and a fold from 0 to {FOLDS - 1}.")
     card = Card(benchmark.name, benchmark.title, "", "", "", {silo: SiloCard(silo)}, synthetic=benchmark.synthetic)
-    return picai.Studies(card, (), found.origin).only(cases)
+    return Studies(card, (), found.origin).only(cases)
 
 
-def open_hospital(study: Study, silo: str, folder: Path) -> "Centre":
-    return Centre(study, silo, folder)
+def open_hospital(study: Study, silo: str, folder: Path) -> ScanHospital:
+    scans = ScanEvaluator(study.benchmark)
+    own = _read_cases(folder, silo, scans)
+    data = dataclasses.replace(scans.data, load=lambda: own)
+    return ScanHospital(study, silo, data, rules_in(folder, study), study.state_in(folder))
 
 
-class Centre:
-    """Implements `Hospital`. A federation is a method's position and a fold, or no fold for the ensemble."""
-
-    ledger = None
-
-    def __init__(self, study: Study, silo: str, folder: Path) -> None:
-        benchmark = cast(ImagingBenchmark, study.benchmark)
-        own = _read_cases(folder, silo, benchmark)
-        self._benchmark = dataclasses.replace(benchmark, load=lambda: own)
-        self._study, self._name, self._state = study, silo, folder / STATE
-        self._scorer, tests = benchmark.scorer, silo in benchmark.design.testers
-        self.facts: dict[str, Any] = {
-            "silo": silo,
-            "terms": study.terms,
-            "hashes": self._benchmark.fingerprint(study.options) if tests else {"data": own.digest()},
-            "patients": len({one.patient for one in own.studies}),
-            "training": [len(own.select(fold=fold, part="train")) for fold in range(FOLDS)],
-        }
-        if benchmark.grid:
-            self._benchmark.volumes_for(benchmark.learner)
-        elif silo in benchmark.design.clients:
-            fingerprint = definition.fingerprint_of(own, silo)
-            self.facts["fingerprint"] = fingerprint if study.simulated else _of_groups(fingerprint, own, Rules())
-
-    def _set_up(self, federation: Mapping[str, Any]) -> tuple[NnUNet | MonaiUNet, Volumes]:
-        learner = _learner(self._benchmark, federation.get(BLUEPRINT))
-        return learner, self._benchmark.volumes_for(learner)
-
-    def working(self) -> AbstractContextManager[None]:
-        return blamed_on_user()
-
-    def site(self, federation: Mapping[str, Any]) -> Site:
-        fold, benchmark = federation["fold"], self._benchmark
-        learner, volumes = self._set_up(federation)
-        rows = None if fold is None else FoldData(volumes, fold).training(Member((self._name,)))
-        strategy = self._study.methods[federation["method"]].strategy
-        random = Random(torch.tensor(fold or 0), (self._study.options.seed,))
-        return Site(self._name, rows, strategy, learner, benchmark.budget, random)
-
-    def score(self, federation: Mapping[str, Any], site: Site, request: Request) -> Tensor:
-        volumes, scorer = self._set_up(federation)[1], self._scorer
-        if (fold := federation["fold"]) is None:
-            return self._test(site, volumes, federation["patients"], request.tensors)
-        holding, final = FoldData(volumes, fold, scorer), request.step == FINISH
-        score = holding.score(Target(self._name), site.scored_model(request), final).item()
-        if not final:
-            return torch.tensor(score, dtype=torch.float64)
-        # The score of this centre's own models is pooled over the folds so far, from results that stay here.
-        paths = [self._state / f"{site.strategy.name}-held-out-{number}.json" for number in range(fold + 1)]
-        scorer.write(paths[-1], scorer.pooled(holding.held_out), self._benchmark.synthetic)
-        pooled = scorer.pooled({name: case for path in paths for name, case in scorer.read(path).cases.items()})
-        return torch.tensor(pooled.subset(sorted(pooled.cases)).score, dtype=torch.float64)
-
-    def _test(self, site: Site, volumes: Volumes, patients: Sequence[int], tensors: Sequence[Tensor]) -> Tensor:
-        """`tensors` are the folds' weights, and then their surveys if there are any."""
-        setups = itertools.starmap(Setup, itertools.zip_longest(patients, tensors[FOLDS:]))
-        models = [setup.model(site.learner, site.strategy) for setup in setups]
-        folds = [global_predictor(site.strategy, *pair) for pair in zip(models, tensors[:FOLDS], strict=True)]
-        path = self._state / f"{site.strategy.name}-detections.parquet"
-        ensemble = mean_of(folds, volumes.spacing, self._scorer)
-        detect(self._benchmark.tested(self._name), path, volumes, ensemble, self._scorer)
-        return torch.from_numpy(self._benchmark.at_centre(self._name, [path], self._study.options))
-
-
-def _of_groups(fingerprint: Mapping[str, Any], studies: picai.Studies, rules: Rules) -> dict[str, Any]:
-    """Return a site's fingerprint, in which no size is one case's and no intensities are a few patients'.
-
-    Cases of like spacing and shape are grouped, and each gets its group's means. The planner takes only medians.
-    """
-    trained = [one for one in studies.studies if one.fold != TEST_FOLD]
-    # A group of this many cases has enough patients, whoever they are.
-    least = 1 + sum(count for _, count in Counter(one.patient for one in trained).most_common(rules.min_count - 1))
-    cases, sizes = sorted(fingerprint["sizes"], key=lambda size: (size[1], size[0])), []
-    for group in np.array_split(np.arange(len(cases)), max(len(cases) // least, 1)):
-        shape, spacing, kept = (np.mean([cases[case][part] for case in group], 0) for part in range(3))
-        sizes += [[np.rint(shape).astype(int).tolist(), spacing.round(12).tolist(), float(kept)]] * len(group)
-    few = rules.is_small(len({one.patient for one in trained if one.positive}))
-    return {**fingerprint, "sizes": sizes} | ({"labelled": 0, "quantiles": []} if few else {})
-
-
-def _learner(benchmark: ImagingBenchmark, blueprint: str | None) -> NnUNet | MonaiUNet:
-    return benchmark.planned(blueprint) if isinstance(benchmark, OwnImages) and blueprint else benchmark.learner
-
-
-def conduct(study: Study, position: int, hub: Hub) -> Scored:
+def run_method(study: Study, position: int, hub: Hub) -> Scored:
     """Folds run one after another, so that one network's weights are in flight at a time."""
-    method, benchmark = study.methods[position], cast(ImagingBenchmark, study.benchmark)
-    clients, testers, store = benchmark.design.clients, benchmark.design.testers, Store(hub.folder / "checkpoints")
-    common: dict[str, Any] = {"method": position}
-    if isinstance(benchmark, OwnImages):
-        common[BLUEPRINT] = benchmark.blueprint(
-            [hub.facts[one]["fingerprint"] for one in sorted(clients) if one in hub.facts]
-        )
-    learner = _learner(benchmark, common.get(BLUEPRINT))
+    method, benchmark, scans = study.methods[position], study.benchmark, ScanEvaluator(study.benchmark)
+    clients, testers, store = scans.design.clients, scans.design.testers, Store(hub.folder / "checkpoints")
+    common = SentFold(position, 0, 0, testers=[silo for silo in study.silos if silo not in clients])
+    if not scans.data.grid:
+        fingerprints = [hub.facts[one]["fingerprint"] for one in sorted(clients) if one in hub.facts]
+        common = dataclasses.replace(common, blueprint=scans.data.blueprint(fingerprints))
+    learner = common.learner(scans)
 
     def checkpoints(trial: Trial, silos: RemoteSilos) -> Checkpoint:
         def keep(round: Round, weights: Tensor, setup: Setup) -> Round:
@@ -283,8 +175,8 @@ def conduct(study: Study, position: int, hub: Hub) -> Scored:
             (Setup(one["patients"], one["survey"]).model(learner, method.strategy), one["weights"]) for one in kept
         )
         folder = hub.folder.with_name("results") / method.name / MODELS / FEDERATED
-        save_model(folder, benchmark, benchmark.design.federated, history.chosen_round, models)
-    ensemble = common | {"fold": None, "patients": [one["patients"] for one in kept]}
+        save_model(folder, benchmark, scans.design.federated, history.chosen_round, models)
+    ensemble = dataclasses.replace(common, ensemble=[one["patients"] for one in kept]).sent
     tensors = tuple(one[key] for key in ("weights", "survey") for one in kept if one[key] is not None)
     if not (tested := hub.call(dict.fromkeys(testers, (call_of(ensemble, Request(-1, FINISH, tensors, Setup(0))),)))):
         raise FedbenchError(f"Nothing can be scored without silo {', '.join(map(repr, testers))}, even with a quorum.")
@@ -301,11 +193,11 @@ def conduct(study: Study, position: int, hub: Hub) -> Scored:
 
 @dataclasses.dataclass(frozen=True)
 class _Agreement:
-    common: Mapping[str, Any]
+    common: SentFold
     hub: Hub
 
     def described(self, trial: Trial) -> Mapping[str, Any]:
-        return {**self.common, "fold": int(trial.repeats[0])}
+        return dataclasses.replace(self.common, repeat=int(trial.repeats[0])).sent
 
     def training_size(self, silo: str, trial: Trial) -> int:
         return self.hub.facts[silo]["training"][trial.repeats[0]]

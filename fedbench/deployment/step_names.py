@@ -17,7 +17,6 @@ from fedbench.runtimes import link
 
 _TRAINED = "the model's weights, after training on this site's patients"
 _STEPS = {
-    link.KEYS: ("a public key for the masks", "its bytes"),
     link.SURVEY: ("sums over the training patients, from which all sites set up the model", "sums and counts"),
     link.VALIDATE: ("scores of the shared model on held-out patients", "scores"),
     link.PREVIEW: ("scores of this round's model on test patients", "scores"),

@@ -1,6 +1,7 @@
 """The one table in a site's folder, and bringing a hospital's own file into it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +11,16 @@ import pyarrow.parquet as pq
 
 from fedbench.benchmarks import own
 from fedbench.columns import Column
+from fedbench.data.tables import Tables
+from fedbench.datasets.base import Card
 from fedbench.datasets.prostate.release import COLUMNS as PROSTATE_COLUMNS
+from fedbench.datasets.tabular import TabularDataset
 from fedbench.deployment.study import Study
+from fedbench.engine.benchmark import Benchmark
 from fedbench.importing.biopsies import harmonize
 from fedbench.importing.tables.one_site import read_site
 from fedbench.outcomes.binary import Binary
 from fedbench.reading.mapping import MappingSource
-from fedbench.utils import schema
 from fedbench.utils.errors import FedbenchError
 from fedbench.utils.files import atomic_file
 from fedbench.utils.progress import log
@@ -25,17 +29,24 @@ TABLE = "table.parquet"
 FORMAT_VERSION = b"1"
 PATIENT = "<patient>"
 """The column of a site's table that holds `TabularDataset.patient_ids`, if there are any."""
+TIME = "<time>"
+"""And the one for `TabularDataset.times`."""
 
 
-def columns_of(study: Study, silo: str) -> tuple[Column, ...]:
-    if silo not in study.schema:
-        raise FedbenchError(f"The study has no silo {silo!r}. A site's folder must keep its silo's name.")
-    return schema.parse(study.schema[silo], tuple[Column, ...], "The study's schema")
+def tables_of(study: Study, silo: str, frame: pd.DataFrame) -> Tables:
+    """Return a site's table as a benchmark's data, under the columns of all the study's silos."""
+    card, columns = Card(study.benchmark.name, "", "", "", "", {}), {silo: study.columns_of(silo)}
+    ids, times = ({silo: frame[name].to_numpy()} if name in frame else None for name in (PATIENT, TIME))
+    rows = {silo: frame.drop(columns=[PATIENT, TIME], errors="ignore")}
+    dataset = TabularDataset(card, rows, columns, patient_ids=ids, outcome=study.benchmark.outcome, times=times)
+    return replace(study.benchmark.tables, load=lambda: dataset, declared=study.columns)
 
 
-def all_columns(study: Study) -> tuple[Column, ...]:
-    """Return every silo's columns, in the order in which a machine with all the tables lays them out."""
-    return tuple(dict.fromkeys(column for silo in sorted(study.silos) for column in columns_of(study, silo)))
+def write_data(benchmark: Benchmark, silo: str, folder: Path) -> None:
+    """Write a silo's rows of the benchmark's dataset into its folder, if it has any."""
+    if silo in (dataset := benchmark.dataset):
+        beside = {name: own[silo] for name, own in ((PATIENT, dataset.patient_ids), (TIME, dataset.times)) if own}
+        write_table(folder, dataset[silo].assign(**beside), benchmark.synthetic)
 
 
 def frame_of(values: np.ndarray, columns: Sequence[Column]) -> pd.DataFrame:
@@ -81,7 +92,7 @@ def holds_synthetic(folder: Path) -> bool:
 
 def read_table(folder: Path, study: Study, silo: str) -> pd.DataFrame:
     table = _stored(folder)
-    columns = (*columns_of(study, silo), *(one for one in study.benchmark.outcome.columns if not one.may_be_unknown))
+    columns = (*study.columns_of(silo), *(one for one in study.benchmark.outcome.columns if not one.may_be_unknown))
     if lacking := [column.name for column in columns if column.name not in table.column_names]:
         raise FedbenchError(f"{folder / TABLE} is of another schema: it lacks {', '.join(lacking)}. {_remedy(folder)}")
     return table.to_pandas()
@@ -92,11 +103,12 @@ def bring_in(path: Path, study: Study, folder: Path, mapping: MappingSource, syn
 
     A prostate table may have any header, unit or grade that `harmonize` knows.
     """
-    columns, outcome = columns_of(study, folder.name), study.benchmark.outcome
+    columns, outcome = study.columns_of(folder.name), study.benchmark.outcome
     if columns == PROSTATE_COLUMNS and outcome == Binary():
         frame, report = harmonize(path, "prostate", mapping=mapping)
     else:
-        frame, ids, report = read_site(path, columns, outcome, own.reading_of(study.benchmark), mapping, folder.name)
-        frame = frame if ids is None else frame.assign(**{PATIENT: ids})
+        found = read_site(path, columns, outcome, own.reading_of(study.benchmark), mapping, folder.name)
+        frame, ids, report, times = found
+        frame = frame.assign(**{name: one for name, one in ((PATIENT, ids), (TIME, times)) if one is not None})
     log.info("%s", report)
     write_table(folder, frame, synthetic)
