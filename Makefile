@@ -2,14 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint format boards verify site
+.PHONY: demo test test-slow lint format boards verify site
 
 demo: .venv/.core
 	$(BIN)/fedbench demo
 
-# One thread each, as idle threads spin. A third worker fills the time in which deployments wait.
+# One thread each, as idle threads spin.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --dist loadfile --no-loadscope-reorder
+
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) --numprocesses 2 -m "not slow"
+
+# A third worker fills the time in which deployments wait.
+test-slow: .venv/.dev
+	$(PYTEST) --numprocesses 3 -m slow
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

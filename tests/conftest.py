@@ -1,6 +1,7 @@
 """Every test runs offline, with a cache of its own. Tests of real data read the mirror, or skip."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,10 +13,28 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 MIRROR = Path(os.environ["FEDBENCH_MIRROR"]).resolve() if os.environ.get("FEDBENCH_MIRROR") else None
+# No download brings a GPU, or the files that may not be redistributed.
+UNAVOIDABLE = re.compile("CUDA|beside the mirror|flwr_datasets")
 LONG_FILES = (
     *("runtimes/test_deployment", "imaging/test_protocol", "studies/test_real", "runtimes/test_simulators"),
     *("imaging/test_own_images", "stored/test_deployments", "runtimes/test_ray", "test_tutorials", "test_install"),
 )
+
+
+def pytest_addoption(parser):
+    parser.addoption("--forbid-skips", action="store_true", help="fail a test that lacks its data, a tool or a package")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if (
+        report.skipped
+        and item.config.getoption("--forbid-skips")
+        and not UNAVOIDABLE.search(reason := report.longrepr[2])
+    ):
+        report.outcome, report.longrepr = "failed", f"It may not be skipped here. {reason}"
+    return report
 
 
 def pytest_collection_modifyitems(items):

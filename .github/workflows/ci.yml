@@ -21,4 +21,15 @@ jobs:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: constraints.txt
-      - run: bash .ci/run
+      - uses: actions/cache@v4
+        with:
+          path: ~/mirror
+          key: mirror-${{ hashFiles('fedbench/datasets/**') }}
+          restore-keys: mirror-
+      - run: make .venv/.dev
+      - run: .venv/bin/python download/build_mirror.py ~/mirror
+      # Simulators need a network namespace, which Ubuntu keeps from unprivileged users.
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: FEDBENCH_MIRROR=~/mirror bash .ci/run
+        env:
+          PYTEST_ADDOPTS: --forbid-skips
