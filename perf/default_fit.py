@@ -18,15 +18,15 @@ from scipy.special import expit
 import fedbench
 from fedbench.api.final import chosen
 from fedbench.engine.benchmark import Benchmark
-from fedbench.engine.final.cells import Cells
-from fedbench.engine.final.coding import Coding
-from fedbench.engine.final.estimation import Estimation
-from fedbench.engine.final.fit import regression_sites
-from fedbench.engine.final.in_process import USUAL_RULES
-from fedbench.engine.final.inference import Inference
-from fedbench.engine.final.plan import FinalPlan
-from fedbench.engine.final.regression_site import RegressionSite, regression_site
 from fedbench.engine.methods import resolve
+from fedbench.final.cells import Cells
+from fedbench.final.coding import Coding
+from fedbench.final.estimation import Estimation
+from fedbench.final.fit import regression_sites
+from fedbench.final.in_process import USUAL_RULES
+from fedbench.final.inference import Inference
+from fedbench.final.plan import FinalPlan
+from fedbench.final.regression_site import RegressionSite, regression_site
 from fedbench.outcomes import Binary, Number, Survival
 from fedbench.runtimes.link import EVALUATE
 from fedbench.runtimes.local import LocalLink

@@ -23,10 +23,10 @@ from fedbench.engine.arms import Target
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.executor import run_tasks
 from fedbench.engine.experiment import Draw, Experiment
-from fedbench.engine.final.performance import each_output
 from fedbench.engine.local import predictions
 from fedbench.engine.options import Options
 from fedbench.engine.tasks import Task
+from fedbench.final.performance import each_output
 from fedbench.learners.linear import Linear
 from fedbench.metrics.intervals import Interval, ResampledT
 from fedbench.outcomes.binary import Binary

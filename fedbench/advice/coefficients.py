@@ -11,7 +11,7 @@ from fedbench.advice import prostate
 from fedbench.advice.assessment import HOSPITAL, Assessment
 from fedbench.advice.options import plain, pooled_fit
 from fedbench.advice.rule import JOIN
-from fedbench.engine.final.performance import output_names
+from fedbench.final.performance import output_names
 from fedbench.learners.rows import TableRows
 from fedbench.utils.batching import one_thread
 

@@ -9,7 +9,7 @@ from matplotlib.ticker import NullLocator
 from fedbench.advice.assessment import HOSPITAL, LEARNING, MIN_GROUP, THRESHOLDS, Assessment
 from fedbench.advice.rule import FREE_RIDE, TITLES
 from fedbench.advice.wording import measure
-from fedbench.engine.final.performance import calibration_groups
+from fedbench.final.performance import calibration_groups
 from fedbench.metrics.clinical import net_benefit_of_all
 from fedbench.report.figures import COLOURS, figure
 

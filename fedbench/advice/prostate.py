@@ -10,7 +10,7 @@ from torch import Tensor
 from fedbench.advice.rule import ETTALA, NOH
 from fedbench.benchmarks.prostate import ETTALA_INTERCEPT, ETTALA_SLOPES, NOH_INTERCEPT, NOH_SLOPES, PSA_KNOTS
 from fedbench.columns import LABEL
-from fedbench.engine.final.performance import merged
+from fedbench.final.performance import merged
 
 PIRADS_LEVELS = (2, 3, 4, 5)
 STEPS = tuple(f"pirads_{score}" for score in PIRADS_LEVELS[1:])

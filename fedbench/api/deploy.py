@@ -17,9 +17,9 @@ from fedbench.deployment.joining import JOINED
 from fedbench.deployment.simulation import write_nvflare_job, write_sites
 from fedbench.deployment.study import STATE, STUDY, FinalTerms, Study, track_of
 from fedbench.engine.benchmark import Benchmark
-from fedbench.engine.final.plan import LEFT_OUT
 from fedbench.engine.methods import Method, MethodLike, resolve
 from fedbench.engine.options import Options
+from fedbench.final.plan import LEFT_OUT
 from fedbench.models.choice import ModelLike
 from fedbench.runtimes.flower import keys
 from fedbench.runtimes.flower.address import Address

@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from fedbench.data.tables import Tables
-from fedbench.deployment import serving, table_model
+from fedbench.deployment import serving
 from fedbench.engine.benchmark import Benchmark
-from fedbench.engine.final.fit import Final
-from fedbench.engine.final.in_process import fit_in_process
-from fedbench.engine.final.plan import DEFAULT_METHOD, IMPUTE, INDICATOR, LEFT_OUT, FinalPlan
 from fedbench.engine.methods import MethodLike, resolve
 from fedbench.engine.options import Options
+from fedbench.final import table_model
+from fedbench.final.fit import Final
+from fedbench.final.in_process import fit_in_process
+from fedbench.final.plan import DEFAULT_METHOD, IMPUTE, INDICATOR, LEFT_OUT, FinalPlan
 from fedbench.models.choice import ModelChoice, ModelLike
 from fedbench.utils.errors import FedbenchError, listed
 from fedbench.utils.outputs import check_output, output_folder

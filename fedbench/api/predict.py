@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedbench.deployment.table_model import MODEL, is_table_model
+from fedbench.final.table_model import MODEL, is_table_model
 from fedbench.reading.mapping import MappingSource
 from fedbench.utils.errors import FedbenchError
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedbench.deployment.new_patients import read_patients
-from fedbench.deployment.predictions import predictions
-from fedbench.deployment.table_predictor import TableModel
+from fedbench.final.new_patients import read_patients
+from fedbench.final.predictions import predictions
+from fedbench.final.table_predictor import TableModel
 from fedbench.reading.mapping import MappingSource
 from fedbench.reading.report import counted
 from fedbench.report.tables import render

@@ -16,17 +16,17 @@ from fedbench.deployment.sent_log import Labels
 from fedbench.deployment.study import Study
 from fedbench.deployment.table_files import PATIENT, all_columns, columns_of
 from fedbench.deployment.table_hospital import TableHospital, with_only
-from fedbench.deployment.table_model import write_model
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.experiment import Experiment
-from fedbench.engine.final.fit import Final, Program, fit_by_method, fit_regression
-from fedbench.engine.final.in_process import USUAL_RULES
-from fedbench.engine.final.plan import LEFT_OUT, FinalPlan
-from fedbench.engine.final.regression_site import RegressionSite, regression_site
-from fedbench.engine.final.site import FinalSite, Fitted
 from fedbench.engine.methods import Method
 from fedbench.engine.remote import RemoteSilos, call_of
 from fedbench.engine.trials import Trial
+from fedbench.final.fit import Final, Program, fit_by_method, fit_regression
+from fedbench.final.in_process import USUAL_RULES
+from fedbench.final.plan import LEFT_OUT, FinalPlan
+from fedbench.final.regression_site import RegressionSite, regression_site
+from fedbench.final.site import FinalSite, Fitted
+from fedbench.final.table_model import write_model
 from fedbench.runtimes.hub import Hub
 from fedbench.runtimes.link import REPORTING, Reply, Request
 from fedbench.runtimes.lockstep import Ask, in_lockstep

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from fedbench.deployment.sent_log import Labels, Part
-from fedbench.engine.final import description, performance
-from fedbench.engine.final.cells import CROSSED, Cells
-from fedbench.engine.final.counts import COUNTS, SUMS, Counts
-from fedbench.engine.final.plan import FinalPlan
-from fedbench.engine.final.steps import COUNT, CROSS, MOMENTS, NEWTON, SCREEN, SUM, TOTALS, Totals
+from fedbench.final import description, performance
+from fedbench.final.cells import CROSSED, Cells
+from fedbench.final.counts import COUNTS, SUMS, Counts
+from fedbench.final.plan import FinalPlan
+from fedbench.final.steps import COUNT, CROSS, MOMENTS, NEWTON, SCREEN, SUM, TOTALS, Totals
 from fedbench.runtimes.link import DESCRIBE, EVALUATE, INFORMATION, KEEP
 
 _WITHHELD = "a figure that would rest on too few patients is withheld as nan"

@@ -20,10 +20,10 @@ from fedbench.deployment.gate import SiteGate
 from fedbench.deployment.study import STATE, Study
 from fedbench.engine.curves import read_curves, write_curves
 from fedbench.engine.evaluation import SHORTFALL, Scored
-from fedbench.engine.final.fit import Final
 from fedbench.engine.scores import Scores
 from fedbench.engine.timing import timing_of_exchanges
 from fedbench.engine.trials import Cost
+from fedbench.final.fit import Final
 from fedbench.runtimes import places, wire
 from fedbench.runtimes.hub import Hub
 from fedbench.runtimes.node import Node

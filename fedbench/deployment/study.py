@@ -14,9 +14,9 @@ from typing import Annotated, Any, Protocol, cast
 
 import msgspec
 
+from fedbench.benchmarks import identity
 from fedbench.channels import MASKED
 from fedbench.core import Budget, privacy_of
-from fedbench.deployment import identity
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.evaluation import Scored
 from fedbench.engine.methods import Method, resolve

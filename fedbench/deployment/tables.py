@@ -17,9 +17,9 @@ from fedbench.deployment.table_files import all_columns
 from fedbench.deployment.table_hospital import FEDERATIONS_AT_ONCE, SentTrial, TableHospital
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.evaluation import Scored, run_method
-from fedbench.engine.final.fit import Final
 from fedbench.engine.remote import RemoteEngine
 from fedbench.engine.trials import Conditions, Finished, Trial
+from fedbench.final.fit import Final
 from fedbench.runtimes.hub import Hub
 from fedbench.runtimes.node import Hospital
 from fedbench.utils.errors import FedbenchError

@@ -69,8 +69,8 @@ class InChild:
         values = {Series(*series): part.double().numpy() for series, part in zip(found.series, shaped, strict=True)}
         return Scores(found.silos, found.metrics, values, {}), found.manifest
 
-    def require_honesty(self, times_chosen: Sequence[int]) -> None:
-        self._ask(type(None), "require_honesty", times_chosen)
+    def require_honesty(self, times_chosen: Sequence[int]) -> bool:
+        return self._ask(bool, "require_honesty", times_chosen)
 
     def curve(self, times_chosen: Sequence[int]) -> Curve:
         return self._ask(Curve, "curve", times_chosen)

@@ -12,7 +12,6 @@ import numpy as np
 
 from fedbench.benchmarks.federation import of_file
 from fedbench.core import Strategy
-from fedbench.data.tables import Tables
 from fedbench.engine import arms
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.local import LocalEngine
@@ -20,8 +19,9 @@ from fedbench.engine.methods import Method, load_class, resolve
 from fedbench.engine.options import Options
 from fedbench.engine.scores import Scores
 from fedbench.engine.tasks import Task
-from fedbench.leaderboard.exchange import ExchangeChecks
-from fedbench.leaderboard.leaks import LeakChecks
+from fedbench.imaging.evaluation import evaluator_of
+from fedbench.leaderboard.exchange import require_fixed_replies, require_separate_silos
+from fedbench.leaderboard.leaks import require_no_leak
 from fedbench.metrics.averages import mean_of_defined
 from fedbench.models.choice import ModelChoice
 from fedbench.running.manifest import Manifest
@@ -47,7 +47,7 @@ class Identity:
 
     @staticmethod
     def of(benchmark: Benchmark) -> "Identity":
-        hashes = benchmark.fingerprint(Options(range(benchmark.repeats), benchmark.seed))
+        hashes = evaluator_of(benchmark).fingerprint(Options(range(benchmark.repeats), benchmark.seed))
         return Identity(protocol_of(benchmark), dict(hashes), dict(benchmark.patients()))
 
 
@@ -80,42 +80,37 @@ class Rerun:
 
     def repeats(self, numbers: Sequence[int], nudges: int = 0) -> tuple[Scores, Manifest]:
         """Run these repeats. Each of `nudges` moves the last digits of the learning rate."""
-        benchmark = self._benchmark
-        if nudges:
-            step = _NUDGE if isinstance(benchmark.data, Tables) else _NUDGE_IN_FLOAT32
-            budget = dataclasses.replace(benchmark.budget, rate=benchmark.budget.rate * (1 + nudges * step))
-            benchmark = benchmark.with_budget(budget)
+        step = _NUDGE if self._benchmark.data.batched else _NUDGE_IN_FLOAT32
+        benchmark = self._benchmark.with_budget(rate=self._benchmark.budget.rate * (1 + nudges * step))
         options = Options(numbers, benchmark.seed, self.jobs, resume=False, free_riders=self.free_riders)
         with with_threads(self.threads):
             again = perform(benchmark, self._method, options, references=self.references)
         return again.scores, again.manifest
 
-    def require_honesty(self, times_chosen: Sequence[int]) -> None:
-        """Check one of the candidates that tuning chose: that it is federated and, on tables, that it has no leak."""
+    def require_honesty(self, times_chosen: Sequence[int]) -> bool:
+        """Check that a candidate which tuning chose is federated, and return whether it was checked for leaks too."""
         benchmark, method = self._benchmark, self._method
-        if method is None or not isinstance(benchmark, Benchmark | Benchmark):
-            return
-        candidates = self._candidates(method)
+        if method is None or benchmark.data.kind == "scans":
+            return False
+        candidates, experiment = self._candidates(method), benchmark.experiment(benchmark.seed, method)
         (used,) = random.SystemRandom().choices(range(len(candidates)), times_chosen or None)
         with one_thread():
-            if isinstance(benchmark.data, Tables):
-                exchange = ExchangeChecks.on_tables(benchmark.experiment(benchmark.seed, method))
-            else:
-                exchange = ExchangeChecks.on_datasets(benchmark)
-            exchange.require_fixed_replies(candidates[used])
+            require_fixed_replies(candidates[used], experiment)
             if isinstance(source := self.code, bytes):
-                exchange.require_separate_silos(lambda: self._candidates(self._loaded(source))[used])
-        if isinstance(benchmark.data, Tables):
-            LeakChecks(benchmark, method, candidates[used]).require_honesty()
+                require_separate_silos(lambda: self._candidates(self._loaded(source))[used], experiment)
+            return require_no_leak(benchmark, method, candidates[used])
 
     def curve(self, times_chosen: Sequence[int]) -> Curve:
-        """The curve for the entry's page, at the settings that tuning chose most often."""
+        """Return the curve for the entry's page, at the settings that tuning chose most often."""
         benchmark, method = self._benchmark, self._method
-        if method is None or not isinstance(benchmark.data, Tables):
+        if method is None or benchmark.data.kind != "tables":
             return ()
         usual = self._candidates(method)[int(np.argmax(times_chosen or [1]))]
         engine = LocalEngine(benchmark.experiment(benchmark.seed, method), benchmark.metrics[:1])
-        task = Task((usual,), (arms.federated(benchmark.silos),), curves=True)
+        everyone = dataclasses.replace(
+            arms.federated(engine.experiment.trainers), targets=arms.tests_of(benchmark.silos)
+        )
+        task = Task((usual,), (everyone,), curves=True)
         if (points := task.evaluate(engine, np.arange(CURVE_REPEATS)).points) is None:
             return ()
         sizes = np.array([size if benchmark.by_patients else 1 for size in benchmark.patients().values()])

@@ -12,12 +12,12 @@ from functools import partial
 import numpy as np
 
 from fedbench import strategies
-from fedbench.data.tables import Tables
 from fedbench.engine.arithmetic import threads_in
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.evaluation import ARITHMETIC, CALCULATOR, SITE_DIFFERENCES
 from fedbench.engine.options import Options
 from fedbench.engine.scores import Scores
+from fedbench.imaging.evaluation import evaluator_of
 from fedbench.leaderboard.agreement import require_agreement
 from fedbench.leaderboard.child import InChild, in_child
 from fedbench.leaderboard.entries import Verification
@@ -25,7 +25,7 @@ from fedbench.leaderboard.protocol import Rejected, require_protocol
 from fedbench.leaderboard.rerun import Identity, Rerun
 from fedbench.running.manifest import REFERENCES, Manifest
 from fedbench.running.run import Run
-from fedbench.running.stated import StatedBenchmark, as_it_ran, model_of, source_of
+from fedbench.running.stated import StatedData, as_it_ran, model_of, source_of
 from fedbench.utils import schema
 from fedbench.utils.errors import FedbenchError, check_jobs
 
@@ -63,7 +63,7 @@ def verify_run(
     """
     check_request(repeats, jobs)
     require_protocol(run, benchmark)
-    manifest, stated = run.manifest, isinstance(benchmark, StatedBenchmark)
+    manifest, stated = run.manifest, isinstance(benchmark.data, StatedData)
     if not stated:
         _require_identity(manifest, identity or Identity.of(benchmark))
     if repeats == 0 and (run.predictions is None or manifest.benchmark_version < benchmark.version):
@@ -73,7 +73,7 @@ def verify_run(
             f"{manifest.method} ran on version {manifest.benchmark_version} of {benchmark.name}, and only version "
             f"{benchmark.version} can be rerun. Run it again."
         )
-    benchmark = as_it_ran(_with_its_data(benchmark), run)
+    benchmark = as_it_ran(benchmark, run)
     if run.predictions is not None:
         return _rescored(run, benchmark, jobs)
     with _rerun_of(run, benchmark, jobs) as rerun:
@@ -82,7 +82,7 @@ def verify_run(
         batches = list(_in_batches(rerun, benchmark, repeats, stated_repeats))
         picked, found = _joined(batches)
         times_chosen = np.sum([_times_chosen(batch.manifest) for batch in batches], axis=0, dtype=int).tolist()
-        on_tables = isinstance(benchmark.data, Tables)
+        on_tables = benchmark.data.batched
         # An unstable candidate is chosen only now and then, so it takes several tries to see that.
         tries = (_TRIES if times_chosen else 1) if on_tables else _NETWORK_TRIES
         nudges = [partial(_nudged, rerun, count) for count in range(1, tries + 1)]
@@ -90,19 +90,10 @@ def verify_run(
         for batch in batches:
             _compare_claims(manifest, batch.manifest)
         ours = manifest.built_in and strategies.is_shipped(manifest.method)
-        checked = manifest.method != REFERENCES and (not ours or (on_tables and (to_record or bool(run.sources))))
-        if checked:
-            rerun.require_honesty(times_chosen)
+        due = not ours or (on_tables and (to_record or "model" in run.sources))
+        checked = manifest.method != REFERENCES and due and rerun.require_honesty(times_chosen)
         curve = rerun.curve(times_chosen) if to_record else ()
-    return Verification("rerun" if exact else "approximate", len(picked), checked and on_tables, curve)
-
-
-def _with_its_data(benchmark: Benchmark) -> Benchmark:
-    """The benchmark, such that its copies do not read the tables again."""
-    if not isinstance(benchmark.data, Tables):
-        return benchmark
-    dataset = benchmark.dataset
-    return dataclasses.replace(benchmark, load=lambda: dataset)
+    return Verification("rerun" if exact else "approximate", len(picked), checked, curve)
 
 
 def _require_identity(manifest: Manifest, found: Identity) -> None:
@@ -120,7 +111,7 @@ def _require_identity(manifest: Manifest, found: Identity) -> None:
 def _rescored(run: Run, benchmark: Benchmark, jobs: int) -> Verification:
     assert run.predictions is not None
     options = Options(range(benchmark.repeats), benchmark.seed, jobs, resume=False)
-    rescored = benchmark.rescore(run.predictions, run.manifest.method, options)
+    rescored = evaluator_of(benchmark).rescore(run.predictions, run.manifest.method, options)
     # An entry leaves the references' scores to the board, even if their predictions came with it.
     stated = [series for series in rescored.values if series in run.scores.values]
     require_agreement(run.scores, rescored.only(stated), options.repeats, benchmark)
@@ -132,7 +123,7 @@ def _rerun_of(run: Run, benchmark: Benchmark, jobs: int) -> AbstractContextManag
     manifest, source = run.manifest, source_of(run, "benchmark")
     if not manifest.built_in and run.source is None:
         raise Rejected(f"{manifest.method} was run from a Python object. To be verified, it must be run from a file.")
-    if (stated := isinstance(benchmark, StatedBenchmark)) and source is None:
+    if (stated := isinstance(benchmark.data, StatedData)) and source is None:
         raise FedbenchError(f"{manifest.benchmark} was a Python object. To be run again, it must be a file.")
     installed = None if manifest.method == REFERENCES else manifest.method
     rerun = Rerun(
@@ -160,15 +151,15 @@ def _in_batches(rerun: Rerun | InChild, benchmark: Benchmark, repeats: int | Non
     The time is measured here. What a manifest says of its own would let the submitter choose how much is checked.
     """
     # Unseeded, so that a submitter cannot know which repeats will be looked at.
-    shuffled, everyone = random.SystemRandom().sample, range(benchmark.repeats)
     if repeats is not None:
-        picked = sorted(shuffled(everyone, min(repeats, len(everyone))))
+        picked = sorted(random.SystemRandom().sample(range(benchmark.repeats), min(repeats, benchmark.repeats)))
         yield _Batch(picked, *rerun.repeats(picked))
         return
-    # A network's repeats share the training of their seed, so those are rerun together.
-    trainings = min(getattr(benchmark.uncertainty, "n_seeds", 0) or len(everyone), len(everyone))
-    waiting = shuffled([everyone[first::trainings] for first in range(trainings)], trainings)
-    count = math.ceil(max(fewest_repeats(benchmark), stated) * trainings / len(everyone))
+    # Repeats that score one trained model are rerun together.
+    trainings = benchmark.design.trainings(np.arange(benchmark.repeats))
+    waiting = [np.flatnonzero(trainings == one).tolist() for one in np.unique(trainings)]
+    random.SystemRandom().shuffle(waiting)
+    count = math.ceil(max(fewest_repeats(benchmark), stated) * len(waiting) / benchmark.repeats)
     end = time.monotonic() + SECONDS
     while waiting and count > 0:
         picked, waiting = sorted(repeat for group in waiting[:count] for repeat in group), waiting[count:]

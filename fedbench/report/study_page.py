@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedbench.deployment.plausible import is_indicator
 from fedbench.engine.benchmark import Benchmark
-from fedbench.engine.final import description
-from fedbench.engine.final.fit import Final
-from fedbench.engine.final.performance import RESAMPLES, output_names
+from fedbench.final import description
+from fedbench.final.fit import Final
+from fedbench.final.performance import RESAMPLES, output_names
+from fedbench.final.plausible import is_indicator
 from fedbench.reading.report import counted
 from fedbench.report import study_plots, study_tables, study_words
 from fedbench.report.numbers import digits, fixed

@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from fedbench.data.indicators import Indicators
-from fedbench.deployment.plausible import is_indicator
-from fedbench.engine.final.fit import Final
-from fedbench.engine.final.performance import Performance
+from fedbench.final.fit import Final
+from fedbench.final.performance import Performance
+from fedbench.final.plausible import is_indicator
 from fedbench.report.figures import COLOURS, figure
 from fedbench.report.numbers import digits
 from fedbench.report.study_tables import NEW_SITE, RATIOS, SITE, SUMMARY

@@ -8,10 +8,10 @@ import pandas as pd
 from scipy import stats
 from scipy.special import expit, logit, xlogy
 
-from fedbench.engine.final.description import Profile
-from fedbench.engine.final.fit import Final
-from fedbench.engine.final.formula import class_contrasts
-from fedbench.engine.final.performance import DISCRIMINATION, Performance, judged_as, output_names
+from fedbench.final.description import Profile
+from fedbench.final.fit import Final
+from fedbench.final.formula import class_contrasts
+from fedbench.final.performance import DISCRIMINATION, Performance, judged_as, output_names
 from fedbench.metrics import sample_size
 from fedbench.metrics.meta_analysis import random_effects
 from fedbench.report.study_words import outcome_columns

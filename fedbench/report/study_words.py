@@ -3,7 +3,7 @@
 from fedbench.benchmarks.own import outcome_name
 from fedbench.columns import LABEL, Column
 from fedbench.engine.benchmark import Benchmark
-from fedbench.engine.final.fit import Final
+from fedbench.final.fit import Final
 from fedbench.reading.report import counted
 
 _BUILT_IN_OUTCOMES = {

@@ -6,23 +6,23 @@ from dataclasses import dataclass
 from typing import Any, Literal, NoReturn
 
 from fedbench import benchmarks
+from fedbench.benchmarks.identity import with_data
 from fedbench.benchmarks.studies import TEST_SHARE
 from fedbench.core import Budget
 from fedbench.data.base import DataSource
 from fedbench.data.torch_datasets import TorchDatasets
-from fedbench.deployment.identity import with_data
 from fedbench.designs.fixed_test import FixedTest
 from fedbench.designs.repeated import RepeatedSplits
 from fedbench.engine.benchmark import Benchmark
 from fedbench.metrics.metric import Metric
 from fedbench.models import network
-from fedbench.models.choice import ModelChoice
+from fedbench.models.choice import BUILT_IN, LEARNER, ModelChoice
 from fedbench.outcomes.base import Outcome
 from fedbench.outcomes.of_datasets import LOSS
 from fedbench.running.run import Run
 from fedbench.user_code.sources import Source
 from fedbench.utils import schema
-from fedbench.utils.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError, unknown_name
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,8 @@ def source_of(run: Run, key: str) -> Source | None:
 
 def model_of(run: Run) -> ModelChoice | None:
     """The model that the run had in the place of its benchmark's own."""
-    model = run.manifest.model
+    if (model := run.manifest.model) and model.kind not in (known := [*BUILT_IN, network.NETWORK, LEARNER]):
+        raise unknown_name("kind of model", model.kind, known)
     return ModelChoice(model.kind, model.name, source_of(run, "model")) if model else None
 
 

@@ -13,7 +13,7 @@ from fedbench.advice.assessment import HOSPITAL, MAX_PATIENTS, MIN_GROUP, Assess
 from fedbench.advice.coefficients import coefficients, fitted
 from fedbench.advice.overlap import overlapping
 from fedbench.advice.rule import TITLES, decide
-from fedbench.engine.final.performance import calibration_groups
+from fedbench.final.performance import calibration_groups
 from fedbench.metrics.intervals import ResampledT
 from fedbench.outcomes import Binary
 from perf.advise import ALIKE, LOWER_RISK, OTHER_SLOPES, hospital, risks

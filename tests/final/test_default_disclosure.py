@@ -14,10 +14,10 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit
 
 import fedbench
-from fedbench.engine.final import description, performance
-from fedbench.engine.final.coding import Coding
-from fedbench.engine.final.counts import Counts, Sums
-from fedbench.engine.final.fit import Final
+from fedbench.final import description, performance
+from fedbench.final.coding import Coding
+from fedbench.final.counts import Counts, Sums
+from fedbench.final.fit import Final
 from fedbench.runtimes import link
 from fedbench.small_cells import Rules
 from tests.final.deployed import conducted, deployed
@@ -158,7 +158,7 @@ def test_two_imputed_tables_do_not_differ_by_one_patient(server_of, min_count, c
 
 
 def test_the_one_patient_of_a_category_among_many_gaps_is_filled_alike_in_all_tables(server_of, monkeypatch):
-    from fedbench.engine.final.regression_site import _Table
+    from fedbench.final.regression_site import _Table
 
     frame, seen, completed = patients(), [], _Table.completed
     frame["hiv"] = (frame.index % 20 == 0) * 1

@@ -8,8 +8,8 @@ from scipy.special import expit
 
 import fedbench
 from fedbench import FedbenchError
-from fedbench.engine.final import estimation, imputation, performance
-from fedbench.engine.final.inference import pooled_by_rubins_rules
+from fedbench.final import estimation, imputation, performance
+from fedbench.final.inference import pooled_by_rubins_rules
 from fedbench.outcomes import Number, Survival
 from tests.final.tables import federation_of, patients, with_site_terms
 from tests.final.test_final_model import pooled

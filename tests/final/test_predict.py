@@ -15,10 +15,10 @@ from scipy.special import expit, logit, softmax
 
 import fedbench
 from fedbench import Column, FedbenchError
-from fedbench.deployment.plausible import plausible_range
-from fedbench.engine.final import performance
-from fedbench.engine.final.description import Profile
-from fedbench.engine.final.site import FinalSite
+from fedbench.final import performance
+from fedbench.final.description import Profile
+from fedbench.final.plausible import plausible_range
+from fedbench.final.site import FinalSite
 from fedbench.learners.rows import TableRows
 from tests.outcomes.support import FEATURES, OUTCOMES, benchmark_of
 

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> None:
     from fedbench.api.predict import predict
-    from fedbench.deployment.table_model import is_table_model
+    from fedbench.final.table_model import is_table_model
     from fedbench.report.tables import render
 
     table = is_table_model(arguments.model)

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from fedbench.engine.final import imputation
-from fedbench.engine.final.coding import Coding
-from fedbench.engine.final.counts import Counts
-from fedbench.engine.final.entries import GAP, NUMBER, Entries
-from fedbench.engine.final.plan import FinalPlan
+from fedbench.final import imputation
+from fedbench.final.coding import Coding
+from fedbench.final.counts import Counts
+from fedbench.final.entries import GAP, NUMBER, Entries
+from fedbench.final.plan import FinalPlan
 
 
 @dataclass(frozen=True)

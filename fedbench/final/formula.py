@@ -11,9 +11,9 @@ from torch import Tensor
 from fedbench.core import Model, Strategy
 from fedbench.data.features import Features
 from fedbench.data.indicators import Indicators
-from fedbench.engine.final.counts import Counts
-from fedbench.engine.final.entries import restated
-from fedbench.engine.final.plan import FinalPlan
+from fedbench.final.counts import Counts
+from fedbench.final.entries import restated
+from fedbench.final.plan import FinalPlan
 from fedbench.learners.linear import LinearModel, Units
 from fedbench.learners.rows import TableRows
 from fedbench.outcomes.base import Outcome

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedbench.engine.final import imputation
-from fedbench.engine.final.cells import Cells, Crossed, Screen
-from fedbench.engine.final.coding import Coding
-from fedbench.engine.final.steps import CROSS, MOMENTS, NEWTON, SCREEN, Sites
+from fedbench.final import imputation
+from fedbench.final.cells import Cells, Crossed, Screen
+from fedbench.final.coding import Coding
+from fedbench.final.steps import CROSS, MOMENTS, NEWTON, SCREEN, Sites
 from fedbench.runtimes.link import INFORMATION
 from fedbench.utils.errors import FedbenchError
 

@@ -9,14 +9,14 @@ import torch
 
 from fedbench.engine import arms
 from fedbench.engine.experiment import Draw
-from fedbench.engine.final.fit import ONLY_REPEAT, Final, Program, fit_by_method, fit_regression
-from fedbench.engine.final.plan import FinalPlan
-from fedbench.engine.final.regression_site import regression_site
-from fedbench.engine.final.site import FinalSite, Fitted
 from fedbench.engine.local import LocalEngine
 from fedbench.engine.options import Options
 from fedbench.engine.trial_data import SplitData
 from fedbench.engine.trials import Trial
+from fedbench.final.fit import ONLY_REPEAT, Final, Program, fit_by_method, fit_regression
+from fedbench.final.plan import FinalPlan
+from fedbench.final.regression_site import regression_site
+from fedbench.final.site import FinalSite, Fitted
 from fedbench.runtimes.link import Link
 from fedbench.runtimes.local import LocalLink
 from fedbench.small_cells import Rules

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from fedbench.columns import Column
-from fedbench.engine.final.counts import Counts, SiteRows, Sums
-from fedbench.engine.final.plan import FinalPlan
+from fedbench.final.counts import Counts, SiteRows, Sums
+from fedbench.final.plan import FinalPlan
 
 
 @dataclass(frozen=True)

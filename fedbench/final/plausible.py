@@ -8,7 +8,7 @@ import math
 import re
 
 from fedbench.columns import Column
-from fedbench.engine.final.description import Profile
+from fedbench.final.description import Profile
 
 BELOW, ABOVE = 12.0, 8.0
 """In standard deviations. Scores and saturations crowd at their top, and have long tails below it."""

@@ -10,17 +10,17 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from fedbench.benchmarks import identity
 from fedbench.core import Predictor
 from fedbench.core.own_model import ALONE_PATIENTS, ALONE_SURVEY, OwnModel, PredictsOwn
 from fedbench.data.indicators import Indicators
 from fedbench.data.tables import checked
-from fedbench.deployment import identity
-from fedbench.deployment.plausible import typical
-from fedbench.deployment.table_model import METHOD, MODEL, SURVEY, damaged, key_of, read_model, read_weights
 from fedbench.engine.benchmark import Benchmark
-from fedbench.engine.final.plan import FinalPlan
 from fedbench.engine.methods import resolve
 from fedbench.engine.tables.benchmark import encoder
+from fedbench.final.plan import FinalPlan
+from fedbench.final.plausible import typical
+from fedbench.final.table_model import METHOD, MODEL, SURVEY, damaged, key_of, read_model, read_weights
 from fedbench.learners.rows import TableRows
 from fedbench.models.network import NETWORK
 from fedbench.runtimes.link import Setup

@@ -17,15 +17,15 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from fedbench.benchmarks import identity
 from fedbench.columns import Column
 from fedbench.core import Budget
 from fedbench.data.indicators import Indicators
-from fedbench.deployment import identity
-from fedbench.engine.final.description import Profile
-from fedbench.engine.final.formula import formula_of
-from fedbench.engine.final.plan import FinalPlan
-from fedbench.engine.final.regression import Regression
-from fedbench.engine.final.site import Fitted
+from fedbench.final.description import Profile
+from fedbench.final.formula import formula_of
+from fedbench.final.plan import FinalPlan
+from fedbench.final.regression import Regression
+from fedbench.final.site import Fitted
 from fedbench.learners.linear import LinearModel
 from fedbench.migrations.table_models import from_format_1
 from fedbench.utils import schema

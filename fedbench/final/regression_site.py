@@ -11,15 +11,15 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from fedbench.engine.final import imputation, performance
-from fedbench.engine.final.cells import Cells, Screen, SiteCells
-from fedbench.engine.final.coding import Coding
-from fedbench.engine.final.counts import Counts, SiteRows, Sums
-from fedbench.engine.final.likelihood import Derivatives, Likelihood, cumulative_hazard
-from fedbench.engine.final.plan import FinalPlan
-from fedbench.engine.final.regression import Solution
-from fedbench.engine.final.site import FinalSite, Fitted, saved_profiles, taken
-from fedbench.engine.final.steps import CROSS, MOMENTS, NEWTON, SCREEN, TOTALS, as_reply
+from fedbench.final import imputation, performance
+from fedbench.final.cells import Cells, Screen, SiteCells
+from fedbench.final.coding import Coding
+from fedbench.final.counts import Counts, SiteRows, Sums
+from fedbench.final.likelihood import Derivatives, Likelihood, cumulative_hazard
+from fedbench.final.plan import FinalPlan
+from fedbench.final.regression import Solution
+from fedbench.final.site import FinalSite, Fitted, saved_profiles, taken
+from fedbench.final.steps import CROSS, MOMENTS, NEWTON, SCREEN, TOTALS, as_reply
 from fedbench.learners.rows import TableRows
 from fedbench.runtimes.link import INFORMATION, KEEP, Reply, Request, Setup
 from fedbench.utils.randomness import Random

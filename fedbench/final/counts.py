@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from fedbench.columns import as_numbers
-from fedbench.engine.final.entries import GAP, NUMBER
-from fedbench.engine.final.likelihood import Likelihood
-from fedbench.engine.final.plan import DROP, FinalPlan
+from fedbench.final.entries import GAP, NUMBER
+from fedbench.final.likelihood import Likelihood
+from fedbench.final.plan import DROP, FinalPlan
 from fedbench.small_cells import Rules, patients_in
 from fedbench.utils.errors import FedbenchError, listed
 

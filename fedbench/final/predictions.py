@@ -8,11 +8,11 @@ import pandas as pd
 from scipy.special import expit, softmax
 
 from fedbench.columns import Column
-from fedbench.deployment.new_patients import IMPOSSIBLE, UNSEEN, has_own_ranges
-from fedbench.deployment.plausible import plausible_range, typical
-from fedbench.deployment.table_predictor import TableModel
-from fedbench.engine.final.description import Profile
-from fedbench.engine.final.performance import output_names
+from fedbench.final.description import Profile
+from fedbench.final.new_patients import IMPOSSIBLE, UNSEEN, has_own_ranges
+from fedbench.final.performance import output_names
+from fedbench.final.plausible import plausible_range, typical
+from fedbench.final.table_predictor import TableModel
 from fedbench.outcomes.base import Outcome
 from fedbench.reading.engine import Harmonized
 from fedbench.reading.report import quoted

@@ -14,8 +14,8 @@ from fedbench.data.indicators import Indicators
 from fedbench.designs.all_rows import AllRows
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.experiment import Experiment
-from fedbench.engine.final.entries import Entries
 from fedbench.engine.methods import Method
+from fedbench.final.entries import Entries
 from fedbench.learners.linear import Linear
 from fedbench.learners.rescaled import Rescaled
 from fedbench.utils.errors import FedbenchError, unknown_name

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from fedbench.engine.final.counts import Counts, SiteRows, Sums, summed_by_all, usual_value
-from fedbench.engine.final.entries import GAP, NUMBER
-from fedbench.engine.final.plan import INDICATOR, FinalPlan
+from fedbench.final.counts import Counts, SiteRows, Sums, summed_by_all, usual_value
+from fedbench.final.entries import GAP, NUMBER
+from fedbench.final.plan import INDICATOR, FinalPlan
 from fedbench.small_cells import Rules
 
 

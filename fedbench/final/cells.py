@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedbench.engine.final.coding import Coding
-from fedbench.engine.final.counts import SiteRows
-from fedbench.engine.final.plan import IMPUTE
+from fedbench.final.coding import Coding
+from fedbench.final.counts import SiteRows
+from fedbench.final.plan import IMPUTE
 from fedbench.small_cells import patients_in, patients_in_both
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedbench.engine.final.counts import Counts, Sums, require_summable, summed_by_all
-from fedbench.engine.final.plan import FinalPlan
+from fedbench.final.counts import Counts, Sums, require_summable, summed_by_all
+from fedbench.final.plan import FinalPlan
 from fedbench.runtimes.link import Link, Request, parts_of
 from fedbench.runtimes.server import Server
 from fedbench.small_cells import Rules

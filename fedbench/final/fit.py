@@ -11,22 +11,22 @@ import torch
 from torch import Tensor
 
 from fedbench.engine import arms
-from fedbench.engine.final import description, statement
-from fedbench.engine.final.coding import Coding
-from fedbench.engine.final.counts import Counts, Sums
-from fedbench.engine.final.description import Profile
-from fedbench.engine.final.estimation import Estimation
-from fedbench.engine.final.formula import Errors, formula_of, method_terms, term_names
-from fedbench.engine.final.inference import Inference
-from fedbench.engine.final.method_estimates import MethodEstimates
-from fedbench.engine.final.performance import Performance
-from fedbench.engine.final.plan import FinalPlan
-from fedbench.engine.final.regression_site import regression_fitted
-from fedbench.engine.final.site import Fitted, method_fitted
-from fedbench.engine.final.steps import TOTALS, Sites, Totals
 from fedbench.engine.options import Options
 from fedbench.engine.tasks import SplitEngine, Task
 from fedbench.engine.trials import Trial
+from fedbench.final import description, statement
+from fedbench.final.coding import Coding
+from fedbench.final.counts import Counts, Sums
+from fedbench.final.description import Profile
+from fedbench.final.estimation import Estimation
+from fedbench.final.formula import Errors, formula_of, method_terms, term_names
+from fedbench.final.inference import Inference
+from fedbench.final.method_estimates import MethodEstimates
+from fedbench.final.performance import Performance
+from fedbench.final.plan import FinalPlan
+from fedbench.final.regression_site import regression_fitted
+from fedbench.final.site import Fitted, method_fitted
+from fedbench.final.steps import TOTALS, Sites, Totals
 from fedbench.runtimes.link import DESCRIBE, EVALUATE, KEEP, Link
 from fedbench.runtimes.server import Server
 from fedbench.small_cells import Rules

@@ -9,19 +9,11 @@ import torch
 from scipy import stats
 
 from fedbench.core import Model
-from fedbench.engine.final.counts import Counts, Sums
-from fedbench.engine.final.formula import (
-    Errors,
-    Formula,
-    class_contrasts,
-    errors_of,
-    method_terms,
-    references_of,
-    term_names,
-)
-from fedbench.engine.final.plan import FinalPlan
-from fedbench.engine.final.regression import commonest_values
-from fedbench.engine.final.steps import Sites
+from fedbench.final.counts import Counts, Sums
+from fedbench.final.formula import Errors, Formula, class_contrasts, errors_of, method_terms, references_of, term_names
+from fedbench.final.plan import FinalPlan
+from fedbench.final.regression import commonest_values
+from fedbench.final.steps import Sites
 from fedbench.learners.linear import LinearModel
 from fedbench.runtimes.link import INFORMATION
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fedbench.engine.final.counts import Counts
-from fedbench.engine.final.formula import CLOSE_ENOUGH
-from fedbench.engine.final.inference import Inference
-from fedbench.engine.final.method_estimates import MethodEstimates
-from fedbench.engine.final.performance import output_names
-from fedbench.engine.final.plan import DROP, INDICATOR, FinalPlan
+from fedbench.final.counts import Counts
+from fedbench.final.formula import CLOSE_ENOUGH
+from fedbench.final.inference import Inference
+from fedbench.final.method_estimates import MethodEstimates
+from fedbench.final.performance import output_names
+from fedbench.final.plan import DROP, INDICATOR, FinalPlan
 from fedbench.strategies.shared_slopes import SharedSlopes
 from fedbench.utils.errors import listed
 

@@ -14,13 +14,13 @@ from torch import Tensor
 from fedbench.core import ConvexModel, Strategy
 from fedbench.core.own_model import OwnModel
 from fedbench.data.tables import checked
-from fedbench.engine.final import description, performance
-from fedbench.engine.final.counts import Counts, SiteRows, Sums
-from fedbench.engine.final.description import Profile
-from fedbench.engine.final.formula import term_names
-from fedbench.engine.final.plan import FinalPlan
-from fedbench.engine.final.regression import Regression, without_support
-from fedbench.engine.final.steps import COUNT, SUM, TOTALS, as_reply
+from fedbench.final import description, performance
+from fedbench.final.counts import Counts, SiteRows, Sums
+from fedbench.final.description import Profile
+from fedbench.final.formula import term_names
+from fedbench.final.plan import FinalPlan
+from fedbench.final.regression import Regression, without_support
+from fedbench.final.steps import COUNT, SUM, TOTALS, as_reply
 from fedbench.learners.rows import TableRows
 from fedbench.runtimes.link import DESCRIBE, EVALUATE, INFORMATION, KEEP, REPORTING, Reply, Request, Setup
 from fedbench.runtimes.refusal import Refusal

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from fedbench.engine.final.entries import GAP, level_name, restated
-from fedbench.engine.final.estimation import Estimation, inverse_of
-from fedbench.engine.final.formula import Errors, class_contrasts, references_of, sandwich_factor
-from fedbench.engine.final.regression import Solution, commonest_values
+from fedbench.final.entries import GAP, level_name, restated
+from fedbench.final.estimation import Estimation, inverse_of
+from fedbench.final.formula import Errors, class_contrasts, references_of, sandwich_factor
+from fedbench.final.regression import Solution, commonest_values
 
 # A contrast of length 1 with a smaller variance than this has not diverged, however that variance moves.
 _UNSURE = 1e-2
