@@ -32,7 +32,7 @@ boards: .venv/.core
 	$(BIN)/python leaderboards/update_readme.py
 
 verify: .venv/.dev
-	$(BIN)/fedbench verify leaderboards
+	$(BIN)/fedbench verify leaderboards --repeats 1 --jobs 2
 
 site: .venv/.docs
 	rm -rf site
