@@ -41,11 +41,9 @@ VISITS = 4
 def fitted(benchmark: Benchmark) -> Inference:
     """Return the default fit, without the figures of a report."""
     benchmark, method, incomplete = chosen(benchmark, None, None, None, None)
-    dataset, ids = benchmark.dataset, benchmark.dataset.patient_ids or {}
-    plan = FinalPlan(benchmark, resolve(method, {}, benchmark.budget)[0], dataset.all_columns, None, incomplete)
+    plan = FinalPlan(benchmark, resolve(method, {}, benchmark.budget)[0], None, incomplete)
     own = [
-        regression_site(silo, 0, plan=plan, frame=frame, patient_ids=ids.get(silo), keep=lambda _: None)
-        for silo, frame in dataset.items()
+        regression_site(silo, 0, plan=plan, dataset=benchmark.dataset, keep=lambda _: None) for silo in benchmark.silos
     ]
     sites = regression_sites(plan, 0, USUAL_RULES, LocalLink(own))
     return Inference(Estimation(sites, Coding(plan, USUAL_RULES, *sites.counted(plan)), 0))
@@ -104,7 +102,7 @@ def coverage(datasets: str = "500", *kinds: str) -> Iterator[dict[str, object]]:
 def in_pairs(benchmark: Benchmark) -> Benchmark:
     """Return the benchmark as if each two rows were one patient's, so that its errors come from the sandwich."""
     ids = {silo: np.arange(len(frame)) // 2 for silo, frame in benchmark.dataset.items()}
-    return dataclasses.replace(benchmark, load=lambda: dataclasses.replace(benchmark.dataset, patient_ids=ids))
+    return benchmark.with_dataset(dataclasses.replace(benchmark.dataset, patient_ids=ids))
 
 
 def small_cells(*names: str) -> Iterator[dict[str, object]]:
@@ -136,7 +134,7 @@ def left_out(*names: str) -> Iterator[dict[str, object]]:
                 pooled = (summed.hessian.mean(0), summed.weights, summed.response)
                 with_it, by_a_step = fit.sites.each([silo], EVALUATE, *fit.agreed, *found.solution, *pooled)[silo]
             others = benchmark.dataset.select(*(one for one in benchmark.silos if one != silo))
-            refitted = fitted(dataclasses.replace(benchmark, load=lambda others=others: others))
+            refitted = fitted(benchmark.with_dataset(others))
             exact = refitted.solution.regression(refitted.fit.coding).outputs(refitted.fit.coding.plan, frame)
             errors = [one.numpy() - exact for one in (by_a_step, with_it)]
             # A Cox model's outputs have no level.

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
-from fedbench.data.tables import Tables
 from fedbench.deployment import serving
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.methods import MethodLike, resolve
@@ -22,8 +21,6 @@ from fedbench.utils.outputs import check_output, output_folder
 from fedbench.utils.progress import log
 
 Methods = TypeVar("Methods")
-# What the linear model and the built-in MLP offer.
-_BUILT_IN_MODELS = {"convex", "embedding"}
 
 
 def chosen(
@@ -37,10 +34,8 @@ def chosen(
 
     A table with no method gets the default regression, unless another model was asked for. That one gets FedAvg.
     """
-    linear = "convex" in benchmark.offers or (model is None and benchmark.chosen_model is None)
-    if method is not None or not (
-        isinstance(benchmark.data, Tables) and linear and benchmark.offers & _BUILT_IN_MODELS
-    ):
+    replaceable = model is None and benchmark.chosen_model is None and benchmark.model.kind == "mlp"
+    if method is not None or not (benchmark.model.kind == "linear" or replaceable):
         if incomplete not in (None, INDICATOR):
             raise FedbenchError(
                 f"Only the default fit of a table can {incomplete} gaps. Leave out --method and --model."
@@ -68,7 +63,7 @@ def train_table(
         check_output(out, overwrite)
     resolved, budget = resolve(method, settings, benchmark.budget)
     benchmark = benchmark.with_budget(budget).with_synthetic_flag()
-    plan = FinalPlan(benchmark, resolved, benchmark.dataset.all_columns, penalty, incomplete)
+    plan = FinalPlan(benchmark, resolved, penalty, incomplete)
     if out is not None:
         table_model.require_saveable(plan)
     riders = LEFT_OUT if free_riders is None else free_riders

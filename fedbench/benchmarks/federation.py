@@ -15,6 +15,7 @@ from fedbench.benchmarks.studies import TEST_SHARE
 from fedbench.core import Budget, Learner
 from fedbench.data.torch_datasets import Form, Patients, TorchDatasets
 from fedbench.datasets.tabular import TabularDataset
+from fedbench.designs.base import Design
 from fedbench.designs.fixed_test import DRAWS, FixedTest
 from fedbench.designs.repeated import RepeatedSplits
 from fedbench.engine.benchmark import Benchmark
@@ -31,7 +32,7 @@ from fedbench.outcomes.of_datasets import DatasetOutcome
 from fedbench.references.trained import SameModel
 from fedbench.user_code.sources import Source
 from fedbench.utils.errors import FedbenchError, listed, unknown_name
-from fedbench.utils.scalars import whole
+from fedbench.utils.scalars import number, whole
 
 OUTCOMES = ("binary", "classes", "labels", "number", "survival", "segmentation")
 MAX_SEEDS, SPLITS = 100, 5
@@ -57,32 +58,41 @@ def federation(
     name: str = _UNNAMED,
     synthetic: bool = False,
     learner: Callable[[int, Outcome], Learner] | None = None,
+    design: Design | None = None,
 ) -> Benchmark:
-    """A benchmark for `run`. `silos` maps each name to a training and a test `Dataset`, or to a function giving both.
+    """Return a benchmark of your own data. `silos` maps each name to its data, or to a function that gives it.
+
+    A silo's data is a training and a test `Dataset`, or `(None, test)` if it only tests. Where each silo has one
+    `Dataset`, five repeats split it 70 to 30. `patients` gives each item's patient, whose items stay on one side.
+    `validation` is the share of the training items on which settings are chosen. `design` replaces the splits.
 
     `model` makes the network, from `(inputs, outputs)` or from nothing. `outcome` is one of `OUTCOMES`: binary by
     default, and none with a `loss`. `loss(outputs, targets)` and `metric(targets, outputs)` are your own; `metric` may
     be a dict of them, and the first ranks, with `better` as its direction. `seeds` is how often each arm is trained.
 
-    `silos` may instead be a `TabularDataset`, which gets the protocol of `new_benchmark`. It takes only `model`, or a
-    `learner`: a function of the number of columns and the outcome, whose result may have an attribute `offers`.
+    `silos` may instead be a `TabularDataset`, which gets the protocol of `new_benchmark`. It takes `design`, and
+    `model` or a `learner`: a function of the number of columns and the outcome, whose result may have `offers`.
     """
+    known, made = _loading.get((None, []))
     if isinstance(silos, TabularDataset):
-        if any(one is not None for one in (outcome, loss, metric, collate, budget)):
-            raise FedbenchError("A TabularDataset has its own outcome, and takes only model= or learner=.")
+        if any(one is not None for one in (outcome, loss, metric, collate, budget, patients)):
+            raise FedbenchError("A TabularDataset has its own outcome, and takes only model=, learner= or design=.")
         found = own.of_dataset(silos.card.name, silos)
-        if learner is not None:
-            return found.with_model(ModelChoice(LEARNER, "own", given=learner))
-        return found if model is None else found.with_model(ModelChoice.of(model))
+        found = found if design is None else replace(found, design=design, resumable=False)
+        asked = ModelChoice(LEARNER, "own", given=learner) if learner else model and ModelChoice.of(model)
+        made.append(found.with_model(asked) if asked else found)
+        return made[-1]
     if not isinstance(silos, Mapping) or model is None or learner is not None:
         raise FedbenchError("federation takes {silo: (training set, test set)} and model=, or a TabularDataset.")
     if not 0 < (seeds := whole("seeds", seeds)) <= MAX_SEEDS or better not in ("higher", "lower"):
         raise FedbenchError(f"seeds must be from 1 to {MAX_SEEDS}, and better 'higher' or 'lower'.")
+    if not 0 < number("validation", validation) < 1:
+        raise FedbenchError(f"validation is a share between 0 and 1, not {validation}.")
     if not NAME_PATTERN.fullmatch(name):
         raise FedbenchError(f"{name!r} cannot name a benchmark. Use lower-case letters, digits and hyphens.")
     if (choice := ModelChoice.of(model)).kind != NETWORK:
         raise FedbenchError(f"The model {choice.name} is for tables. Datasets take a function that makes a network.")
-    data, (known, made) = TorchDatasets(silos, collate or collate_patches, patients), _loading.get((None, []))
+    data = TorchDatasets(silos, collate or collate_patches, patients)
     kind = "binary" if outcome is None and loss is None else outcome
     if not isinstance(kind, Outcome | None) and kind not in OUTCOMES:
         raise unknown_name("outcome", str(kind), OUTCOMES)
@@ -96,6 +106,7 @@ def federation(
         event_first=form.event_first,
     )
     budget = budget or default_budget(network_for(choice.architecture(), form.example, form.outputs).trainable)
+    usual = RepeatedSplits(TEST_SHARE, False, validation) if form.unsplit else FixedTest(seeds, validation)
     made.append(
         Benchmark(
             name=name,
@@ -105,7 +116,7 @@ def federation(
             outcome=scored_by,
             metrics=tuple(scored_by.metrics),
             data=replace(data, form=form),
-            design=RepeatedSplits(TEST_SHARE, False, validation) if form.unsplit else FixedTest(seeds, validation),
+            design=design or usual,
             model=network.on_datasets(choice.architecture, budget),
             references=(SameModel(),),
             repeats=SPLITS if form.unsplit else seeds + DRAWS,
@@ -131,16 +142,18 @@ def of_file(source: Source, form: Form | None = None) -> Benchmark:
         source.execute()
     finally:
         _loading.reset(token)
-    if len(made) != 1 or not isinstance((found := made[0]).data, TorchDatasets):
+    if len(made) != 1:
         raise FedbenchError(
-            f"{source.path} must call fedbench.federation({{silo: (train, test)}}, model=...) once, and outside "
-            f"`if __name__ == '__main__'`. It made {len(made)} such benchmarks."
+            f"{source.path} must call fedbench.federation once, and outside "
+            f"`if __name__ == '__main__'`. It made {len(made)} benchmarks."
         )
+    found = made[0]
     name = slug(Path(source.path).stem) if found.name == _UNNAMED else found.name
     if name in benchmarks.summaries():
         raise FedbenchError(f"There is a benchmark named {name} already. Give federation another name=.")
     title = found.title.replace(found.name, name)
-    return replace(found, name=name, title=title, definition=source, resumable=True)
+    # Tables are rebuilt from their recipe, so no site needs the file that loads them.
+    return found if found.definition else replace(found, name=name, title=title, definition=source, resumable=True)
 
 
 def _form_of(data: TorchDatasets, kind: str | Outcome | None, architecture: Architecture) -> Form:

@@ -2,20 +2,22 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 from torch import Tensor
 
+from fedbench.data.base import DataSource
+from fedbench.data.tables import Tables
 from fedbench.deployment import final_labels
+from fedbench.deployment.census import is_census
 from fedbench.deployment.disclosure import RULES_FACT
+from fedbench.deployment.hospital import StudyHospital
 from fedbench.deployment.sent_log import Labels
 from fedbench.deployment.study import Study
-from fedbench.deployment.table_files import PATIENT, all_columns, columns_of
-from fedbench.deployment.table_hospital import TableHospital, with_only
+from fedbench.deployment.table_files import tables_of
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.experiment import Experiment
 from fedbench.engine.methods import Method
@@ -24,7 +26,7 @@ from fedbench.engine.trials import Trial
 from fedbench.final.fit import Final, Program, fit_by_method, fit_regression
 from fedbench.final.in_process import USUAL_RULES
 from fedbench.final.plan import LEFT_OUT, FinalPlan
-from fedbench.final.regression_site import RegressionSite, regression_site
+from fedbench.final.regression_site import regression_site
 from fedbench.final.site import FinalSite, Fitted
 from fedbench.final.table_model import write_model
 from fedbench.runtimes.hub import Hub
@@ -33,7 +35,6 @@ from fedbench.runtimes.lockstep import Ask, in_lockstep
 from fedbench.runtimes.refusal import Refusal
 from fedbench.runtimes.site import Site
 from fedbench.small_cells import Rules
-from fedbench.utils.batching import one_thread
 from fedbench.utils.outputs import output_folder
 
 OWN_MODEL = "model"
@@ -42,66 +43,55 @@ _FEDERATION = {"method": 0}
 
 def plan_of(study: Study) -> FinalPlan:
     assert study.final
-    benchmark = study.benchmark
-    return FinalPlan(benchmark, study.methods[0], all_columns(study), study.final.penalty, study.final.incomplete)
+    return FinalPlan(study.benchmark, study.methods[0], study.final.penalty, study.final.incomplete)
 
 
-def _site_parts(plan: FinalPlan, frame: pd.DataFrame, rules: Rules | None, folder: Path) -> dict[str, Any]:
-    """Return the fields that a `FinalSite` has beyond a `Site`'s."""
-
-    def keep(fitted: Fitted) -> None:
-        with output_folder(folder / OWN_MODEL, overwrite=True) as model:
-            write_model(model, plan, fitted)
-
-    ids = frame[PATIENT].to_numpy() if PATIENT in frame else None
-    return {
-        "plan": plan,
-        "frame": frame,
-        "patient_ids": ids,
-        "keep": keep,
-        "min_count": rules.min_count if rules else 1,
-    }
+def open_hospital(study: Study, silo: str, frame: pd.DataFrame, rules: Rules | None, folder: Path) -> StudyHospital:
+    """Return a hospital in a final fit of tables, which saves its own model in `folder`."""
+    kind = _RegressionHospital if plan_of(study).is_default else _MethodHospital
+    return kind(study, silo, tables_of(study, silo, frame), rules, folder)
 
 
-class FinalHospital(TableHospital):
+class _MethodHospital(StudyHospital):
     """A hospital in a final fit by a method."""
 
-    def __init__(self, study: Study, silo: str, frame: pd.DataFrame, rules: Rules | None, folder: Path) -> None:
+    def __init__(self, study: Study, silo: str, data: Tables, rules: Rules | None, folder: Path) -> None:
         self._plan, self._folder = plan_of(study), folder
-        super().__init__(study, silo, frame, rules)
+        super().__init__(study, silo, data, rules, study.state_in(folder))
 
-    def _experiment(self, benchmark: Benchmark, method: Method) -> Experiment:
-        return dataclasses.replace(self._plan, benchmark=benchmark).experiment(self._study.options.seed)
+    def experiment_of(self, benchmark: Benchmark, method: Method) -> Experiment:
+        return dataclasses.replace(self._plan, benchmark=benchmark).experiment(self.study.options.seed)
 
     def site(self, federation: Mapping[str, Any]) -> Site:
-        parts = _site_parts(self._plan, self._frame, self._rules, self._folder)
-        return FinalSite(**vars(super().site(federation)), **parts)
+        site = super().site(federation)
+        return site if is_census(federation) else FinalSite(**vars(site), **self._parts(self.data_for(federation)))
 
     def labels(self, call: Mapping[str, Any], parts: Sequence[Tensor]) -> Labels:
-        return final_labels.of_any_fit(self._plan, call["step"], parts) or super().labels(call, parts)
+        own = not is_census(call["federation"]) and final_labels.of_any_fit(self._plan, call["step"], parts)
+        return own or super().labels(call, parts)
+
+    def _parts(self, data: DataSource) -> dict[str, Any]:
+        """Return the fields that a `FinalSite` has beyond a `Site`'s."""
+        least = self.rules.min_count if self.rules else 1
+        return {"plan": self._plan, "dataset": cast(Tables, data).dataset, "keep": self._keep, "min_count": least}
+
+    def _keep(self, fitted: Fitted) -> None:
+        with output_folder(self._folder / OWN_MODEL, overwrite=True) as folder:
+            write_model(folder, self._plan, fitted)
 
 
-class RegressionHospital:
-    """Implements `Hospital` for the default fit, whose rules hold for the sums of all sites and refuse no table."""
+class _RegressionHospital(_MethodHospital):
+    """A hospital in the default fit, whose rules hold for the sums of all sites. So it takes no census."""
 
-    ledger = None
-
-    def __init__(self, study: Study, silo: str, frame: pd.DataFrame, rules: Rules | None, folder: Path) -> None:
-        if rules and rules.min_count > 1 and not study.masked and len(study.silos) > 1:
+    def _greeting(self) -> dict[str, Any]:
+        if self.rules and self.rules.min_count > 1 and not self.study.masked and len(self.study.silos) > 1:
             raise Refusal(
                 "The default fit holds the sum of all sites' replies to the minimum count, so it needs masks. Deploy "
                 "it without --channel plain, or give this site --min-count 1."
             )
-        self._plan = plan_of(study)
-        parts = _site_parts(self._plan, frame, rules, folder)
-        self._site: RegressionSite = regression_site(silo, study.options.seed, **parts)
-        hashes = {"data": with_only(study, silo, frame, columns_of(study, silo)).dataset.digest()}
-        self.facts: dict[str, Any] = {"silo": silo, "terms": study.terms, "hashes": hashes, "patients": len(frame)}
-        if rules:
-            self.facts[RULES_FACT] = vars(rules)
-
-    def working(self) -> AbstractContextManager[None]:
-        return one_thread()
+        data = self.benchmark.data
+        self._site = regression_site(self.name, self.study.options.seed, **self._parts(data))
+        return {"hashes": {"data": data.digest()}, "patients": data.index(self.name, self._plan.outcome).size}
 
     def site(self, federation: Mapping[str, Any]) -> Site:
         return self._site
@@ -126,7 +116,7 @@ class _AllSites:
 
 
 def conduct(study: Study, hub: Hub, make_engine: Callable[[], Any]) -> Final:
-    """`make_engine` gives the table track's engine, which only a method's fit needs."""
+    """Return the study's final model. `make_engine` gives its coordinator, which only a method's fit needs."""
     plan = plan_of(study)
     own = {silo: Rules(**facts[RULES_FACT]) for silo, facts in hub.facts.items() if RULES_FACT in facts}
     rules = Rules.strictest(*(own.get(silo, USUAL_RULES) for silo in study.silos))

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from fedbench.deployment.sent_log import Labels, Part
 from fedbench.final import description, performance
-from fedbench.final.cells import CROSSED, Cells
-from fedbench.final.counts import COUNTS, SUMS, Counts
+from fedbench.final.cells import Cells, Crossed
+from fedbench.final.counts import Counts, Sums
 from fedbench.final.plan import FinalPlan
 from fedbench.final.steps import COUNT, CROSS, MOMENTS, NEWTON, SCREEN, SUM, TOTALS, Totals
 from fedbench.runtimes.link import DESCRIBE, EVALUATE, INFORMATION, KEEP
@@ -16,16 +16,23 @@ _WITHHELD = "a figure that would rest on too few patients is withheld as nan"
 _HIDDEN = "without the cells of two terms that have too few patients"
 
 
+def _words(reply: type) -> list[str]:
+    """Return what a named tuple's annotations say of its fields."""
+    return [hint.__metadata__[0] for hint in reply.__annotations__.values()]
+
+
 def of_any_fit(plan: FinalPlan, step: str, parts: Sequence[Tensor]) -> Labels | None:
     """Return the words for a step that both a method's fit and the default have, or None for another step."""
-    outcome, entries = plan.benchmark.outcome, plan.counted.names
+    outcome, entries = plan.outcome, plan.counted.names
     outputs = performance.output_names(outcome) if outcome.shape else ()
     if step == COUNT:
         first = Counts._fields.index("known")
-        named = [Part(COUNTS[field], entries if at >= first else ()) for at, field in enumerate(Counts._fields)]
+        named = [Part(name, entries if at >= first else ()) for at, name in enumerate(_words(Counts))]
         return Labels("counts, by which the server finds the cells that are too small", named)
     if step == SUM:
-        return Labels("sums for the columns' pooled means and variances", [Part(name, entries) for name in SUMS])
+        return Labels(
+            "sums for the columns' pooled means and variances", [Part(name, entries) for name in _words(Sums)]
+        )
     if step == TOTALS:
         return Labels("sums by which the final model's fit is judged", [Part("totals", Totals._fields, outputs)])
     if step == DESCRIBE:
@@ -46,7 +53,7 @@ def of_any_fit(plan: FinalPlan, step: str, parts: Sequence[Tensor]) -> Labels | 
 
 def of_regression(cells: Cells, step: str) -> Labels:
     """Return the words for one of the default fit's own steps."""
-    coding, outcome = cells.coding, cells.coding.plan.benchmark.outcome
+    coding, outcome = cells.coding, cells.coding.plan.outcome
     terms, variables = coding.names, [column.name for column in coding.plan.variables]
     outputs = performance.output_names(outcome)
     slopes = [f"{output}: {term}" if output else term for output in outputs for term in terms]
@@ -56,7 +63,7 @@ def of_regression(cells: Cells, step: str) -> Labels:
         sides = [f"{side} {output or 'the event'}" for side in ("with", "without") for output in outputs]
         axes = [(names, names), ([*names, *sides, "all"], drawn), (terms, terms)]
         axes += [(["all", *terms],) * 2, (terms, ("absent", "present", "sum if absent", "sum if present"))]
-        named = [Part(name, *own) for name, own in zip(CROSSED, axes, strict=True)]
+        named = [Part(name, *own) for name, own in zip(_words(Crossed), axes, strict=True)]
         return Labels("counts of patients in pairs of cells, of which each is large enough by itself", named)
     if step == SCREEN:
         named = [Part("1 for a term that sets a few patients apart", terms), Part("patients with drawn gaps", drawn)]

@@ -8,33 +8,25 @@ times a mean weight.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from fedbench.final.coding import Coding
 from fedbench.final.counts import SiteRows
 from fedbench.final.plan import IMPUTE
+from fedbench.outcomes import Number
 from fedbench.small_cells import patients_in, patients_in_both
 
 
 class Crossed(NamedTuple):
     """At one site, or summed."""
 
-    cells: np.ndarray
-    gaps: np.ndarray
-    patterns: np.ndarray
-    presence: np.ndarray
-    ends: np.ndarray
-
-
-CROSSED = (
-    "patients in each pair of cells",
-    "patients in each cell with a gap in each column",
-    "products of the discrete terms about the site's means",
-    "rows in which each pair of terms is present, after a first term that always is",
-    "rows in which each term is absent and present, and then its sums over those",
-)
+    cells: Annotated[np.ndarray, "patients in each pair of cells"]
+    gaps: Annotated[np.ndarray, "patients in each cell with a gap in each column"]
+    patterns: Annotated[np.ndarray, "products of the discrete terms about the site's means"]
+    presence: Annotated[np.ndarray, "rows in which each pair of terms is present, after a first term that always is"]
+    ends: Annotated[np.ndarray, "rows in which each term is absent and present, and then its sums over those"]
 
 
 class Screen(NamedTuple):
@@ -135,7 +127,7 @@ class Cells:
 
     def in_hessian(self, hidden: np.ndarray) -> np.ndarray:
         """Return the Hessian's hidden entries. That of least squares has no weights."""
-        return self.unweighted(hidden) if self.coding.plan.benchmark.outcome.name == "number" else hidden
+        return self.unweighted(hidden) if isinstance(self.coding.plan.outcome, Number) else hidden
 
     def is_drawn(self, screen: Screen) -> np.ndarray:
         """Return the terms that differ between the completed tables."""
@@ -193,13 +185,8 @@ class SiteCells:
         """(rows, terms) as they are fitted, with NaN for a gap that is to be imputed."""
         return self.cells.coding.standardized(self.values)
 
-    @cached_property
-    def used(self) -> np.ndarray:
-        """The rows that enter any sum."""
-        return self.rows.likelihood.informative.any(1)
-
     def crossed(self) -> Crossed:
-        patients, used = self._patients, self.used
+        patients, used = self._patients, self.rows.likelihood.used
         known, present = ~np.isnan(self.x[used]), self._present[used]
         sides = np.array([known & ~present, present])
         # A gap counts as the share of the site's known rows in which its term is present.
@@ -223,7 +210,7 @@ class SiteCells:
         `inverse` is that of the pooled products of the kept discrete terms. Such patients have a leverage of 1.
         """
         isolating, rules = np.zeros(len(inverse)), self.rows.rules
-        if self.used.any() and len(inverse):
+        if self.rows.likelihood.used.any() and len(inverse):
             patterns = self._patterns * screen.kept
             distinct, group, sizes = np.unique(patterns, axis=0, return_inverse=True, return_counts=True)
             combinations = distinct @ inverse
@@ -232,11 +219,11 @@ class SiteCells:
                 if rules.is_small(patients_in(group.reshape(-1, 1) == at, self._patients)[0]):
                     size = np.abs(combinations[at])
                     isolating[np.flatnonzero(size > 1e-6 * size.max())[-1]] = 1
-        return isolating, patients_in(self.drawn(screen)[self.used], self._patients)
+        return isolating, patients_in(self.drawn(screen)[self.rows.likelihood.used], self._patients)
 
     @property
     def _patients(self) -> np.ndarray | None:
-        return None if self.rows.patients is None else self.rows.patients[self.used]
+        return None if self.rows.patients is None else self.rows.patients[self.rows.likelihood.used]
 
     @cached_property
     def _present(self) -> np.ndarray:
@@ -279,5 +266,5 @@ class SiteCells:
     @cached_property
     def _patterns(self) -> np.ndarray:
         """(used rows, terms): the discrete terms about the site's means, with 0 for a gap and for other terms."""
-        values = self.x[self.used] * self.cells.coding.discrete
+        values = self.x[self.rows.likelihood.used] * self.cells.coding.discrete
         return np.nan_to_num(values - np.nansum(values, 0) / np.maximum((~np.isnan(values)).sum(0), 1))

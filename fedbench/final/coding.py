@@ -7,7 +7,8 @@ import numpy as np
 
 from fedbench.final.counts import Counts, SiteRows, Sums, summed_by_all, usual_value
 from fedbench.final.entries import GAP, NUMBER
-from fedbench.final.plan import INDICATOR, FinalPlan
+from fedbench.final.likelihood import WITH_EVENTS
+from fedbench.final.plan import INDICATOR, FinalPlan, against_the_first
 from fedbench.small_cells import Rules
 
 
@@ -95,10 +96,15 @@ class Coding:
         spreads = np.sqrt(self.sums.variances[self.at])
         return np.where(self.is_number & (spreads > 0), spreads, 1.0)
 
+    @property
+    def variances(self) -> np.ndarray:
+        """Of the terms as they are fitted."""
+        return np.where(self.is_number, 1.0, self.centres * (1 - self.centres))
+
     @cached_property
     def outcome_scale(self) -> tuple[float, float]:
         """The centre and the unit in which a number is fitted."""
-        if not self.plan.benchmark.outcome.in_units:
+        if not self.plan.outcome.in_units:
             return 0.0, 1.0
         (at,) = self.plan.counted.of_column(len(self.plan.columns))
         return float(self.sums.means[at]), float(np.sqrt(self.sums.variances[at])) or 1.0
@@ -106,16 +112,14 @@ class Coding:
     @cached_property
     def outputs(self) -> np.ndarray:
         """The outputs that enough patients have the event of, and enough have not."""
-        name, (events, others) = self.plan.benchmark.outcome.name, self.counts.sides.reshape(2, -1)
-        if name == "number":
-            return np.array([True])
-        return (events >= self.rules.min_count) & ((others >= self.rules.min_count) | (name == "survival"))
+        outcome, (events, others) = self.plan.outcome, self.counts.sides.reshape(2, -1) >= self.rules.min_count
+        return (events & (others | (not isinstance(outcome, WITH_EVENTS)))) | outcome.in_units
 
     @cached_property
     def baseline(self) -> np.ndarray:
         """Marks the commonest class, whose slopes are 0. Other outcomes have none."""
         events = self.counts.sides.reshape(2, -1)[0]
-        return (np.arange(len(events)) == events.argmax()) & (self.plan.benchmark.outcome.name == "classes")
+        return (np.arange(len(events)) == events.argmax()) & against_the_first(self.plan.outcome)
 
     @cached_property
     def free(self) -> np.ndarray:

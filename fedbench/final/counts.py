@@ -2,15 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 
 from fedbench.columns import as_numbers
 from fedbench.final.entries import GAP, NUMBER
 from fedbench.final.likelihood import Likelihood
 from fedbench.final.plan import DROP, FinalPlan
+from fedbench.outcomes import Survival
+from fedbench.runtimes.refusal import Refusal
 from fedbench.small_cells import Rules, patients_in
 from fedbench.utils.errors import FedbenchError, listed
 
@@ -21,53 +24,32 @@ LARGEST = 1e15
 class Counts(NamedTuple):
     """Counts at one site, or their sum. From `known` on, there is one for each of the plan's counted entries."""
 
-    rows: np.ndarray
-    patients: np.ndarray
-    incomplete: np.ndarray
-    dropped: np.ndarray
-    informative: np.ndarray
-    sides: np.ndarray
-    known: np.ndarray
-    ones: np.ndarray
-    negative: np.ndarray
-    huge: np.ndarray
-    many: np.ndarray
-    nonzero: np.ndarray
-    zero: np.ndarray
-    not_flags: np.ndarray
-    published: np.ndarray
-    unpublished: np.ndarray
-    varied: np.ndarray
-
-
-COUNTS = {
-    "rows": "rows",
-    "patients": "patients",
-    "incomplete": "rows with a gap",
-    "dropped": "rows left out for a gap, and for the site's size",
-    "informative": "sites, rows and patients that bear on the slopes",
-    "sides": "patients with each event, and without",
-    "known": "rows with a value",
-    "ones": "rows with the value 1",
-    "negative": "rows with a value below 0",
-    "huge": "rows with a value too large to sum",
-    "many": "sites with more than two values",
-    "nonzero": "patients with a value other than 0",
-    "zero": "patients with the value 0",
-    "not_flags": "rows with a value other than 0 and 1",
-    "published": "rows behind a mean that the site shows",
-    "unpublished": "patients off the usual value, where the site withholds its mean",
-    "varied": "patients off the site's usual value, for any output and for each",
-}
+    rows: Annotated[np.ndarray, "rows"]
+    patients: Annotated[np.ndarray, "patients"]
+    incomplete: Annotated[np.ndarray, "rows with a gap"]
+    dropped: Annotated[np.ndarray, "rows left out for a gap, and for the site's size"]
+    informative: Annotated[np.ndarray, "sites, rows and patients that bear on the slopes"]
+    sides: Annotated[np.ndarray, "patients with each event, and without"]
+    known: Annotated[np.ndarray, "rows with a value"]
+    ones: Annotated[np.ndarray, "rows with the value 1"]
+    negative: Annotated[np.ndarray, "rows with a value below 0"]
+    huge: Annotated[np.ndarray, "rows with a value too large to sum"]
+    many: Annotated[np.ndarray, "sites with more than two values"]
+    nonzero: Annotated[np.ndarray, "patients with a value other than 0"]
+    zero: Annotated[np.ndarray, "patients with the value 0"]
+    not_flags: Annotated[np.ndarray, "rows with a value other than 0 and 1"]
+    published: Annotated[np.ndarray, "rows behind a mean that the site shows"]
+    unpublished: Annotated[np.ndarray, "patients off the usual value, where the site withholds its mean"]
+    varied: Annotated[np.ndarray, "patients off the site's usual value, for any output and for each"]
 
 
 class Sums(NamedTuple):
     """For each counted entry, over the sites that may add to it."""
 
-    rows: np.ndarray
-    values: np.ndarray
-    within: np.ndarray
-    between: np.ndarray
+    rows: Annotated[np.ndarray, "rows with a value"]
+    values: Annotated[np.ndarray, "sum"]
+    within: Annotated[np.ndarray, "sum of squares about the site's mean"]
+    between: Annotated[np.ndarray, "rows times the site's squared mean"]
 
     @property
     def means(self) -> np.ndarray:
@@ -77,9 +59,6 @@ class Sums(NamedTuple):
     def variances(self) -> np.ndarray:
         rows = np.maximum(self.rows, 1)
         return self.within / rows + np.maximum(self.between / rows - self.means**2, 0)
-
-
-SUMS = ("rows with a value", "sum", "sum of squares about the site's mean", "rows times the site's squared mean")
 
 
 def usual_value(values: np.ndarray) -> float:
@@ -114,7 +93,7 @@ class SiteRows:
 
     @cached_property
     def likelihood(self) -> Likelihood:
-        outcome = self.plan.benchmark.outcome
+        outcome = self.plan.outcome
         return Likelihood.of(outcome, outcome.targets(self.frame))
 
     @cached_property
@@ -158,7 +137,7 @@ class SiteRows:
 
     def counts(self) -> Counts:
         values, known, likelihood = self.values, ~np.isnan(self.values), self.likelihood
-        rows, everyone = likelihood.informative.any(1), np.ones((len(values), 1), bool)
+        rows, everyone = likelihood.used, np.ones((len(values), 1), bool)
         used = known & rows[:, None]
         subsets = {one.tobytes(): one for one in (rows, *likelihood.informative.T)}
         varied = {key: (self._variation if one.all() else self._variation_in(one))[1] for key, one in subsets.items()}
@@ -201,6 +180,15 @@ def summed_by_all(plan: FinalPlan, rules: Rules, counts: Counts) -> np.ndarray:
     # A method's model has the mean in the place of each gap, and cannot be saved without it.
     needed = (counts.published == 0) & (counts.known > 1) & (counts.known < counts.rows)
     return by_all if plan.is_default else by_all | needed
+
+
+def require_sum_over_rows(likelihood: Likelihood) -> None:
+    """Refuse an outside loss in which rows bear on each other, since `Likelihood` differentiates row by row."""
+    outcome, targets = likelihood.outcome, torch.tensor(likelihood.targets).double()
+    outputs = torch.zeros(len(targets), *outcome.shape).double()
+    halves = sum(map(outcome.loss, outputs.tensor_split(2), targets.tensor_split(2)))
+    if not (isinstance(outcome, Survival) or np.isclose(halves, outcome.loss(outputs, targets))):
+        raise Refusal(f"The default fit needs a loss that is a sum over rows. For {outcome.name}, give --method glore.")
 
 
 def require_summable(plan: FinalPlan, counts: Counts) -> None:

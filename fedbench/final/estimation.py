@@ -9,6 +9,7 @@ import numpy as np
 from fedbench.final import imputation
 from fedbench.final.cells import Cells, Crossed, Screen
 from fedbench.final.coding import Coding
+from fedbench.final.likelihood import inverse_of
 from fedbench.final.steps import CROSS, MOMENTS, NEWTON, SCREEN, Sites
 from fedbench.runtimes.link import INFORMATION
 from fedbench.utils.errors import FedbenchError
@@ -16,8 +17,6 @@ from fedbench.utils.errors import FedbenchError
 MOST_STEPS = 60
 # Of the squared distance to the optimum, in standard errors. The step that is then taken closes most of the rest.
 _CONVERGED = 1e-7
-# Of an eigenvalue of a Hessian with a unit diagonal.
-_SINGULAR = 1e-12
 
 
 class Imputed(NamedTuple):
@@ -148,8 +147,7 @@ class Estimation:
     @cached_property
     def penalties(self) -> np.ndarray:
         """Of each slope. The penalty is on terms with a standard deviation of 1."""
-        variances = np.where(self.coding.is_number, 1.0, self.coding.centres * (1 - self.coding.centres))
-        return ((self.coding.plan.penalty or 0.0) * variances * self.free).ravel()
+        return ((self.coding.plan.penalty or 0.0) * self.coding.variances * self.free).ravel()
 
     def whole(self, products: np.ndarray, hidden: np.ndarray) -> np.ndarray:
         """Return summed products over the free slopes, with stand-ins for what stayed at the sites."""
@@ -165,7 +163,7 @@ class Estimation:
         """All completed tables are fitted in the same messages."""
         shape, free = (self.imputed.tables, *self.free.shape), self.free.ravel()
         slopes, step, best = np.zeros((shape[0], free.size)), np.zeros((shape[0], free.size)), np.full(shape[0], np.inf)
-        in_units, steps = self.coding.plan.benchmark.outcome.in_units, 0
+        in_units, steps = self.coding.plan.outcome.in_units, 0
         while True:
             loss, gradient, summed = self._total(NEWTON, slopes.reshape(shape))
             noise = np.maximum(2 * loss / self.coding.counts.rows, 1e-14) if in_units else 1.0
@@ -188,13 +186,3 @@ class Estimation:
         return found._replace(
             hessian=self.hessian(found.hessian), meat=meat, response=found.response * self.free.ravel()
         )
-
-
-def inverse_of(hessian: np.ndarray, singular: float = _SINGULAR, floored: bool = False) -> np.ndarray:
-    """Return the inverse in the directions that have information. With `floored`, the others get a huge variance."""
-    diagonal = np.einsum("...ii->...i", hessian)[..., None]
-    scale = np.divide(1.0, np.sqrt(diagonal.clip(0)), out=np.zeros_like(diagonal), where=diagonal > 1e-250)
-    sizes, directions = np.linalg.eigh(hessian * scale * scale.mT)
-    # A stand-in for a small cell can turn a small eigenvalue negative.
-    sizes, directions = np.abs(sizes)[..., None, :], scale * directions
-    return directions * ((floored | (sizes > singular)) / np.maximum(sizes, singular)) @ directions.mT

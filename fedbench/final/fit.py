@@ -40,9 +40,6 @@ Carrier = Callable[[Sequence[Trial], Program], list[Any]]
 """Runs a program for each trial, over a link whose members are the trial's and which reaches every site."""
 
 ONLY_REPEAT = np.arange(1)
-# A loss of this many times that of a model which knows nothing shows that a method has diverged. A network gets more
-# room, as its shared model may be meant to be personalized.
-_DIVERGED, _NETWORK_DIVERGED = 2, 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,8 +158,7 @@ def fit_by_method(
             return _performances(judged)
         counts, sums = pooled
         totals = list(map(Totals._make, sites.total(TOTALS, weights)[0].tolist()))
-        most = _DIVERGED if "convex" in plan.benchmark.offers else _NETWORK_DIVERGED
-        if not all(own.loss <= most * _blind_loss(plan, own, counts, sums) for own in totals):
+        if any(_has_diverged(plan, own, counts, sums) for own in totals):
             raise FedbenchError(diverged)
         formula = formula_of(server.model, strategy, weights, plan.features)
         found = formula and MethodEstimates(sites, plan, counts, sums, formula, options.runtime != "local")
@@ -192,10 +188,12 @@ def fit_by_method(
     return dataclasses.replace(final, left_out=dict(zip(riders, others, strict=True)))
 
 
-def _blind_loss(plan: FinalPlan, totals: Totals, counts: Counts, sums: Sums) -> float:
-    """Return about the loss of a model that gives all patients of all sites the same output."""
-    outcome = plan.benchmark.outcome
-    if not outcome.in_units:
-        return max(totals.null_loss, totals.rows * math.log(2))
-    pooled = description.pooled_profiles(plan, counts, sums)[-1]
-    return totals.null_loss + totals.rows * np.nan_to_num(pooled.variance + 1e-6 * pooled.means[0] ** 2) / 2
+def _has_diverged(plan: FinalPlan, totals: Totals, counts: Counts, sums: Sums) -> bool:
+    """Return whether a loss is far above that of a model which gives all patients of all sites the same output."""
+    excess = totals.rows * math.log(2)
+    if plan.outcome.in_units:
+        pooled = description.pooled_profiles(plan, counts, sums)[-1]
+        excess = totals.rows * np.nan_to_num(pooled.variance + 1e-6 * pooled.means[0] ** 2)
+    # A network gets more room, as its shared model may be meant to be personalized.
+    room = 2 if "convex" in plan.benchmark.offers else 20
+    return not totals.loss <= totals.null_loss + room * excess

@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedbench.benchmarks.own import names_references
 from fedbench.core import Model, Strategy
 from fedbench.data.features import Features
 from fedbench.data.indicators import Indicators
 from fedbench.final.counts import Counts
 from fedbench.final.entries import restated
-from fedbench.final.plan import FinalPlan
+from fedbench.final.plan import FinalPlan, against_the_first
 from fedbench.learners.linear import LinearModel, Units
 from fedbench.learners.rows import TableRows
 from fedbench.outcomes.base import Outcome
@@ -65,7 +66,7 @@ class Errors:
 def class_contrasts(outcome: Outcome) -> np.ndarray:
     """Return the matrix that sets each class against the first, and leaves other outputs as they are."""
     identity = np.eye(outcome.outputs)
-    return identity - identity[0] if outcome.name == "classes" else identity
+    return identity - identity[0] if against_the_first(outcome) else identity
 
 
 def sandwich_factor(rows: float, patients: float, parameters: float) -> tuple[float, float]:
@@ -76,7 +77,7 @@ def sandwich_factor(rows: float, patients: float, parameters: float) -> tuple[fl
 
 def references_of(plan: FinalPlan, counts: Counts, commonest: bool = False) -> dict[str, str]:
     """Return each column's reference level: the first, if the benchmark's author chose that, or else the commonest."""
-    first = getattr(plan.benchmark, "names_references", False) and not commonest
+    first = names_references(plan.benchmark) and not commonest
     sizes = {at: counts.ones[plan.counted.of_column(at)] for at, one in enumerate(plan.columns) if one.levels}
     chosen = {at: 0 if first and own[0] else int(own.argmax()) for at, own in sizes.items()}
     return {plan.columns[at].name: plan.columns[at].levels[level] for at, level in chosen.items()}
@@ -111,7 +112,7 @@ def errors_of(
     noise = max(2 * float(loss) / freedom, _EXACT) if outcome.in_units else 1.0
     variances = noise * np.square(loadings[:, known]) @ (1 / information[known])
     determined = np.square(loadings[:, ~known]).sum(1) <= 1e-6 * np.square(loadings).sum(1)
-    determined &= (variances > 0) | (np.arange(len(variances)) < len(contrasts) * (outcome.name == "classes"))
+    determined &= (variances > 0) | (np.arange(len(variances)) < len(contrasts) * against_the_first(outcome))
     if meat.size:
         factor, freedom = sandwich_factor(float(counts.rows), float(counts.patients), known.sum() / outcome.outputs)
         influence = loadings[:, known] / information[known] @ (to_weights @ directions[:, known]).T

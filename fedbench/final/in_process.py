@@ -16,11 +16,10 @@ from fedbench.engine.trials import Trial
 from fedbench.final.fit import ONLY_REPEAT, Final, Program, fit_by_method, fit_regression
 from fedbench.final.plan import FinalPlan
 from fedbench.final.regression_site import regression_site
-from fedbench.final.site import FinalSite, Fitted
+from fedbench.final.site import FinalSite
 from fedbench.runtimes.link import Link
 from fedbench.runtimes.local import LocalLink
 from fedbench.small_cells import Rules
-from fedbench.utils.errors import FedbenchError
 from fedbench.utils.progress import progress_bar
 
 USUAL_RULES = Rules(max_terms=1e9)
@@ -40,21 +39,13 @@ class _Members(LocalLink):
 def fit_in_process(plan: FinalPlan, options: Options, rules: Rules = USUAL_RULES) -> Final:
     """Its `fitted` has every site's own model."""
     dataset, by_site = plan.benchmark.dataset, dict[str, Any]()
-
-    def keep(fitted: Fitted) -> None:
-        by_site.update(fitted.by_site)
-
-    for silo, frame in dataset.items():
-        if fault := plan.benchmark.outcome.fault_in(frame):
-            raise FedbenchError(f"Every patient's outcome must be {fault}. At silo {silo!r}, some is not.")
-    ids = dataset.patient_ids or {}
-    parts = {
-        silo: {"plan": plan, "frame": frame, "patient_ids": ids.get(silo), "keep": keep}
-        for silo, frame in dataset.items()
-    }
+    for silo in dataset:
+        # This refuses a table with a target that the outcome cannot have.
+        plan.benchmark.data.index(silo, plan.outcome)
+    parts: dict[str, Any] = {"plan": plan, "dataset": dataset, "keep": lambda fitted: by_site.update(fitted.by_site)}
     if plan.is_default:
-        sites = [regression_site(silo, options.seed, **own) for silo, own in parts.items()]
-        final = fit_regression(plan, tuple(dataset), options, rules, LocalLink(sites))
+        link = LocalLink(regression_site(silo, options.seed, **parts) for silo in dataset)
+        final = fit_regression(plan, tuple(dataset), options, rules, link)
     else:
         final = _by_method(plan, options, rules, parts)
     dropped = sum(map(Counter, (dataset.left_out or {}).values()), Counter[str]()) + Counter(final.dropped)
@@ -63,17 +54,18 @@ def fit_in_process(plan: FinalPlan, options: Options, rules: Rules = USUAL_RULES
     return dataclasses.replace(final, fitted=fitted, dropped=dict(dropped), hashes=hashes)
 
 
-def _by_method(plan: FinalPlan, options: Options, rules: Rules, parts: Mapping[str, dict[str, Any]]) -> Final:
-    engine = LocalEngine(plan.experiment(options.seed), None)
-    holding = SplitData(Draw(engine.experiment, ONLY_REPEAT), torch.tensor(0), plan.method.name, None)
+def _by_method(plan: FinalPlan, options: Options, rules: Rules, parts: Mapping[str, Any]) -> Final:
+    engine, silos = LocalEngine(plan.experiment(options.seed), None), plan.benchmark.silos
+    data = SplitData(Draw(engine.experiment, ONLY_REPEAT), torch.tensor(0), plan.method.name, None)
     shared = (plan.learner, plan.benchmark.budget, engine.conditions.random(torch.tensor(0)))
 
     def link(trial: Trial) -> Link:
-        rows = {silo: holding.training(arms.Member((silo,))) for silo in parts}
-        sites = [FinalSite(silo, rows[silo], trial.strategy, *shared, **own) for silo, own in parts.items()]
+        sites = [
+            FinalSite(silo, data.training(arms.Member((silo,))), trial.strategy, *shared, **parts) for silo in silos
+        ]
         return _Members(sites, trial.arm.hospitals)
 
     def carry(trials: Sequence[Trial], program: Program) -> list[Any]:
         return [program(trial, link(trial)) for trial in progress_bar("fitting", len(trials), "model", iterable=trials)]
 
-    return fit_by_method(plan, tuple(parts), options, rules, engine, carry)
+    return fit_by_method(plan, silos, options, rules, engine, carry)

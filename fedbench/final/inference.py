@@ -6,8 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from fedbench.final.entries import GAP, level_name, restated
-from fedbench.final.estimation import Estimation, inverse_of
+from fedbench.final.estimation import Estimation
 from fedbench.final.formula import Errors, class_contrasts, references_of, sandwich_factor
+from fedbench.final.likelihood import inverse_of
+from fedbench.final.plan import has_intercept
 from fedbench.final.regression import Solution, commonest_values
 
 # A contrast of length 1 with a smaller variance than this has not diverged, however that variance moves.
@@ -55,13 +57,12 @@ class Inference:
 
     @cached_property
     def solution(self) -> Solution:
-        fit, coding, outcome = self.fit, self.fit.coding, self.fit.coding.plan.benchmark.outcome
+        fit, coding, outcome = self.fit, self.fit.coding, self.fit.coding.plan.outcome
         means = self._estimates.mean(0).reshape(outcome.outputs, -1)
         typical = commonest_values(coding.plan, coding.counts, coding.sums.means)
         contrasts = np.eye(means.shape[1])
         contrasts[0, 1:] = ([typical[name] for name in coding.names] - coding.centres) / coding.scales
-        if outcome.name == "survival":
-            contrasts[0, 1:] = 0.0
+        contrasts[0, 1:] *= has_intercept(outcome)
         each = np.kron(np.eye(outcome.outputs) - coding.baseline, contrasts)
         infinite = self._diverges(each).reshape(outcome.outputs, -1).any(0)
         return Solution(fit.screen.kept, means[:, 0], means[:, 1:], fit.imputed.means, fit.imputed.covariance, infinite)
@@ -87,7 +88,7 @@ class Inference:
         coding, counted = self.fit.coding, self.fit.coding.plan.counted
         gaps = [counted.names[at] for at in coding.candidates if counted.level[at] == GAP]
         terms, matrix = restated(coding.plan.variables, coding.names, self.references, gaps)
-        return terms, np.kron(class_contrasts(coding.plan.benchmark.outcome), matrix @ self._to_units)
+        return terms, np.kron(class_contrasts(coding.plan.outcome), matrix @ self._to_units)
 
     @property
     def terms(self) -> list[str]:
@@ -106,7 +107,7 @@ class Inference:
         values[:, 0] += coding.outcome_scale[0]
         known = np.array([[True, *(term in own for term in self.terms)] for own in self._estimated])
         known &= coding.outputs[:, None]
-        if coding.plan.benchmark.outcome.name == "classes":
+        if coding.baseline.any():
             known &= known[0]
         return np.where(known & ~self.infinite, values, np.nan)
 
@@ -114,13 +115,13 @@ class Inference:
     def is_exact(self) -> bool:
         """Whether the columns leave nothing of a numeric outcome unexplained."""
         coding = self.fit.coding
-        return coding.plan.benchmark.outcome.in_units and self.fit.information.loss.mean() < 1e-18 * coding.counts.rows
+        return coding.plan.outcome.in_units and self.fit.information.loss.mean() < 1e-18 * coding.counts.rows
 
     @cached_property
     def errors(self) -> Errors:
-        fit, contrasts, outcome = self.fit, self._restated[1], self.fit.coding.plan.benchmark.outcome
+        fit, contrasts, outcome = self.fit, self._restated[1], self.fit.coding.plan.outcome
         (sites, rows, patients), inverse = fit.coding.counts.informative, inverse_of(fit.information.hessian)
-        parameters = fit.free.sum(1).max() + sites * (outcome.name != "survival")
+        parameters = fit.free.sum(1).max() + sites * has_intercept(outcome)
         if fit.information.meat.size:
             factor, freedom = sandwich_factor(rows, patients, parameters)
             within = factor * self._variances(contrasts, (inverse @ fit.information.meat @ inverse).mean(0)).sum(0)

@@ -1,19 +1,26 @@
 """A site's likelihood as a function of the slopes alone: the site solves for its own intercepts, and keeps them.
 
 Arrays have a first axis of completed tables. Slopes are (tables, outputs, terms), and flat in that order in a Hessian.
+The built-in outcomes have formulas here. Any other is differentiated by torch.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from scipy.special import expit, log_softmax
 
+from fedbench.outcomes import Binary, Classes, Labels, Number, Survival
 from fedbench.outcomes.base import Outcome
 from fedbench.outcomes.survival import EVENT, TIME
 
+WITH_EVENTS = (Binary, Classes, Labels)
+"""The outcomes in which each output has an event that a patient has or has not."""
 _MOST_STEPS = 200
+# Of an eigenvalue of a Hessian with a unit diagonal.
+_SINGULAR = 1e-12
 
 
 class Derivatives(NamedTuple):
@@ -41,79 +48,85 @@ class Likelihood:
     """(rows, outputs): the number, or 1 for an event, a label or a class. An unknown label is 0."""
     known: np.ndarray
     informative: np.ndarray
-    """(rows, outputs): what bears on the slopes. Nothing does where a site's patients all have the same outcome."""
+    """(rows, outputs): what bears on the slopes. Nothing does where a site's intercept would be infinite."""
 
     @staticmethod
+    @np.errstate(all="ignore")
     def of(outcome: Outcome, targets: np.ndarray) -> "Likelihood":
         values = targets.astype(float)
-        if outcome.name == "classes":
+        if isinstance(outcome, Classes):
             values = (values[:, None] == np.arange(outcome.outputs)).astype(float)
-        elif outcome.name == "survival":
+        elif isinstance(outcome, Survival):
             values = values[:, EVENT]
+        elif values.shape[1:] != outcome.shape:
+            values = np.resize(np.abs(values).sum(tuple(range(1, values.ndim))), (outcome.outputs, len(values))).T
         values = values.reshape(len(values), outcome.outputs)
         known = informative = ~np.isnan(values)
-        if outcome.name == "survival":
+        if isinstance(outcome, Survival):
             informative = targets[:, [TIME]] >= targets[values[:, 0] > 0, TIME].min(initial=np.inf)
-        elif outcome.name != "number":
+        elif isinstance(outcome, WITH_EVENTS):
             informative = known & (values == 0).any(0) & (values == 1).any(0)
+        elif len(targets):
+            known = informative = known & np.isfinite(outcome.base_rate(targets[None])).all()
         return Likelihood(outcome, targets, np.nan_to_num(values), known, informative)
 
     @property
     def sides(self) -> np.ndarray:
-        """(rows, 2 * outputs): the informative rows with each output's event, and then those without."""
-        sides = np.concatenate([self.informative & (self.observed > 0), self.informative & (self.observed == 0)], 1)
-        return sides & (self.outcome.name != "number")
+        """(rows, 2 * outputs): the informative rows in which each output has an event or is not 0, and the others."""
+        sides = np.concatenate([self.observed != 0, self.observed == 0], 1) & np.tile(self.informative, 2)
+        return sides & (not self.outcome.in_units)
+
+    def for_imputation(self, outputs: np.ndarray) -> np.ndarray:
+        """Return the (rows, columns) by which these outputs' outcome enters the model that fills gaps."""
+        columns = np.where(self.known, self.observed, np.nan)[:, outputs]
+        if isinstance(self.outcome, Survival):
+            # White and Royston (2009) take the hazard alone. Its logarithm halves the bias where effects are strong.
+            _, times, counts = np.unique(self.targets[:, TIME], return_inverse=True, return_counts=True)
+            hazard = (np.bincount(times, columns[:, 0], len(counts)) / counts[::-1].cumsum()[::-1]).cumsum()[times]
+            logs = np.log(hazard + 0.5 / max(len(hazard), 1))
+            return np.column_stack([columns, hazard, logs, logs * columns[:, 0]])
+        # Another outcome may be related to the columns through a logarithm, as a count is.
+        own = isinstance(self.outcome, (*WITH_EVENTS, Number))
+        return columns if own else np.column_stack([self.targets, np.arcsinh(self.targets)])
 
     def with_finite_intercepts(self) -> "Likelihood":
         """Return this likelihood with half a patient added to a side that has none."""
         count, events = self.known.sum(0), self.observed.sum(0)
-        if self.outcome.name == "survival" or (self.informative == self.known).all():
+        if isinstance(self.outcome, Survival) or (self.informative == self.known).all():
             return self
-        if self.outcome.name == "classes":
+        if isinstance(self.outcome, Classes):
             observed = self.observed + 0.5 * (events == 0) / np.maximum(count, 1)
             observed /= observed.sum(1, keepdims=True)
         else:
             observed = np.where(self.informative, self.observed, (events + 0.5) / (count + 1))
         return replace(self, observed=observed, informative=self.known)
 
+    @cached_property
+    def used(self) -> np.ndarray:
+        """The rows that enter any sum."""
+        return self.informative.any(1)
+
     def derivatives(self, x: np.ndarray, slopes: np.ndarray, patients: np.ndarray | None = None) -> Derivatives:
         """Return the sums over (tables, rows, terms) `x`. With `patients`, variances allow for a patient's rows."""
-        (tables, outputs, terms), rows = slopes.shape, self.informative.any(1)
-        size = outputs * terms
+        (tables, outputs, terms), x = slopes.shape, x[:, self.used]
+        size, products = outputs * terms, np.zeros((tables, 2, outputs, 1 + terms, outputs, 1 + terms))
         shapes = ((), (size,), (size, size), (outputs,), (outputs, size), (outputs, outputs), (size, size))
-        products = np.zeros((tables, 2, outputs, 1 + terms, outputs, 1 + terms))
         zeros = Derivatives._make([*(np.zeros((tables, *shape)) for shape in shapes), products])
-        if not rows.any():
+        if not self.used.any():
             return zeros
-        x, groups = x[:, rows], None if patients is None else np.unique(patients[rows], return_inverse=True)[1]
-        design, whole = np.concatenate([np.ones((*x.shape[:2], 1)), x], 2), products[:, 0]
-        offsets, observed, counts = x @ slopes.mT, self.observed[rows], self.informative[rows]
-        if self.outcome.name == "survival":
-            targets, intercepts = self.targets[rows], zeros.intercepts
-            each = [self.outcome.gradient(torch.from_numpy(own), torch.from_numpy(targets)) for own in offsets[..., 0]]
-            residuals = torch.stack(each).numpy()[..., None]
-            loss, weights = zeros.loss, residuals + observed
-        else:
-            intercepts = self._intercepts(offsets, observed, counts)
-            loss, residuals, weights = self._each_row(offsets + intercepts[:, None], observed, counts)
-        if self.outcome.name != "classes":
-            for one in range(outputs):
-                whole[:, one, :, one] = (design * weights[..., [one]]).mT @ design
-        else:
-            # A class's own block is minus the sum of its blocks with the others, and so free of cancellation.
-            for one, other in zip(*np.triu_indices(outputs, 1), strict=True):
-                block = (design * (weights[..., [one]] * weights[..., [other]])).mT @ design
-                whole[:, one, :, other] = whole[:, other, :, one] = -block
-                whole[:, one, :, one] += block
-                whole[:, other, :, other] += block
+        design, whole, offsets = np.concatenate([np.ones((*x.shape[:2], 1)), x], 2), products[:, 0], x @ slopes.mT
+        intercepts = zeros.intercepts if isinstance(self.outcome, Survival) else self._intercepts(offsets)
+        loss, residuals, weights = self._each_row(offsets + intercepts[:, None])
+        for one, other in zip(*np.nonzero(np.triu(weights.any((0, 1)))), strict=True):
+            whole[:, one, :, other] = whole[:, other, :, one] = (design * weights[..., one, [other]]).mT @ design
+        groups = None if patients is None else np.unique(patients[self.used], return_inverse=True)[1]
         if groups is not None:
             scores = _by_group(residuals[..., None] * design[:, :, None], groups)
             flat = scores.reshape(*scores.shape[:2], -1)
             products[:, 1] = (flat.mT @ flat).reshape(whole.shape)
-        if self.outcome.name == "survival":
-            return self._cox(x - x.mean(1, keepdims=True), slopes, targets, groups, zeros)
-        mixed = whole[:, :, 0, :, 1:].reshape(tables, outputs, size)
-        variance = self._inverse(whole[:, :, 0, :, 0])
+        if isinstance(self.outcome, Survival):
+            return self._cox(x - x.mean(1, keepdims=True), slopes, groups, zeros)
+        mixed, variance = whole[:, :, 0, :, 1:].reshape(tables, outputs, size), inverse_of(whole[:, :, 0, :, 0])
         response, meat = variance @ mixed, zeros.meat
         hessian = whole[:, :, 1:, :, 1:].reshape(tables, size, size) - mixed.mT @ response
         gradient = (residuals.mT @ x).reshape(tables, size) - (residuals.sum(1)[:, None] @ response)[:, 0]
@@ -123,55 +136,68 @@ class Likelihood:
             meat, variance = profiled.mT @ profiled, variance @ own.mT @ own @ variance
         return Derivatives(loss, gradient, hessian, intercepts, response, variance, meat, products)
 
-    def _each_row(self, outputs: np.ndarray, observed: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Return the summed loss, its derivative by each output, and each output's weight: for classes, its chance."""
-        if self.outcome.name == "number":
-            return np.square(outputs - observed).sum((1, 2)) / 2, outputs - observed, np.ones_like(outputs)
-        if self.outcome.name == "classes":
-            logs = log_softmax(np.where(counts, outputs, -np.inf), 2)
-            return -(np.where(counts, logs, 0.0) * observed).sum((1, 2)), np.exp(logs) - observed, np.exp(logs)
-        risks, rests = expit(outputs), expit(-outputs)
-        losses = observed * np.logaddexp(0, -outputs) + (1 - observed) * np.logaddexp(0, outputs)
-        residuals = (1 - observed) * risks - observed * rests
-        return (losses * counts).sum((1, 2)), residuals * counts, risks * rests * counts
+    def _each_row(self, outputs: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Return the summed loss, and its first and second derivatives by each row's outputs."""
+        observed, counts, identity = self.observed[self.used], self.informative[self.used], np.eye(outputs.shape[2])
+        if isinstance(self.outcome, Number):
+            return np.square(outputs - observed).sum((1, 2)) / 2, outputs - observed, np.ones_like(outputs)[..., None]
+        if isinstance(self.outcome, Classes):
+            chances = np.exp(logs := log_softmax(np.where(counts, outputs, -np.inf), 2))
+            # Each class's own entry is minus the sum of its others, and so free of cancellation.
+            pairs = chances[..., None] * chances[..., None, :] * (1 - identity)
+            loss = -(np.where(counts, logs, 0.0) * observed).sum((1, 2))
+            return loss, chances - observed, pairs.sum(3, keepdims=True) * identity - pairs
+        if isinstance(self.outcome, WITH_EVENTS):
+            risks, rests = expit(outputs), expit(-outputs)
+            losses = observed * np.logaddexp(0, -outputs) + (1 - observed) * np.logaddexp(0, outputs)
+            residuals, weights = (1 - observed) * risks - observed * rests, risks * rests * counts
+            return (losses * counts).sum((1, 2)), residuals * counts, weights[..., None] * identity
+        outcome, targets = self.outcome, torch.tensor(self.targets[self.used]).double()
+        at = torch.from_numpy(outputs).reshape(*outputs.shape[:2], *outcome.shape).requires_grad_()
+        if isinstance(outcome, Survival):
+            slopes = torch.stack([torch.stack(outcome.slopes(own, targets)) for own in at.detach()], 1).numpy()
+            return np.zeros(len(at)), slopes[0, ..., None], slopes[1, ..., None, None]
+        with torch.enable_grad():
+            loss = torch.stack([outcome.loss(own, targets) for own in at])
+            first = torch.autograd.grad(loss.sum(), at, create_graph=True)[0].reshape(outputs.shape)
+            # The loss is a sum over rows, so one pass for each output gives every row's second derivatives.
+            second = torch.stack([torch.autograd.grad(one, at, retain_graph=True)[0] for one in first.sum((0, 1))], -1)
+        return loss.detach().numpy(), first.detach().numpy(), second.reshape(*outputs.shape, -1).numpy()
 
-    def _intercepts(self, offsets: np.ndarray, observed: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        if self.outcome.name == "number":
-            return (observed - offsets).mean(1)
-        events = (observed * counts).sum(0) + 0.5
-        odds = events if self.outcome.name == "classes" else events / (counts.sum(0) + 1 - events)
-        intercepts = np.log(odds) - np.median(offsets, 1)
-        reach, last = np.ones((len(offsets), 1)), np.zeros_like(intercepts)
+    def _intercepts(self, offsets: np.ndarray) -> np.ndarray:
+        start = np.nan_to_num(self.outcome.base_rate(self.targets[None, self.used])).reshape(1, -1)
+        intercepts, reach, last = start - np.median(offsets, 1), np.ones((len(offsets), 1)), 0 * start
         for _ in range(_MOST_STEPS):
-            _, residuals, weights = self._each_row(offsets + intercepts[:, None], observed, counts)
-            curvature = weights.sum(1)[..., None] * np.eye(len(events))
-            if self.outcome.name == "classes":
-                curvature = curvature - weights.mT @ weights
-            step = (self._inverse(curvature) @ residuals.sum(1)[..., None])[..., 0]
+            _, residuals, weights = self._each_row(offsets + intercepts[:, None])
+            step = (inverse_of(weights.sum(1)) @ residuals.sum(1)[..., None])[..., 0]
+            if isinstance(self.outcome, Number) or np.abs(step).max() < 1e-7:
+                return intercepts - step
             # Newton's step overshoots on the flat parts of a logistic curve, so its reach shrinks when it turns back.
             agreement = (step * last).sum(1, keepdims=True)
             reach, last = np.where(agreement > 0, 1.5 * reach, np.maximum(reach / 2, 1.0)), step
             intercepts = intercepts - step / np.maximum(np.abs(step).max(1, keepdims=True) / reach, 1.0)
-            if np.abs(step).max() < 1e-7:
-                break
         return intercepts
 
-    def _inverse(self, curvature: np.ndarray) -> np.ndarray:
-        if self.outcome.name == "classes":
-            return np.linalg.pinv(curvature, 1e-11, hermitian=True)
-        return np.divide(1.0, curvature, out=np.zeros_like(curvature), where=curvature > 1e-200)
-
-    def _cox(
-        self, x: np.ndarray, slopes: np.ndarray, targets: np.ndarray, groups: np.ndarray | None, zeros: Derivatives
-    ) -> Derivatives:
+    def _cox(self, x: np.ndarray, slopes: np.ndarray, groups: np.ndarray | None, zeros: Derivatives) -> Derivatives:
         assert self.outcome.kernel
-        arrays = (np.ascontiguousarray(one) for one in (x.mT, targets[None], slopes[:, 0]))
-        loss, gradient, hessian = self.outcome.kernel(*arrays, True)  # type: ignore[call-arg, arg-type]
+        targets = self.targets[self.used]
+        design, own, weights = map(np.ascontiguousarray, (x.mT, targets[None], slopes[:, 0]))
+        loss, gradient, hessian = self.outcome.kernel(design, own, weights, True)
         found = zeros._replace(loss=loss, gradient=gradient, hessian=hessian)
         if groups is None:
             return found
         scores = _by_group(_score_residuals(x, x @ slopes.mT, targets), groups)
         return found._replace(meat=scores.mT @ scores)
+
+
+def inverse_of(hessian: np.ndarray, singular: float = _SINGULAR, floored: bool = False) -> np.ndarray:
+    """Return the inverse in the directions that have information. With `floored`, the others get a huge variance."""
+    diagonal = np.einsum("...ii->...i", hessian)[..., None]
+    scale = np.divide(1.0, np.sqrt(diagonal.clip(0)), out=np.zeros_like(diagonal), where=diagonal > 1e-250)
+    sizes, directions = np.linalg.eigh(hessian * scale * scale.mT)
+    # A stand-in for a small cell can turn a small eigenvalue negative.
+    sizes, directions = np.abs(sizes)[..., None, :], scale * directions
+    return directions * ((floored | (sizes > singular)) / np.maximum(sizes, singular)) @ directions.mT
 
 
 def _by_group(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -188,9 +214,3 @@ def _score_residuals(x: np.ndarray, outputs: np.ndarray, targets: np.ndarray) ->
     means, increments = summed / at_risk, _by_group(events, times) / at_risk
     expected = x * increments.cumsum(1)[:, times] - (means * increments).cumsum(1)[:, times]
     return events * (x - means[:, times]) - hazards * expected
-
-
-def cumulative_hazard(targets: np.ndarray) -> np.ndarray:
-    """Return the Nelson-Aalen estimate at each row's own time."""
-    _, times, counts = np.unique(targets[:, TIME], return_inverse=True, return_counts=True)
-    return (np.bincount(times, targets[:, EVENT], len(counts)) / counts[::-1].cumsum()[::-1]).cumsum()[times]

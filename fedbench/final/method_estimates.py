@@ -11,7 +11,7 @@ from scipy import stats
 from fedbench.core import Model
 from fedbench.final.counts import Counts, Sums
 from fedbench.final.formula import Errors, Formula, class_contrasts, errors_of, method_terms, references_of, term_names
-from fedbench.final.plan import FinalPlan
+from fedbench.final.plan import FinalPlan, has_intercept
 from fedbench.final.regression import commonest_values
 from fedbench.final.steps import Sites
 from fedbench.learners.linear import LinearModel
@@ -41,7 +41,7 @@ class MethodEstimates:
         A Cox model's gradient is no sum over patients, and a method's deployment has no rules for what this would send.
         """
         repeated = self.counts.patients < self.counts.rows
-        return repeated and self.plan.benchmark.outcome.name != "survival" and not self.deployed
+        return repeated and has_intercept(self.plan.outcome) and not self.deployed
 
     @cached_property
     def _summed(self) -> list[np.ndarray]:
@@ -71,12 +71,12 @@ class MethodEstimates:
         return np.where(self._errors[1], self._contrasted(self.formula.coefficients, self.restated[1]), np.nan)
 
     def _contrasted(self, coefficients: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
-        return class_contrasts(self.plan.benchmark.outcome) @ coefficients @ contrasts.T
+        return class_contrasts(self.plan.outcome) @ coefficients @ contrasts.T
 
     @cached_property
     def infinite(self) -> np.ndarray:
         """As a `Solution` has it, for `term_names`."""
-        plan, outcome = self.plan, self.plan.benchmark.outcome
+        plan, outcome = self.plan, self.plan.outcome
         terms, contrasts = method_terms(plan, references_of(plan, self.counts, commonest=True))
         typical = commonest_values(plan, self.counts, self.sums.means)
         contrasts[0] = [1.0, *(typical.get(term, 0.0) for term in plan.terms)]
@@ -86,7 +86,7 @@ class MethodEstimates:
         loose = ~errors_of(self._model, self._summed[:4], self.counts, contrasts)[1]
         found = (far & loose).any(0) & (not outcome.in_units)
         names = {term for term, is_so in zip(terms, found[1:], strict=True) if is_so}
-        return np.array([found[0] and outcome.name != "survival", *(name in names for name in term_names(plan))])
+        return np.array([found[0] and has_intercept(outcome), *(name in names for name in term_names(plan))])
 
     @cached_property
     def changed_by_site_terms(self) -> list[str]:

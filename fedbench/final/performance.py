@@ -3,23 +3,23 @@
 Classes and labels are judged one at a time, each as a binary outcome.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.special import expit, logsumexp
+from scipy.special import logsumexp
 
-from fedbench.learners.objective import Objective
-from fedbench.metrics import calibration
+from fedbench.final.likelihood import WITH_EVENTS, Derivatives, Likelihood
+from fedbench.final.plan import has_intercept
+from fedbench.outcomes import Binary, Classes, Labels, Survival
 from fedbench.outcomes.base import Outcome
-from fedbench.outcomes.binary import Binary
-from fedbench.outcomes.survival import EVENT
 from fedbench.small_cells import Rules, patients_in
 
 GROUPS, LEAST_IN_GROUP = 10, 5
 RESAMPLES = 200
-DISCRIMINATION = {"binary": "auc", "number": "r2", "survival": "c_index"}
+_MOST_STEPS = 20
+_DISCRIMINATION = {"binary": "auc", "number": "r2", "survival": "c_index"}
 
 
 class Performance(NamedTuple):
@@ -52,26 +52,32 @@ class Performance(NamedTuple):
 def labels(outcome: Outcome) -> list[str]:
     """Return the name of each number in a packed `Performance`."""
     figures = ["rows", "events", "loss", "loss without the model"]
-    for name in (DISCRIMINATION[judged_as(outcome).name], "calibration slope", "calibration intercept"):
+    for name in (discrimination_of(outcome), "calibration slope", "calibration intercept"):
         figures += [name, f"{name}'s standard error"]
     parts = ("rows", "predicted", "observed", "standard error")
     return figures + [f"group {number}: {part}" for number in range(1, GROUPS + 1) for part in parts]
 
 
 def output_names(outcome: Outcome) -> tuple[str, ...]:
-    return getattr(outcome, "classes", None) or getattr(outcome, "labels", ("",))
+    numbered = tuple(map(str, range(outcome.outputs))) if outcome.shape else ("",)
+    return getattr(outcome, "classes", None) or getattr(outcome, "labels", numbered)
 
 
 def judged_as(outcome: Outcome) -> Outcome:
-    return Binary() if outcome.shape else outcome
+    return Binary() if isinstance(outcome, WITH_EVENTS) else outcome
+
+
+def discrimination_of(outcome: Outcome) -> str:
+    """Return the metric by which a report judges how well a model tells patients apart."""
+    return _DISCRIMINATION.get(judged_as(outcome).name) or next(iter(outcome.metrics))
 
 
 def each_output(outcome: Outcome, outputs: np.ndarray, targets: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Its outputs and targets under `judged_as`, for the patients whose target is known."""
-    if not outcome.shape:
-        yield outputs, targets
-    for position in range(outcome.outputs if outcome.shape else 0):
-        if outcome.name == "classes":
+    for position in range(outcome.outputs):
+        if not isinstance(outcome, Classes | Labels):
+            yield outputs, targets
+        elif isinstance(outcome, Classes):
             rest = logsumexp(np.delete(outputs, position, 1), 1) if len(outputs) else 0.0
             yield outputs[:, position] - rest, (targets == position).astype(np.uint8)
         else:
@@ -90,13 +96,14 @@ def _totals(outcome: Outcome, outputs: np.ndarray, targets: np.ndarray) -> tuple
         return (0.0,) * 4
 
     def loss(at: np.ndarray) -> float:
-        if outcome.name == "survival":
+        if isinstance(outcome, Survival):
             return len(at) * outcome.metric("partial_loss").compute(at[None], targets[None])[0]
         # A diverged model's loss must still be a number that can be sent.
         return min(1e30, float(outcome.loss(torch.tensor(at), torch.tensor(targets).double())))
 
-    events = 0.0 if outcome.name == "number" else _events(outcome, targets).sum()
-    return len(targets), events, loss(outputs), loss(np.full(len(targets), outcome.base_rate(targets[None])[0]))
+    events, flat = Likelihood.of(outcome, targets).observed[:, 0].sum(), outcome.base_rate(targets[None])
+    flat = np.repeat(np.nan_to_num(flat, neginf=-30.0, posinf=30.0), len(targets), 0)
+    return len(targets), 0.0 if outcome.in_units else events, loss(outputs), loss(flat)
 
 
 def evaluate(
@@ -104,7 +111,7 @@ def evaluate(
 ) -> np.ndarray:
     """Return a packed `Performance` for each output. `patients` has each row's, if some patient has several."""
     patients, kind = np.arange(len(targets)) if patients is None else patients, judged_as(outcome)
-    known = ~np.isnan(targets.T) if outcome.name == "labels" else np.ones((outcome.outputs, len(targets)), bool)
+    known = ~np.isnan(targets.T) if isinstance(outcome, Labels) else np.ones((outcome.outputs, len(targets)), bool)
     each = zip(each_output(outcome, outputs, targets), known, strict=True)
     return np.array([_of_one(kind, *pair, patients[rows], rules).packed() for pair, rows in each])
 
@@ -120,81 +127,69 @@ def _of_one(
     outcome: Outcome, outputs: np.ndarray, targets: np.ndarray, patients: np.ndarray, rules: Rules
 ) -> Performance:
     _, patients, sizes = np.unique(patients, return_inverse=True, return_counts=True)
-    least, events = max(LEAST_IN_GROUP, rules.min_count), _events(outcome, targets)
-    sides = np.column_stack([events > 0, events == 0])[:, : {"number": 0, "survival": 1}.get(outcome.name, 2)]
+    least, likelihood = max(LEAST_IN_GROUP, rules.min_count), Likelihood.of(outcome, targets)
+    events = (likelihood.observed[:, :1] != 0) & (not outcome.in_units)
+    sides = np.column_stack([events, ~events & isinstance(outcome, Binary)])
     if len(sizes) < (least if rules.min_count > 1 else 1) or rules.is_small(patients_in(sides, patients)).any():
         return Performance._make([len(targets), *[np.nan] * 9, np.zeros((0, 4))])
-    line = {"binary": _logistic_line, "number": _straight_line, "survival": _cox_line}[outcome.name]
-    rows, count, *losses = _totals(outcome, outputs, targets)
-    figures = [*_discrimination(outcome, outputs, targets), *line(outcome, outputs, targets)]
-    if len(sizes) < len(targets):
-        figures[1::2] = _errors_by_patient(outcome, outputs, targets, patients, line)
+    clusters = patients if len(sizes) < len(targets) else None
+    figures = [*_totals(outcome, outputs, targets), *_discrimination(outcome, outputs, targets, clusters)]
+    if outcome.shape:
+        return Performance._make([*figures, *[np.nan] * 4, np.zeros((0, 4))])
     groups = calibration_groups(outcome, outputs, targets, least, 1 / sizes[patients])
-    return Performance._make([rows, np.nan if outcome.name == "number" else count, *losses, *figures, groups])
+    return Performance._make([*figures, *_calibration_line(likelihood, outputs, clusters), groups])
 
 
-def _errors_by_patient(
-    outcome: Outcome, outputs: np.ndarray, targets: np.ndarray, patients: np.ndarray, line: Callable[..., Any]
-) -> np.ndarray:
-    """Return the standard errors of discrimination, slope and intercept, by a bootstrap that keeps patients whole."""
-    compute, random = outcome.metric(DISCRIMINATION[outcome.name]).compute, np.random.RandomState(0)
-    count, draws = patients.max() + 1, []
-    for _ in range(RESAMPLES):
-        rows = np.repeat(
-            np.arange(len(patients)), np.bincount(random.randint(count, size=count), minlength=count)[patients]
-        )
-        own, truth = outputs[rows], targets[rows]
-        draws.append([compute(own[None], truth[None])[0], *line(outcome, own, truth)[::2]])
-    finite = (one[np.isfinite(one)] for one in np.transpose(draws))
-    return np.array([one.std(ddof=1) if len(one) > RESAMPLES / 2 else np.nan for one in finite])
-
-
-def _events(outcome: Outcome, targets: np.ndarray) -> np.ndarray:
-    return (targets[:, EVENT] if outcome.name == "survival" else targets).astype(float)
-
-
-def _discrimination(outcome: Outcome, outputs: np.ndarray, targets: np.ndarray) -> tuple[float, float]:
-    """With the standard error of a bootstrap over rows."""
-    compute, random = outcome.metric(DISCRIMINATION[outcome.name]).compute, np.random.RandomState(0)
-    resamples = (random.randint(len(targets), size=(10, len(targets))) for _ in range(RESAMPLES // 10))
-    draws = np.concatenate([compute(outputs[rows], targets[rows]) for rows in resamples])
+def _discrimination(
+    outcome: Outcome, outputs: np.ndarray, targets: np.ndarray, patients: np.ndarray | None
+) -> tuple[float, float]:
+    """Return it with the standard error of a bootstrap over patients."""
+    compute, random, rows = outcome.metric(discrimination_of(outcome)).compute, np.random.RandomState(0), len(targets)
+    if patients is None:
+        resamples = (random.randint(rows, size=(10, rows)) for _ in range(RESAMPLES // 10))
+    else:
+        count = patients.max() + 1
+        times = (np.bincount(random.randint(count, size=count), minlength=count) for _ in range(RESAMPLES))
+        resamples = (np.repeat(np.arange(rows), each[patients])[None] for each in times)
+    draws = np.concatenate([compute(outputs[at], targets[at]) for at in resamples])
     draws = draws[np.isfinite(draws)]
     estimate = compute(np.ascontiguousarray(outputs[None]), np.ascontiguousarray(targets[None]))[0]
     return estimate, draws.std(ddof=1) if len(draws) > RESAMPLES / 2 else np.nan
 
 
-def _slope_error(outputs: np.ndarray, weights: np.ndarray) -> float:
-    return (weights @ (outputs - weights @ outputs / weights.sum()) ** 2) ** -0.5
+def _calibration_line(likelihood: Likelihood, outputs: np.ndarray, patients: np.ndarray | None) -> list[float]:
+    """Return the slope and its standard error, and then the intercept's, which is fitted with the slope held at 1."""
+    outcome, x, slope = likelihood.outcome, (outputs - outputs.mean())[None, :, None], np.zeros((1, 1, 1))
+
+    def error(found: Derivatives, variance: np.ndarray, fitted: int) -> float:
+        noise = 2 * found.loss[0] / (len(outputs) - fitted) if outcome.in_units and patients is None else 1.0
+        return np.sqrt(noise * variance.item())
+
+    line = [np.nan] * 4
+    # The slope of predictions that separate the outcomes never settles.
+    for _ in range(_MOST_STEPS * bool(np.ptp(outputs) and likelihood.used.any())):
+        found = likelihood.derivatives(x, slope, patients)
+        slope = slope - (step := found.gradient / found.hessian)
+        if not abs(step) > 1e-8 * (1 + abs(slope)):
+            variance = 1 / found.hessian if patients is None else found.meat / found.hessian**2
+            line[:2] = slope.item(), error(found, variance, 2)
+            break
+    if has_intercept(outcome) and likelihood.used.any():
+        found = likelihood.derivatives(x, np.ones((1, 1, 1)), patients)
+        line[2:] = found.intercepts.item() - outputs.mean(), error(found, found.variance, 1)
+    return line
 
 
-def _logistic_line(outcome: Outcome, outputs: np.ndarray, targets: np.ndarray) -> tuple[float, ...]:
-    """The intercept is fitted with the slope held at 1."""
+def expected_targets(outcome: Outcome, outputs: np.ndarray) -> np.ndarray | None:
+    """Return the mean target for each output, such as a risk or a count, if the loss has the canonical link.
 
-    def intercept_of(logits: np.ndarray) -> tuple[float, np.ndarray]:
-        intercept = calibration.calibration_intercept(logits[None].copy(), targets[None].copy())[0]
-        return intercept, expit(intercept + logits) * expit(-intercept - logits)
-
-    slope = calibration.calibration_slope(outputs[None].copy(), targets[None].copy())[0]
-    intercept, weights = intercept_of(outputs)
-    error = _slope_error(outputs, intercept_of(slope * outputs)[1]) if np.isfinite(slope) else np.nan
-    return slope, error, intercept, weights.sum() ** -0.5
-
-
-def _straight_line(outcome: Outcome, outputs: np.ndarray, targets: np.ndarray) -> tuple[float, ...]:
-    centred, errors, count = outputs - outputs.mean(), targets - outputs, np.float64(len(targets))
-    slope = centred @ targets / (centred @ centred) if np.ptp(outputs) else np.nan
-    noise = np.square(targets - targets.mean() - slope * centred).sum() / (count - 2)
-    return slope, np.sqrt(noise / (centred @ centred)), errors.mean(), np.sqrt(errors.var() / (count - 1))
-
-
-def _cox_line(outcome: Outcome, outputs: np.ndarray, targets: np.ndarray) -> tuple[float, ...]:
-    """Each site has its own baseline hazard, so there is no intercept to be wrong."""
-    if not (np.ptp(outputs) and targets[:, EVENT].any()):
-        return (np.nan,) * 4
-    objective, design = Objective(outcome, 2), torch.tensor(np.stack([np.ones(len(outputs)), outputs - outputs.mean()]))
-    fit = objective.fit(design, torch.tensor(targets), *(torch.zeros(shape).double() for shape in (2, (2, 2))))
-    curvature = objective.derivatives(design, torch.tensor(targets), fit)[2][1, 1]
-    return float(fit[1]), float(curvature**-0.5), np.nan, np.nan
+    The loss's gradient is then the mean less the target, whatever the target.
+    """
+    if outcome.shift_free or len(outcome.columns) != outcome.outputs:
+        return None
+    at = torch.tensor(outputs).double()
+    means = [outcome.gradient(at, torch.full_like(at, target)).numpy() + target for target in (0, 1)]
+    return means[0] if np.allclose(*means) else None
 
 
 def merged(counts: np.ndarray, least: Sequence[float]) -> list[slice]:
@@ -220,17 +215,20 @@ def calibration_groups(
     For survival, both values are a group's events over those that the site's overall hazard would give it. A row
     counts as its share of its patient's rows.
     """
-    shares = np.ones(len(outputs)) if shares is None else shares
-    order, events = np.argsort(outputs, kind="stable"), _events(outcome, targets)
-    exposure, predicted = np.ones(len(order)), expit(outputs) if outcome.name == "binary" else outputs
-    if outcome.name == "survival":
-        slopes = (outcome.slopes(torch.tensor(one), torch.tensor(targets))[0].numpy() for one in (0 * outputs, outputs))
-        exposure, predicted = (gradient + events for gradient in slopes)
-    sides = {"binary": [events, 1 - events], "survival": [events]}.get(outcome.name, [])
+    shares, is_survival = np.ones(len(outputs)) if shares is None else shares, isinstance(outcome, Survival)
+    order, events = np.argsort(outputs, kind="stable"), Likelihood.of(outcome, targets).observed[:, 0]
+    exposure, predicted = np.ones(len(order)), expected_targets(outcome, outputs)
+    if is_survival:
+        exposure, predicted = (
+            outcome.slopes(torch.tensor(one), torch.tensor(targets))[1].numpy() for one in (0 * outputs, outputs)
+        )
+    if predicted is None:
+        return np.zeros((0, 4))
+    sides = [] if outcome.in_units else [events != 0, events == 0][: 1 + isinstance(outcome, Binary)]
     counts = (np.column_stack([*sides, np.ones(len(order))]) * shares[:, None])[order]
     rows = []
     for run in merged(counts, [least] * len(sides) + [max(least, shares.sum() / GROUPS)]):
         own, total = events[order[run]], exposure[order[run]].sum()
-        variance = own.sum() if outcome.name == "survival" else len(own) * own.var()
+        variance = own.sum() if is_survival else len(own) * own.var()
         rows.append((len(own), predicted[order[run]].sum() / total, own.sum() / total, np.sqrt(variance) / total))
     return np.array(rows)

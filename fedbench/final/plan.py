@@ -9,8 +9,9 @@ import pandas as pd
 
 from fedbench.columns import Column, as_numbers
 from fedbench.core import Learner, privacy_of
-from fedbench.data.features import Features, apply_features, model_columns
+from fedbench.data.features import Features
 from fedbench.data.indicators import Indicators
+from fedbench.data.tables import TableSchema
 from fedbench.designs.all_rows import AllRows
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.experiment import Experiment
@@ -18,6 +19,7 @@ from fedbench.engine.methods import Method
 from fedbench.final.entries import Entries
 from fedbench.learners.linear import Linear
 from fedbench.learners.rescaled import Rescaled
+from fedbench.outcomes.base import Outcome
 from fedbench.utils.errors import FedbenchError, unknown_name
 
 EXACT_METHODS = ("glore", "shared-slopes")
@@ -29,15 +31,22 @@ LEFT_OUT = 50
 """The most sites that are left out in turn, unless more are asked for."""
 # It moves no estimate that the data determines, and keeps the others finite.
 _FAINT = 1e-6
-_OUTCOMES = ("binary", "classes", "labels", "number", "survival")
+
+
+def has_intercept(outcome: Outcome) -> bool:
+    """Return whether the level of a single output matters, as it does not to Cox's partial likelihood."""
+    return bool(outcome.shape) or not outcome.shift_free
+
+
+def against_the_first(outcome: Outcome) -> bool:
+    """Return whether only the differences of a patient's outputs matter, as they do for classes."""
+    return bool(outcome.shape) and outcome.shift_free
 
 
 @dataclass(frozen=True)
 class FinalPlan:
     benchmark: Benchmark
     method: Method
-    columns: tuple[Column, ...]
-    """Those that some site has."""
     penalty: float | None = None
     """Of a linear model. None is the method's default."""
     incomplete: str | None = None
@@ -46,11 +55,9 @@ class FinalPlan:
     def __post_init__(self) -> None:
         if reason := self.benchmark.unsuited(self.method):
             raise FedbenchError(reason)
-        if (outcome := self.benchmark.outcome.name) not in _OUTCOMES:
-            raise FedbenchError(f"A final model's report knows the outcomes {', '.join(_OUTCOMES)}, and not {outcome}.")
         if privacy_of(self.method.strategy):
             raise FedbenchError("No epsilon covers a final model's standard errors and report. Leave it out.")
-        if type(self.benchmark).experiment is not Benchmark.experiment:
+        if self.benchmark.tables.rescale:
             raise FedbenchError(f"{self.benchmark.name} scales its columns by a fixed split, so it has no final model.")
         if self.penalty is not None and not (self._linear and 0 <= self.penalty < float("inf")):
             raise FedbenchError("penalty takes a number of 0 or more, and a linear model.")
@@ -65,14 +72,27 @@ class FinalPlan:
     def name(self) -> str:
         return "regression" if self.is_default else self.method.name
 
+    @property
+    def outcome(self) -> Outcome:
+        return self.benchmark.outcome
+
     @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        """The columns that some site has."""
+        return self.benchmark.tables.columns
+
+    @cached_property
+    def schema(self) -> TableSchema:
+        return self.benchmark.schema_for(self.method)
+
+    @property
     def features(self) -> Features | None:
-        return self.benchmark.features_for(self.method, self.columns)
+        return self.schema.features
 
     @cached_property
     def terms(self) -> list[str]:
         """The names of the columns of the method's model."""
-        return [column.name for column in model_columns(self.features, self.columns)]
+        return [column.name for column in self.schema.columns]
 
     @property
     def has_formula(self) -> bool:
@@ -82,16 +102,16 @@ class FinalPlan:
     @cached_property
     def variables(self) -> tuple[Column, ...]:
         """What the default fit regresses on."""
-        return model_columns(self.features, self.columns) if self.has_formula else self.columns
+        return self.schema.columns if self.has_formula else self.columns
 
     def numbers(self, frame: pd.DataFrame) -> np.ndarray:
         """Return the (rows, variables) of `as_numbers`. A formula has no value in a row with a gap."""
         numbers = as_numbers(frame, self.columns)
-        if not (self.features and self.has_formula):
+        if not self.has_formula:
             return numbers
         whole, derived = ~np.isnan(numbers).any(1), np.full((len(frame), len(self.variables)), np.nan)
         if whole.any():
-            derived[whole] = apply_features(self.features, frame[whole], self.columns).to_numpy()
+            derived[whole] = self.schema.encode(frame[whole])
         return derived
 
     @property
@@ -118,12 +138,12 @@ class FinalPlan:
         return Rescaled(linear) if isinstance(self._usual, Rescaled) else linear
 
     def experiment(self, seed: int) -> Experiment:
-        """This loads the benchmark's data."""
-        return dataclasses.replace(self.benchmark.experiment(seed, self.method), learner=self.learner, splits=AllRows())
+        """Return the benchmark's data for the method, with every row a training row."""
+        return dataclasses.replace(self.benchmark.experiment(seed, self.method), learner=self.learner, design=AllRows())
 
     @cached_property
     def _usual(self) -> Learner:
-        return self.benchmark.learner_for(self.columns, self.method)
+        return self.benchmark.learner_for(self.method)
 
     @property
     def _linear(self) -> Linear | None:

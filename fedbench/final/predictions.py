@@ -10,9 +10,10 @@ from scipy.special import expit, softmax
 from fedbench.columns import Column
 from fedbench.final.description import Profile
 from fedbench.final.new_patients import IMPOSSIBLE, UNSEEN, has_own_ranges
-from fedbench.final.performance import output_names
+from fedbench.final.performance import expected_targets, output_names
 from fedbench.final.plausible import plausible_range, typical
 from fedbench.final.table_predictor import TableModel
+from fedbench.outcomes import Classes, Labels, Survival
 from fedbench.outcomes.base import Outcome
 from fedbench.reading.engine import Harmonized
 from fedbench.reading.report import quoted
@@ -34,7 +35,7 @@ class _Notes(defaultdict[int, list[str]]):
 
 def predictions(model: TableModel, patients: Harmonized, site: str | None = None) -> pd.DataFrame:
     """By the file's row: `prediction`, whatever else the outcome has, and `note`."""
-    frame, outcome, notes, reasons = patients.frame.copy(), model.plan.benchmark.outcome, _Notes(), _Notes()
+    frame, outcome, notes, reasons = patients.frame.copy(), model.plan.outcome, _Notes(), _Notes()
     for finding in patients.report.findings:
         values = frame.get(finding.column, pd.Series(dtype=object))
         for position, (row, value) in enumerate(zip(finding.rows, values.reindex(finding.rows), strict=True)):
@@ -96,13 +97,15 @@ def _filled(model: TableModel, column: Column, profile: Profile, frame: pd.DataF
 
 
 def _as_predictions(outcome: Outcome, outputs: np.ndarray) -> dict[str, object]:
-    if outcome.name == "survival":
+    """Return the columns of a prediction. Outputs that stand for no mean of the outcome are given as they are."""
+    names, means = np.array(output_names(outcome), object), expected_targets(outcome, outputs)
+    if isinstance(outcome, Survival):
         return {"prediction": outputs, "hazard_ratio": np.exp(outputs)}
-    if not outcome.shape:
-        return {"prediction": expit(outputs) if outcome.name == "binary" else outputs}
-    names = np.array(output_names(outcome), object)
-    if outcome.name == "classes":
-        risks, likely = softmax(outputs, 1), list(names[outputs.argmax(1)])
+    if isinstance(outcome, Classes):
+        means, likely = softmax(outputs, 1), list(names[outputs.argmax(1)])
+    elif isinstance(outcome, Labels):
+        means, likely = expit(outputs), ["; ".join(names[row > 0]) or "none" for row in outputs]
     else:
-        risks, likely = expit(outputs), ["; ".join(names[row > 0]) or "none" for row in outputs]
-    return {"prediction": likely} | {f"p_{name}": risk for name, risk in zip(names, risks.T, strict=True)}
+        found = outputs if means is None else means
+        return {"prediction": found.reshape(len(found), outcome.outputs).tolist() if outcome.shape else found}
+    return {"prediction": likely} | {f"p_{name}": risk for name, risk in zip(names, means.T, strict=True)}

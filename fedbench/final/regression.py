@@ -11,7 +11,7 @@ from fedbench.final import imputation
 from fedbench.final.coding import Coding
 from fedbench.final.counts import Counts
 from fedbench.final.entries import GAP, NUMBER, Entries
-from fedbench.final.plan import FinalPlan
+from fedbench.final.plan import FinalPlan, has_intercept
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Regression:
         )
         if plan.has_formula:
             outputs[np.isnan(numbers).any(1)] = np.nan
-        return outputs.reshape(len(frame), *plan.benchmark.outcome.shape)
+        return outputs.reshape(len(frame), *plan.outcome.shape)
 
     def filled(self, plan: FinalPlan, numbers: np.ndarray) -> np.ndarray:
         """Return (rows, terms). A gap without a term of its own gets its mean given the row's other values."""
@@ -86,7 +86,7 @@ class Solution(NamedTuple):
     def in_units(self, coding: Coding, intercepts: np.ndarray) -> np.ndarray:
         """Return these intercepts of the standardized model as those of the model in the columns' own units."""
         level, unit = coding.outcome_scale
-        if coding.plan.benchmark.outcome.name == "survival":
+        if not has_intercept(coding.plan.outcome):
             intercepts = -self.slopes @ self.means
         return level + unit * (intercepts - self.slopes @ (coding.centres / coding.scales))
 

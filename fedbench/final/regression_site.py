@@ -2,21 +2,21 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
+from fedbench.datasets.tabular import TabularDataset
 from fedbench.final import imputation, performance
 from fedbench.final.cells import Cells, Screen, SiteCells
 from fedbench.final.coding import Coding
-from fedbench.final.counts import Counts, SiteRows, Sums
-from fedbench.final.likelihood import Derivatives, Likelihood, cumulative_hazard
-from fedbench.final.plan import FinalPlan
+from fedbench.final.counts import Counts, SiteRows, Sums, require_sum_over_rows
+from fedbench.final.likelihood import Derivatives, Likelihood
+from fedbench.final.plan import FinalPlan, has_intercept
 from fedbench.final.regression import Solution
 from fedbench.final.site import FinalSite, Fitted, saved_profiles, taken
 from fedbench.final.steps import CROSS, MOMENTS, NEWTON, SCREEN, TOTALS, as_reply
@@ -45,7 +45,7 @@ class _Table:
     @cached_property
     def likelihood(self) -> Likelihood:
         own, (level, unit) = self.cells.rows.likelihood, self.coding.outcome_scale
-        return replace(own, observed=(own.observed - level) / unit)
+        return Likelihood.of(own.outcome, (own.targets - level) / unit) if own.outcome.in_units else own
 
     @cached_property
     def free(self) -> np.ndarray:
@@ -61,17 +61,11 @@ class _Table:
     def start(self) -> np.ndarray:
         """(rows, terms and the outcome's columns), with every gap filled from this site's rows alone."""
         coding, likelihood = self.coding, self.likelihood
-        outcome = np.where(likelihood.known, likelihood.observed, np.nan)[:, coding.outputs & ~coding.baseline]
-        if likelihood.outcome.name == "survival":
-            # White and Royston (2009) take the hazard alone. Its logarithm halves the bias where effects are strong.
-            hazard = cumulative_hazard(likelihood.targets)
-            logs = np.log(hazard + 0.5 / max(len(hazard), 1))
-            outcome = np.column_stack([outcome, hazard, logs, logs * likelihood.observed[:, 0]])
+        outcome = likelihood.for_imputation(coding.outputs & ~coding.baseline)
         outcome = outcome - np.nansum(outcome, 0) / np.maximum((~np.isnan(outcome)).sum(0), 1)
         values = np.concatenate([np.where(self.screen.kept, self.cells.x, 0.0), outcome], 1)
-        spreads = np.where(coding.is_number, 1.0, coding.centres * (1 - coding.centres))
-        variances = [*spreads, *[1.0 if likelihood.outcome.in_units else 0.25] * outcome.shape[1]]
-        return imputation.filled_alone(values, np.array(variances), len(spreads), self.random(0))
+        variances = [*coding.variances, *[1.0 if likelihood.outcome.in_units else 0.25] * outcome.shape[1]]
+        return imputation.filled_alone(values, np.array(variances), len(coding.at), self.random(0))
 
     @cached_property
     def drawn(self) -> np.ndarray:
@@ -138,6 +132,7 @@ class RegressionSite(FinalSite):
             self._cells = key, SiteCells(Cells(Coding(self.plan, rows.rules, counts, sums)), rows)
         cells = self._cells[1]
         if request.step == CROSS:
+            require_sum_over_rows(rows.likelihood)
             return as_reply(*cells.crossed())
         screen = taken(Screen, arrays)
         if request.step == SCREEN:
@@ -160,7 +155,7 @@ class RegressionSite(FinalSite):
         self.memory.model[_GAPS] = torch.from_numpy(gaps)
         products, sums, hidden = [], np.zeros(terms), table.cells.cells.unweighted(table.screen.hidden)
         for _, tables in table.completed(gaps):
-            used = tables[:, table.cells.used]
+            used = tables[:, table.likelihood.used]
             centred = used - used.sum(1, keepdims=True) / max(used.shape[1], 1)
             products.append(centred.mT @ centred)
             if hidden.any():
@@ -198,13 +193,13 @@ class RegressionSite(FinalSite):
         plan, rows, coding = self.plan, table.cells.rows, table.coding
         if step == KEEP:
             own = solution.in_units(coding, self.memory.model[_OWN[2]].numpy())
-            finite = table.likelihood.informative.any(0) | (plan.benchmark.outcome.name == "survival")
+            finite = table.likelihood.informative.any(0) | (not has_intercept(plan.outcome))
             by_site = {self.name: torch.from_numpy(np.where(finite, own, np.nan))}
             self.keep(regression_fitted(coding, solution)._replace(by_site=by_site))
             return torch.empty(0)
         outputs = solution.regression(coding).outputs(plan, rows.frame)
         if step == TOTALS:
-            return as_reply(performance.totals(plan.benchmark.outcome, outputs, rows.likelihood.targets))
+            return as_reply(performance.totals(plan.outcome, outputs, rows.likelihood.targets))
         others = [self._without_this_site(table, solution, *pooled).regression(coding)] if pooled else []
         return as_reply(
             *(self._judged(one, rows) for one in (outputs, *(one.outputs(plan, rows.frame) for one in others)))
@@ -237,8 +232,8 @@ def regression_fitted(coding: Coding, solution: Solution) -> Fitted:
     return Fitted(*shared, profiles, {}, regression, regression.unsupported, regression.separated)
 
 
-def regression_site(silo: str, seed: int, *, plan: FinalPlan, frame: pd.DataFrame, **others: Any) -> RegressionSite:
-    """Return a site of the default fit, which reads its rows from `frame` and not as a learner does."""
-    rows = TableRows(torch.empty(len(frame), 0), torch.arange(len(frame), dtype=torch.int32))
+def regression_site(silo: str, seed: int, *, plan: FinalPlan, dataset: TabularDataset, **others: Any) -> RegressionSite:
+    """Return a site of the default fit, which reads its rows from the dataset and not as a learner does."""
+    rows = TableRows(torch.empty(0), torch.arange(len(dataset[silo])))
     shared = (plan.method.strategy, plan.learner, plan.benchmark.budget, Random(torch.tensor(0), (seed,)))
-    return RegressionSite(silo, rows, *shared, plan=plan, frame=frame, seed=seed, **others)
+    return RegressionSite(silo, rows, *shared, plan=plan, dataset=dataset, seed=seed, **others)

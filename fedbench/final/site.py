@@ -14,11 +14,12 @@ from torch import Tensor
 from fedbench.core import ConvexModel, Strategy
 from fedbench.core.own_model import OwnModel
 from fedbench.data.tables import checked
+from fedbench.datasets.tabular import TabularDataset
 from fedbench.final import description, performance
 from fedbench.final.counts import Counts, SiteRows, Sums
 from fedbench.final.description import Profile
 from fedbench.final.formula import term_names
-from fedbench.final.plan import FinalPlan
+from fedbench.final.plan import FinalPlan, has_intercept
 from fedbench.final.regression import Regression, without_support
 from fedbench.final.steps import COUNT, SUM, TOTALS, as_reply
 from fedbench.learners.rows import TableRows
@@ -70,8 +71,8 @@ class FinalSite(Site):
     """A site whose method fits the model."""
 
     plan: FinalPlan
-    frame: pd.DataFrame = field(repr=False)
-    patient_ids: np.ndarray | None = field(default=None, repr=False)
+    dataset: TabularDataset = field(repr=False)
+    """Has this site's table."""
     keep: Callable[[Fitted], None]
     """Gets the model with this site's own version, which is sent nowhere."""
     min_count: int = 1
@@ -90,7 +91,8 @@ class FinalSite(Site):
         if int(least) < self.min_count:
             raise Refusal("It was asked to allow smaller cells than its rules do, and refused.")
         if self._kept_rows is None or self._kept_rows.rules.min_count != int(least):
-            self._kept_rows = SiteRows.of(self.plan, Rules(int(least)), self.frame, self.patient_ids)
+            ids = (self.dataset.patient_ids or {}).get(self.name)
+            self._kept_rows = SiteRows.of(self.plan, Rules(int(least)), self.dataset[self.name], ids)
         rows = self._kept_rows
         if request.step == COUNT:
             return as_reply(*rows.counts())
@@ -102,7 +104,7 @@ class FinalSite(Site):
         return self._of_the_model(request, rows, tensors)
 
     def _of_the_model(self, request: Request, rows: SiteRows, tensors: Sequence[Tensor]) -> Reply:
-        setup, (weights, *others), outcome = request.setup, tensors, self.plan.benchmark.outcome
+        setup, (weights, *others), outcome = request.setup, tensors, self.plan.outcome
         if request.step == INFORMATION:
             return as_reply(
                 *self._information(SiteSilo(self, setup, None), weights, rows, bool(others[0]) and self.min_count == 1)
@@ -125,7 +127,7 @@ class FinalSite(Site):
         return as_reply(self._judged(outputs.numpy(), rows))
 
     def _judged(self, outputs: np.ndarray, rows: SiteRows) -> np.ndarray:
-        outcome = self.plan.benchmark.outcome
+        outcome = self.plan.outcome
         found = performance.evaluate(outcome, outputs, rows.likelihood.targets, rows.rules, rows.patients)
         measured = ~np.isin(np.nan_to_num(rows.values), (0, 1)).all(0)
         if outcome.in_units and (rows.withheld & measured).any():
@@ -139,7 +141,7 @@ class FinalSite(Site):
         parts = self.strategy.local(silo, weights) if isinstance(self.strategy, Glore) else silo.derivatives(weights)
         yield from (silo.size * part for part in parts)
         yield self._meat(silo, weights, rows) if clustered else torch.empty(0)
-        if type(self.strategy) is Glore and self.plan.benchmark.outcome.name != "survival":
+        if type(self.strategy) is Glore and has_intercept(self.plan.outcome):
             yield from (silo.size * part for part in _WITH_SITE_TERMS.local(silo, weights))
 
     def _meat(self, silo: SiteSilo, weights: Tensor, rows: SiteRows) -> Tensor:

@@ -9,7 +9,7 @@ from fedbench.final.formula import CLOSE_ENOUGH
 from fedbench.final.inference import Inference
 from fedbench.final.method_estimates import MethodEstimates
 from fedbench.final.performance import output_names
-from fedbench.final.plan import DROP, INDICATOR, FinalPlan
+from fedbench.final.plan import DROP, INDICATOR, FinalPlan, has_intercept
 from fedbench.strategies.shared_slopes import SharedSlopes
 from fedbench.utils.errors import listed
 
@@ -43,7 +43,7 @@ def _named(plan: FinalPlan, counts: Counts, terms: Sequence[str], marked: np.nda
 
 def of_regression(found: Inference) -> Iterator[str]:
     fit, plan, counts = found.fit, found.fit.coding.plan, found.fit.coding.counts
-    if plan.benchmark.outcome.name == "survival":
+    if not has_intercept(plan.outcome):
         yield _STRATA
     else:
         yield "Each site has an intercept of its own, and the one shown is their average, weighted by rows."
@@ -83,7 +83,7 @@ def regression_cautions(found: Inference) -> Iterator[str]:
         )
     varied = dict(zip(plan.counted.names, coding.counts.varied[0], strict=True))
     isolating = [name for name, kept in zip(coding.names, fit.screen.kept, strict=True) if not kept]
-    usable = coding.outputs[:, None] & (coding.outputs[0] or plan.benchmark.outcome.name != "classes")
+    usable = coding.outputs[:, None] & (coding.outputs[0] or not coding.baseline.any())
     absent = [term for term in _named(*named, np.isnan(found.coefficients) & usable) if term not in infinite]
     if rare := [term for term in absent if 0 < varied[term] < least or term in isolating]:
         yield (
@@ -95,7 +95,7 @@ def regression_cautions(found: Inference) -> Iterator[str]:
             f"The data does not determine {listed(others, 8)}: such a term repeats others, or varies too little within "
             "the sites."
         )
-    names = output_names(plan.benchmark.outcome)
+    names = output_names(plan.outcome)
     if few := [name for name, enough in zip(names, coding.outputs, strict=True) if not enough]:
         yield f"Fewer than {least} patients have or lack {listed(few, 8)}, so there are no estimates that involve it."
     shares = found.errors.missing_information
@@ -108,7 +108,7 @@ def regression_cautions(found: Inference) -> Iterator[str]:
 
 def of_method(found: MethodEstimates) -> Iterator[str]:
     plan, strategy = found.plan, found.plan.method.strategy
-    if plan.benchmark.outcome.name == "survival":
+    if not has_intercept(plan.outcome):
         yield _STRATA
     elif isinstance(strategy, SharedSlopes):
         yield (
@@ -138,7 +138,7 @@ def method_cautions(found: MethodEstimates) -> Iterator[str]:
         )
     elif counts.patients < counts.rows and not found.clustered:
         yield "Patients have several rows, so there are no intervals. Leave out --method for clustered errors."
-    elif plan.benchmark.outcome.in_units and np.isnan(errors.se).all():
+    elif plan.outcome.in_units and np.isnan(errors.se).all():
         yield _EXACT
     if changed := found.changed_by_site_terms:
         yield (

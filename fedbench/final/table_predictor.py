@@ -15,14 +15,11 @@ from fedbench.core import Predictor
 from fedbench.core.own_model import ALONE_PATIENTS, ALONE_SURVEY, OwnModel, PredictsOwn
 from fedbench.data.indicators import Indicators
 from fedbench.data.tables import checked
-from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.methods import resolve
-from fedbench.engine.tables.benchmark import encoder
 from fedbench.final.plan import FinalPlan
 from fedbench.final.plausible import typical
 from fedbench.final.table_model import METHOD, MODEL, SURVEY, damaged, key_of, read_model, read_weights
 from fedbench.learners.rows import TableRows
-from fedbench.models.network import NETWORK
 from fedbench.runtimes.link import Setup
 from fedbench.runtimes.site import global_predictor
 from fedbench.user_code.blame import blamed_on_user
@@ -41,14 +38,13 @@ class TableModel:
         file = self.file
         try:
             benchmark = identity.rebuilt(file.benchmark, identity.read_copies(file.benchmark, folder))
-            if benchmark.chosen_model and benchmark.model.kind == NETWORK and file.all_buffers:
-                benchmark = dataclasses.replace(
-                    benchmark, model=dataclasses.replace(benchmark.chosen_model, all_buffers=True)
-                )
-            benchmark = cast(Benchmark, benchmark.with_budget(file.budget))
+            if benchmark.chosen_model and file.all_buffers:
+                benchmark = benchmark.with_model(dataclasses.replace(benchmark.chosen_model, all_buffers=True))
+            tables = dataclasses.replace(benchmark.tables, declared=file.columns)
+            benchmark = dataclasses.replace(benchmark, data=tables).with_budget(file.budget)
             method = resolve(folder / METHOD if file.method == METHOD else file.method, file.settings, file.budget)[0]
             incomplete = file.regression.incomplete if file.regression else None
-            self.plan = FinalPlan(benchmark, method, file.columns, file.penalty, incomplete)
+            self.plan = FinalPlan(benchmark, method, file.penalty, incomplete)
         except FedbenchError as error:
             raise FedbenchError(f"{folder / MODEL} is damaged, or needs what is not installed here. {error}") from error
         if not (file.regression or self._is_consistent()):
@@ -65,7 +61,7 @@ class TableModel:
         saved = [None, *(site for site, has_own in file.sites.items() if has_own)]
         if file.coefficients is None:
             return bool(file.weights_sha256) and all(key_of(one) in self._tensors or self._parts(one) for one in saved)
-        shape = [1 + len(file.terms)] * self.plan.benchmark.outcome.outputs
+        shape = [1 + len(file.terms)] * self.plan.outcome.outputs
         return all(list(map(len, file.coefficients.get(key_of(site), ()))) == shape for site in saved)
 
     def require_predictions(self, site: str | None) -> None:
@@ -96,7 +92,7 @@ class TableModel:
         if regression := self.file.regression:
             return regression.outputs(self.plan, frame, None if site is None else self.file.intercepts[site])
         found = self._of_method(frame, site)
-        if self.plan.benchmark.outcome.name != "survival":
+        if self.plan.outcome.name != "survival":
             return found
         patients, shares = self._average_patient()
         return found - shares @ self._of_method(patients, site)
@@ -123,18 +119,18 @@ class TableModel:
         plan, file = self.plan, self.file
         if file.coefficients is None:
             return self._applied(self._predictor(site), frame)
-        table = np.array(encoder(plan.features, plan.columns)(frame))
+        table = np.array(plan.schema.encode(frame))
         means = {column.name: profile.means[0] for column, profile in zip(plan.columns, file.profiles, strict=True)}
         for number, flag in plan.features.flags if isinstance(plan.features, Indicators) else ():
             table[table[:, flag] == 1, number] = means[plan.terms[number]]
         coefficients = np.array(file.coefficients[key_of(site)])
-        return (coefficients[:, 0] + table @ coefficients[:, 1:].T).reshape(len(table), *plan.benchmark.outcome.shape)
+        return (coefficients[:, 0] + table @ coefficients[:, 1:].T).reshape(len(table), *plan.outcome.shape)
 
     def _applied(self, predict: Predictor, frame: pd.DataFrame) -> np.ndarray:
-        table = torch.from_numpy(np.array(encoder(self.plan.features, self.plan.columns)(frame), order="C"))
+        table = torch.from_numpy(np.array(self.plan.schema.encode(frame), order="C"))
         with one_thread(), blamed_on_user():
             parts = torch.arange(len(table), dtype=torch.int32).split(_ROWS_AT_ONCE)
-            found = [checked(predict, TableRows(table, rows), self.plan.benchmark.outcome) for rows in parts]
+            found = [checked(predict, TableRows(table, rows), self.plan.outcome) for rows in parts]
         return torch.cat(found).double().numpy()
 
     @cached_property
@@ -173,7 +169,7 @@ class TableModel:
 
         def blended(rows: TableRows) -> Tensor:
             each = torch.stack([one(rows) for one in own.values()])
-            return self.plan.benchmark.outcome.blend(each, torch.full_like(each, 1 / len(each)))
+            return self.plan.outcome.blend(each, torch.full_like(each, 1 / len(each)))
 
         return blended
 

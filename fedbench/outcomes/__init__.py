@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from fedbench.utils import schema
-from fedbench.utils.errors import unknown_name
+from fedbench.utils.errors import FedbenchError, unknown_name
 
 if TYPE_CHECKING:
     from fedbench.outcomes.base import Outcome
@@ -22,12 +22,18 @@ __all__ = ["Binary", "Classes", "Labels", "Masks", "Number", "Segmentation", "Su
 
 
 def described(outcome: "Outcome") -> dict[str, Any]:
-    """In JSON, for `rebuilt`."""
-    return {"kind": outcome.name, **dataclasses.asdict(outcome)}
+    """Return the outcome in JSON, for `rebuilt`. One from outside also names its class."""
+    own = {} if type(outcome).__module__.startswith("fedbench.") else {"class": type(outcome).__name__}
+    return {"kind": outcome.name, **own, **dataclasses.asdict(outcome)}
 
 
 def rebuilt(description: Mapping[str, Any]) -> "Outcome":
     kind = str(description.get("kind"))
+    if "class" in description:
+        raise FedbenchError(
+            f"Other processes cannot find the outcome {description['class']}. Define it at the top level of a .py file "
+            "of its own, and import it from there."
+        )
     if kind.title() not in __all__:
         raise unknown_name("built-in outcome", kind, map(str.lower, __all__))
     return schema.parse(description, __getattr__(kind.title()), "The outcome")

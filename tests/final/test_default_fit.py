@@ -13,6 +13,7 @@ from fedbench.final.inference import pooled_by_rubins_rules
 from fedbench.outcomes import Number, Survival
 from tests.final.tables import federation_of, patients, with_site_terms
 from tests.final.test_final_model import pooled
+from tests.outcomes.outside.counts import Counts
 from tests.outcomes.support import FEATURES, OUTCOMES, benchmark_of
 
 COLUMNS = ["age", "sodium", "treated"]
@@ -72,6 +73,36 @@ def test_it_equals_the_fit_of_statsmodels_with_site_terms(kind, fit):
     np.testing.assert_allclose(final.coefficients[-1], contrasts @ estimates, rtol=1e-5)
     np.testing.assert_allclose(final.errors.se[-1], np.diag(contrasts @ covariance @ contrasts.T) ** 0.5, rtol=1e-5)
     assert final.rounds <= 6
+
+
+def counted():
+    """Return patients with a count of admissions, which is 0 for all of the last site."""
+    frame = patients((200, 150, 100, 20))
+    rates = np.exp((frame["age"] - 60) / 20 + frame["label"] - 0.5) * (frame["site"] != "site3")
+    return frame.assign(label=np.random.default_rng(1).poisson(rates))
+
+
+def test_an_outcome_from_outside_equals_the_poisson_fit_of_statsmodels(fit):
+    frame = counted()
+    final, rows = fit(frame, None, Counts()), frame[frame["site"] != "site3"]
+    theirs = sm.Poisson(rows["label"], with_site_terms(rows, COLUMNS)).fit(disp=0)
+    np.testing.assert_allclose(figures(final, *COLUMNS), of_library(theirs, 3), rtol=1e-5)
+    own = rows[rows["site"] == "site1"]
+    outputs = final.coefficients[0, 0] + own[COLUMNS] @ final.coefficients[0, 1:]
+    line, found = sm.Poisson(own["label"], sm.add_constant(outputs)).fit(disp=0), final.apparent["site1"][0]
+    assert [found.slope, found.slope_se] == pytest.approx(of_library(line, 2)[:, 1], rel=1e-5)
+    assert found.groups[:, 0] @ found.groups[:, 1] == pytest.approx(np.exp(outputs).sum())
+    imputed = fit(frame.assign(age=frame["age"].mask(frame.index % 3 == 0)), None, Counts())
+    assert (np.abs(figures(imputed, "age") - figures(final, "age")) < figures(final, "age")[1]).all()
+
+
+def test_a_loss_in_which_rows_bear_on_each_other_is_left_to_a_method(fit):
+    class Ranked(Counts):
+        def loss(self, outputs, targets):
+            return -(targets * outputs.log_softmax(0)).sum()
+
+    with pytest.raises(FedbenchError, match="sum over rows"):
+        fit(counted(), None, Ranked())
 
 
 @pytest.mark.parametrize("kind", ["binary", "number"])
@@ -236,7 +267,7 @@ def test_what_cannot_be_fitted_is_refused(change, options, message, fit):
 def test_levels_stand_against_the_authors_choice_or_else_the_commonest(method, fit, monkeypatch):
     frame = patients().assign(smoker=np.resize(["current", "former", "never", "never"], 450))
     for chosen, reference in ((True, "current"), (False, "never")):
-        monkeypatch.setattr("fedbench.benchmarks.own.OwnBenchmark.names_references", chosen)
+        monkeypatch.setattr("fedbench.final.formula.names_references", lambda _, chosen=chosen: chosen)
         final, dummies = fit(frame, method), pd.get_dummies(frame["smoker"]).drop(columns=reference)
         rows = frame.assign(**dummies, **({"site": "all"} if method else {}))
         found = figures(final, *COLUMNS, *(f"smoker = {level}" for level in dummies))
