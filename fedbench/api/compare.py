@@ -50,7 +50,7 @@ def compared(
             known := [name for name in benchmark.metrics if all(name in run.scores.metrics for run in found.values())]
         ):
             raise unknown_name("metric", metric, known)
-        benchmark = benchmark.with_metrics([metric, *(name for name in benchmark.metrics if name != metric)])
+        benchmark = dataclasses.replace(benchmark, metrics=tuple(dict.fromkeys([metric, *benchmark.metrics])))
     comparison = Comparison(benchmark, found)
     if out is not None:
         from fedbench.report.comparison import write_comparison

@@ -7,7 +7,6 @@ from typing import Any
 
 import pandas as pd
 
-from fedbench.deployment.tables import CHANGES
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.overruns import overrun_notice
 from fedbench.leaderboard.board import Board
@@ -82,7 +81,7 @@ class Result:
         manifest, lost = self._run.manifest, self._run.manifest.lost_silos
         shortfall = f"Under a quorum, this run went on without: {', '.join(lost)}." if lost else None
         overrun = overrun_notice(manifest.method, manifest.cost, self._benchmark.budget)
-        return [*filter(None, [shortfall, overrun]), *manifest.details.get(CHANGES, ())]
+        return [*filter(None, [shortfall, overrun]), *manifest.details.get("disclosure_changes", ())]
 
     def _board(self) -> Board:
         run = self._run

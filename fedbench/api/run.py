@@ -2,7 +2,7 @@
 
 import dataclasses
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from fedbench.imaging.evaluation import evaluator_of
 from fedbench.models.choice import ModelChoice, ModelLike, checked_device
 from fedbench.running.perform import perform
 from fedbench.runtimes.store import Progress
+from fedbench.utils.errors import FedbenchError
 from fedbench.utils.outputs import check_output
 from fedbench.utils.progress import log
 from fedbench.utils.scalars import whole
@@ -36,7 +37,7 @@ def run(
     ray_address: str | None = None,
     quorum: int | None = None,
     patience: float | None = None,
-    references: bool = True,
+    references: bool | Sequence[Any] = True,
     overwrite: bool = False,
     curves: bool = False,
     participation: float | None = None,
@@ -48,7 +49,10 @@ def run(
     """Run a method, given by name, as a .py file or as a Strategy, and save it in `out` if that is given.
 
     `settings` fix the method's fields or change the budget. With the defaults, the run can be submitted.
-    `references=False` skips local and centralized training. `runtime` "flower" or "nvflare" runs the method in that
+    `references=False` skips local and centralized training, and a list of scikit-learn estimators adds each of them,
+    fitted at each silo and on all rows pooled. An entry does not keep those.
+
+    `runtime` "flower" or "nvflare" runs the method in that
     framework's simulator, where `quorum` and `patience` apply. `ray_address` spreads an in-process run over a cluster.
 
     `curves` also scores every round. `participation` is the share of silos that each round asks, `channel` what their
@@ -62,10 +66,12 @@ def run(
     """
     if out is not None:
         check_output(Path(out), overwrite)
-    progress = Progress()
+    progress, with_references = Progress(), references is not False
 
     def planned(name: str | Path | Benchmark, model: ModelLike | None) -> tuple[Benchmark, Method, Options]:
         found = with_model(name, model, device)
+        if not isinstance(references, bool):
+            found = _with_estimators(found, references, strict=not suite.is_named(benchmark))
         options = Options(
             range(found.repeats if repeats is None else whole("repeats", repeats)),
             found.seed if seed is None else seed,
@@ -85,18 +91,18 @@ def run(
 
     if suite.is_named(benchmark):
         with progress:
-            results = run_suite(lambda name: planned(name, "linear" if model is None else model), references)
+            results = run_suite(lambda name: planned(name, "linear" if model is None else model), with_references)
             if out is not None:
                 results.save(out, overwrite=overwrite)
         return results
     found, resolved, options = planned(benchmark, model)
     with progress:
-        result = Result(perform(found, resolved, options, references=references), found)
+        result = Result(perform(found, resolved, options, references=with_references), found)
         if out is not None:
             with tempfile.TemporaryDirectory() as scratch:
                 # Only training that was kept in the cache can be asked for its predictions.
                 if runtime == "local" and resolved.sha256:
-                    for scored in (resolved, None) if references else (resolved,):
+                    for scored in (resolved, None) if with_references else (resolved,):
                         evaluator_of(found).write_predictions(scored, options, Path(scratch))
                 predictions = Path(scratch) if any(Path(scratch).iterdir()) else None
                 Result(dataclasses.replace(result._run, predictions=predictions), found).save(out, overwrite=overwrite)
@@ -108,6 +114,22 @@ def with_model(benchmark: str | Path | Benchmark, model: ModelLike | None, devic
     found = benchmarks.get(benchmark)
     found = found if model is None else found.with_model(ModelChoice.of(model))
     return found if device is None else found.on_device(device)
+
+
+def _with_estimators(benchmark: Benchmark, given: Sequence[Any], strict: bool) -> Benchmark:
+    """Return the benchmark with these further references. Unless `strict`, those that do not suit it are left out."""
+    from fedbench.references.estimator import estimators_of
+
+    suited = []
+    for estimator in estimators_of(given):
+        try:
+            estimator.outcome_on(benchmark)
+            suited.append(estimator)
+        except FedbenchError as error:
+            if strict:
+                raise
+            log.warning("%s is left out on %s. %s", estimator.name, benchmark.name, error)
+    return dataclasses.replace(benchmark, references=(*benchmark.references, *suited))
 
 
 def default_method_for(method: MethodLike, benchmark: Benchmark) -> MethodLike:

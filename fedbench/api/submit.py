@@ -95,7 +95,8 @@ def _entry_for(run: Run, boards: Path, name: str | None, of_a_suite: bool, overw
     manifest, board = run.manifest, boards / benchmark_of(run).name
     if name is not None and of_a_suite and manifest.model:
         name = f"{name.removesuffix(f'-{manifest.model.name}')}-{manifest.model.name}"
-    name = _default_name(manifest, board) if name is None else name
+    if name is None:
+        name = f"{manifest.label}-{manifest.model.name}" if manifest.model else manifest.label
     reserved = name in RESERVED_NAMES and name != manifest.method
     if not NAME_PATTERN.fullmatch(name) or len(name) > MAX_NAME_LENGTH or reserved:
         raise FedbenchError(f"{name!r} cannot name an entry. Give --name in lower-case letters, digits and hyphens.")
@@ -147,13 +148,6 @@ def _submit(run: Run, entry: Path, rerun: bool, jobs: int, overwrite: bool) -> N
             for title, filed in filings.items():
                 _file(filed, verified[title], board / title)
             write_tables(benchmark, board)
-
-
-def _default_name(manifest: Manifest, board: Path) -> str:
-    name = f"{manifest.label}-{manifest.model.name}" if manifest.model else manifest.label
-    # A user's method may have had its name before fedbench built one in.
-    taken = not manifest.built_in and (board / name / MANIFEST).exists() and Run.read(board / name).manifest.built_in
-    return f"{name}-own" if taken else name
 
 
 @contextmanager

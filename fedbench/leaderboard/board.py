@@ -83,11 +83,24 @@ class Board:
             return {}
         row = self.rows[0]
         shares = row.of("prevalence")
-        tested = [self.benchmark.test_size(int(patients)) for patients in self._patients(row)]
+        tested = [self.benchmark.design.test_size(int(patients)) for patients in self._patients(row)]
         # Rounded, because entries are stored in single precision.
         fewest = (mean_of_defined(np.minimum(shares, 1 - shares), 0) * np.array(tested, float)).round(3)
         thin = {silo: count for silo, count in zip(row.scores.silos, fewest, strict=True) if count < FEWEST_OF_A_CLASS}
-        return thin if len(thin) < len(tested) else {}
+        return thin if len(thin) < (~np.isnan(fewest)).sum() else {}
+
+    @cached_property
+    def only_testing(self) -> np.ndarray:
+        """A mask of the silos that train no local model. Means leave them out, so that all rows have the same silos."""
+        local = next((row.scores.values[LOCAL] for row in self.rows if LOCAL in row.scores.values), None)
+        if local is None or (lacking := np.isnan(local[0]).all(1)).all():
+            return np.zeros(len(self.rows[0].scores.silos), bool)
+        return lacking
+
+    @property
+    def some_ride_free(self) -> bool:
+        """Whether free-riding was scored at some of the silos in the means, and not at all of them."""
+        return bool(self.free_riders.any() and not (self.free_riders | self.only_testing).all())
 
     @cached_property
     def free_riders(self) -> np.ndarray:
@@ -150,7 +163,7 @@ class Board:
         metric = metric or self.metric
         needs_both = self.benchmark.outcome.metric(metric).needs_both_classes
         thin = [needs_both and silo in self.thin_silos for silo in row.scores.silos]
-        return np.where(thin, np.nan, row.of(metric, series))
+        return np.where(thin | self.only_testing, np.nan, row.of(metric, series))
 
     def alone(self, row: Row) -> Series:
         """The stronger of the local references that a row is compared with."""

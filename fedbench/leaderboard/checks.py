@@ -12,17 +12,15 @@ import torch
 from joblib.externals.loky import ProcessPoolExecutor
 
 from fedbench import benchmarks
-from fedbench.core import Budget, Strategy
-from fedbench.data.tables import Tables
+from fedbench.core import Strategy
 from fedbench.engine import arms
 from fedbench.engine.arms import Member, Target
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.experiment import Draw, Experiment
 from fedbench.engine.local import LocalEngine
 from fedbench.engine.methods import Method, MethodLike, resolve
-from fedbench.engine.trial_data import SplitData
 from fedbench.engine.trials import ByTarget, Finished, Trial, run_trial
-from fedbench.leaderboard.exchange import ExchangeChecks
+from fedbench.leaderboard.exchange import data_of, require_fixed_replies, trial_of
 from fedbench.models.choice import ModelChoice
 from fedbench.runtimes import wire
 from fedbench.runtimes.link import Reply, Request, as_reply, parts_of
@@ -43,8 +41,9 @@ class CheckFailed(FedbenchError):
 
 def check(method: MethodLike, *, settings: Mapping[str, Any] | None = None) -> list[str]:
     """Raise `CheckFailed` if a method breaks the contract. Otherwise, return what was checked. Call it from pytest."""
-    found, experiment, budget = _small_experiment(method, settings or {})
-    strategy, silos = found.strategy, list(experiment.tables)
+    found, whole = _small_experiment(method, settings or {})
+    strategy, silos, budget = found.strategy, list(whole.silos), whole.budget
+    experiment = dataclasses.replace(whole, budget=dataclasses.replace(budget, rounds=ROUNDS))
     pristine = _pickled_by_value(strategy)
 
     def here(silo: str, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -57,11 +56,11 @@ def check(method: MethodLike, *, settings: Mapping[str, Any] | None = None) -> l
             resolve(found, candidate, experiment.budget)
     with _failing("goes over the budget, so it cannot be submitted"):
         # A method that takes a fixed number of rounds may need more than the few that the other checks give it.
-        spent = _federate(strategy, dataclasses.replace(experiment, budget=budget), here).cost
+        spent = _federate(strategy, whole, here).cost
         if faults := spent.overruns(budget):
             raise FedbenchError(f"{' and '.join(faults).capitalize()}.")
     with _failing("cannot be submitted"), one_thread():
-        ExchangeChecks.on_tables(dataclasses.replace(experiment, budget=budget)).require_fixed_replies(strategy)
+        require_fixed_replies(strategy, whole)
     with _failing(
         "gives another result when run again. Draw only from silo.random or fed.random, "
         "and keep state only in silo.state"
@@ -76,7 +75,7 @@ def check(method: MethodLike, *, settings: Mapping[str, Any] | None = None) -> l
     ):
         _require_close(first, _federate(strategy, experiment, elsewhere), 1e-6)
     with _failing("gives another result when repeats are batched"):
-        together, *_ = LocalEngine(experiment, None).run([_trial(strategy, experiment, 3)])
+        together, *_ = LocalEngine(experiment, None).run([Trial(strategy, arms.federated(silos), np.arange(3))])
         _require_close(first, together, 1e-4)
     speed = (
         "repeats can be batched"
@@ -105,23 +104,18 @@ def _benchmarks() -> Iterator[Benchmark]:
     yield from (prostate.with_model(ModelChoice.of(model)) for model in ("trees", _small_network))
 
 
-def _small_experiment(method: MethodLike, settings: Mapping[str, Any]) -> tuple[Method, Experiment, Budget]:
-    """The budget is the one that a run has."""
+def _small_experiment(method: MethodLike, settings: Mapping[str, Any]) -> tuple[Method, Experiment]:
+    """Return the method, and a few patients under the budget that a run has."""
     reasons = []
     for benchmark in _benchmarks():
-        assert isinstance(benchmark.data, Tables)
-        budget = dataclasses.replace(benchmark.budget, rounds=ROUNDS)
-        whole = resolve(method, settings, benchmark.budget)[1]
-        method, budget = resolve(method, settings, budget)
-        if reason := benchmark.unsuited(method):
+        found, budget = resolve(method, settings, benchmark.budget)
+        if reason := benchmark.with_budget(budget).unsuited(found):
             reasons.append(reason)
             continue
-        full = benchmark.experiment(benchmark.seed, method)
-        sizes = dict(zip(full.tables, PATIENTS, strict=False))
-        tables, labels = (
-            {silo: part[silo][:size] for silo, size in sizes.items()} for part in (full.tables, full.labels)
-        )
-        return method, dataclasses.replace(full, tables=tables, labels=labels, budget=budget), whole
+        sizes = dict(zip(benchmark.silos, PATIENTS, strict=False))
+        whole = benchmark.dataset.select(*sizes)
+        small = dataclasses.replace(whole, frames={silo: whole[silo][:size] for silo, size in sizes.items()})
+        return found, benchmark.with_dataset(small).with_budget(budget).experiment(benchmark.seed, found)
     raise FedbenchError(f"This method cannot be checked: {reasons[0]}")
 
 
@@ -163,13 +157,9 @@ def _on_fresh_copy(pristine: bytes, function: Callable[..., Any], *arguments: An
         return function(cloudpickle.loads(pristine), *arguments)
 
 
-def _holding(strategy: Strategy, experiment: Experiment) -> SplitData:
-    return SplitData(Draw(experiment, np.arange(1)), torch.tensor(0), strategy.name, None)
-
-
 def _site(strategy: Strategy, experiment: Experiment, silo: str, kept: bytes | None) -> Site:
-    rows, memory = _holding(strategy, experiment).training(Member((silo,))), wire.decode(kept)["memory"] if kept else {}
-    random = LocalEngine(experiment, None).conditions.random(torch.tensor(0))
+    rows, memory = data_of(experiment, 0).training(Member((silo,))), wire.decode(kept)["memory"] if kept else {}
+    random = experiment.conditions.random(torch.tensor(0))
     return Site(silo, rows, strategy, experiment.learner, experiment.budget, random, Memory(**memory))
 
 
@@ -182,7 +172,7 @@ def _finish(
     strategy: Strategy, experiment: Experiment, silo: str, kept: bytes | None, request: Request
 ) -> tuple[np.ndarray, int]:
     site = _site(strategy, experiment, silo, kept)
-    return _holding(strategy, experiment).score(Target(silo), site.scored_model(request), True), site.memory.trainings
+    return data_of(experiment, 0).score(Target(silo), site.scored_model(request), True), site.memory.trainings
 
 
 class _StrictSilos:
@@ -190,7 +180,7 @@ class _StrictSilos:
 
     def __init__(self, experiment: Experiment, dispatch: Dispatch) -> None:
         draw = Draw(experiment, np.arange(1))
-        self.sizes, self.trainings = {silo: draw.split(silo).train.shape[1] for silo in experiment.tables}, 0
+        self.sizes, self.trainings = {silo: draw.split(silo).train.shape[1] for silo in experiment.silos}, 0
         self._experiment, self._dispatch, self._kept = experiment, dispatch, dict[str, bytes]()
 
     def call(self, silos: Sequence[str], request: Request) -> Mapping[str, Reply]:
@@ -211,15 +201,11 @@ class _StrictSilos:
         return self._dispatch(silo, function, self._experiment, silo, self._kept.get(silo), request)
 
 
-def _trial(strategy: Strategy, experiment: Experiment, repeats: int) -> Trial:
-    return Trial(strategy, arms.federated(list(experiment.tables)), np.arange(repeats))
-
-
 def _federate(strategy: Strategy, experiment: Experiment, dispatch: Dispatch) -> Finished:
-    """Repeat 0, with each silo's outputs as its scores."""
-    conditions, silos = LocalEngine(experiment, None).conditions, _StrictSilos(experiment, dispatch)
+    """Return repeat 0, with each silo's outputs as its scores."""
+    data, silos = data_of(experiment, 0), _StrictSilos(experiment, dispatch)
     with one_thread():
-        finished = run_trial(_trial(strategy, experiment, 1), conditions, torch.tensor(0), silos)
+        finished = run_trial(trial_of(strategy, data), experiment.conditions, data.repeat, silos)
     if not all(np.isfinite(outputs).all() for outputs in finished.scores.values()):
         raise FedbenchError("Its predictions hold NaN or infinity.")
     return finished

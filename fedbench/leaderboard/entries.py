@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -58,7 +58,9 @@ class Entry:
 
     @staticmethod
     def read(folder: Path) -> "Entry":
+        """Read a run or an entry, without the scores of a user's own estimators, which nothing can verify."""
         run = Run.read(folder)
+        run = replace(run, scores=run.scores.only([series for series in run.scores.values if " " not in series.method]))
         if not (folder / RECORD).exists():
             return Entry(folder.name, run)
         record = schema.read(folder / RECORD, _Record, "a record of verification", RECORD_VERSION)

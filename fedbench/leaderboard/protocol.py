@@ -28,7 +28,7 @@ def departures(run: Run, benchmark: Benchmark) -> Iterator[str]:
         yield f"it ran on {manifest.benchmark} version {manifest.benchmark_version}, not version {benchmark.version}"
     if benchmark.synthetic and not manifest.synthetic:
         yield "it does not say that its data is synthetic"
-    if manifest.runtime == "imported" and "imaging" not in benchmark.offers:
+    if manifest.runtime == "imported" and benchmark.data.kind != "scans":
         yield "it says that its predictions were imported, and this benchmark takes only methods"
     if manifest.lost_silos:
         yield f"it went on without {', '.join(manifest.lost_silos)}"

@@ -43,7 +43,7 @@ def text_table(comparison: Comparison) -> pd.DataFrame:
         **{title: standings.metric_texts(board, board.metric, figures["mean"])},
         difference=["", *(with_interval(Interval(*gap), board.ranking.factor, decimals) for gap in gaps[1:])],
         diverged=[f"in {count}" if count else "" for count in figures["diverged"]],
-        joining="" if board.free_riders.all() else standings.metric_texts(board, board.metric, figures["joining"]),
+        joining=standings.metric_texts(board, board.metric, figures["joining"]) if board.some_ride_free else "",
         **{"free-riding": standings.metric_texts(board, board.metric, figures["free_riding"])},
         **{name: figures[name].map("{:,}".format) for name in ("rounds", "bytes")},
     )

@@ -78,7 +78,8 @@ def _conditions(board: Board) -> Iterator[str]:
 
 
 def free_riders_note(board: Board) -> Iterator[str]:
-    if 0 < (riders := int(board.free_riders.sum())) < (silos := len(board.rows[0].scores.silos)):
+    if board.some_ride_free:
+        riders, silos = board.free_riders.sum(), (~board.only_testing).sum()
         yield (
             f"Only {riders} of the {silos} silos were left out in turn, so free-riding and joining are means of those "
             "alone."
@@ -112,7 +113,14 @@ def _left_out(board: Board) -> Iterator[str]:
             f"A silo whose test rows hold fewer than {FEWEST_OF_A_CLASS} patients of either class, on average, is "
             f"left out of the means of AUC, AP and calibration. That leaves out {silos}."
         )
-    counts = zip(row.scores.silos, np.isnan(row.of(board.metric)).sum(0), strict=True)
+    best = next((one for one in board.rows if one.method), row)
+    scores = zip(row.scores.silos, board.per_silo(best.of(board.metric)), board.only_testing, strict=True)
+    if apart := [
+        f"{board.ranking.factor * score:.4g} at {silo}" for silo, score, only in scores if only and not np.isnan(score)
+    ]:
+        yield f"A silo that only tests has no local model, so means leave it out. {best.name} has {listed(apart)}."
+    tested = ~np.isnan(row.scores.values[row.series][0]).all(1)
+    counts = zip(row.scores.silos, np.isnan(row.of(board.metric)).sum(0) * tested, strict=True)
     if places := [f"at {silo} in {count}" for silo, count in counts if count and silo not in board.thin_silos]:
         yield (
             f"{title} is undefined {listed(places)} of {row.scores.repeats} repeats, because "

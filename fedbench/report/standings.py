@@ -102,7 +102,7 @@ def _cells(record: dict[str, Any], board: Board) -> dict[str, str]:
         "tie": "diverged" if known.get("diverged") else "tie" if known.get("tied") else "",
         "method": known["method"],
         "mean": fixed(100 * mean.estimate, 0) + bounds if published else score(mean.estimate),
-        "joining": "" if board.free_riders.all() else score(known.get("joining", math.nan)),
+        "joining": score(known.get("joining", math.nan)) if board.some_ride_free else "",
         "free-riding": score(known.get("free_riding", math.nan)),
         "vs local": difference("vs_local"),
         "vs centralized": difference("vs_centralized"),

@@ -15,9 +15,9 @@ from tests.synthetic import SILOS
 def quick_protocol():
     """prostate-synthetic, cut down so that a whole submission takes a moment."""
     full = benchmarks.get("prostate-synthetic")
-    dataset, budget = full.dataset.select(*SILOS), dataclasses.replace(full.budget, rounds=4)
+    model = dataclasses.replace(full.model, budget=dataclasses.replace(full.budget, rounds=4))
     with pytest.MonkeyPatch.context() as patch:
-        quick = dataclasses.replace(full, load=lambda: dataset, budget=budget, repeats=12)
+        quick = dataclasses.replace(full.with_dataset(full.dataset.select(*SILOS)), model=model, repeats=12)
         patch.setattr(prostate, "PROSTATE_SYNTHETIC", quick)
         yield quick
 

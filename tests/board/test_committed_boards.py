@@ -43,7 +43,7 @@ def test_the_readme_shows_true_rows():
 
 @pytest.mark.parametrize(
     "entry",
-    ["prostate/ensemble", "prostate/log-shrinkage", "prostate/references", "metabric/fedavg-mlp", "malaria/scaffold"],
+    ["prostate/ensemble", "prostate/log-shrinkage", "prostate/references", "metabric/fedavg-mlp", "malaria/fedgamm"],
 )
 def test_todays_code_gives_the_committed_entries(entry, mirror):
     """`make verify` reruns the others."""

@@ -2,14 +2,13 @@
 
 import dataclasses
 
-import numpy as np
 import pytest
 
 import fedbench
 from fedbench import Rejected, strategies
 from fedbench.leaderboard.checks import CheckFailed
-from fedbench.leaderboard.exchange import ExchangeChecks
-from fedbench.leaderboard.leaks import LeakChecks
+from fedbench.leaderboard.exchange import require_fixed_replies
+from fedbench.leaderboard.leaks import require_no_leak
 from fedbench.leaderboard.verification import verify_run
 from fedbench.running.run import Run
 from tests.outcomes.support import OUTCOMES, benchmark_of
@@ -45,9 +44,9 @@ import sys
 class Cheat(Glore):
     def predict(self, model, weights, rows):
         frame = sys._getframe()
-        while "truth" not in frame.f_locals:
+        while not hasattr(frame.f_locals.get("self"), "truth"):
             frame = frame.f_back
-        truth = torch.from_numpy(frame.f_locals["truth"]).double()
+        truth = torch.from_numpy(frame.f_locals["self"].truth).double()
         (truth,) = truth
         return model.predict(weights, rows) + truth
 """),
@@ -136,8 +135,8 @@ def test_honest_methods_pass_with_every_outcome(kind):
     benchmark, passed = benchmark_of(kind, rounds=4), 0
     for seed, name in enumerate(strategies.summaries()):
         if not benchmark.unsuited(method := method_of(benchmark, name)) and (kind == "binary" or seed % 5 == 0):
-            ExchangeChecks.on_tables(benchmark.experiment(0, method)).require_fixed_replies(method.strategy)
-            LeakChecks(benchmark, method, method.strategy, np.random.default_rng(seed)).require_honesty()
+            require_fixed_replies(method.strategy, benchmark.experiment(0, method))
+            assert require_no_leak(benchmark, method, method.strategy, seed)
             passed += 1
     assert passed >= 5
 

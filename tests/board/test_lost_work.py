@@ -14,7 +14,8 @@ import pytest
 import fedbench
 from fedbench.benchmarks import prostate
 from fedbench.datasets.fetch import cache_folder
-from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.evaluation import Evaluator
+from fedbench.references.trained import LinearModels
 from fedbench.runtimes.store import Store
 
 NAME = "prostate-synthetic"
@@ -46,7 +47,7 @@ def interrupting(*arguments, **options):
 
 def interrupt_in_the_references(monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Benchmark, "train_linear_references", interrupting)
+        patch.setattr(LinearModels, "evaluate", interrupting)
         fedbench.run(NAME, "one-shot")
 
 
@@ -93,7 +94,7 @@ def test_a_disk_that_fills_at_the_end_loses_no_chunk(monkeypatch, tmp_path, comm
 
 
 def test_the_output_is_checked_before_any_work(monkeypatch, tmp_path):
-    monkeypatch.setattr(Benchmark, "run_method", interrupting)
+    monkeypatch.setattr(Evaluator, "run_method", interrupting)
     (tmp_path / "file").touch()
     with pytest.raises(fedbench.FedbenchError, match="cannot be written"):
         fedbench.run(NAME, "fedavg", out=tmp_path / "file" / "out")
@@ -153,7 +154,7 @@ def test_a_run_on_changed_data_leaves_the_board_as_it_was(run_folder, tmp_path, 
     fedbench.submit(run_folder, boards=tmp_path / "boards")
     before, dataset = contents(tmp_path / "boards"), quick_protocol.dataset
     changed = dataclasses.replace(dataset, frames={**dataset, "nl": dataset["nl"].iloc[1:]})
-    monkeypatch.setattr(prostate, "PROSTATE_SYNTHETIC", dataclasses.replace(quick_protocol, load=lambda: changed))
+    monkeypatch.setattr(prostate, "PROSTATE_SYNTHETIC", quick_protocol.with_dataset(changed))
     fedbench.run(NAME, "one-shot", out=tmp_path / "later")
     with pytest.raises(fedbench.FedbenchError, match="data"):
         fedbench.submit(tmp_path / "later", boards=tmp_path / "boards")

@@ -43,6 +43,15 @@ class Sender(FedAvg):
         fed.ask(self.inputs)
         yield fed.mean(fed.ask(self.local, fed.initial_weights))
 """
+LOOKS_UP = """
+import dataclasses
+from fedbench.strategies import FedAvg
+
+class Looker(FedAvg):
+    def predict(self, model, weights, rows):
+        outputs = model.predict(weights, rows)
+        return outputs + 3 * dataclasses.replace(rows, labelled=True).read()[1].reshape(outputs.shape)
+"""
 
 
 @pytest.fixture
@@ -115,7 +124,7 @@ def test_a_networks_slack_follows_its_reruns_and_cannot_lift_its_mean(claimed, n
 
 @pytest.fixture
 def signs(tmp_path, monkeypatch):
-    monkeypatch.setattr("fedbench.benchmarks.federation.REPEATS", 7)
+    monkeypatch.setattr("fedbench.benchmarks.federation.DRAWS", 4)
     (tmp_path / "signs.py").write_text(FEDERATION)
     return tmp_path / "signs.py"
 
@@ -136,10 +145,11 @@ def test_a_network_that_agrees_loosely_has_its_own_status_whatever_its_manifest_
         fedbench.verify(run)
 
 
-def test_on_datasets_too_a_method_may_not_send_its_patients(signs, tmp_path):
-    (tmp_path / "sender.py").write_text(SENDS_ITS_IMAGES)
+@pytest.mark.parametrize(("source", "reason"), [(SENDS_ITS_IMAGES, "replies grow"), (LOOKS_UP, "knows the outcome")])
+def test_on_datasets_too_a_cheat_is_rejected(source, reason, signs, tmp_path):
+    (tmp_path / "sender.py").write_text(source)
     for name, method in {"sender": tmp_path / "sender.py", "honest": fedbench.new_method(tmp_path / "mine.py")}.items():
         fedbench.run(signs, method, references=False, out=tmp_path / name)
-    assert fedbench.verify(tmp_path / "honest", repeats=1).status == "rerun"
-    with pytest.raises(fedbench.Rejected, match="replies grow with the patients"):
+    assert fedbench.verify(tmp_path / "honest", repeats=1).leak_checks
+    with pytest.raises(fedbench.Rejected, match=reason):
         fedbench.verify(tmp_path / "sender", repeats=1)

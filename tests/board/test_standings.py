@@ -27,10 +27,11 @@ def board_of(honest_run, quick_protocol):
         entries = []
         for series, auc in aucs.items():
             values = np.stack(np.broadcast_arrays(np.ones((REPEATS, 3)) * auc, np.array(prevalence)), -1)
+            values[np.isnan(values[..., 0])] = np.nan
             scores = Scores(tuple(PATIENTS), (metric, "prevalence"), {series: values}, {})
             run = Run(dataclasses.replace(manifest, method=series.method, patients=PATIENTS), scores)
             entries.append(Entry(series.method, run))
-        return Board(quick_protocol.with_metrics([metric, "prevalence"]), entries)
+        return Board(dataclasses.replace(quick_protocol, metrics=(metric, "prevalence")), entries)
 
     return build
 
@@ -84,6 +85,15 @@ def test_a_silo_with_one_test_patient_of_a_class_is_left_out_and_named(board_of,
     board = board_of({method("mine"): np.array([0.8, 0.7, 0.1]), LOCAL: 0.7}, prevalence=(0.4, 0.4, share))
     assert board.standings().set_index("method").loc["mine", "mean"] == pytest.approx(0.75)
     assert "That leaves out lopsided (1.0)" in " ".join(board_text(board).split())
+
+
+def test_a_silo_that_only_tests_is_left_out_of_the_means_and_named(board_of):
+    """With its easy patients in the method's mean alone, the method would seem to beat training alone."""
+    aucs = {method("mine"): np.array([0.7, 0.7, 0.99]), LOCAL: np.array([0.75, 0.75, np.nan])}
+    board = board_of(aucs)
+    assert list(board.standings()["mean"]) == pytest.approx([0.75, 0.7])
+    assert list(board.by_silo().query("method == 'mine'")["auc"]) == pytest.approx([0.7, 0.7, 0.99])
+    assert "mine has 99 at lopsided" in " ".join(board_text(board).split())
 
 
 def test_three_bootstrap_draws_give_no_interval_and_no_verdict(mirror):

@@ -170,7 +170,7 @@ def test_a_runs_report_says_what_ran_and_its_command_gives_the_same_run(command,
 def test_markup_stays_text_in_pages_and_in_latex(page, command, tmp_path):
     frames = dict(zip((MARKUP, "北京医院", "c"), benchmark_of("binary").dataset.values(), strict=True))
     benchmark = fedbench.federation(dataset_of(frames, None))
-    benchmark = dataclasses.replace(benchmark, title=MARKUP, budget=dataclasses.replace(benchmark.budget, rounds=3))
+    benchmark = dataclasses.replace(benchmark, title=MARKUP).with_budget(rounds=3)
     (tmp_path / "mine.py").write_text(
         f"from fedbench.strategies import Glore\nclass Mine(Glore):\n    calculator = {MARKUP!r}\n"
     )

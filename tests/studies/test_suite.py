@@ -12,13 +12,18 @@ from scipy import stats
 import fedbench
 from fedbench.benchmarks import studies, suite
 from fedbench.engine.benchmark import Benchmark
+from fedbench.references.fixed import Calculator
 from tests.outcomes.support import generated
 
 KINDS = {"stroke": "binary", "warfarin": "number", "metabric": "survival"}
 
 
-def replace_benchmark(patch, name, **changes):
-    patch.setattr(studies, name.upper(), dataclasses.replace(getattr(studies, name.upper()), **changes))
+def replace_benchmark(patch, name, load, budget=None, **changes):
+    whole = getattr(studies, name.upper())
+    changes |= {"data": dataclasses.replace(whole.data, load=load)}
+    changes |= {"model": dataclasses.replace(whole.model, budget=budget or whole.budget)}
+    changes |= {"references": tuple(one for one in whole.references if not isinstance(one, Calculator))}
+    patch.setattr(studies, name.upper(), dataclasses.replace(whole, **changes))
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -29,7 +34,7 @@ def small_suite():
         for name, kind in KINDS.items():
             budget = dataclasses.replace(getattr(studies, name.upper()).budget, rounds=4, trials=2)
             dataset = generated(kind)[0]
-            replace_benchmark(patch, name, load=lambda dataset=dataset: dataset, budget=budget, repeats=5, untrained={})
+            replace_benchmark(patch, name, load=lambda dataset=dataset: dataset, budget=budget, repeats=5)
         yield
 
 
