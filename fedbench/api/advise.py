@@ -131,7 +131,7 @@ def _read(
     if fill_median:
         raise FedbenchError("--fill-median is for prostate volumes. Any other missing value is taken as unknown.")
     columns, reading = cohorts.dataset.all_columns, reading_of(cohorts)
-    frame, ids, report = read_site(Path(file), columns, cohorts.outcome, reading, mapping, any_columns=True, **how)
+    frame, ids, report, _ = read_site(Path(file), columns, cohorts.outcome, reading, mapping, any_columns=True, **how)
     # Its splits are by row, so such a patient would be both trained on and tested.
     if ids is not None and (several := (pd.Series(ids).value_counts() > 1).sum()):
         raise FedbenchError(

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from fedbench import benchmarks
 from fedbench.benchmarks import own, own_images
-from fedbench.datasets.own_images import definition as images
-from fedbench.datasets.own_images.folders import holds_images
 from fedbench.designs.repeated import MIN_PATIENTS
 from fedbench.engine.methods import NAME_PATTERN
+from fedbench.importing.images import definition as images
+from fedbench.importing.images.folders import holds_images
 from fedbench.importing.tables import creation, target_inference
-from fedbench.importing.tables.definition import stored_model
+from fedbench.importing.tables.definition import Settings
 from fedbench.utils.errors import FedbenchError, unknown_name
 from fedbench.utils.files import write_text
 from fedbench.utils.plugins import definitions_folder
@@ -46,12 +46,14 @@ def new_benchmark(
     keep: Sequence[str] = (),
     start: str | None = None,
     references: Sequence[str] = (),
+    split_at: str | None = None,
 ) -> Path:
     """Write `benchmarks/<name>.toml`, after which every command takes `name`. The data stays where it is.
 
     `data` is a folder with a file for each site, a workbook with a sheet for each, or one table whose column `site`
     names them. `model` is `linear` or `mlp`. `patient` is the column of patient IDs: a patient's rows then stay on one
     side of every split. `references` are the levels that others are compared with, each as `COLUMN=LEVEL`.
+    `split_at` is `COLUMN=VALUE`: models then train on the rows before that date or number, and test on the rest.
 
     `outcome` is `binary` by default, or `classes`, `number`, or `labels`, for which `label` lists several columns. For
     survival, give `time` and `event` in place of both, and `start` if the time counts from another column's date or
@@ -73,31 +75,29 @@ def new_benchmark(
     reading = {"sheet": sheet, "encoding": encoding, "decimal": decimal}
     if holds_images(Path(data)):
         of_tables = [label, site, positive, columns, ignore, model, patient, negative, time, event, classes]
-        if any([*of_tables, missing, keep, start, references, *reading.values()]):
+        if any([*of_tables, missing, keep, start, references, split_at, *reading.values()]):
             raise FedbenchError(f"{data} holds images, which take only --sites, --external, --outcome and --synthetic.")
         return _of_images(path, Path(data), sites, outcome, external, synthetic)
     if sites is not None or external is not None or outcome in _IMAGE_OUTCOMES:
         raise FedbenchError(f"That is for images, and {data} holds none.")
-    model = stored_model(model or "linear")
-    kind, headers = target_inference.outcome_columns(outcome, _as_list(label), time, event)
-    choices = creation.Choices(
-        outcome=target_inference.Request(
-            kind, headers, _as_list(positive), _as_list(negative), _as_list(classes), start
-        ),
+    settings = Settings(
         site=site,
         patient=patient,
-        columns=_as_list(columns),
-        ignore=_as_list(ignore),
-        missing=_as_list(missing),
-        keep=_as_list(keep),
-        references=_as_list(references),
-        reading=reading,
+        split_at=split_at,
+        missing=_several(missing),
+        keep=_several(keep),
+        model=model or "linear",
+        synthetic=synthetic,
+        **reading,  # type: ignore[arg-type]
     )
-    definition, dataset = creation.define(name, Path(data), choices, MIN_PATIENTS)
-    definition = dataclasses.replace(
-        definition, data=_relative(Path(data), path), model=model, synthetic=synthetic, chunk=own.suited_chunk(dataset)
+    kind, headers = target_inference.outcome_columns(outcome, _several(label), time, event)
+    request = target_inference.OutcomeOptions(
+        kind, headers, _several(positive), _several(negative), _several(classes), start
     )
-    own.require_columns(definition, dataset)
+    features = _several(columns), _several(ignore), _several(references)
+    definition, dataset = creation.define(name, Path(data), settings, request, *features, MIN_PATIENTS)
+    definition = dataclasses.replace(definition, data=_relative(Path(data), path), chunk=own.suited_chunk(dataset))
+    own.checked(definition, dataset)
     # This refuses columns that no model can take, as one with the name of another's indicator.
     own.of_definition(definition)
     return _write(path, definition.text())
@@ -134,5 +134,5 @@ def _taken(path: Path) -> FedbenchError:
     return FedbenchError(f"There is a benchmark named {path.stem} already. Take another name, or {remedy}.")
 
 
-def _as_list(words: str | Sequence[str]) -> list[str]:
-    return [words] if isinstance(words, str) else list(words)
+def _several(words: str | Sequence[str]) -> tuple[str, ...]:
+    return (words,) if isinstance(words, str) else tuple(words)

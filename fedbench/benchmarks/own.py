@@ -6,15 +6,21 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from fedbench import outcomes
 from fedbench.benchmarks import studies
 from fedbench.columns import Column
+from fedbench.data.base import RowIndex
 from fedbench.data.indicators import Indicators
 from fedbench.data.tables import Tables
 from fedbench.datasets.tabular import TabularDataset
+from fedbench.designs.by_time import ByTime
+from fedbench.designs.fixed_test import DRAWS
 from fedbench.designs.repeated import RepeatedSplits
 from fedbench.engine.benchmark import Benchmark
 from fedbench.importing.tables import loading
+from fedbench.importing.tables.dates import cut_of
 from fedbench.importing.tables.definition import PROTOCOL, Definition
 from fedbench.models import linear, mlp
 from fedbench.outcomes.base import Outcome
@@ -23,6 +29,7 @@ from fedbench.references.fixed import BaseRate
 from fedbench.references.trained import LinearModels, SameModel
 from fedbench.utils import limits
 from fedbench.utils.errors import FedbenchError
+from fedbench.utils.progress import log
 
 # Values of the model's columns in one batch of repeats, which keeps memory near 1 GB.
 _VALUES_PER_CHUNK = 20_000_000
@@ -102,11 +109,11 @@ def of_dataset(name: str, dataset: TabularDataset) -> Benchmark:
 
 
 def _load(definition: Definition) -> TabularDataset:
-    return require_columns(definition, loading.load(definition))
+    return checked(definition, loading.load(definition))
 
 
-def require_columns(definition: Definition, dataset: TabularDataset) -> TabularDataset:
-    """Refuses sites that lack what the definition's model needs."""
+def checked(definition: Definition, dataset: TabularDataset) -> TabularDataset:
+    """Return the dataset, unless its sites lack what the definition's model or split needs."""
     present = {site: set(columns) for site, columns in dataset.columns.items()}
     for column in definition.columns if definition.model == "logistic" else ():
         lacking = [site for site in dataset if column not in present[site]]
@@ -119,6 +126,18 @@ def require_columns(definition: Definition, dataset: TabularDataset) -> TabularD
             )
     if not dataset.common_columns:
         raise FedbenchError("The sites have no column in common, so there is nothing to federate.")
+    if definition.split_at and dataset.times:
+        design, lines, sides = ByTime(cut=cut_of(definition.split_at)[0]), [f"Split at {definition.split_at}:"], []
+        for silo, times in dataset.times.items():
+            index = RowIndex(times, dataset.patient_ids[silo] if dataset.patient_ids else None, times)
+            train, test = (side.size for side in design.split(silo, index, 0, np.arange(1)))
+            lines.append(
+                f"  {silo!r}: {train:,} rows train, {test:,} test, and {len(times) - train - test:,} do neither"
+            )
+            sides.append((train > 0, test > 0))
+        if (np.sum(sides, 0) < (2, 1)).any():
+            raise FedbenchError("\n".join([*lines, "Two sites must train, and one must test. Take another value."]))
+        log.info("%s", "\n".join(lines))
     return dataset
 
 
@@ -148,6 +167,9 @@ def of_recipe(
         definition=recipe,
         resumable=type(outcome).__module__.startswith("fedbench."),
     )
+    if split_at := (recipe.reading or {}).get("split_at"):
+        design = ByTime(cut=cut_of(split_at)[0])
+        return dataclasses.replace(found, design=design, repeats=design.seeds + DRAWS)
     if newest:
         return found
     # Earlier definitions keep their protocol, so that their runs can still be compared.

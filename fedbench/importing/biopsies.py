@@ -6,7 +6,7 @@ from pathlib import Path
 from fedbench.importing import grades
 from fedbench.reading.cells import Codes, Number, each, identifier, yes_or_no
 from fedbench.reading.engine import Harmonized, apply_schema
-from fedbench.reading.ledger import PATIENT, Ledger
+from fedbench.reading.ledger import PATIENT, KeptRows
 from fedbench.reading.mapping import MappingSource, read_mapping
 from fedbench.reading.schema import Field, Schema, Step
 from fedbench.reading.steps import Adjust, Agree, OneRowPerPatient, Require
@@ -114,7 +114,7 @@ def after_biopsy(fill_median: bool = False) -> Schema:
     return Schema("prostate", plan, needs, COLUMNS, whole_numbers=("pirads", "label"), alternatives=LABEL_SOURCES)
 
 
-def _refuse_code(ledger: Ledger) -> None:
+def _refuse_code(ledger: KeptRows) -> None:
     """A PSA can be that high, so the range does not catch this code."""
     settled = [row for one in ledger.findings if one.column == "psa" for row in one.rows]
     ledger.refuse(
@@ -124,7 +124,7 @@ def _refuse_code(ledger: Ledger) -> None:
     )
 
 
-def _check_lookalikes(ledger: Ledger) -> None:
+def _check_lookalikes(ledger: KeptRows) -> None:
     """Equal measurements occur by chance, so such rows stay, unless they look like lesions listed without an ID."""
     frame = ledger.frame
     if PATIENT not in ledger.columns:
@@ -141,12 +141,12 @@ def _check_lookalikes(ledger: Ledger) -> None:
     ledger.record("kept", repeated, "possible duplicate, with the age, PSA and volume of an earlier row")
 
 
-def _note_unknown_ari(ledger: Ledger) -> None:
+def _note_unknown_ari(ledger: KeptRows) -> None:
     if ledger.columns.get("ari"):
         ledger.record("changed", ledger.frame.ari.isna(), "5-ARI use is missing, and was taken as no")
 
 
-def _note_one_class(ledger: Ledger) -> None:
+def _note_one_class(ledger: KeptRows) -> None:
     if ledger.frame.label.nunique() == 1:
         ledger.notes.append(f"Every patient kept has label {ledger.frame.label.iloc[0]:.0f}.")
 

@@ -33,15 +33,15 @@ Cell = str | float | Labelled
 Value = float | str | None
 
 
-class Cells(NamedTuple):
+class ColumnCells(NamedTuple):
     """One column: its distinct cells, and for each row the position of its own among them."""
 
     distinct: list[Cell]
     codes: np.ndarray
 
-    def of_rows(self, kept: np.ndarray) -> "Cells":
+    def of_rows(self, kept: np.ndarray) -> "ColumnCells":
         present, codes = np.unique(self.codes[kept], return_inverse=True)
-        return Cells([self.distinct[code] for code in present], codes)
+        return ColumnCells([self.distinct[code] for code in present], codes)
 
 
 class Changed(NamedTuple):

@@ -26,13 +26,13 @@ from fedbench.reading.cells import (
 )
 from fedbench.reading.headers import Match, check_mapping, match_headers, needs_met
 from fedbench.reading.layout import Layout, find_layout
-from fedbench.reading.ledger import PATIENT, Ledger, is_widespread
+from fedbench.reading.ledger import PATIENT, KeptRows, is_widespread
 from fedbench.reading.mapping import FileMapping, value_key
 from fedbench.reading.remedies import Unsettled, toml_key, unclear_mark
 from fedbench.reading.report import Action, Report, quoted
 from fedbench.reading.schema import Field, Schema
 from fedbench.reading.sources import grids_of
-from fedbench.reading.table import Table, collect
+from fedbench.reading.table import FileTable, collect
 from fedbench.utils.errors import FedbenchError
 
 
@@ -71,7 +71,7 @@ def _harmonized(
 
     columns = {name: tuple(table.headers[match.position] for match in found) for name, found in matches.items()}
     frame = pd.DataFrame(index=pd.Index(table.rows, name="row"))
-    ledger = Ledger(table.source, frame, columns, list(table.notes), list(table.findings))
+    ledger = KeptRows(table.source, frame, columns, list(table.notes), list(table.findings))
     if unused := [header for position, header in enumerate(table.headers) if header and position not in positions]:
         ledger.notes.append(f"Columns not used: {quoted(unused)}.")
     for item in schema.plan:
@@ -96,7 +96,7 @@ def _harmonized(
 
 
 def _read_field(
-    ledger: Ledger, table: Table, field: Field, matches: Sequence[Match], replacements: Mapping[str, str]
+    ledger: KeptRows, table: FileTable, field: Field, matches: Sequence[Match], replacements: Mapping[str, str]
 ) -> None:
     ledger.frame[field.name] = np.nan
     for match in matches:
@@ -136,7 +136,7 @@ class _Interpreter:
         return self.field.read(text, replace(self.notation, decimal=".") if exact else self.notation)
 
 
-def _read_column(ledger: Ledger, table: Table, position: int, interpret: _Interpreter) -> pd.Series:
+def _read_column(ledger: KeptRows, table: FileTable, position: int, interpret: _Interpreter) -> pd.Series:
     """The column's values as floats, for the rows that are still kept after its unreadable cells are dealt with."""
     field, column = interpret.field, table.columns[position]
     codes = pd.Series(column.codes, table.rows).loc[ledger.frame.index]

@@ -69,21 +69,16 @@ def match_headers(source: str, schema: Schema, mapping: FileMapping, headers: Se
     return {name: matches[name] for name in schema.fields if name in matches}
 
 
-def position_of(source: str, name: str, wanted: str, headers: Sequence[str]) -> int:
-    """The place of the one column that a mapping file gives as `wanted` for the field `name`."""
+def _named(source: str, field: Field, wanted: str, headers: Sequence[str]) -> Match:
     positions = _positions(wanted, headers)
     if len(positions) != 1:
         numbered = " or ".join(f'"column {position + 1}"' for position in positions)
         remedy = f"Write {numbered} instead." if positions else f"Its columns are {quoted(headers)}."
         raise FedbenchError(
-            f"The mapping file takes {name} from {wanted!r}, but {source} has "
+            f"The mapping file takes {field.name} from {wanted!r}, but {source} has "
             f"{len(positions) or 'no'} columns of that name. {remedy}"
         )
-    return positions[0]
-
-
-def _named(source: str, field: Field, wanted: str, headers: Sequence[str]) -> Match:
-    position = position_of(source, field.name, wanted, headers)
+    position = positions[0]
     header = headers[position]
     if known := field.match(key_of(header)):
         return Match(position, known[1])
@@ -138,8 +133,5 @@ def _check_needs(source: str, schema: Schema, matches: dict[str, list[Match]], h
         units = f", in {', '.join(list(fields[0].units)[:4])}" if fields[0].lenient and fields[0].units else ""
         lines.append(f"Headers for {group[0]} are such as {quoted(usual)}{units}.")
     lines.append(f"The file has {quoted([header for header in headers if header])}.")
-    raise FedbenchError(" ".join([*lines, naming_a_column(lacking[0][0])]))
-
-
-def naming_a_column(name: str) -> str:
-    return f'Add or rename the column, or name it in a mapping file, as {toml_key(name)} = "..." below [columns].'
+    lines.append("Add or rename the column, or name it in a mapping file,")
+    raise FedbenchError(" ".join([*lines, f'as {toml_key(lacking[0][0])} = "..." below [columns].']))

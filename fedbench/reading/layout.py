@@ -13,7 +13,7 @@ from statistics import median_low
 from fedbench.reading.cells import MISSING, key_of, text_of, tidy
 from fedbench.reading.remedies import Unsettled
 from fedbench.reading.report import quoted
-from fedbench.reading.sources import Grid
+from fedbench.reading.sources import CellGrid
 from fedbench.utils.errors import FedbenchError
 
 HEAD_ROWS = 100
@@ -26,7 +26,7 @@ Score = Callable[[Sequence[str]], int]
 
 @dataclass(frozen=True)
 class Layout:
-    grid: Grid
+    grid: CellGrid
     headers: tuple[str, ...]
     skip: int
     """The number of rows before the data."""
@@ -35,7 +35,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class _Candidate:
-    grid: Grid
+    grid: CellGrid
     head: list[list[str]]
     position: int
     score: int
@@ -47,7 +47,7 @@ class _Candidate:
         return self.score, width > 1, Counter(map(len, below))[width] / len(below), width
 
 
-def find_layout(path: Path, grids: Sequence[Grid], score: Score | None) -> Layout:
+def find_layout(path: Path, grids: Sequence[CellGrid], score: Score | None) -> Layout:
     candidates = [candidate for grid in grids if (candidate := _candidate(grid, score))]
     if not candidates:
         raise FedbenchError(f"{path} holds no table: it begins with a stray quote, or with {HEAD_ROWS} empty rows.")
@@ -74,7 +74,7 @@ def find_layout(path: Path, grids: Sequence[Grid], score: Score | None) -> Layou
     return Layout(best.grid, tuple(headers), skip, tuple(notes))
 
 
-def _candidate(grid: Grid, score: Score | None) -> _Candidate | None:
+def _candidate(grid: CellGrid, score: Score | None) -> _Candidate | None:
     head = []
     # Under the wrong separator quotes make no sense. Under the right one, the error comes again when all is read.
     with suppress(csv.Error):

@@ -23,7 +23,7 @@ def is_widespread(faulty: pd.Series) -> bool:
 
 
 @dataclass(eq=False)
-class Ledger:
+class KeptRows:
     source: str
     frame: pd.DataFrame
     """The rows still kept, indexed by row number, with a column for each field read so far."""

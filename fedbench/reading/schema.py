@@ -8,9 +8,9 @@ from typing import Literal, Self
 
 from fedbench.columns import Column
 from fedbench.reading.cells import Reader, key_of
-from fedbench.reading.ledger import Ledger
+from fedbench.reading.ledger import KeptRows
 
-Step = Callable[[Ledger], None]
+Step = Callable[[KeptRows], None]
 Several = Literal["refuse", "highest", "first"]
 
 

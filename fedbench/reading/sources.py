@@ -44,7 +44,7 @@ Row = Sequence[Cell]
 
 
 @dataclass(frozen=True)
-class Grid:
+class CellGrid:
     """One way to see a file as rows: one of its sheets, or its text under one separator."""
 
     rows: Callable[[], Iterator[Row]]
@@ -56,7 +56,7 @@ class Grid:
 
 def grids_of(
     path: Path, sheet: str | None = None, encoding: str | None = None, separators: str = SEPARATORS
-) -> list[Grid]:
+) -> list[CellGrid]:
     if not path.is_file():
         raise FedbenchError(f"{path} is {'not a file' if path.exists() else 'not there'}. Give the path of a table.")
     if path.stat().st_size == 0:
@@ -68,14 +68,14 @@ def grids_of(
     if sheet is not None:
         raise FedbenchError(f"{path} is not a workbook, so it has no sheet {sheet!r}.")
     if suffix == ".parquet":
-        return [Grid(partial(_parquet_rows, path), named=True)]
+        return [CellGrid(partial(_parquet_rows, path), named=True)]
     if suffix in _READSTAT:
-        return [Grid(partial(_readstat_rows, path, encoding), named=True)]
+        return [CellGrid(partial(_readstat_rows, path, encoding), named=True)]
     if suffix == ".rds":
-        return [Grid(partial(_frame_rows, _read_rds(path, encoding), {}), named=True)]
+        return [CellGrid(partial(_frame_rows, _read_rds(path, encoding), {}), named=True)]
     if suffix == ".gz":
         _check_gzip(path)
-    return [Grid(partial(_text_rows, path, encoding, separator), separator=separator) for separator in separators]
+    return [CellGrid(partial(_text_rows, path, encoding, separator), separator=separator) for separator in separators]
 
 
 def check_shape(path: Path, rows: int, columns: int) -> None:
@@ -153,7 +153,7 @@ def _as_cell(value: Any) -> Cell:
     return "" if value is None else str(value)
 
 
-def _sheets(path: Path, wanted: str | None) -> list[Grid]:
+def _sheets(path: Path, wanted: str | None) -> list[CellGrid]:
     import python_calamine as calamine
 
     try:
@@ -166,7 +166,7 @@ def _sheets(path: Path, wanted: str | None) -> list[Grid]:
             sheets = [book.get_sheet_by_name(name) for name in names if wanted in (None, name)]
     except (calamine.CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise _damaged(path, "a workbook without a password", error) from error
-    return [Grid(partial(_sheet_rows, sheet), sheet=sheet.name) for sheet in sheets if sheet.height]
+    return [CellGrid(partial(_sheet_rows, sheet), sheet=sheet.name) for sheet in sheets if sheet.height]
 
 
 def _check_archive(path: Path) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from fedbench.reading.ledger import PATIENT, Ledger, is_widespread
+from fedbench.reading.ledger import PATIENT, KeptRows, is_widespread
 from fedbench.reading.report import Action, quoted
 
 Expression = Callable[[pd.DataFrame], pd.Series]
@@ -17,7 +17,7 @@ class Exclude:
     where: Expression
     action: Action = "dropped"
 
-    def __call__(self, ledger: Ledger) -> None:
+    def __call__(self, ledger: KeptRows) -> None:
         ledger.record(self.action, self.where(ledger.frame), self.reason)
 
 
@@ -29,7 +29,7 @@ class Require:
     optional: bool = False
     """Whether a file may lack the column altogether."""
 
-    def __call__(self, ledger: Ledger) -> None:
+    def __call__(self, ledger: KeptRows) -> None:
         for column in self.columns:
             if ledger.columns.get(column) or not self.optional:
                 ledger.record("dropped", ledger.frame[column].isna(), "missing", column)
@@ -40,7 +40,7 @@ class Derive:
     column: str
     value: Expression
 
-    def __call__(self, ledger: Ledger) -> None:
+    def __call__(self, ledger: KeptRows) -> None:
         ledger.frame[self.column] = self.value(ledger.frame)
 
 
@@ -53,7 +53,7 @@ class Adjust:
     where: Expression
     value: Callable[[pd.DataFrame], pd.Series | float]
 
-    def __call__(self, ledger: Ledger) -> None:
+    def __call__(self, ledger: KeptRows) -> None:
         old = ledger.frame[self.column]
         new = ledger.frame[self.column] = old.mask(self.where(ledger.frame), self.value(ledger.frame))
         ledger.record("changed", new.notna() & (new != old), self.reason, self.column)
@@ -66,7 +66,7 @@ class Agree:
     column: str
     sources: tuple[str, ...]
 
-    def __call__(self, ledger: Ledger) -> None:
+    def __call__(self, ledger: KeptRows) -> None:
         values = ledger.frame[list(self.sources)]
         headers = [header for name in self.sources for header in ledger.columns.get(name, ())]
         highest = values.max(axis=1)
@@ -85,7 +85,7 @@ class OneRowPerPatient:
     same: tuple[str, ...]
     highest: tuple[str, ...]
 
-    def __call__(self, ledger: Ledger) -> None:
+    def __call__(self, ledger: KeptRows) -> None:
         frame, same, highest = ledger.frame, list(self.same), list(self.highest)
         ledger.refuse(
             frame[PATIENT].isna() & frame[same].isna().all(axis=1) & frame[highest].notna().any(axis=1),

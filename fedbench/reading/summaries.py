@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedbench.reading.cells import Cell, Cells, Notation, Unreadable, parse_number, text_of, tidy
+from fedbench.reading.cells import Cell, ColumnCells, Notation, Unreadable, parse_number, text_of, tidy
 
 REASON = "a total or an average, not a patient"
 WORDS = frozenset(
@@ -30,7 +30,7 @@ class Suspect(NamedTuple):
     word: Cell
 
 
-def summary_places(columns: Mapping[int, Cells], suspects: Sequence[Suspect]) -> list[int]:
+def summary_places(columns: Mapping[int, ColumnCells], suspects: Sequence[Suspect]) -> list[int]:
     """The suspects that are no patients.
 
     Once among numbers or IDs, such a word can only head a summary. Otherwise it may be a category, so the rows
@@ -53,7 +53,7 @@ def summary_places(columns: Mapping[int, Cells], suspects: Sequence[Suspect]) ->
     return sorted(found)
 
 
-def _holds_no_categories(column: Cells, ordinary: np.ndarray) -> bool:
+def _holds_no_categories(column: ColumnCells, ordinary: np.ndarray) -> bool:
     present = np.unique(column.codes[ordinary])
     numeric = len(present) > 0 and not any(np.isnan(_number(column.distinct[code])) for code in present[:_MOST_CODES])
     # In a short table, a category's words may well all differ. IDs have digits.
@@ -61,7 +61,7 @@ def _holds_no_categories(column: Cells, ordinary: np.ndarray) -> bool:
     return numeric or len(present) > max(2 if are_ids else _MOST_CODES, ordinary.sum() / 2)
 
 
-def _summarize(columns: Sequence[Cells], ordinary: np.ndarray, places: list[int]) -> np.ndarray:
+def _summarize(columns: Sequence[ColumnCells], ordinary: np.ndarray, places: list[int]) -> np.ndarray:
     """For each of the rows at `places`, whether most of its numbers sum up others, or it is mostly empty."""
     numbers, matches, emptied = np.zeros((3, len(places)))
     for column in columns:

@@ -5,7 +5,7 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableSequence, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count, islice
 from pathlib import Path
@@ -15,11 +15,11 @@ import numpy as np
 import pandas as pd
 
 from fedbench.reading import cells, summaries, value_labels
-from fedbench.reading.cells import Cell, Cells, Labelled, Notation, text_of, tidy
+from fedbench.reading.cells import Cell, ColumnCells, Labelled, Notation, text_of, tidy
 from fedbench.reading.layout import Layout, Score, find_layout, with_one_unit
 from fedbench.reading.remedies import Unsettled, unclear_mark
 from fedbench.reading.report import Action, Finding, quoted
-from fedbench.reading.sources import Grid, Row, check_shape, grids_of
+from fedbench.reading.sources import CellGrid, Row, check_shape, grids_of
 from fedbench.utils.errors import FedbenchError
 from fedbench.utils.progress import progress_bar
 
@@ -34,12 +34,12 @@ _REMARK = re.compile(r"[*#`].*|.*[^\W\d]{2}\W* \W*\w.*", re.DOTALL)
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class FileTable:
     """The rows below a file's header, less those that are empty or hold no data."""
 
     source: str
     headers: tuple[str, ...]
-    columns: Mapping[int, Cells]
+    columns: Mapping[int, ColumnCells]
     rows: np.ndarray
     """Each row's number, as a spreadsheet shows it."""
     notes: tuple[str, ...]
@@ -72,6 +72,16 @@ class Table:
         for header in self.headers:
             found[tidy(with_one_unit(header))].append(header)
         return found
+
+    def replaced(self, position: int, new: Callable[[Cell], Cell | None], reason: str) -> "FileTable":
+        """Return the table with each cell of a column for which `new` has another, and a finding of those rows."""
+        column = self.columns[position]
+        others = list(map(new, column.distinct))
+        if not (hit := np.array([other is not None for other in others])[column.codes]).any():
+            return self
+        distinct = [cell if other is None else other for cell, other in zip(column.distinct, others, strict=True)]
+        findings = (*self.findings, Finding("changed", reason, self.rows[hit], self.headers[position]))
+        return replace(self, columns={**self.columns, position: ColumnCells(distinct, column.codes)}, findings=findings)
 
     def frame(self, text: Collection[str] = ()) -> pd.DataFrame:
         """The table indexed by row number, with unknown cells missing.
@@ -151,21 +161,21 @@ def read_table(
     encoding: str | None = None,
     decimal: str | None = None,
     check_headers: Callable[[Sequence[str]], None] | None = None,
-) -> Table:
+) -> FileTable:
     """Read any table from CSV, TSV (either perhaps gzipped), a workbook, Parquet, SPSS, Stata, SAS or R.
 
-    `check_headers` may refuse the table before its rows are read. `Table.frame` gives its values.
+    `check_headers` may refuse the table before its rows are read. `FileTable.frame` gives its values.
     """
     return table_in(Path(path), grids_of(Path(path), sheet, encoding), decimal, check_headers)
 
 
 def table_in(
     path: Path,
-    grids: Sequence[Grid],
+    grids: Sequence[CellGrid],
     decimal: str | None,
     check_headers: Callable[[Sequence[str]], None] | None = None,
     score: Score | None = None,
-) -> Table:
+) -> FileTable:
     """The table in the one of `grids` that fits best."""
     layout = find_layout(path, grids, score)
     if not layout.grid.named and not any(re.search(r"[^\W\d]", header) for header in layout.headers):
@@ -183,7 +193,7 @@ def collect(
     whole_rows: bool = False,
     every_row: bool = False,
     levels: Mapping[int, Collection[str]] | None = None,
-) -> Table:
+) -> FileTable:
     """Read the columns at `positions`, or all. `levels` are the words that each is known to hold.
 
     With `whole_rows`, a row that ends early is an error. With `every_row`, one of empty cells is a finding.
@@ -207,7 +217,7 @@ def collect(
             for position in gathered:
                 codes[position].extend(map(distinct[position].__getitem__, by_column[position]))
             bar.update(len(chunk))
-    columns = {position: Cells(list(distinct[position]), np.asarray(codes[position])) for position in gathered}
+    columns = {position: ColumnCells(list(distinct[position]), np.asarray(codes[position])) for position in gathered}
     kept = np.ones(len(numbers), dtype=bool)
     suspects = [one for one in suspects if tidy(str(one.word)) not in map(tidy, (levels or {}).get(one.column, ()))]
     if suspects and (places := summaries.summary_places(columns, suspects)):
@@ -216,7 +226,7 @@ def collect(
         remarks["dropped", summaries.REASON] += [numbers[place] for place in places]
     if not kept.any():
         raise FedbenchError(f"{source} has no rows of data below its header.")
-    return Table(
+    return FileTable(
         source,
         layout.headers,
         {position: columns[position] for position in wanted},

@@ -18,7 +18,7 @@ def brought_in(table, mapping=None, defined=True, **options):
     mine = benchmarks.get("mine")
     table.to_csv("own.csv", index=False)
     reading = reading_of(mine) if defined else None
-    return read_site(Path("own.csv"), mine.recipe.columns, mine.outcome, reading, mapping, **options)
+    return read_site(Path("own.csv"), mine.definition.columns, mine.outcome, reading, mapping, **options)
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_a_site_keeps_the_definitions_words_codes_and_patients_and_its_own_gaps(
     make(table, "binary", positive=["bad"], patient="pid", missing=["age=999", "stroke=lost"])
     table.loc[[80, 81], "stroke"], table.loc[82, "age"], table.loc[83, "marker"] = ["lost", None], 999, None
     found = brought_in(table, silo="b")
-    assert (found.rows_read, found.left_out) == (240, {"site is not b": 160, "no stroke": 2})
+    assert (found.report.rows_read, found.report.counts()) == (240, {"site is not b": 160, "no stroke": 2})
     assert found.frame.label.tolist() == cohort.stroke[82:160].tolist()
     assert found.frame[["age", "marker"]].isna().sum().tolist() == [1, 1]
     assert found.patient_ids.tolist() == [row // 2 for row in range(78)]
@@ -65,7 +65,7 @@ def test_a_mapping_file_gives_headers_units_and_words(cohort, make):
     expected = make(cohort, "binary", columns=["age", "grade"])
     table = cohort.assign(Monate=cohort.age * 12, Schlag=np.where(cohort.stroke, "ja", "nein"))
     table = table.assign(grade=cohort.grade.replace("mild", "leicht"))[["Monate", "Schlag", "grade"]]
-    with pytest.raises(FedbenchError, match=r'no column for stroke, age.*stroke = "\.\.\." below \[columns\]'):
+    with pytest.raises(FedbenchError, match=r'no column for age, stroke.*age = "\.\.\." below \[columns\]'):
         brought_in(table)
     mapping = {
         "columns": {"age": "Monate", "stroke": "Schlag"},
@@ -83,7 +83,7 @@ def test_a_feature_in_another_stated_unit_is_not_taken(cohort, make):
 
 def test_a_site_may_lack_a_label(cohort, make):
     make(cohort, "labels")
-    found, _, report = brought_in(cohort.drop(columns="stroke"))
+    found, _, report, _ = brought_in(cohort.drop(columns="stroke"))
     assert (found.bleed.tolist(), found.stroke.count()) == (cohort.bleed.dropna().tolist(), 0)
     assert "No column for stroke" in str(report)
 

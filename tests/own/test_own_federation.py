@@ -1,6 +1,7 @@
 import csv
 import io
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -55,7 +56,7 @@ def test_an_earlier_definition_keeps_its_protocol_and_opens_despite_doubts(patie
     path.write_text(text.replace("missing = []\nkeep = []\nprotocol = 3\n", ""))
     patients.assign(Age=patients.Age.mask(patients.index % 20 == 0, 999)).to_csv("all.csv", index=False)
     found = benchmarks.get("mine")
-    assert (found.version, found.metrics[0], found.repeats, found.recipe.model) == (2, "auc", repeats, model)
+    assert (found.version, found.metrics[0], found.repeats, found.definition.model) == (2, "auc", repeats, model)
     labels = found.dataset["=1+1"].label
     number = np.random.RandomState(1234).randint(0, 10_000_000)
     _, tested = train_test_split(labels.index, test_size=0.2, stratify=labels, random_state=number)
@@ -145,9 +146,10 @@ def test_sites_with_different_columns_get_the_linear_model(patients, having):
         run.query(f"arm == 'federated' and metric == 'log_loss' and silo == {having[0]!r}") for run in runs
     )
     assert mine.value.mean() < without.value.mean() - 0.02
-    assert fedbench.federation(fedbench.load("mine")).features == benchmarks.get("mine").features
+    assert fedbench.federation(fedbench.load("mine")).data.features == benchmarks.get("mine").data.features
     lacking = fedbench.load("mine").columns["b" if having == "a" else "a"]
-    assert benchmarks.get("mine").learner_for(lacking).columns == 3
+    whole = benchmarks.get("mine")
+    assert replace(whole, data=replace(whole.data, declared=lacking)).learner_for().columns == 3
 
 
 def test_the_network_is_still_there_for_sites_with_different_columns(patients):

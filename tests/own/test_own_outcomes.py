@@ -184,8 +184,8 @@ def test_features_with_the_outcomes_usual_names(cohort, make):
     [
         ("format_version = 3", "format_version = 4", "upgrade"),
         ("synthetic", "synthetik", "unknown field `synthetik`"),
-        ('"classes"', '"number"', "unknown field `classes`"),
-        ('label = "grade"', "", "missing required field `label`"),
+        ('"classes"', '"number"', "takes no `classes`"),
+        ('label = "grade"', "", "does not name the outcome's columns"),
         ("chunk = 100", "chunk = 0", ">= 1"),
         ('"mild",', '"mild", "MILD",', "name one twice"),
         ('"mild",', "", "'mild' is not among"),

@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--sites", type=Path, metavar="FILE", help="for images: a table of case, site and patient")
     parser.add_argument("--external", metavar="SITE", help="for images: a site that only tests")
     parser.add_argument("--patient", metavar="COLUMN", help="patient IDs, whose rows are never split up; or none")
+    parser.add_argument("--split-at", metavar="COLUMN=VALUE", help="train before this date or number, and test from it")
     several = {
         "--positive": ("VALUE", "a value of the label or event that is positive, unless it is 0/1 or yes/no"),
         "--negative": ("VALUE", "a value of the label or event that is negative, where there are several"),
@@ -47,8 +48,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> None:
     from fedbench.api.new_benchmark import new_benchmark
-    from fedbench.datasets.own_images.definition import defines_images
     from fedbench.importing.catalog import load
+    from fedbench.importing.images.definition import defines_images
     from fedbench.importing.tables.definition import read_definition
 
     plurals = {"column": "columns", "class": "classes", "reference": "references"}

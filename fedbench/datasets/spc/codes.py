@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from fedbench.datasets.spc.columns import BY_NAME, NODE_EDGES, OLDEST_BAND, SIZE_EDGES
 from fedbench.reading.cells import Notation, Reader, Unreadable, Value, each, whole_number
-from fedbench.reading.ledger import Ledger
+from fedbench.reading.ledger import KeptRows
 from fedbench.reading.schema import Field, Several, Step
 from fedbench.reading.steps import Exclude, Require
 
@@ -115,7 +115,7 @@ def is_lung(text: str, notation: Notation) -> Value:
     return "34" in found.groups()
 
 
-def keep_lung(ledger: Ledger) -> None:
+def keep_lung(ledger: KeptRows) -> None:
     if not ledger.columns.get("site"):
         ledger.notes.append("The file has no primary site, so every row was taken to be a lung cancer.")
         return

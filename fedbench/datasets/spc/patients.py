@@ -5,7 +5,7 @@ import re
 import pandas as pd
 
 from fedbench.reading.cells import Notation, Unreadable, Value
-from fedbench.reading.ledger import PATIENT, Ledger, is_widespread
+from fedbench.reading.ledger import PATIENT, KeptRows, is_widespread
 
 # IDs that are words get numbers from 0 up when they are read. Those that are numbers are stored below 0.
 _PLACEHOLDER = -0.5
@@ -30,7 +30,7 @@ def patient_id(text: str, notation: Notation) -> Value:
     return _stored(int(text)) if text.isdecimal() and len(text) <= _MOST_EXACT_DIGITS else text
 
 
-def forget_false_ids(ledger: Ledger) -> None:
+def forget_false_ids(ledger: KeptRows) -> None:
     """Make an ID unknown if it is a placeholder, or if its rows cannot be one person's."""
     ids = ledger.frame[PATIENT]
     # 9999 is a patient where the IDs are serial numbers, which a neighbour shows.
@@ -56,6 +56,6 @@ def forget_false_ids(ledger: Ledger) -> None:
     _forget(ledger, strangers, "one ID for people of different sex or age, so the row was linked to no other")
 
 
-def _forget(ledger: Ledger, where: pd.Series, reason: str) -> None:
+def _forget(ledger: KeptRows, where: pd.Series, reason: str) -> None:
     ledger.record("changed", where, reason, PATIENT)
     ledger.frame[PATIENT] = ledger.frame[PATIENT].mask(where)

@@ -13,7 +13,7 @@ import pandas as pd
 from fedbench.datasets.spc import codes
 from fedbench.datasets.spc.columns import NO_YES
 from fedbench.reading.cells import Notation, Unreadable, Value, each, key_of, whole_number
-from fedbench.reading.ledger import Ledger
+from fedbench.reading.ledger import KeptRows
 from fedbench.reading.mapping import FileMapping
 from fedbench.reading.report import quoted
 from fedbench.reading.schema import Field, Step
@@ -60,19 +60,19 @@ def _as_written(name: str, registry: Mapping[str, Value], *headers: str) -> Fiel
     return Field(name, read, headers, levels=spellings)
 
 
-def _written(ledger: Ledger, name: str) -> set[str]:
+def _written(ledger: KeptRows, name: str) -> set[str]:
     return set(ledger.frame[name].dropna()) - set(NO_YES)
 
 
-def _has_header(ledger: Ledger, name: str, headers: tuple[str, ...]) -> bool:
+def _has_header(ledger: KeptRows, name: str, headers: tuple[str, ...]) -> bool:
     return any(key_of(header) in map(key_of, headers) for header in ledger.columns.get(name, ()))
 
 
-def _zeros_were_lost(ledger: Ledger) -> bool:
+def _zeros_were_lost(ledger: KeptRows) -> bool:
     return any(finding.reason == codes.ZEROS_RESTORED for finding in ledger.findings)
 
 
-def _refuse_a_private_two(ledger: Ledger, name: str, registry_headers: tuple[str, ...]) -> None:
+def _refuse_a_private_two(ledger: KeptRows, name: str, registry_headers: tuple[str, ...]) -> None:
     """A hospital's own coding, such as 1 for yes and 2 for no, would pass for the registry's without its zeros."""
     if _written(ledger, name) <= {*_FLAGS, "2", "99"} and not _has_header(ledger, name, registry_headers):
         ledger.refuse(
@@ -82,7 +82,7 @@ def _refuse_a_private_two(ledger: Ledger, name: str, registry_headers: tuple[str
         )
 
 
-def _decode(ledger: Ledger, name: str, registry: Mapping[str, Value], as_flags: bool) -> None:
+def _decode(ledger: KeptRows, name: str, registry: Mapping[str, Value], as_flags: bool) -> None:
     column = ledger.frame[name]
     one_digit = column.isin(list("0123456789"))
     if as_flags:
@@ -96,7 +96,7 @@ def _decode(ledger: Ledger, name: str, registry: Mapping[str, Value], as_flags: 
     ledger.frame[name] = pd.Categorical(column.astype(object).map(meanings), NO_YES)
 
 
-def _decode_radiation(ledger: Ledger) -> None:
+def _decode_radiation(ledger: KeptRows) -> None:
     written, column = _written(ledger, "radiation"), ledger.frame.radiation
 
     def refuse(spellings: str, cause: str, remedy: str) -> None:
@@ -141,7 +141,7 @@ class _DecodeChemotherapy:
 
     name: str
 
-    def __call__(self, ledger: Ledger) -> None:
+    def __call__(self, ledger: KeptRows) -> None:
         headers = _CHEMOTHERAPY_HERE + _CHEMOTHERAPY_ELSEWHERE
         _refuse_a_private_two(ledger, self.name, headers)
         is_registry = _has_header(ledger, self.name, headers)
@@ -154,7 +154,7 @@ class _AtAnyHospital:
 
     name: str
 
-    def __call__(self, ledger: Ledger) -> None:
+    def __call__(self, ledger: KeptRows) -> None:
         here, elsewhere = ledger.frame[self.name], ledger.frame[f"{self.name}_elsewhere"]
         if elsewhere.isna().all():
             return

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, combinations
 
-from fedbench.importing.tables import files
+from fedbench.importing.tables import files, labels
 from fedbench.importing.tables.definition import MAX_LEVELS
 from fedbench.importing.tables.target import code_of
 from fedbench.reading.cells import tidy, whole_number
@@ -39,7 +39,7 @@ def classes_in(cells: files.BySite, label: str, given: Sequence[str]) -> tuple[s
     if doubt := next(_doubts(cells, found), None):
         raise FedbenchError(
             f"{label!r} may not be coded alike throughout: {doubt}. Recode it, or if these are different classes, "
-            f"name every class with --class.\n{counts_by_site(cells, label, found)}"
+            f"name every class with --class.\n" + labels.counts_by_site(cells, label, {"": found}, code_of)
         )
     totals = _counts(chain.from_iterable(cells.values()), found)
     if rare := [word for word in found if totals[word] < _FEWEST_ROWS]:
@@ -86,11 +86,3 @@ def _doubts(cells: files.BySite, classes: Sequence[str]) -> Iterator[str]:
 def _counts(cells: Iterable[object], classes: Sequence[str]) -> Counter[str]:
     by_code = files.counted(cells, code_of)
     return Counter({word: by_code[code_of(word)] for word in classes})
-
-
-def counts_by_site(cells: files.BySite, label: str, classes: Sequence[str]) -> str:
-    lines = [f"{label!r} by site:"]
-    for site, part in cells.items():
-        listing = ", ".join(f"{quoted([word])} ({count:,})" for word, count in _counts(part, classes).items() if count)
-        lines.append(f"  {quoted([site])}: {listing or 'none'}")
-    return "\n".join(lines)

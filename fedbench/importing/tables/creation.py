@@ -2,8 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -11,7 +9,7 @@ import pandas as pd
 from fedbench.columns import Column
 from fedbench.datasets.tabular import TabularDataset
 from fedbench.importing.tables import files, inference, loading, review, target_inference, unknowns
-from fedbench.importing.tables.definition import NO_IDS, Definition, check_roles
+from fedbench.importing.tables.definition import Definition, Settings
 from fedbench.importing.tables.doubts import Doubts
 from fedbench.importing.tables.target import UNREAD
 from fedbench.reading.remedies import as_option
@@ -21,61 +19,42 @@ from fedbench.utils.errors import FedbenchError
 from fedbench.utils.progress import log
 
 
-@dataclass(frozen=True, kw_only=True)
-class Choices:
-    """What the user says of the tables, by the names of `new_benchmark`."""
+def define(
+    name: str,
+    data: Path,
+    settings: Settings,
+    request: target_inference.OutcomeOptions,
+    chosen: Sequence[str],
+    ignore: Sequence[str],
+    references: Sequence[str],
+    fewest_patients: int,
+) -> tuple[Definition, TabularDataset]:
+    """Return the definition of the tables at `data`, and their dataset. `chosen` are the features, if not all."""
+    roles, doubts = settings.roles_with(request.headers, request.start), Doubts()
 
-    outcome: target_inference.Request
-    site: str | None
-    patient: str | None
-    columns: Sequence[str]
-    ignore: Sequence[str]
-    missing: Sequence[str]
-    keep: Sequence[str]
-    references: Sequence[str]
-    reading: Mapping[str, str | None]
-    """The sheet, the encoding and the decimal mark."""
+    def check_width(headers: Sequence[str]) -> None:
+        limits.check_model_columns(len(chosen) or sum(map(bool, headers)) - len(roles) - len(ignore))
 
-
-def define(name: str, data: Path, choices: Choices, fewest_patients: int) -> tuple[Definition, TabularDataset]:
-    """The definition of the tables at `data`, and their dataset."""
-    request, site, doubts = choices.outcome, choices.site, Doubts()
-    ids = None if choices.patient == NO_IDS else choices.patient
-    roles = [role for role in (*request.headers, request.start, site, ids) if role is not None]
-    check_roles(*roles)
-    check_width = None if choices.columns else partial(inference.check_width, len(roles) + len(choices.ignore))
     with doubts.gathered():
-        tables = files.read_tables(data, site, request.headers, **choices.reading, check_headers=check_width)
-        headers = files.headers_of(tables.values())
-        codes = unknowns.declared(choices.missing, headers.values())
-        tables = unknowns.emptied(tables, codes)
-        sites = files.site_rows(tables, site, request.headers, request.kind)
-        taken = {header for table in tables.values() for role in roles if (header := files.role_header(table, role))}
-        taken |= {
-            files.required_header(table, role) for table in tables.values() for role in (request.start, ids) if role
-        }
-        features = inference.feature_names(tables.values(), taken, choices.columns, choices.ignore)
-        keep = tuple(inference.full_name(one, headers) for one in choices.keep)
+        sites = loading.sites_of(data, settings, request.headers, request.kind, check_headers=check_width)
+        tables = files.tables_of(sites)
+        headers = files.headers_of(tables)
+        codes = unknowns.declared(settings.missing, headers.values())
+        find = {role: files.role_header if role in request.headers else files.required_header for role in roles}
+        taken = {header for table in tables for role in roles if (header := find[role](table, role))}
+        features = inference.feature_names(tables, taken, chosen, ignore)
+        keep = tuple(inference.full_name(one, headers) for one in settings.keep)
         target = UNREAD
         with doubts.noting():
             target = target_inference.infer_target(request, sites)
         outputs = target.outcome.outputs if target.outcome else 1
         limits.check_model_columns(len(features), outputs)
-        columns = inference.infer_columns(sites, features, bool(choices.columns), keep, doubts)
+        columns = inference.infer_columns(sites, features, bool(chosen), keep, doubts)
         limits.check_model_columns(sum(len(one.levels[1:] or [1]) + one.may_be_unknown for one in columns), outputs)
         if doubts.found and not columns:
             raise FedbenchError(doubts.found[0])
-        definition = Definition(
-            name=name,
-            data=data,
-            target=target,
-            columns=tuple(_as_chosen(columns, choices.references, codes, features)),
-            site=site,
-            patient=choices.patient,
-            missing=tuple(choices.missing),
-            keep=keep,
-            **choices.reading,  # type: ignore[arg-type]
-        )
+        columns = tuple(_as_chosen(columns, references, codes, features))
+        definition = Definition(name=name, data=data, target=target, columns=columns, **vars(settings))
         rows = loading.read_rows(definition, sites, doubts)
         if not doubts.found:
             files.check_site_count(len(rows.frames), data)
@@ -86,7 +65,7 @@ def define(name: str, data: Path, choices: Choices, fewest_patients: int) -> tup
         log.warning("%s", counts)
     definition = _with_gaps(definition, rows.frames)
     dataset = loading.dataset_of(definition, rows)
-    numbers = pd.concat(rows.frames).drop(columns=list(target.names)).select_dtypes(float)
+    numbers = pd.concat(dict(dataset)).drop(columns=list(target.names)).select_dtypes(float)
     for notice in (*review.twins(numbers), *review.uneven_columns(dataset)):
         log.warning("%s", notice)
     return definition, dataset
@@ -114,7 +93,7 @@ def _with_gaps(definition: Definition, frames: files.Frames) -> Definition:
 
 
 def _too_small(
-    rows: loading.Rows, definition: Definition, sites: Mapping[str, files.SiteRows], fewest: int
+    rows: loading.Rows, definition: Definition, sites: Mapping[str, files.RowsOfSite], fewest: int
 ) -> Iterator[str]:
     for site, frame in rows.frames.items():
         count = len(set(rows.patient_ids[site])) if rows.patient_ids else len(frame)

@@ -1,7 +1,8 @@
-"""Dates as people write them: recognizing a column of them, and counting the days between two."""
+"""Dates as people write them: recognizing a column of them, and counting their days."""
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,7 @@ _DAY_FIRST = ("%d.%m.%Y", "%d.%m.%y", "%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", "%d-%m
 _MONTH_FIRST = ("%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y", "%m-%d-%y")
 _WITH_NAMES = ("%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d%b%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
 _FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", *_DAY_FIRST, *_MONTH_FIRST, *_WITH_NAMES)
+_MONTHS = ("%Y-%m", "%Y/%m", "%Y.%m", "%Y%m", "%m.%Y", "%m/%Y", "%m-%Y")
 _CLOCK = r"[ T,]+(\d\d?:\d\d(?::\d\d(?:\.\d+)?)?)$"
 
 
@@ -42,27 +44,40 @@ def are_dates(words: Sequence[str]) -> bool:
     return sum(map(is_date, words)) > len(words) / 2
 
 
-def days_between(start: pd.Series, end: pd.Series, source: str) -> pd.Series:
-    """The days from one column of text to another, by row. Both must be written in one way, which their days show."""
-    both = pd.concat([start, end], keys=[start.name, end.name]).dropna()
-    days = both.str.replace(_CLOCK, "", regex=True).str.removesuffix(".0")
-    readings = [pd.to_datetime(days, format=form, errors="coerce") for form in _FORMATS]
+def cut_of(split_at: str) -> tuple[float, bool]:
+    """Return the value of `COLUMN=VALUE` as a number, and whether it is a date, which counts in days."""
+    column, _, value = (part.strip() for part in split_at.rpartition("="))
+    with suppress(ValueError):
+        if column and re.fullmatch(r"\d{4}-\d\d(?:-\d\d)?", value):
+            return float(np.datetime64(value, "D").astype(int)), True
+        if column and re.fullmatch(r"-?\d+(?:\.\d+)?", value):
+            return float(value), False
+    raise FedbenchError(f"--split-at takes COLUMN=VALUE, with a number or a date as YYYY-MM-DD, and not {split_at!r}.")
+
+
+def as_days(columns: Sequence[pd.Series], source: str, months: bool = False) -> list[pd.Series]:
+    """Return columns of text as days since 1970. All must be written in one way, which their days show.
+
+    With `months`, they may also be months, each of which stands for its first day.
+    """
+    names = [column.name for column in columns]
+    cells = pd.concat(columns, keys=names).dropna()
+    days = cells.str.replace(_CLOCK, "", regex=True).str.removesuffix(".0")
+    forms = _MONTHS if months and days.str.fullmatch(rf"{_FORMS[1]}|{_YEAR}\d\d").all() else _FORMATS
+    readings = [pd.to_datetime(days, format=form, errors="coerce") for form in forms]
     best = max(readings, key=pd.Series.count)
     if best.isna().any():
         name, row = best.index[best.isna()][0]
         raise FedbenchError(
-            f"{source}, row {row}, column {name!r}: {quoted([both[name, row]])} is not a whole date, written as the "
+            f"{source}, row {row}, column {name!r}: {quoted([cells[name, row]])} is not a whole date, written as the "
             "others are. Write it so, or all as YYYY-MM-DD."
         )
     if any(other.notna().all() and (other != best).any() for other in readings):
         raise FedbenchError(
-            f"{source}: in {start.name!r} and {end.name!r}, {quoted([both.iloc[0]])} may have its day or its month "
-            "first. Write the dates as YYYY-MM-DD."
+            f"{source}: in {quoted(names)}, {quoted([cells.iloc[0]])} may have its day or its month first. Write the "
+            "dates as YYYY-MM-DD."
         )
-    clock = both.str.extract(_CLOCK)[0].str.replace(r"^(\d+:\d+)$", r"\1:00", regex=True)
-    moments = (
-        (best + pd.to_timedelta(clock.fillna("0:00:00")))
-        .unstack(0)
-        .reindex(start.index, columns=[start.name, end.name])
-    )
-    return ((moments[end.name] - moments[start.name]) / np.timedelta64(1, "D")).astype(float)
+    clock = cells.str.extract(_CLOCK)[0].str.replace(r"^(\d+:\d+)$", r"\1:00", regex=True).fillna("0:00:00")
+    moments = (best + pd.to_timedelta(clock) - pd.Timestamp(0)) / np.timedelta64(1, "D")
+    table = moments.unstack(0).reindex(columns[0].index, columns=names)
+    return [table[name].astype(float) for name in names]

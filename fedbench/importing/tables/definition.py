@@ -2,16 +2,17 @@
 
 import json
 import tomllib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Final, Literal
 
 import msgspec
 import tomli_w
 
 from fedbench.columns import LABEL, Column
-from fedbench.importing.tables.target import KINDS, Coding, Target
+from fedbench.importing.tables import dates
+from fedbench.importing.tables.target import KINDS, FlagWords, OutcomeColumns
 from fedbench.migrations.definitions import upgraded
 from fedbench.reading.cells import tidy
 from fedbench.utils import schema
@@ -24,45 +25,72 @@ MODELS = {"linear": "logistic", "logistic": "logistic", "mlp": "mlp"}
 """Each name that a user may give, with the one that stored runs have."""
 MAX_LEVELS = 50
 FORMAT_VERSION = 3
-PROTOCOL = 3
+PROTOCOL: Final = 3
 """The version of the protocol that a new benchmark gets, which is the suite's."""
 NO_IDS = "none"
 """In place of a column of patient IDs, it says that each row is another patient."""
 
 
-def stored_model(name: str) -> str:
-    if name not in MODELS:
-        raise unknown_name("model", name, MODELS)
-    return MODELS[name]
-
-
 @dataclass(frozen=True, kw_only=True)
-class Definition:
-    name: str
-    data: Path
-    target: Target
-    columns: tuple[Column, ...]
+class Settings:
+    """What a user says of the tables. Each field is an entry of the file, and most are options of `new_benchmark`."""
+
     site: str | None = None
-    """The column that names each row's site. None if `data` is a folder, whose files' names do."""
+    """The column that names each row's site. None if the names of files or sheets do."""
     patient: str | None = None
     """The column of patient IDs, if a patient may have several rows. Or `NO_IDS`."""
+    split_at: str | None = None
+    """`COLUMN=VALUE`: the date or number from which rows are tested."""
     missing: tuple[str, ...] = ()
     """Each code for unknown as `COLUMN=CODE`, and `none` if the user has said that there is no other."""
     keep: tuple[str, ...] = ()
     """The columns that the user has confirmed as they are."""
-    protocol: int = PROTOCOL
+    protocol: Literal[2, 3] = PROTOCOL
     model: str = "logistic"
     synthetic: bool = False
-    chunk: int = 100
+    chunk: Annotated[int, msgspec.Meta(ge=1)] = 100
     sheet: str | None = None
     encoding: str | None = None
     decimal: str | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "model", stored_model(self.model))
+        if self.model not in MODELS:
+            raise unknown_name("model", self.model, MODELS)
+        object.__setattr__(self, "model", MODELS[self.model])
+        if self.split_at is not None:
+            dates.cut_of(self.split_at)
+
+    @property
+    def id_column(self) -> str | None:
+        return None if self.patient == NO_IDS else self.patient
+
+    @property
+    def split_column(self) -> str | None:
+        return self.split_at and self.split_at.rpartition("=")[0].strip()
+
+    def roles_with(self, headers: Sequence[str], start: str | None) -> list[str]:
+        """Return the columns that are no features. The split may be by the date at which follow-up starts."""
+        split = None if start and tidy(start) == tidy(self.split_column or "") else self.split_column
+        roles = [name for name in (*headers, start, self.site, self.id_column, split) if name]
+        if len(set(map(tidy, roles))) < len(roles):
+            raise FedbenchError(
+                "Each part of the outcome, the site, the patient and the split must have a column of their own."
+            )
+        return roles
+
+
+@dataclass(frozen=True, kw_only=True)
+class Definition(Settings):
+    name: str
+    data: Path
+    target: OutcomeColumns
+    columns: tuple[Column, ...]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         if not self.columns:
             raise FedbenchError("A benchmark needs at least one column besides the outcome, the site and the patient.")
-        taken = check_roles(*self.roles)
+        taken = set(map(tidy, self.roles))
         for column in self.columns:
             if column.name == LABEL or tidy(column.name) in taken:
                 raise FedbenchError(
@@ -75,13 +103,8 @@ class Definition:
                 raise FedbenchError(f"{column.name!r} needs from 1 to {MAX_LEVELS} levels, each listed once.")
 
     @property
-    def id_column(self) -> str | None:
-        return None if self.patient == NO_IDS else self.patient
-
-    @property
     def roles(self) -> list[str]:
-        """The columns that hold the outcome, the site and the patient."""
-        return [name for name in (*self.target.headers, self.target.start, self.site, self.id_column) if name]
+        return self.roles_with(self.target.headers, self.target.start)
 
     @property
     def used(self) -> list[str]:
@@ -92,7 +115,13 @@ class Definition:
         """The entries that tell another machine how to read its own table."""
         # That these tables have no other code says nothing of that one.
         codes = [text for text in self.missing if "=" in text]
-        found = {"site": self.site, "patient": self.patient, "missing": codes, "keep": self.keep}
+        found = {
+            "site": self.site,
+            "patient": self.patient,
+            "split_at": self.split_at,
+            "missing": codes,
+            "keep": self.keep,
+        }
         return json.loads(json.dumps(_entries(self.target) | {key: value for key, value in found.items() if value}))
 
     @property
@@ -105,26 +134,20 @@ class Definition:
         return "linear" if self.model == "logistic" and self.target.kind != "binary" else self.model
 
     def text(self) -> str:
-        optional = {key: getattr(self, key) for key in _Settings.__struct_fields__ if key not in ("data", "columns")}
-        settings = {key: value for key, value in optional.items() if value is not None} | {"model": self.model_title}
+        settings = {key: value for key in _SETTINGS if (value := getattr(self, key)) is not None}
         columns = {
             column.name: {"kind": column.kind, "may_be_unknown": column.may_be_unknown}
             | ({"levels": column.levels} if column.levels else {})
             for column in self.columns
         }
         head = {"format_version": FORMAT_VERSION, "data": str(self.data)}
-        return tomli_w.dumps(head | _entries(self.target) | settings | {"columns": columns})
+        return tomli_w.dumps(head | _entries(self.target) | settings | {"model": self.model_title, "columns": columns})
 
 
-def check_roles(*names: str | None) -> set[str]:
-    """The tidy names of the columns that are no features."""
-    taken = [tidy(name) for name in names if name is not None]
-    if len(set(taken)) < len(taken):
-        raise FedbenchError("Each part of the outcome, the site and the patient must have a column of their own.")
-    return set(taken)
+_SETTINGS = [field.name for field in fields(Settings)]
 
 
-def _entries(target: Target) -> dict[str, Any]:
+def _entries(target: OutcomeColumns) -> dict[str, Any]:
     codings, first = {name: vars(coding) for name, coding in target.codings.items()}, target.headers[0]
     if target.kind == "binary":
         return {"label": first, **codings[first]}
@@ -149,86 +172,45 @@ class _Column(msgspec.Struct, forbid_unknown_fields=True):
     may_be_unknown: bool = False
 
 
-class _Coding(msgspec.Struct, forbid_unknown_fields=True):
+class _FlagWords(msgspec.Struct, forbid_unknown_fields=True):
     positive: _Words
     negative: _Words
 
 
-def _coding(stored: "_Coding | _Binary | _Survival") -> Coding:
-    return Coding(_texts(stored.positive), _texts(stored.negative))
+class _Entries(msgspec.Struct, forbid_unknown_fields=True):
+    """A file's entries besides its settings. Those of the outcome depend on its kind."""
 
-
-class _Settings(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     data: str
     columns: dict[str, Any]
-    site: str | None = None
-    patient: str | None = None
-    missing: tuple[str, ...] = ()
-    keep: tuple[str, ...] = ()
-    protocol: Literal[2, 3] = 3
-    model: str = "logistic"
-    synthetic: bool = False
-    chunk: Annotated[int, msgspec.Meta(ge=1)] = 100
-    sheet: str | None = None
-    encoding: str | None = None
-    decimal: str | None = None
-
-
-class _Binary(_Settings):
-    label: str
-    positive: _Words
-    negative: _Words
-
-    def target(self) -> Target:
-        return Target("binary", (self.label,), {self.label: _coding(self)})
-
-
-class _Classes(_Settings):
-    label: str
-    classes: _Words
-
-    def target(self) -> Target:
-        return Target("classes", (self.label,), classes=_texts(self.classes))
-
-
-class _Labels(_Settings):
-    labels: dict[str, _Coding]
-
-    def target(self) -> Target:
-        return Target("labels", tuple(self.labels), {name: _coding(stored) for name, stored in self.labels.items()})
-
-
-class _Number(_Settings):
-    label: str
-
-    def target(self) -> Target:
-        return Target("number", (self.label,))
-
-
-class _Survival(_Settings):
-    time: str
-    event: str
-    positive: _Words
-    negative: _Words
+    outcome: str = "binary"
+    label: str = ""
+    time: str = ""
+    event: str = ""
     start: str | None = None
+    positive: _Words = []
+    negative: _Words = []
+    classes: _Words = []
+    labels: dict[str, _FlagWords] = {}
 
-    def target(self) -> Target:
-        return Target("survival", (self.time, self.event), {self.event: _coding(self)}, start=self.start)
-
-
-_STORED: Mapping[str, type[_Binary | _Classes | _Labels | _Number | _Survival]] = dict(
-    zip(KINDS, (_Binary, _Classes, _Labels, _Number, _Survival), strict=True)
-)
+    def target(self) -> OutcomeColumns:
+        if self.outcome not in KINDS:
+            raise unknown_name("outcome", self.outcome, KINDS)
+        headers = {"labels": tuple(self.labels), "survival": (self.time, self.event)}.get(self.outcome, (self.label,))
+        if not headers or not all(headers):
+            raise FedbenchError("It does not name the outcome's columns.")
+        coded = (
+            {headers[-1]: _FlagWords(self.positive, self.negative)}
+            if self.outcome in ("binary", "survival")
+            else self.labels
+        )
+        codings = {name: FlagWords(_texts(own.positive), _texts(own.negative)) for name, own in coded.items()}
+        return OutcomeColumns(self.outcome, headers, codings, _texts(self.classes), self.start)
 
 
 def read_definition(path: Path) -> Definition:
-    return parse_definition(path.read_text("utf-8-sig", "replace"), path.resolve())
-
-
-def parse_definition(text: str, path: Path) -> Definition:
-    """`path` gives the name, and the folder that `data` is relative to."""
+    path = path.resolve()
     try:
-        found = upgraded(tomllib.loads(text))
+        found = upgraded(tomllib.loads(path.read_text("utf-8-sig", "replace")))
         if found.pop("format_version", None) != FORMAT_VERSION:
             raise FedbenchError(f"It needs format_version = {FORMAT_VERSION}. If a later fedbench wrote it, upgrade.")
         return _of_entries(found, path)
@@ -242,13 +224,14 @@ def of_reading(reading: Mapping[str, Any], columns: tuple[Column, ...]) -> Defin
 
 
 def _of_entries(found: dict[str, Any], path: Path, columns: tuple[Column, ...] = ()) -> Definition:
-    if (kind := str(found.pop("outcome", "binary"))) not in _STORED:
-        raise unknown_name("outcome", kind, _STORED)
-    stored = schema.parse(found, _STORED[kind], "It")
-    settings = {key: getattr(stored, key) for key in _Settings.__struct_fields__}
-    settings["columns"] = columns or tuple(_column(name, declared) for name, declared in stored.columns.items())
-    settings["data"] = path.parent / Path(stored.data).expanduser()
-    return Definition(name=path.stem, target=stored.target(), **settings)
+    """`path` gives the name, and the folder that `data` is relative to."""
+    settings = schema.parse({key: found.pop(key) for key in _SETTINGS if key in found}, Settings, "It")
+    stored = schema.parse(found, _Entries, "It")
+    target, data = stored.target(), path.parent / Path(stored.data).expanduser()
+    if unused := found.keys() - _entries(target).keys() - {"data", "columns", "outcome"}:
+        raise FedbenchError(f"A {target.kind} outcome takes no `{min(unused)}`.")
+    columns = columns or tuple(_column(name, declared) for name, declared in stored.columns.items())
+    return Definition(name=path.stem, data=data, target=target, columns=columns, **vars(settings))
 
 
 def _column(name: str, declared: Any) -> Column:

@@ -52,31 +52,19 @@ class Doubts:
         raise FedbenchError("\n".join([f"There are {len(self.found):,} doubts to settle.", *lines, *rest]))
 
 
-def in_definition(file: str) -> Remedy:
-    """The remedies for data that has changed since its definition was written."""
-
-    def remedy(name: str, value: str) -> str:
-        if name == "levels":
-            return f"add it to the levels or classes of {value!r} in {file}"
-        if name in ("ignore", "start"):
-            return f"delete {file} and make it again, and {as_option(name, value)}"
-        return _in_list(name, value, file) if name in LISTS else as_entry(name, value, file)
-
-    return remedy
-
-
-def _in_list(name: str, value: str, file: str) -> str:
-    text = toml_line(name, value).removeprefix(f"{name} = ")
-    return f"have `{name} = [{text}]` in {file}, beside any values that the list has"
-
-
-def in_mapping_file(name: str, value: str) -> str:
-    """The remedies for one hospital's table, whose columns and outcome a study has fixed."""
+def in_file(definition: str | None, name: str, value: str) -> str:
+    """Return a remedy in the file `definition`. Without one, it is in the mapping file of a hospital's own table."""
+    if name in ("ignore", "start"):
+        return f"have the benchmark defined again, and there {as_option(name, value)}"
+    if name == "levels" and definition:
+        return f"add it to the levels or classes of {value!r} in {definition}"
     if name == "levels":
         return f"say which of these it is below [values.{toml_key(value)}] in a mapping file"
-    if name == "patient":
-        line = "patient = []" if value == "none" else toml_line(name, value)
-        return f"write `{line}` below [columns] in a mapping file"
-    if name in ("ignore", "start"):
-        return f"have the study defined again, where its author must {as_option(name, value)}"
-    return _in_list(name, value, "the top part of a mapping file") if name in LISTS else as_entry(name, value)
+    if name == "patient" and not definition:
+        return (
+            f"write `{'patient = []' if value == 'none' else toml_line(name, value)}` below [columns] in a mapping file"
+        )
+    if name in LISTS:
+        text, file = toml_line(name, value).removeprefix(f"{name} = "), definition or "the top part of a mapping file"
+        return f"have `{name} = [{text}]` in {file}, beside any values that the list has"
+    return as_entry(name, value, definition or "a mapping file")

@@ -15,7 +15,7 @@ from fedbench.reading.layout import find_layout, without_unit
 from fedbench.reading.remedies import Unsettled
 from fedbench.reading.report import quoted
 from fedbench.reading.sources import SUFFIXES, WORKBOOKS, grids_of
-from fedbench.reading.table import Table, read_table, table_in
+from fedbench.reading.table import FileTable, read_table, table_in
 from fedbench.utils import limits
 from fedbench.utils.errors import DataUnavailable, FedbenchError, unknown_name
 from fedbench.utils.progress import log
@@ -30,15 +30,15 @@ _LAYOUTS = (
 )
 
 
-class SiteRows(NamedTuple):
-    table: Table
+class RowsOfSite(NamedTuple):
+    table: FileTable
     rows: pd.Index
     """The numbers of the table's rows that are this site's."""
     places: np.ndarray
     """Their positions in the table."""
 
 
-def read_tables(data: Path, site: str | None, outcome: Sequence[str], **reading: Any) -> dict[str, Table]:
+def read_tables(data: Path, site: str | None, outcome: Sequence[str], **reading: Any) -> dict[str, FileTable]:
     """The tables by the names of their files or sheets, or the one table under an empty name.
 
     `outcome` holds the outcome's headers.
@@ -70,7 +70,7 @@ def read_tables(data: Path, site: str | None, outcome: Sequence[str], **reading:
     return {name: read_table(path, **reading) for name, path in files.items()}
 
 
-def _sheets(path: Path, outcome: Sequence[str], decimal: str | None) -> dict[str, Table]:
+def _sheets(path: Path, outcome: Sequence[str], decimal: str | None) -> dict[str, FileTable]:
     """A workbook's sheets, but for notes and the like, which have neither the outcome nor most of a site's columns."""
     grids = {str(grid.sheet): grid for grid in grids_of(path)}
     headers = {name: list(filter(None, find_layout(path, [grid], None).headers)) for name, grid in grids.items()}
@@ -95,7 +95,7 @@ def check_site_count(count: int, data: Path | str) -> None:
     limits.check_sites(count)
 
 
-def headers_of(tables: Iterable[Table]) -> dict[str, str]:
+def headers_of(tables: Iterable[FileTable]) -> dict[str, str]:
     """The first spelling of each header, by its tidy form."""
     return spellings(header for table in tables for header in table.headers if header)
 
@@ -106,7 +106,7 @@ def is_among(name: str, others: Collection[str]) -> bool:
     return any(tidy(other) in (key, short) or tidy(without_unit(other)) == key for other in others)
 
 
-def header_of(table: Table, name: str) -> str | None:
+def header_of(table: FileTable, name: str) -> str | None:
     """The table's spelling of a column's name."""
     matches = table.headers_like(name)
     if len(matches) > 1:
@@ -114,7 +114,7 @@ def header_of(table: Table, name: str) -> str | None:
     return matches[0] if matches else None
 
 
-def role_header(table: Table, name: str) -> str | None:
+def role_header(table: FileTable, name: str) -> str | None:
     """As `header_of`, but the name may lack what a row of units has added, such as `(0/1)`."""
     if (header := header_of(table, name)) is not None:
         return header
@@ -122,31 +122,29 @@ def role_header(table: Table, name: str) -> str | None:
     return longer[0] if len(longer) == 1 else None
 
 
-def required_header(table: Table, name: str) -> str:
+def required_header(table: FileTable, name: str) -> str:
     if (header := role_header(table, name)) is None:
         raise unknown_name(f"column of {table.source}", name, filter(None, table.headers))
     return header
 
 
-def require_outcome(tables: Mapping[str, Table], headers: Sequence[str], kind: str) -> None:
-    """Every table must have the outcome's columns. Of several labels, each need only be in some table."""
-    for name in headers:
-        if kind != "labels" or not any(role_header(table, name) for table in tables.values()):
-            for table in tables.values():
-                required_header(table, name)
-
-
-def cells_of(table: Table, header: str, numbers: bool = False) -> pd.Series:
+def cells_of(table: FileTable, header: str, numbers: bool = False) -> pd.Series:
     """One column by row number, as text. With `numbers`, as floats if it holds numbers."""
     return table.column(table.headers.index(header), as_text=not numbers)
 
 
-def site_rows(tables: Mapping[str, Table], site: str | None, headers: Sequence[str], kind: str) -> dict[str, SiteRows]:
+def site_rows(
+    tables: Mapping[str, FileTable], site: str | None, headers: Sequence[str], kind: str
+) -> dict[str, RowsOfSite]:
     """Each site's rows, under the first spelling of its name. Rows without a site are in none.
 
     `headers` and `kind` are the outcome's.
     """
-    require_outcome(tables, headers, kind)
+    for name in headers:
+        # Of several labels, each need only be in some table.
+        if kind != "labels" or not any(role_header(table, name) for table in tables.values()):
+            for table in tables.values():
+                required_header(table, name)
     if site is None:
         return {name: rows_at(table, np.arange(len(table.rows))) for name, table in tables.items()}
     (table,) = tables.values()
@@ -161,19 +159,22 @@ def site_rows(tables: Mapping[str, Table], site: str | None, headers: Sequence[s
     return {name: rows_at(table, np.asarray(places[name])) for name in first.values()}
 
 
-def rows_at(table: Table, places: np.ndarray) -> SiteRows:
-    return SiteRows(table, pd.Index(table.rows[places], name="row"), places)
+def rows_at(table: FileTable, places: np.ndarray) -> RowsOfSite:
+    return RowsOfSite(table, pd.Index(table.rows[places], name="row"), places)
+
+
+def tables_of(sites: Mapping[str, RowsOfSite]) -> list[FileTable]:
+    return list(dict.fromkeys(site.table for site in sites.values()))
 
 
 def values_by_site(
-    sites: Mapping[str, SiteRows],
+    sites: Mapping[str, RowsOfSite],
     name: str,
-    read: Callable[[Table, str], pd.Series] = cells_of,
-    find: Callable[[Table, str], str | None] = header_of,
+    read: Callable[[FileTable, str], pd.Series] = cells_of,
+    find: Callable[[FileTable, str], str | None] = header_of,
 ) -> dict[str, np.ndarray]:
     """As arrays, since a Series for each of many sites and columns takes longer than reading the file."""
-    tables = dict.fromkeys(site.table for site in sites.values())
-    whole = {table: read(table, header).to_numpy() for table in tables if (header := find(table, name))}
+    whole = {table: read(table, header).to_numpy() for table in tables_of(sites) if (header := find(table, name))}
     return {site: whole[table][places] for site, (table, _, places) in sites.items() if table in whole}
 
 

@@ -38,8 +38,6 @@ def is_identifier(name: str, by_site: Sequence[np.ndarray]) -> bool:
     all_differ = len(values) >= _FEWEST_ROWS and _distinct(values) >= 0.98 * len(values)
     if not numeric:
         return all_differ and _distinct(values) <= MAX_LEVELS
-    if _are_dates(values):
-        return False
     hinted = all_differ and bool(_HINTING_NAME.fullmatch(_words_of(name)))
     return hinted or any(_are_serial(each) or _fill_their_range(each) for each in ([values], parts))
 
@@ -69,13 +67,6 @@ def _distinct(values: np.ndarray) -> int:
 
 def _words_of(name: str) -> str:
     return re.sub(r"[\W_]+", " ", tidy(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).strip()
-
-
-def _are_dates(values: np.ndarray) -> bool:
-    """Whether all are written as YYYYMMDD."""
-    month, day = values // 100 % 100, values % 100
-    in_range = (values >= 19000101) & (values <= 21001231)
-    return bool((in_range & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)).all())
 
 
 def _are_serial(parts: Sequence[np.ndarray]) -> bool:

@@ -16,8 +16,7 @@ from fedbench.reading.cells import MISSING, text_of, tidy
 from fedbench.reading.layout import without_unit
 from fedbench.reading.remedies import as_option
 from fedbench.reading.report import quoted
-from fedbench.reading.table import Table
-from fedbench.utils import limits
+from fedbench.reading.table import FileTable
 from fedbench.utils.errors import FedbenchError, unknown_name
 from fedbench.utils.progress import log
 
@@ -27,7 +26,7 @@ _MOST_DOSES = 10
 
 
 def feature_names(
-    tables: Collection[Table], taken: Collection[str], only: Sequence[str], ignore: Sequence[str]
+    tables: Collection[FileTable], taken: Collection[str], only: Sequence[str], ignore: Sequence[str]
 ) -> list[str]:
     """The columns in `only`, or else all that are neither `taken` by the outcome, site and patient nor in `ignore`."""
     headers = files.headers_of(tables)
@@ -42,11 +41,6 @@ def feature_names(
     return [headers[key] for key in dict.fromkeys(map(tidy, only or list(headers))) if key not in left_out]
 
 
-def check_width(left_out: int, headers: Sequence[str]) -> None:
-    """Refuses a header that is too wide even if each feature is one model column."""
-    limits.check_model_columns(sum(map(bool, headers)) - left_out)
-
-
 def full_name(name: str, headers: Mapping[str, str]) -> str:
     """The header that a user means. The name may lack what a row of units has added."""
     if tidy(name) in headers:
@@ -58,7 +52,7 @@ def full_name(name: str, headers: Mapping[str, str]) -> str:
 
 
 def infer_columns(
-    sites: Mapping[str, files.SiteRows], names: Sequence[str], chosen: bool, keep: Collection[str], doubts: Doubts
+    sites: Mapping[str, files.RowsOfSite], names: Sequence[str], chosen: bool, keep: Collection[str], doubts: Doubts
 ) -> tuple[Column, ...]:
     """The columns that leave no doubt. If the user has `chosen` each of `names`, none is taken for an identifier."""
     columns = []
@@ -68,7 +62,7 @@ def infer_columns(
     return tuple(columns)
 
 
-def _column(name: str, sites: Mapping[str, files.SiteRows], chosen: bool, kept: bool) -> Column:
+def _column(name: str, sites: Mapping[str, files.RowsOfSite], chosen: bool, kept: bool) -> Column:
     ignore = as_option("ignore", name)
     if name == LABEL:
         raise FedbenchError(f"{name!r} cannot be a feature: the name is kept for the outcome. Rename it, or {ignore}.")
@@ -112,10 +106,10 @@ def _column(name: str, sites: Mapping[str, files.SiteRows], chosen: bool, kept: 
     return with_reference(column, max(levels, key=lambda level: counts[tidy(level)]))
 
 
-def _words(name: str, sites: Mapping[str, files.SiteRows]) -> list[str]:
+def _words(name: str, sites: Mapping[str, files.RowsOfSite]) -> list[str]:
     """The column's distinct cells as they are written, so that 03.2020 keeps its zeros."""
     words: list[str] = []
-    for table in dict.fromkeys(site.table for site in sites.values()):
+    for table in files.tables_of(sites):
         if header := files.header_of(table, name):
             words += map(text_of, table.columns[table.headers.index(header)].distinct)
     return [word for word in dict.fromkeys(words) if word.casefold() not in MISSING]

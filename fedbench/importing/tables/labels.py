@@ -1,11 +1,11 @@
 """Which of a label's values are positive, given that sites may not write them alike."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import combinations
 
 from fedbench.importing.tables import files
 from fedbench.importing.tables.definition import MAX_LEVELS
-from fedbench.importing.tables.target import Coding, code_of
+from fedbench.importing.tables.target import FlagWords, code_of
 from fedbench.reading.cells import tidy, whole_number
 from fedbench.reading.report import quoted
 from fedbench.utils.errors import FedbenchError, unknown_name
@@ -17,7 +17,7 @@ _OTHER_OUTCOMES = " To predict each value, pass --outcome classes, or for a meas
 
 def coding_of(
     cells: files.BySite, label: str, positive: Collection[str], negative: Collection[str], kind: str
-) -> Coding:
+) -> FlagWords:
     """`cells` holds each site's labels or events, as text. `kind` is the outcome's.
 
     A value that is named neither way is left out, so that reading its rows asks about it.
@@ -44,7 +44,7 @@ def coding_of(
         meaning = "mean that the event happened" if kind == "survival" else "are positive"
         raise FedbenchError(f"{label!r} holds {words}. Say which {meaning}, with --positive VALUE.{hint}")
     by_site = {frozenset(files.counted(part, code_of).keys() & keys) for part in cells.values()}
-    found = Coding(*(tuple(word for word in words if (code_of(word) in yes) == side) for side in (True, False)))
+    found = FlagWords(*(tuple(word for word in words if (code_of(word) in yes) == side) for side in (True, False)))
     if kind == "survival" and not found.positive:
         raise FedbenchError(f"By {label!r}, no patient had the event, so there is nothing to predict.")
     if kind != "survival" and not (found.positive and found.negative):
@@ -52,16 +52,17 @@ def coding_of(
     if positive and (doubtful := _doubtful(by_site, yes) - no):
         raise FedbenchError(
             f"{label!r} is not coded alike throughout, so {quoted(sorted(doubtful))} may not be negative. Recode it, "
-            "or give each such value with --positive or --negative.\n" + mapping_by_site(cells, label, found, kind)
+            "or give each such value with --positive or --negative.\n"
+            + counts_by_site(cells, label, sides_of(found, kind))
         )
     # One word beside the positive ones is the other answer. Of several, any may mean "lost to follow-up".
     others = keys - yes - no - _NO
     if no or len(others) > 1 or any(own & others and own & _NO - yes for own in by_site):
-        return Coding(found.positive, tuple(word for word in found.negative if code_of(word) not in others))
+        return FlagWords(found.positive, tuple(word for word in found.negative if code_of(word) not in others))
     return found
 
 
-def with_usual_words(coding: Coding, always: bool) -> Coding:
+def with_usual_words(coding: FlagWords, always: bool) -> FlagWords:
     """The coding with 1/0, yes/no and the like, if its words are such. With `always`, unless one contradicts them."""
     sides = [(word, usual) for words, usual in ((coding.positive, _YES), (coding.negative, _NO)) for word in words]
     odd = [code_of(word) for word, usual in sides if code_of(word) not in usual]
@@ -71,7 +72,7 @@ def with_usual_words(coding: Coding, always: bool) -> Coding:
         (*words, *sorted(usual - set(map(code_of, words))))
         for words, usual in ((coding.positive, _YES), (coding.negative, _NO))
     )
-    return Coding(positive, negative)
+    return FlagWords(positive, negative)
 
 
 def _doubtful(by_site: Collection[frozenset[str]], yes: set[str]) -> set[str]:
@@ -99,15 +100,28 @@ def _is_code(key: str) -> bool:
     return whole_number(key) is not None
 
 
-def mapping_by_site(cells: Mapping[str, Iterable[object]], label: str, coding: Coding, kind: str) -> str:
-    """A line for each site, with its rows for each value of each class."""
+def sides_of(coding: FlagWords, kind: str) -> dict[str, Sequence[str]]:
+    titles = ("event ", "censored ") if kind == "survival" else ("positive ", "negative ")
+    return dict(zip(titles, (coding.positive, coding.negative), strict=True))
+
+
+def counts_by_site(
+    cells: Mapping[str, Iterable[object]],
+    label: str,
+    groups: Mapping[str, Sequence[str]],
+    key: Callable[[str], str] = tidy,
+) -> str:
+    """Return a line for each site, with its rows for each word of each titled group."""
     lines = [f"{label!r} by site:"]
-    one, zero = ("event", "censored") if kind == "survival" else ("positive", "negative")
     for site, part in cells.items():
-        counts = files.counted(part, tidy)
-        described = [
-            ", ".join(f"{quoted([word])} ({counts[tidy(word)]:,})" for word in words if tidy(word) in counts) or "none"
-            for words in (coding.positive, coding.negative)
-        ]
-        lines.append(f"  {quoted([site])}: {one} {described[0]}; {zero} {described[1]}")
+        counts = files.counted(part, key)
+        listed = (
+            title
+            + (
+                ", ".join(f"{quoted([word])} ({counts[key(word)]:,})" for word in words if key(word) in counts)
+                or "none"
+            )
+            for title, words in groups.items()
+        )
+        lines.append(f"  {quoted([site])}: {'; '.join(listed)}")
     return "\n".join(lines)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fedbench.columns import LABEL
-from fedbench.importing.tables.target import Target
+from fedbench.importing.tables.target import OutcomeColumns
 from fedbench.reading.remedies import Remedy
 
 _FEWEST_ROWS = 10
@@ -19,7 +19,7 @@ _EXPECTED_LATER = 10
 """Where chance would put a column above the time in this many rows, it does so in none once in 20,000 tables."""
 
 
-def giving_away(rows: pd.DataFrame, names: list[str], target: Target, remedy: Remedy) -> Iterator[str]:
+def giving_away(rows: pd.DataFrame, names: list[str], target: OutcomeColumns, remedy: Remedy) -> Iterator[str]:
     """A doubt for each of the features `names` that alone tells the outcome, or that may be the time of entry."""
     sides = list(_sides(rows, target))
     for name in names:
@@ -42,7 +42,7 @@ def giving_away(rows: pd.DataFrame, names: list[str], target: Target, remedy: Re
             )
 
 
-def _sides(rows: pd.DataFrame, target: Target) -> Iterator[tuple[str, np.ndarray]]:
+def _sides(rows: pd.DataFrame, target: OutcomeColumns) -> Iterator[tuple[str, np.ndarray]]:
     """Each yes-or-no part of the outcome with its header, as 0, 1 or NaN."""
     for name, header in zip(target.names, target.headers, strict=True):
         if header in target.codings:

@@ -1,8 +1,10 @@
 """Reading a user's tables as their definition declares them. What does not fit it is refused, by row."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,13 +13,13 @@ from fedbench.columns import Column
 from fedbench.datasets.base import Card, SiloCard
 from fedbench.datasets.tabular import TabularDataset
 from fedbench.importing.tables import files, patients, quantities, review, unknowns
-from fedbench.importing.tables.definition import PROTOCOL, Definition
-from fedbench.importing.tables.doubts import Doubts, in_definition
-from fedbench.importing.tables.target import Target, code_of
+from fedbench.importing.tables.definition import PROTOCOL, Definition, Settings
+from fedbench.importing.tables.doubts import Doubts, in_file
+from fedbench.importing.tables.target import OutcomeColumns, code_of
 from fedbench.reading.cells import tidy
 from fedbench.reading.remedies import Remedy
 from fedbench.reading.report import Action, Finding, quoted
-from fedbench.reading.table import Table
+from fedbench.reading.table import FileTable
 from fedbench.utils.errors import FedbenchError
 from fedbench.utils.progress import log
 
@@ -33,19 +35,18 @@ class Rows(NamedTuple):
     frames: dict[str, pd.DataFrame]
     """Each site's rows that have an outcome, by row number, in the columns in which it recorded some value."""
     patient_ids: dict[str, np.ndarray] | None
-    findings: dict[Table, list[Finding]]
+    times: dict[str, np.ndarray] | None
+    findings: dict[FileTable, list[Finding]]
     left_out: dict[str, dict[str, int]]
 
 
 def load(definition: Definition) -> TabularDataset:
     """The checks run again, since the tables may have changed. An older definition's data opens despite them."""
-    doubts = Doubts(in_definition(f"{definition.name}.toml"))
+    doubts = Doubts(partial(in_file, f"{definition.name}.toml"))
     with doubts.gathered():
-        reading = {key: getattr(definition, key) for key in ("sheet", "encoding", "decimal")}
-        tables = files.read_tables(definition.data, definition.site, definition.target.headers, **reading)
-        named = [*files.headers_of(tables.values()).values(), *definition.used]
-        tables = unknowns.emptied(tables, unknowns.declared(definition.missing, named))
-        sites = files.site_rows(tables, definition.site, definition.target.headers, definition.target.kind)
+        sites = sites_of(
+            definition.data, definition, definition.target.headers, definition.target.kind, definition.used
+        )
         rows = read_rows(definition, sites, doubts)
         files.check_site_count(len(rows.frames), definition.data)
         doubts.extend(_unexpected_gaps(definition, rows.frames))
@@ -57,35 +58,41 @@ def load(definition: Definition) -> TabularDataset:
     return dataset_of(definition, rows)
 
 
+def sites_of(
+    data: Path, settings: Settings, outcome: Sequence[str], kind: str, known: Sequence[str] = (), **checks: Any
+) -> patients.Sites:
+    """Return each site's rows, with the declared codes emptied. A code may be for a `known` column that none has."""
+    reading = {key: getattr(settings, key) for key in ("sheet", "encoding", "decimal")}
+    tables = files.read_tables(data, settings.site, outcome, **reading, **checks)
+    codes = unknowns.declared(settings.missing, [*files.headers_of(tables.values()).values(), *known])
+    emptied = {site: unknowns.emptied(table, codes) for site, table in tables.items()}
+    return files.site_rows(emptied, settings.site, outcome, kind)
+
+
 def read_rows(definition: Definition, sites: patients.Sites, doubts: Doubts) -> Rows:
     """A column that does not fit the definition is left out, and a cell is taken as unknown, each with a doubt."""
     target, name = definition.target, definition.id_column
-    tables = dict.fromkeys(site.table for site in sites.values())
-    read = {table: _patients(definition, table, doubts) for table in tables}
+    read = {table: _patients(definition, table, doubts) for table in files.tables_of(sites)}
     findings = {table: [*table.findings, *found] for table, (_, found) in read.items()}
-    recorded = {
-        table: frame.notna().to_numpy() | frame.columns.isin(target.names) for table, (frame, _) in read.items()
-    }
+    recorded = {table: frame.notna().to_numpy() for table, (frame, _) in read.items()}
     frames, left_out = {}, {}
     for site, (table, rows, _) in sites.items():
-        places = read[table][0].index.get_indexer(rows)
+        everyone = read[table][0]
+        places = everyone.index.get_indexer(rows)
         if (places < 0).any():
-            left_out[site] = {_no_outcome(target): int((places < 0).sum())}
-        if len(places := places[places >= 0]):
-            frame, kept = read[table][0].take(places), recorded[table][places].any(0)
-            frames[site] = frame if kept.all() else frame.loc[:, kept]
-        elif definition.site is None:
-            frames[site] = read[table][0][list(target.names)]
-    if nowhere := sum(len(table.rows) for table in tables) - sum(len(site.rows) for site in sites.values()):
+            left_out[site] = {_no_outcome(definition): int((places < 0).sum())}
+        if len(places := places[places >= 0]) or definition.site is None:
+            frame, kept = everyone.take(places), recorded[table][places].any(0)
+            frames[site] = (
+                frame if kept.all() else frame.loc[:, kept | frame.columns.isin([*target.names, review.MOMENT])]
+            )
+    if nowhere := sum(len(table.rows) for table in read) - sum(len(site.rows) for site in sites.values()):
         left_out[NO_SITE] = {f"no {definition.site}": nowhere}
-    if name is None:
-        return Rows(frames, None, findings, left_out)
-    for table in tables:
-        files.required_header(table, name)
-    ids = patients.ids_of(name, sites, frames)
+    times = {site: own[review.MOMENT].to_numpy() for site, own in frames.items()} if definition.split_at else None
+    ids = patients.ids_of(name, sites, frames, files.required_header) if name else {}
     for site, own in ids.items():
         findings[sites[site].table] += _finding("kept", own.isna(), f"no {name}, so each is a patient of its own")
-    return Rows(frames, {site: patients.numbered(own) for site, own in ids.items()}, findings, left_out)
+    return Rows(frames, {site: patients.numbered(own) for site, own in ids.items()} or None, times, findings, left_out)
 
 
 def doubts_about(definition: Definition, sites: patients.Sites, rows: Rows, remedy: Remedy) -> Iterator[str]:
@@ -105,11 +112,15 @@ def dataset_of(definition: Definition, rows: Rows) -> TabularDataset:
     held = {site: set(frame.columns) for site, frame in rows.frames.items()}
     return TabularDataset(
         _card(definition, list(rows.frames)),
-        {site: frame.reset_index(drop=True) for site, frame in rows.frames.items()},
+        {
+            site: frame.drop(columns=review.MOMENT, errors="ignore").reset_index(drop=True)
+            for site, frame in rows.frames.items()
+        },
         {site: tuple(column for column in definition.columns if column.name in held[site]) for site in held},
         patient_ids=rows.patient_ids,
         outcome=definition.outcome,
         left_out=rows.left_out,
+        times=rows.times,
     )
 
 
@@ -124,7 +135,7 @@ def _unexpected_gaps(definition: Definition, frames: files.Frames) -> Iterator[s
             )
 
 
-def _patients(definition: Definition, table: Table, doubts: Doubts) -> tuple[pd.DataFrame, list[Finding]]:
+def _patients(definition: Definition, table: FileTable, doubts: Doubts) -> tuple[pd.DataFrame, list[Finding]]:
     target, index, values = definition.target, pd.Index(table.rows, name="row"), {}
     for column in definition.columns:
         with doubts.noting():
@@ -138,7 +149,13 @@ def _patients(definition: Definition, table: Table, doubts: Doubts) -> tuple[pd.
             readable.append(name)
     partly = target.kind == "labels"
     known = outcome[readable].notna().any(axis=1) if partly else outcome[readable].notna().all(axis=1)
-    findings = _finding("dropped", ~known, _no_outcome(target))
+    if definition.split_at and (column_name := definition.split_column):
+        values[review.MOMENT] = pd.Series(np.nan, index)
+        with doubts.noting():
+            header = files.required_header(table, column_name)
+            values[review.MOMENT] = quantities.moments_of(table, header, definition.split_at)
+            known &= values[review.MOMENT].notna()
+    findings = _finding("dropped", ~known, _no_outcome(definition))
     if definition.site is not None:
         findings += _site_findings(definition.site, table, known)
     frame = pd.DataFrame(values | {name: outcome[name] for name in target.names}, index)[known]
@@ -147,13 +164,13 @@ def _patients(definition: Definition, table: Table, doubts: Doubts) -> tuple[pd.
     return frame, findings
 
 
-def _no_outcome(target: Target) -> str:
-    return (
-        "no label" if target.kind == "labels" else f"no {' or no '.join(filter(None, (target.start, *target.headers)))}"
-    )
+def _no_outcome(definition: Definition) -> str:
+    target = definition.target
+    needed = ("label",) if target.kind == "labels" else (target.start, *target.headers)
+    return f"no {' or no '.join(dict.fromkeys(filter(None, (*needed, definition.split_column))))}"
 
 
-def _outcome(target: Target, name: str, table: Table, doubts: Doubts) -> pd.Series:
+def _outcome(target: OutcomeColumns, name: str, table: FileTable, doubts: Doubts) -> pd.Series:
     if (header := files.role_header(table, name)) is None:
         return pd.Series(np.nan, pd.Index(table.rows, name="row"))
     if coding := target.codings.get(name):
@@ -173,7 +190,7 @@ def _outcome(target: Target, name: str, table: Table, doubts: Doubts) -> pd.Seri
     return quantities.numbers_of(table, header)
 
 
-def _values(column: Column, table: Table, header: str, doubts: Doubts) -> pd.Series:
+def _values(column: Column, table: FileTable, header: str, doubts: Doubts) -> pd.Series:
     if column.kind != "numeric":
         levels = _decode(table, header, {level: level for level in column.levels}, doubts)
         return levels.astype(pd.CategoricalDtype(column.levels, ordered=column.kind == "ordinal"))
@@ -184,7 +201,7 @@ def _values(column: Column, table: Table, header: str, doubts: Doubts) -> pd.Ser
 
 
 def _decode(
-    table: Table,
+    table: FileTable,
     header: str,
     meanings: Mapping[str, object],
     doubts: Doubts,
@@ -206,7 +223,7 @@ def _decode(
     return decoded
 
 
-def _site_findings(site: str, table: Table, labelled: pd.Series) -> list[Finding]:
+def _site_findings(site: str, table: FileTable, labelled: pd.Series) -> list[Finding]:
     cells = files.cells_of(table, files.required_header(table, site))
     respelled = cells.notna() & ~cells.isin(list(files.spellings(cells[labelled].dropna().unique()).values()))
     return [

@@ -1,7 +1,8 @@
 """One hospital's table, read for a benchmark that is already defined, with the checks that defined it."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -14,23 +15,31 @@ import pandas as pd
 from fedbench.columns import LABEL, Column
 from fedbench.importing.tables import files, labels, loading, unknowns
 from fedbench.importing.tables.definition import NO_IDS, Definition, of_reading
-from fedbench.importing.tables.doubts import LISTS, Doubts, in_mapping_file
-from fedbench.importing.tables.target import Coding, code_of
-from fedbench.reading.cells import Cell, Cells, key_of, text_of, tidy
-from fedbench.reading.headers import naming_a_column, position_of
-from fedbench.reading.layout import without_unit
+from fedbench.importing.tables.doubts import LISTS, Doubts, in_file
+from fedbench.importing.tables.target import FlagWords, code_of
+from fedbench.reading.cells import (
+    Cell,
+    Notation,
+    Unreadable,
+    identifier,
+    parse_number,
+    text_of,
+    tidy,
+)
+from fedbench.reading.headers import check_mapping, match_headers, needs_met
 from fedbench.reading.mapping import FileMapping, MappingSource, entries_of, read_mapping
 from fedbench.reading.report import Finding, Report, quoted
+from fedbench.reading.schema import Field, Schema
 from fedbench.reading.sources import grids_of
-from fedbench.reading.table import Table, table_in
+from fedbench.reading.table import FileTable, table_in
 from fedbench.utils import schema
-from fedbench.utils.errors import FedbenchError, unknown_name
+from fedbench.utils.errors import FedbenchError
 
 if TYPE_CHECKING:
     from fedbench.outcomes.base import Outcome
 
 _PATIENT = "patient"
-_EVENT = Coding(("1:DECEASED",), ("0:LIVING",))
+_EVENT = FlagWords(("1:DECEASED",), ("0:LIVING",))
 
 
 class SiteTable(NamedTuple):
@@ -38,15 +47,8 @@ class SiteTable(NamedTuple):
     """The rows that have an outcome, by row number, in every column that was asked for. Gaps stay unknown."""
     patient_ids: np.ndarray | None
     report: Report
-
-    @property
-    def rows_read(self) -> int:
-        return self.report.rows_read
-
-    @property
-    def left_out(self) -> dict[str, int]:
-        """The number of rows for each reason."""
-        return self.report.counts()
+    times: np.ndarray | None
+    """When each row was recorded, if the benchmark is split by that."""
 
 
 class _Answers(msgspec.Struct):
@@ -72,24 +74,20 @@ def read_site(
 
     `reading` is `Definition.reading`. Without it, the outcome's columns have their own names, and hold 0/1 or yes/no.
     Of a table with several sites' rows, those of `silo` are taken. With `any_columns`, a file needs only one of
-    `columns`, and no IDs. `options` are those of `read_mapping`.
+    `columns`, and no IDs or times. `options` are those of `read_mapping`.
     """
     entries = entries_of(mapping)
     answers = schema.parse({key: entries.pop(key) for key in LISTS if key in entries}, _Answers, "The mapping file")
     stated = read_mapping(entries, **options)
-    doubts = Doubts(lambda name, value: (stated.remedy if name in options else in_mapping_file)(name, value))
+    doubts = Doubts(lambda name, value: stated.remedy(name, value) if name in options else in_file(None, name, value))
     with doubts.gathered():
         defined = of_reading(reading or _usual_reading(outcome), columns)
         grids = grids_of(path, stated.sheet, stated.encoding)
-        table = table_in(path, grids, stated.decimal, score=partial(_columns_found, defined, stated))
-        definition = _answered(defined, table, stated, answers)
-        if any_columns and (ids := definition.id_column) and not (stated.columns or files.role_header(table, ids)):
-            definition = dataclasses.replace(definition, patient=None)
-        table, sources = _mapped(table, definition, stated)
-        doubts.extend(_lacking(definition, table, stated, any_columns))
+        table = table_in(path, grids, stated.decimal, score=partial(needs_met, _schema(defined, stated), stated))
+        definition = _answered(defined, table, stated, answers, any_columns)
+        table, sources = _mapped(table, definition, stated, any_columns)
         named = [*filter(None, table.headers), *definition.used]
-        (table,) = unknowns.emptied({"": table}, unknowns.declared(definition.missing, named)).values()
-        table = _rows_of(silo, table, defined.site)
+        table = _rows_of(silo, unknowns.emptied(table, unknowns.declared(definition.missing, named)), defined.site)
         sites = {silo or path.stem: files.rows_at(table, np.arange(len(table.rows)))}
         rows = loading.read_rows(definition, sites, doubts)
         doubts.extend(loading.doubts_about(definition, sites, rows, doubts.remedy))
@@ -107,7 +105,8 @@ def read_site(
     report = Report(table.source, len(frame) + dropped, len(frame), sources, notes, findings)
     absent = {column.name: _unknown(column, frame.index) for column in columns if column.name not in frame}
     frame = frame.assign(**absent)[[*(column.name for column in columns), *definition.target.names]]
-    return SiteTable(frame, next(iter(rows.patient_ids.values())) if rows.patient_ids else None, report)
+    patient_ids, times = (next(iter(own.values())) if own else None for own in (rows.patient_ids, rows.times))
+    return SiteTable(frame, patient_ids, report, times)
 
 
 def _usual_reading(outcome: "Outcome") -> dict[str, Any]:
@@ -122,12 +121,23 @@ def _usual_reading(outcome: "Outcome") -> dict[str, Any]:
     return {"outcome": kind, **by_kind.get(kind, {"label": LABEL})}
 
 
-def _columns_found(definition: Definition, stated: FileMapping, headers: Sequence[str]) -> int:
-    wanted = {key_of(name) for name in (*definition.used, *(name for own in stated.columns.values() for name in own))}
-    return len(wanted & {key_of(without_unit(header)) for header in headers} | wanted & set(map(key_of, headers)))
+def _schema(
+    definition: Definition, stated: FileMapping, any_columns: bool = False, table: FileTable | None = None
+) -> Schema:
+    """Return the definition's columns as fields. A row of units may have added to a role's header in `table`."""
+    target, features = definition.target, tuple(column.name for column in definition.columns)
+    longer = {name: header for name in definition.roles if table and (header := files.role_header(table, name))}
+    fields = tuple(
+        Field(name, identifier, (longer[name],) if longer.get(name, name) != name else ()) for name in definition.used
+    )
+    groups = [features] * any_columns + [target.headers] * (target.kind == "labels")
+    optional = {*(name for group in groups for name in group), *stated.columns.keys() & features}
+    return Schema("study", fields, (*((name,) for name in definition.used if name not in optional), *groups), ())
 
 
-def _answered(defined: Definition, table: Table, stated: FileMapping, answers: _Answers) -> Definition:
+def _answered(
+    defined: Definition, table: FileTable, stated: FileMapping, answers: _Answers, any_columns: bool
+) -> Definition:
     """The definition for this table, which may call the outcome by its name in the dataset, `label`."""
     target = defined.target
     first, mapped = target.headers[0], {*stated.columns, *stated.values}
@@ -140,13 +150,16 @@ def _answered(defined: Definition, table: Table, stated: FileMapping, answers: _
         renamed = header in stated.values or header not in defined.target.headers
         coding = labels.with_usual_words(coding, always=renamed)
         if target.kind == "survival" and "1" in coding.positive:
-            coding = Coding(coding.positive + _EVENT.positive, coding.negative + _EVENT.negative)
-        codings[header] = Coding((*coding.positive, *answers.positive), (*coding.negative, *answers.negative))
+            coding = FlagWords(coding.positive + _EVENT.positive, coding.negative + _EVENT.negative)
+        codings[header] = FlagWords((*coding.positive, *answers.positive), (*coding.negative, *answers.negative))
     patient = defined.patient
     if _PATIENT in stated.columns and not files.is_among(_PATIENT, [column.name for column in defined.columns]):
         patient = (defined.id_column or _PATIENT) if stated.columns[_PATIENT] else NO_IDS
+    elif any_columns and patient and patient not in stated.columns and not files.role_header(table, patient):
+        patient = None
     return dataclasses.replace(
         defined,
+        split_at=None if any_columns else defined.split_at,
         target=dataclasses.replace(target, codings=codings),
         site=None,
         patient=patient,
@@ -155,86 +168,47 @@ def _answered(defined: Definition, table: Table, stated: FileMapping, answers: _
     )
 
 
-def _position(table: Table, name: str, is_role: bool) -> int | None:
-    """The place of the column with this name, in any case or punctuation. A feature must also have the same unit."""
-    if header := (files.role_header if is_role else files.header_of)(table, name):
-        return table.headers.index(header)
-    alike = [place for place, header in enumerate(table.headers) if key_of(header) == key_of(name)]
-    return alike[0] if len(alike) == 1 else None
-
-
-def _mapped(table: Table, definition: Definition, stated: FileMapping) -> tuple[Table, dict[str, tuple[str, ...]]]:
-    """The table under the definition's names and with the mapping's values, and the file's header for each name."""
+def _mapped(
+    table: FileTable, definition: Definition, stated: FileMapping, any_columns: bool
+) -> tuple[FileTable, dict[str, tuple[str, ...]]]:
+    """Return the table under the definition's names and with the mapping's values, and the header of each name."""
     given = dict(stated.columns)
     if _PATIENT not in definition.used and (ids := given.pop(_PATIENT, None)) and definition.id_column:
         given[definition.id_column] = ids
-    for name in (*given, *stated.units, *stated.values):
-        if name not in definition.used:
-            raise unknown_name("column in the mapping file", name, definition.used)
-    places = {name: position_of(table.source, name, own[0], table.headers) for name, own in given.items() if own}
-    if len(set(places.values())) < sum(map(len, given.values())):
-        raise FedbenchError("In the mapping file, each name below [columns] takes one column, which no other has.")
-    # The exact names first, so that a site that lacks `CD4-` does not give its `CD4+` for it.
-    for name in sorted(definition.used, key=lambda name: not table.headers_like(name)):
-        place = None if name in given else _position(table, name, name in definition.roles)
-        if place is not None and place not in places.values():
-            places[name] = place
+    stated, wanted = dataclasses.replace(stated, columns=given), _schema(definition, stated, any_columns, table)
+    check_mapping(wanted, stated)
+    matches = {
+        name: found[0] for name, found in match_headers(table.source, wanted, stated, table.headers).items() if found
+    }
+    if len(names := {match.position: name for name, match in matches.items()}) < len(matches):
+        raise FedbenchError(f"{table.source} has one column for two of the study's. Name each in a mapping file.")
     passed_over = {header for name in definition.used for header in table.headers_like(name)}
-    headers = ["" if header in passed_over else header for header in table.headers]
-    columns, findings = dict(table.columns), list(table.findings)
-    for name, place in places.items():
-        headers[place] = name
-        if replacements := stated.values.get(name):
-            old = columns[place]
-            new = [replacements.get(code_of(text_of(cell)), cell) for cell in old.distinct]
-            hit = np.array([one is not other for one, other in zip(new, old.distinct, strict=True)])[old.codes]
-            columns[place] = Cells([_exact(*pair) for pair in zip(new, old.distinct, strict=True)], old.codes)
-            findings += [Finding("changed", "replaced, as the mapping file says", table.rows[hit], name)] * bool(
-                hit.any()
-            )
-    renamed = dataclasses.replace(table, headers=tuple(headers), columns=columns, findings=tuple(findings))
-    for name in stated.units.keys() & places.keys():
-        renamed = _converted(renamed, name, stated.units[name])
-    return renamed, {name: (table.headers[places[name]],) for name in definition.used if name in places}
+    headers = (names.get(place, "" if header in passed_over else header) for place, header in enumerate(table.headers))
+    mapped = dataclasses.replace(table, headers=tuple(headers))
+    for name, (place, factor) in matches.items():
+        if name in stated.values:
+            mapped = mapped.replaced(place, partial(_meant, stated.values[name]), "replaced, as the mapping file says")
+        if factor != 1:
+            scaled = partial(_scaled, factor, table.notation(place))
+            mapped = mapped.replaced(place, scaled, f"multiplied by {factor:.6g}, for its unit")
+    return mapped, {name: (table.headers[match.position],) for name, match in matches.items()}
 
 
-def _exact(new: Cell, old: Cell) -> Cell:
-    """A mapping file writes numbers with a point, whatever the table's decimal mark."""
-    with suppress(ValueError):
-        if new is not old and np.isfinite(number := float(str(new))):
-            return number
-    return new
+def _meant(replacements: Mapping[str, str], cell: Cell) -> Cell | None:
+    """Return the mapping's value for a cell. It writes numbers with a point, whatever the table's decimal mark."""
+    new = replacements.get(code_of(text_of(cell)))
+    return float(new) if new and re.fullmatch(r"-?\d+\.\d+", new) else new
 
 
-def _converted(table: Table, name: str, factor: str | float) -> Table:
-    values = files.cells_of(table, name, numbers=True).to_numpy()
-    if isinstance(factor, str) or not files.is_numeric(values):
-        raise FedbenchError("In the mapping file, [units] takes a column of numbers, and a factor without quotes.")
-    distinct, codes = np.unique(values, return_inverse=True)
-    cells = Cells(["" if np.isnan(value) else float(f"{value * factor:.12g}") for value in distinct], codes)
-    notes = (*table.notes, f"{name!r} was multiplied by {factor:.6g}, for its unit.")
-    return dataclasses.replace(table, columns={**table.columns, table.headers.index(name): cells}, notes=notes)
+def _scaled(factor: float, notation: Notation, cell: Cell) -> float | None:
+    """Return a number in the study's unit. Any other cell stays, to be taken as unknown or refused."""
+    with suppress(Unreadable):
+        number = cell if isinstance(cell, float) else parse_number(tidy(text_of(cell)), notation)
+        return float(f"{number * factor:.12g}")
+    return None
 
 
-def _lacking(definition: Definition, table: Table, stated: FileMapping, any_columns: bool) -> list[str]:
-    """The doubt about features that the table lacks. Without its outcome, nothing more can be read."""
-    target, features = definition.target, [column.name for column in definition.columns]
-    needed = [name for name in definition.used if name not in features and name not in table.headers]
-    if target.kind == "labels" and not set(target.headers) <= set(needed):
-        needed = [name for name in needed if name not in target.headers]
-    absent = [name for name in features if name not in table.headers]
-    if any_columns and absent != features:
-        absent = []
-    if not (lacking := [*needed, *(name for name in absent if name not in stated.columns)]):
-        return []
-    has = quoted([header for header in table.headers if header])
-    doubt = f"{table.source} has no column for {', '.join(lacking)}. It has {has}. {naming_a_column(lacking[0])}"
-    if needed:
-        raise FedbenchError(doubt)
-    return [doubt]
-
-
-def _rows_of(silo: str | None, table: Table, site: str | None) -> Table:
+def _rows_of(silo: str | None, table: FileTable, site: str | None) -> FileTable:
     """The table without the rows that its column `site` gives to other sites."""
     if silo is None or site is None or not (header := files.role_header(table, site)):
         return table

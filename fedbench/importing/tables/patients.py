@@ -1,6 +1,6 @@
 """Which rows are one patient's: by the column of IDs, or by the signs that such a column should have been named."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from fedbench.importing.tables.identifiers import names_patients
 from fedbench.reading.cells import tidy
 from fedbench.reading.remedies import Remedy
 from fedbench.reading.report import quoted
+from fedbench.reading.table import FileTable
 from fedbench.utils.errors import listed
 
 _BEYOND_CHANCE = 10
@@ -18,14 +19,14 @@ _FEWEST_REPEATS = 3
 _MOST_REPEATED = 0.04
 """Columns go together, so real tables have more equal rows than chance gives: 2% in the built-in ones."""
 
-Sites = Mapping[str, files.SiteRows]
+Sites = Mapping[str, files.RowsOfSite]
 
 
-def ids_of(name: str, sites: Sites, frames: files.Frames) -> dict[str, pd.Series]:
+def ids_of(
+    name: str, sites: Sites, frames: files.Frames, find: Callable[[FileTable, str], str | None] = files.role_header
+) -> dict[str, pd.Series]:
     """Each site's IDs in one spelling, for the rows of its frame."""
-    cells = files.values_by_site(
-        sites, name, lambda table, header: files.id_keys(files.cells_of(table, header)), files.role_header
-    )
+    cells = files.values_by_site(sites, name, lambda table, header: files.id_keys(files.cells_of(table, header)), find)
     return {site: pd.Series(cells[site], sites[site].rows).loc[frames[site].index] for site in frames if site in cells}
 
 
@@ -69,7 +70,7 @@ def _at_two_sites(name: str, ids: Mapping[str, pd.Series], remedy: Remedy) -> It
 
 def _repeated_ids(definition: Definition, sites: Sites, frames: files.Frames, remedy: Remedy) -> Iterator[str]:
     """The columns that are left out, and show several rows to be one patient's."""
-    tables = dict.fromkeys(site.table for site in sites.values())
+    tables = files.tables_of(sites)
     used = {tidy(header) for table in tables for name in definition.used if (header := files.role_header(table, name))}
     for key, name in files.headers_of(tables).items():
         if key not in used and all(len(table.headers_like(name)) < 2 for table in tables):

@@ -8,27 +8,28 @@ from fedbench.importing.tables import dates, files
 from fedbench.reading.cells import Ambiguous, Unreadable, parse_number, tidy
 from fedbench.reading.remedies import Unsettled
 from fedbench.reading.report import quoted
-from fedbench.reading.table import Table
+from fedbench.reading.table import FileTable
 from fedbench.utils.errors import FedbenchError
 
 _BOUND = re.compile(r"[<>≤≥].*\d.*|[\d.,]+ ?\+")
 
 
-def times_of(table: Table, header: str, start: str | None) -> pd.Series:
+def times_of(table: FileTable, header: str, start: str | None) -> pd.Series:
     """The length of follow-up by row number. With `start`, it runs from that column's number or date."""
     ends = _text(table, header)
     if start is None:
-        if dates.are_dates(ends.dropna().unique().tolist()):
+        if _holds_dates(ends):
             cause = f"{table.source}: {header!r} holds dates. Give the time from the start of follow-up."
             raise Unsettled(cause, "Or if a column holds the date of that start", "start", "COLUMN")
         times = numbers_of(table, header, is_time=True)
     else:
         starts = _text(table, start := files.required_header(table, start))
-        if any(dates.are_dates(cells.dropna().unique().tolist()) for cells in (starts, ends)):
-            times = dates.days_between(starts, ends, table.source)
+        if _holds_dates(starts) or _holds_dates(ends):
+            first, last = dates.as_days([starts, ends], table.source)
         else:
-            # Rounding keeps equal lengths tied, as 0.3 - 0.1 and 0.4 - 0.2 would not be.
-            times = (numbers_of(table, header, is_time=True) - numbers_of(table, start, is_time=True)).round(9)
+            first, last = (numbers_of(table, name, is_time=True) for name in (start, header))
+        # Rounding keeps equal lengths tied, as 0.3 - 0.1 and 0.4 - 0.2 would not be.
+        times = (last - first).round(9)
     if (times < 0).any():
         row, since = (times < 0).idxmax(), f" since {start!r}" if start else ""
         cause = (
@@ -39,7 +40,21 @@ def times_of(table: Table, header: str, start: str | None) -> pd.Series:
     return times
 
 
-def numbers_of(table: Table, header: str, is_time: bool = False) -> pd.Series:
+def moments_of(table: FileTable, header: str, split_at: str) -> pd.Series:
+    """Return when each row was recorded, on the scale of the split's value."""
+    cells, (_, by_date) = _text(table, header), dates.cut_of(split_at)
+    if by_date:
+        return dates.as_days([cells], table.source, months=True)[0]
+    if _holds_dates(cells):
+        raise FedbenchError(f"{table.source}: {header!r} holds dates. Give --split-at a date, as YYYY-MM-DD.")
+    return numbers_of(table, header, is_time=True)
+
+
+def _holds_dates(cells: pd.Series) -> bool:
+    return dates.are_dates(cells.dropna().unique().tolist())
+
+
+def numbers_of(table: FileTable, header: str, is_time: bool = False) -> pd.Series:
     """Floats by row number, with NaN for unknown."""
     try:
         values = files.cells_of(table, header, numbers=True)
@@ -51,7 +66,7 @@ def numbers_of(table: Table, header: str, is_time: bool = False) -> pd.Series:
     return values
 
 
-def _text(table: Table, header: str) -> pd.Series:
+def _text(table: FileTable, header: str) -> pd.Series:
     return files.known(files.cells_of(table, header))
 
 
@@ -59,7 +74,7 @@ def _or_unknown(cause: str, header: str, word: str) -> Unsettled:
     return Unsettled(cause, "If it stands for unknown", "missing", f"{header}={word}")
 
 
-def _refuse_text(table: Table, header: str, is_time: bool) -> None:
+def _refuse_text(table: FileTable, header: str, is_time: bool) -> None:
     notation = table.notation(table.headers.index(header))
     for row, word in _text(table, header).dropna().drop_duplicates().items():
         try:

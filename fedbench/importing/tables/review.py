@@ -9,13 +9,15 @@ import pandas as pd
 from scipy.special import binom
 
 from fedbench.datasets.tabular import TabularDataset
-from fedbench.importing.tables import leaks, unknowns
+from fedbench.importing.tables import dates, leaks, unknowns
 from fedbench.importing.tables.definition import Definition
 from fedbench.importing.tables.files import BySite, Frames, is_among, is_numeric, unpunctuated, without_gaps
 from fedbench.reading.remedies import Remedy
 from fedbench.reading.report import quoted
 from fedbench.utils.errors import listed
 
+MOMENT = "<time>"
+"""The column of the frames that holds what the benchmark is split by."""
 _FEWEST_VALUES = 5
 _UNIT_RATIO = 1.5
 """Below any common change of unit: haemoglobin in g/dl is 1.6 times that in mmol/l."""
@@ -30,7 +32,10 @@ def doubtful_columns(definition: Definition, frames: Frames, remedy: Remedy) -> 
     target, pooled = definition.target, pd.concat(frames)
     features = [column.name for column in definition.columns if column.name in pooled]
     ends = np.cumsum([len(frame) for frame in frames.values()])
-    for name, header in (target.measured | dict(zip(features, features, strict=True))).items():
+    checked = target.measured | dict(zip(features, features, strict=True))
+    if definition.split_at and not dates.cut_of(definition.split_at)[1]:
+        checked[MOMENT] = str(definition.split_column)
+    for name, header in checked.items():
         values = pooled[name].to_numpy()
         if is_numeric(values) and unknowns.NONE not in definition.missing:
             codes = unknowns.codes_in(without_gaps(values))
@@ -38,7 +43,7 @@ def doubtful_columns(definition: Definition, frames: Frames, remedy: Remedy) -> 
             if codes:
                 # So that the other checks see what the user will have once these are declared.
                 pooled[name] = values = np.where(np.isin(values, codes), np.nan, values)
-        if not is_among(header, definition.keep):
+        if name != MOMENT and not is_among(header, definition.keep):
             by_site = dict(zip(frames, map(without_gaps, np.split(values, ends[:-1])), strict=True))
             for doubt in _doubts(header, pooled[name], by_site):
                 yield f"{doubt} If it is right as it is, {remedy('keep', header)}."

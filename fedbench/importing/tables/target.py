@@ -22,7 +22,7 @@ def code_of(word: str) -> str:
 
 
 @dataclass(frozen=True)
-class Coding:
+class FlagWords:
     """The words of a column that holds 0 or 1."""
 
     positive: tuple[str, ...]
@@ -34,11 +34,11 @@ class Coding:
 
 
 @dataclass(frozen=True)
-class Target:
+class OutcomeColumns:
     kind: str
     headers: tuple[str, ...]
     """The label, the labels, or the time and the event."""
-    codings: Mapping[str, Coding] = field(default_factory=dict)
+    codings: Mapping[str, FlagWords] = field(default_factory=dict)
     """By header."""
     classes: tuple[str, ...] = ()
     start: str | None = None
@@ -85,5 +85,5 @@ class Target:
         return f"The label is the number in {first}."
 
 
-UNREAD = Target("binary", ())
+UNREAD = OutcomeColumns("binary", ())
 """Stands in for an outcome that was refused, so that the features can still be checked."""

@@ -1,11 +1,11 @@
-"""Working out a `Target` from the user's options and the tables."""
+"""Working out a `OutcomeColumns` from the user's options and the tables."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from fedbench.importing.tables import classes, files, labels
-from fedbench.importing.tables.target import KINDS, Coding, Target, code_of
+from fedbench.importing.tables.target import KINDS, FlagWords, OutcomeColumns, code_of
 from fedbench.reading.cells import tidy
 from fedbench.reading.report import quoted
 from fedbench.utils.errors import FedbenchError, unknown_name
@@ -15,7 +15,7 @@ _CODE_AND_WORD = re.compile(r"([01]) ?[:=] ?[^\W\d].*")
 
 
 @dataclass(frozen=True)
-class Request:
+class OutcomeOptions:
     """What the user says of the outcome."""
 
     kind: str
@@ -55,27 +55,27 @@ def outcome_columns(
     return kind or "binary", tuple(label)
 
 
-def infer_target(request: Request, sites: Mapping[str, files.SiteRows]) -> Target:
+def infer_target(request: OutcomeOptions, sites: Mapping[str, files.RowsOfSite]) -> OutcomeColumns:
     kind, headers = request.kind, request.headers
     if kind == "number":
-        return Target(kind, headers)
+        return OutcomeColumns(kind, headers)
     if kind == "labels":
-        return Target(kind, headers, _label_codings(request, sites))
+        return OutcomeColumns(kind, headers, _label_codings(request, sites))
     header = headers[-1]
     cells = _cells(sites, header)
     if kind == "classes":
-        return Target(kind, headers, classes=classes.classes_in(cells, header, request.classes))
+        return OutcomeColumns(kind, headers, classes=classes.classes_in(cells, header, request.classes))
     is_event = kind == "survival"
     positive = request.positive or (_event_words(cells, header) if is_event else ())
     coding = labels.coding_of(cells, header, positive, request.negative, kind)
-    return Target(kind, headers, {header: coding}, start=request.start)
+    return OutcomeColumns(kind, headers, {header: coding}, start=request.start)
 
 
-def _cells(sites: Mapping[str, files.SiteRows], header: str) -> files.BySite:
+def _cells(sites: Mapping[str, files.RowsOfSite], header: str) -> files.BySite:
     return files.values_by_site(sites, header, find=files.role_header)
 
 
-def _label_codings(request: Request, sites: Mapping[str, files.SiteRows]) -> dict[str, Coding]:
+def _label_codings(request: OutcomeOptions, sites: Mapping[str, files.RowsOfSite]) -> dict[str, FlagWords]:
     """--positive and --negative apply to each label that holds the value."""
     cells = {header: _cells(sites, header) for header in request.headers}
     words = {header: files.words_in(own.values()) for header, own in cells.items()}
@@ -106,10 +106,12 @@ def _event_words(cells: files.BySite, header: str) -> list[str]:
     return []
 
 
-def counts_by_site(target: Target, sites: Mapping[str, files.SiteRows]) -> Iterator[str]:
+def counts_by_site(target: OutcomeColumns, sites: Mapping[str, files.RowsOfSite]) -> Iterator[str]:
     """How each coded column was read, for the user to check."""
     for header, coding in target.codings.items():
         cells = _cells(sites, header)
-        yield labels.mapping_by_site({site: cells.get(site, ()) for site in sites}, header, coding, target.kind)
+        yield labels.counts_by_site(
+            {site: cells.get(site, ()) for site in sites}, header, labels.sides_of(coding, target.kind)
+        )
     if target.classes:
-        yield classes.counts_by_site(_cells(sites, target.headers[0]), target.headers[0], target.classes)
+        yield labels.counts_by_site(_cells(sites, target.headers[0]), target.headers[0], {"": target.classes}, code_of)

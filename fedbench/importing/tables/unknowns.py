@@ -1,15 +1,14 @@
 """Codes for unknown, such as an age of 999: emptying those that the user declares, and noticing any other."""
 
-import dataclasses
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from fedbench.importing.tables import files
-from fedbench.reading.cells import Cell, Cells, Labelled, Notation, Unreadable, parse_number, text_of, tidy
-from fedbench.reading.report import Finding
-from fedbench.reading.table import Table
+from fedbench.reading.cells import Cell, Labelled, Notation, Unreadable, parse_number, text_of, tidy
+from fedbench.reading.table import FileTable
 from fedbench.utils.errors import FedbenchError, unknown_name
 
 NONE = "none"
@@ -43,31 +42,20 @@ def declared(missing: Sequence[str], headers: Collection[str]) -> list[tuple[str
     return assignments([text for text in missing if text != NONE], headers, "--missing")
 
 
-def emptied(tables: Mapping[str, Table], codes: Sequence[tuple[str, str]]) -> dict[str, Table]:
-    """The tables with each declared code as an empty cell, and a finding for each."""
-    result = dict(tables)
-    for site, table in tables.items():
-        for name, code in codes:
-            if header := files.role_header(table, name):
-                result[site] = _without(result[site], table.headers.index(header), code)
-    return result
+def emptied(table: FileTable, codes: Sequence[tuple[str, str]]) -> FileTable:
+    """Return the table with each declared code as an empty cell, and a finding for each."""
+    for name, code in codes:
+        if header := files.role_header(table, name):
+            position = table.headers.index(header)
+            empty = partial(_empty_if, {_key(code, Notation(".")), tidy(code)}, table.notation(position))
+            table = table.replaced(position, empty, f"{code} stands for unknown")
+    return table
 
 
-def _without(table: Table, position: int, code: str) -> Table:
-    column, notation = table.columns[position], table.notation(position)
-    wanted = {_key(code, Notation(".")), tidy(code)}
-
-    def holds(cell: Cell) -> bool:
-        spellings = [text_of(cell), *([cell.label] if isinstance(cell, Labelled) else [])]
-        own = notation if isinstance(cell, str) else Notation(".")
-        return any(tidy(text) in wanted or _key(text, own) in wanted for text in spellings)
-
-    hit = np.array(list(map(holds, column.distinct)))
-    if not hit.any():
-        return table
-    cells = Cells(["" if gone else cell for cell, gone in zip(column.distinct, hit, strict=True)], column.codes)
-    finding = Finding("changed", f"{code} stands for unknown", table.rows[hit[column.codes]], table.headers[position])
-    return dataclasses.replace(table, columns={**table.columns, position: cells}, findings=(*table.findings, finding))
+def _empty_if(codes: set[float | str], notation: Notation, cell: Cell) -> str | None:
+    spellings = [text_of(cell), *([cell.label] if isinstance(cell, Labelled) else [])]
+    own = notation if isinstance(cell, str) else Notation(".")
+    return "" if any(tidy(text) in codes or _key(text, own) in codes for text in spellings) else None
 
 
 def _key(text: str, notation: Notation) -> float | str:
