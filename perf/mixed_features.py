@@ -87,8 +87,7 @@ def plain_seed(repeat: int) -> dict[tuple[str, str], float]:
     torch.manual_seed(repeat)
     dataset, train, test = SPC_SYNTHETIC.dataset, {}, {}
     for silo, frame in dataset.items():
-        labels = frame["label"].to_numpy(np.uint8, copy=True)
-        split = SPC_SYNTHETIC.splits.draw(silo, labels, SPC_SYNTHETIC.seed, np.array([repeat]))
+        split = SPC_SYNTHETIC.split(silo, SPC_SYNTHETIC.seed, np.array([repeat]))
         train[silo], test[silo] = frame.iloc[split.train[0]], frame.iloc[split.test[0]]
     ys = [torch.tensor(frame["label"].to_numpy(np.float32)) for frame in train.values()]
     sizes, test_sizes = ([len(frame) for frame in part.values()] for part in (train, test))

@@ -1,5 +1,3 @@
-import dataclasses
-
 import pytest
 import torch
 
@@ -10,9 +8,7 @@ from fedbench.learners.rows import TableRows
 @pytest.fixture(scope="session")
 def small():
     """Registries of 316 and 2,559 synthetic patients, and a short budget in which Taiwan takes full batches."""
-    benchmark = spc_synthetic(size=0.03)
-    budget = dataclasses.replace(benchmark.budget, rounds=4, steps=6, batch_size=256, rate=0.03)
-    return benchmark.with_budget(budget)
+    return spc_synthetic(size=0.03).with_budget(rounds=4, steps=6, batch_size=256, rate=0.03)
 
 
 @pytest.fixture(scope="session")

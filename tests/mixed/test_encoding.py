@@ -1,5 +1,3 @@
-import dataclasses
-
 import numpy as np
 import pytest
 import torch
@@ -10,6 +8,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from fedbench.benchmarks.spc import spc_synthetic
 from fedbench.columns import Column
 from fedbench.engine import arms
+from fedbench.engine.evaluation import Evaluator
 from fedbench.engine.experiment import Draw
 from fedbench.engine.local import predictions
 from fedbench.engine.methods import Method
@@ -17,6 +16,7 @@ from fedbench.engine.options import Options
 from fedbench.learners.mlp import Mlp
 from fedbench.strategies.fedavg import FedAvg
 from fedbench.utils.errors import FedbenchError
+from tests.mixed.support import with_values
 from tests.synthetic import finished
 
 NAN = np.nan
@@ -69,20 +69,20 @@ def test_columns_are_intersected_across_members_and_united_within_one(rows_of):
 
 
 def test_no_common_column_is_named_and_the_references_still_run(small):
-    apart = dataclasses.replace(spc_synthetic(size=0.03, overlap=0), budget=small.budget)
+    apart = spc_synthetic(size=0.03, overlap=0).with_budget(small.budget)
     with pytest.raises(FedbenchError, match="no column in common"):
-        apart.run_method(Method(FedAvg()), Options(range(2), 0))
-    for values in apart.run_references(None, Options(range(2), 0)).values.values():
+        Evaluator(apart).run_method(Method(FedAvg()), Options(range(2), 0))
+    for values in Evaluator(apart).run_references(None, Options(range(2), 0)).values.values():
         assert np.isfinite(values[:, :, 0]).all()
 
 
 def test_repeats_that_disagree_on_the_columns_run_one_by_one(small):
     experiment = small.experiment(0)
-    table, repeats = experiment.tables["taiwan"].copy(), np.arange(6)
+    table, repeats = experiment.silos["taiwan"].values.copy(), np.arange(6)
     tested = Draw(experiment, repeats).split("taiwan").test
     patient = np.setdiff1d(tested[0], tested[1])[0]
     table[np.arange(len(table)) != patient, 0] = NAN
-    experiment = dataclasses.replace(experiment, tables={**experiment.tables, "taiwan": table})
+    experiment = with_values(experiment, {"taiwan": table})
     assert "some repeats only" in finished(FedAvg(), arms.local("taiwan"), experiment, repeats).looped_because
     together, alone = (
         predictions(FedAvg(), [arms.local("taiwan")], experiment, own) for own in (repeats, repeats[1:2])

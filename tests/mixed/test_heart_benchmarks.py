@@ -6,10 +6,11 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
 
-from fedbench.benchmarks.heart import HEART, HEART_MIXED, AdamAlone, FlambySplit
+from fedbench.benchmarks.heart import HEART, HEART_MIXED, AdamAlone
 from fedbench.core import Budget
 from fedbench.datasets.heart.complete import flamby_split
 from fedbench.engine import arms
+from fedbench.engine.evaluation import Evaluator
 from fedbench.engine.experiment import Draw
 from fedbench.engine.local import predictions
 from fedbench.engine.methods import Method
@@ -23,6 +24,7 @@ from fedbench.utils.randomness import Random
 from tests.synthetic import finished
 
 pytestmark = pytest.mark.usefixtures("mirror")
+WHOLE = dataclasses.replace(HEART.design, bootstrap=False)
 
 
 @pytest.fixture(scope="module")
@@ -31,15 +33,15 @@ def experiment(mirror):
 
 
 def training_rows(experiment, silo):
-    rows = flamby_split(silo, experiment.labels[silo])[0]
-    return experiment.tables[silo][rows], experiment.labels[silo][rows]
+    rows = flamby_split(silo, experiment.targets[silo])[0]
+    return experiment.silos[silo].values[rows], experiment.targets[silo][rows]
 
 
 def test_the_split_has_flambys_sizes_and_repeats_resample_its_test_rows(experiment):
     draw = Draw(experiment, np.arange(40))
     sizes = [(draw.split(silo).train.shape[1], draw.split(silo).test.shape[1]) for silo in HEART.silos]
     assert sizes == [(199, 104), (172, 89), (30, 16), (85, 45)]
-    for silo, labels in experiment.labels.items():
+    for silo, labels in experiment.targets.items():
         (train, test), whole = draw.split(silo), flamby_split(silo, labels)
         assert (train == whole[0]).all() and set(test.ravel()) == set(whole[1])
         assert (labels[test].sum(1) == labels[whole[1]].sum()).all() and len(np.unique(test, axis=0)) == 40
@@ -49,13 +51,15 @@ def test_the_split_has_flambys_sizes_and_repeats_resample_its_test_rows(experime
 def test_thirteen_columns_are_standardized_by_each_hospitals_training_rows(experiment):
     for silo, frame in HEART.dataset.items():
         columns = pd.get_dummies(frame.drop(columns="label"), drop_first=True).astype(float)
-        train = columns.iloc[flamby_split(silo, experiment.labels[silo])[0]]
+        train = columns.iloc[flamby_split(silo, experiment.targets[silo])[0]]
         assert columns.shape[1] == 13
-        np.testing.assert_allclose(experiment.tables[silo], (columns - train.mean()) / (train.std() + 1e-9), atol=1e-12)
+        np.testing.assert_allclose(
+            experiment.silos[silo].values, (columns - train.mean()) / (train.std() + 1e-9), atol=1e-12
+        )
 
 
 def test_adam_alone_is_torchs_adam(experiment):
-    whole = dataclasses.replace(experiment, splits=FlambySplit(False), budget=Budget(rounds=1, steps=40, rate=0.01))
+    whole = dataclasses.replace(experiment, design=WHOLE, budget=Budget(rounds=1, steps=40, rate=0.01))
     draw, (x, y) = Draw(whole, np.arange(1)), map(torch.tensor, training_rows(experiment, "hungary"))
     random = Random(torch.tensor(0), (HEART.seed, "server", "initial weights"))
     weights = experiment.learner.model(AdamAlone(), None, len(y)).initial_weights(random).requires_grad_()
@@ -64,7 +68,9 @@ def test_adam_alone_is_torchs_adam(experiment):
         optimizer.zero_grad()
         torch.nn.functional.binary_cross_entropy_with_logits(weights[0] + x @ weights[1:], y.double()).backward()
         optimizer.step()
-    expected = weights[0] + torch.tensor(experiment.tables["hungary"][draw.split("hungary").test[0]]) @ weights[1:]
+    expected = (
+        weights[0] + torch.tensor(experiment.silos["hungary"].values[draw.split("hungary").test[0]]) @ weights[1:]
+    )
     found = predictions(AdamAlone(), [arms.local("hungary")], whole, draw.repeats)[0][0]
     np.testing.assert_allclose(found, expected.detach(), atol=1e-3)
 
@@ -76,7 +82,7 @@ def test_default_fedavg_nears_the_pooled_fit(experiment):
     everyone = arms.Arm(arms.federated(HEART.silos).members, tuple(arms.Target(silo, True) for silo in HEART.silos))
     logits = predictions(FedAvg(), [everyone], experiment, np.arange(1))
     trained = [
-        part[0, flamby_split(silo, experiment.labels[silo])[0]] for silo, part in zip(HEART.silos, logits, strict=True)
+        part[0, flamby_split(silo, experiment.targets[silo])[0]] for silo, part in zip(HEART.silos, logits, strict=True)
     ]
     ours, best = (
         np.logaddexp(0, np.where(y, -z, z)).mean()
@@ -86,7 +92,7 @@ def test_default_fedavg_nears_the_pooled_fit(experiment):
 
 
 def test_the_references_and_the_refusal_of_privacy():
-    scores = dataclasses.replace(HEART, splits=FlambySplit(False)).run_references(None, Options(range(2), 0))
+    scores = Evaluator(dataclasses.replace(HEART, design=WHOLE)).run_references(None, Options(range(2), 0))
     assert scores.of(BASE_RATE, "accuracy").mean() == pytest.approx(0.721, abs=5e-4)
     assert np.average(scores.of(CENTRALIZED, "accuracy").mean(0), weights=[104, 89, 16, 45]) == pytest.approx(
         0.795, abs=0.01

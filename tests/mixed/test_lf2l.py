@@ -19,6 +19,7 @@ from fedbench.strategies.fedavg import FedAvg
 from fedbench.strategies.lf2l import Lf2l, Lf2lDistill, Lf2lLiteral, blend
 from fedbench.strategies.lf2l_prune import PENALTY, Embedding, fit_prune
 from fedbench.utils.randomness import Random
+from tests.mixed.support import with_values
 from tests.synthetic import finished, scores_of
 
 FORMS = pytest.mark.parametrize("form", [Lf2l(), Lf2lLiteral(), Lf2lDistill()], ids=lambda form: form.name)
@@ -27,10 +28,7 @@ FORMS = pytest.mark.parametrize("form", [Lf2l(), Lf2lLiteral(), Lf2lDistill()], 
 def at_taiwan(strategy, experiment, rows_of):
     """Taiwan's site after a federation on all rows, with what the server settled and the global weights."""
     shared, random = (strategy, experiment.learner, experiment.budget), Random(torch.tensor(0), (0,))
-    sites = [
-        Site(silo, rows_of(table, experiment.labels[silo]), *shared, random)
-        for silo, table in experiment.tables.items()
-    ]
+    sites = [Site(silo, rows_of(own.values, own.targets), *shared, random) for silo, own in experiment.silos.items()]
     server = Server(*shared, LocalLink(sites), random)
     weights = server.run()
     return next(site for site in sites if site.name == "taiwan"), server.setup, weights
@@ -39,7 +37,7 @@ def at_taiwan(strategy, experiment, rows_of):
 def test_the_literal_form_is_local_training(small):
     experiment, repeats = small.experiment(0), np.arange(2)
     literal = predictions(Lf2lLiteral(), [arms.federated(small.silos)], experiment, repeats)
-    local = predictions(small.alone, [arms.local(silo) for silo in small.silos], experiment, repeats)
+    local = predictions(small.model.alone, [arms.local(silo) for silo in small.silos], experiment, repeats)
     np.testing.assert_array_equal(np.hstack(literal), np.hstack(local))
 
 
@@ -95,9 +93,9 @@ def test_the_blend_is_a_mean_of_probabilities_and_stays_finite(beta):
 
 def test_beta_leans_on_the_federation_only_when_it_helps(small, rows_of):
     experiment = dataclasses.replace(small.experiment(0), budget=dataclasses.replace(small.budget, steps=25))
-    table = experiment.tables["taiwan"]
+    table = experiment.silos["taiwan"].values
     mutated = table[:, [column.name for column in experiment.learner.columns].index("egfr")] == 1
-    private = dataclasses.replace(experiment, labels={**experiment.labels, "taiwan": mutated.astype(np.uint8)})
+    private = experiment.with_targets({**experiment.targets, "taiwan": mutated.astype(np.uint8)})
     betas = []
     for strategy, data in ((Lf2l(), private), (Lf2l(), experiment), (Lf2lDistill(), private)):
         site, setup, weights = at_taiwan(strategy, data, rows_of)
@@ -128,13 +126,12 @@ def test_fusion_sends_nothing_and_keeps_to_the_budget(small, form):
 def test_test_rows_teach_nothing(small, form):
     """All test patients but one get other values, and that one's prediction stays."""
     experiment, arm = small.experiment(0), arms.federated(small.silos)
-    tables = {silo: table.copy() for silo, table in experiment.tables.items()}
+    tables = {silo: own.values.copy() for silo, own in experiment.silos.items()}
     for silo, table in tables.items():
         others = Draw(experiment, np.arange(1)).split(silo).test[0, 1:]
         table[others] = np.where(np.arange(table.shape[1]) % 2, np.nan, 0)
     before, after = (
-        predictions(form, [arm], one, np.arange(1))
-        for one in (experiment, dataclasses.replace(experiment, tables=tables))
+        predictions(form, [arm], one, np.arange(1)) for one in (experiment, with_values(experiment, tables))
     )
     for one, other in zip(before, after, strict=True):
         assert one[0, 0] == pytest.approx(other[0, 0], abs=1e-12) and one[0, 1] != other[0, 1]
@@ -144,7 +141,7 @@ def test_test_rows_teach_nothing(small, form):
 @pytest.mark.parametrize("label", [0, 1])
 def test_a_one_class_silo_gets_that_class_and_no_auc(small, form, label):
     experiment = small.experiment(0)
-    labels = {**experiment.labels, "taiwan": np.full_like(experiment.labels["taiwan"], label)}
-    experiment = dataclasses.replace(experiment, labels=labels)
+    labels = {**experiment.targets, "taiwan": np.full_like(experiment.targets["taiwan"], label)}
+    experiment = experiment.with_targets(labels)
     taiwan, seer = scores_of(form, arms.federated(small.silos), experiment, [0, 1], ["auc", "accuracy"]).mean(0)
     assert np.isnan(taiwan[0]) and taiwan[1] == 1 and seer[0] > 0.55

@@ -9,6 +9,7 @@ from fedbench import strategies
 from fedbench.benchmarks.spc import spc_synthetic
 from fedbench.core import GradientStrategy, Training
 from fedbench.engine import arms
+from fedbench.engine.evaluation import Evaluator
 from fedbench.engine.experiment import Draw
 from fedbench.engine.local import predictions
 from fedbench.engine.methods import Method
@@ -29,7 +30,7 @@ RANDOM = Random(torch.tensor(0), (0,))
 
 
 def federated_logits(strategy, experiment, repeats):
-    ended = finished(strategy, arms.federated(list(experiment.tables)), experiment, repeats)
+    ended = finished(strategy, arms.federated(list(experiment.silos)), experiment, repeats)
     assert ended.looped_because is None
     return np.hstack(list(ended.scores.values()))
 
@@ -40,7 +41,7 @@ def seer(small, rows_of):
     experiment = small.experiment(0)
     learner, rows = (
         dataclasses.replace(experiment.learner, dropout=0.0),
-        rows_of(experiment.tables["seer"], experiment.labels["seer"]),
+        rows_of(experiment.silos["seer"].values, experiment.targets["seer"]),
     )
     model = learner.model(FedAvg(), learner.survey(rows), len(rows))
     return model, rows, 0.5 * RANDOM.normal(len(model.head))
@@ -64,8 +65,8 @@ def test_a_gpu_gives_the_result_of_the_cpu(small):
 
 def test_the_torch_network_stays_on_the_device_of_its_rows(seer):
     model, rows, weights = seer
-    inputs, each = model.encoding.inputs(rows.x.to("meta")), rows.y.to("meta")
-    gradient = mlp_network.gradient(weights.to("meta"), inputs, each[:, None].expand(-1, 12), each, each)
+    inputs, keep = model.encoding.inputs(rows.x.to("meta")), torch.ones(len(rows), 12)
+    gradient = torch.func.grad(lambda at: mlp_network.forward(at, inputs, keep)[0].sum())(weights.to("meta"))
     assert (gradient.device.type, gradient.shape) == ("meta", weights.shape)
 
 
@@ -118,7 +119,8 @@ def test_each_method_learns_and_batching_changes_nothing(small, name):
 
 def test_chunks_change_no_score(small):
     one, other = (
-        small.run_method(Method(strategies.Lf2l()), Options(range(3), 0, chunk=chunk, resume=False)) for chunk in (2, 3)
+        Evaluator(small).run_method(Method(strategies.Lf2l()), Options(range(3), 0, chunk=chunk, resume=False))
+        for chunk in (2, 3)
     )
     for series, values in one.scores.values.items():
         np.testing.assert_allclose(values, other.scores.values[series], rtol=0, atol=1e-9)

@@ -6,6 +6,7 @@ import pytest
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from fedbench.benchmarks import spc
+from fedbench.engine.evaluation import Evaluator
 from fedbench.engine.experiment import Draw
 from fedbench.engine.options import Options
 from fedbench.engine.scores import Series
@@ -14,7 +15,7 @@ from fedbench.reproductions.spc import PUBLISHED, t_test
 
 
 def test_the_trivial_baseline_and_the_ceiling(small):
-    scores, draw = small.run_references(None, Options(range(2), 0)), Draw(small.experiment(0), np.arange(2))
+    scores, draw = Evaluator(small).run_references(None, Options(range(2), 0)), Draw(small.experiment(0), np.arange(2))
     for at, silo in enumerate(small.silos):
         labels, (train, test) = small.dataset[silo]["label"].to_numpy(), (part[1] for part in draw.split(silo))
         rate = np.full(len(test), (labels[train].sum() + 0.5) / (len(train) + 1))
@@ -40,7 +41,9 @@ def test_the_t_test_gives_the_papers_p_values(silo, baseline, metric, printed):
 def test_exports_give_the_tables_of_the_data_they_were_written_from(small, command, tmp_path, monkeypatch):
     assert command("write-registries", "--size", 0.03, "--out", tmp_path / "exports").returncode == 0
     monkeypatch.setenv("FEDBENCH_SPC", str(tmp_path / "exports"))
-    monkeypatch.setattr(spc, "SPC", dataclasses.replace(spc.SPC, budget=small.budget))
+    monkeypatch.setattr(
+        spc, "SPC", dataclasses.replace(spc.SPC, data=spc.SPC.data.reopened()).with_budget(small.budget)
+    )
     monkeypatch.setattr(spc, "SPC_SYNTHETIC", small)
     tables = []
     for name in ("spc", "spc-synthetic"):
@@ -55,6 +58,6 @@ def test_exports_give_the_tables_of_the_data_they_were_written_from(small, comma
 
 def test_without_exports_the_remedy_is_named(command, no_data, tmp_path, monkeypatch):
     monkeypatch.delenv("FEDBENCH_SPC", raising=False)
-    monkeypatch.setattr(spc, "SPC", dataclasses.replace(spc.SPC))
+    monkeypatch.setattr(spc, "SPC", dataclasses.replace(spc.SPC, data=spc.SPC.data.reopened()))
     result = command("reproduce", "spc", "--out", tmp_path / "out")
     assert result.returncode == 2 and "FEDBENCH_SPC" in result.stderr and not (tmp_path / "out").exists()
