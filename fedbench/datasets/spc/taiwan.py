@@ -15,7 +15,7 @@ from fedbench.datasets.spc.patients import forget_false_ids, patient_id
 from fedbench.datasets.spc.treatments import TREATMENTS, with_flags_as_words
 from fedbench.reading.cells import Changed, Codes, Notation, Number, Unreadable, Value, each, whole_number, yes_or_no
 from fedbench.reading.engine import Harmonized, apply_schema
-from fedbench.reading.ledger import PATIENT, Ledger
+from fedbench.reading.ledger import PATIENT, KeptRows
 from fedbench.reading.mapping import MappingSource, read_mapping
 from fedbench.reading.schema import Field, Schema, Step
 from fedbench.reading.steps import Derive, Exclude, Require
@@ -87,7 +87,7 @@ def _habit(text: str, notation: Notation) -> Value | Changed:
     return habit if re.fullmatch(r"\d{6}", text) or code >= 100_000 else Changed(habit, codes.ZEROS_RESTORED)
 
 
-def _require_ids(ledger: Ledger) -> None:
+def _require_ids(ledger: KeptRows) -> None:
     # An empty cell may stand for the patient above, whose label would then be wrong.
     if not ledger.columns.get(LABEL):
         ledger.refuse(
@@ -96,7 +96,7 @@ def _require_ids(ledger: Ledger) -> None:
         )
 
 
-def _link_tumours(ledger: Ledger) -> None:
+def _link_tumours(ledger: KeptRows) -> None:
     """Sequence 01 does not say whether another cancer followed. A later row of the same patient does."""
     if ledger.columns.get(LABEL):
         return
@@ -111,7 +111,7 @@ def _link_tumours(ledger: Ledger) -> None:
     frame[LABEL] = followed.astype(float).where(followed | (frame[PATIENT].notna() & ~unordered))
 
 
-def _require_other_organs(ledger: Ledger) -> None:
+def _require_other_organs(ledger: KeptRows) -> None:
     """Refuse an export of the lung alone, in which a second cancer elsewhere would count as none."""
     later = ledger.frame.site[ledger.frame.sequence > 1].dropna()
     # Even if half of all second cancers were in the lung, ten in a row would be a chance of one in a thousand.
@@ -122,7 +122,7 @@ def _require_other_organs(ledger: Ledger) -> None:
         )
 
 
-def _drop_unlinked(ledger: Ledger) -> None:
+def _drop_unlinked(ledger: KeptRows) -> None:
     if not ledger.columns.get(LABEL):
         ledger.record("dropped", ledger.frame[PATIENT].isna(), "no ID of its own, so a second cancer is unknown")
         ledger.record("dropped", ledger.frame[LABEL].isna(), "another tumour of the patient has no sequence number")
