@@ -7,7 +7,6 @@ python perf/flower_deployment.py faults     a wrong schema, NaN, a wrong shape, 
 """
 
 import argparse
-import dataclasses
 import functools
 import json
 import socket
@@ -27,6 +26,7 @@ from fedbench import benchmarks
 from fedbench.api.deploy import deploy
 from fedbench.api.run import run
 from fedbench.datasets.picai import phantom
+from fedbench.imaging.benchmark import with_studies
 from fedbench.running.run import Run
 from fedbench.runtimes.flower import keys
 from fedbench.runtimes.processes import environment, free_port, running
@@ -89,7 +89,7 @@ class Large(Strategy):
         return -weights
 
     def federate(self, fed):
-        sent = benchmarks.get("picai").learner.model(self, None, 1).initial_weights(fed.random)
+        sent = benchmarks.get("picai").learner_for().model(self, None, 1).initial_weights(fed.random)
         assert len(sent) == 44_577_932
         assert all(torch.equal(reply, -sent) for reply in fed.ask(self.local, sent).values())
         yield fed.initial_weights
@@ -174,8 +174,8 @@ def bare_rounds(folders: dict[str, Path]) -> np.ndarray:
             time.sleep(0.2)
         start("flower-superexec", "--runtime-api-address", address, "--root-certificates", authority)
         for silo in SILOS:
-            site, x, key = folders[silo], experiment.tables[silo], keys.own_key(folders[silo])
-            np.savez(site / "rows.npz", x=(x - x.mean(0)) / (x.std(0) + 1e-9), y=experiment.labels[silo].astype(float))
+            site, x, key = folders[silo], experiment.silos[silo].values, keys.own_key(folders[silo])
+            np.savez(site / "rows.npz", x=(x - x.mean(0)) / (x.std(0) + 1e-9), y=experiment.targets[silo].astype(float))
             (site / "ssh").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()))
             (site / "ssh.pub").write_bytes(key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH))
             flwr(["flwr", "supernode", "register", site / "ssh.pub"])
@@ -209,7 +209,7 @@ def large() -> bool:
 
 
 def nnunet() -> bool:
-    benchmark = dataclasses.replace(benchmarks.get("picai-phantom"), load=functools.partial(phantom.load, 30, 32))
+    benchmark = with_studies(benchmarks.get("picai-phantom"), functools.partial(phantom.load, 30, 32))
     study, address = {"settings": {"rounds": 2, "steps": 2}, "repeats": 10}, f"127.0.0.1:{free_port()}"
     with scratch() as folder:
         folders = deploy(benchmark, "fedavg", folder / "study", address=address, with_rows=True, **study)

@@ -37,9 +37,9 @@ def prepare(name: str, repeats: int, federations: int, folder: Path) -> tuple[fl
 
     draw = Draw(experiment, np.array([0]))
     for number, silo in enumerate(silos):
-        design = np.pad(experiment.tables[silo], ((0, 0), (1, 0)), constant_values=1)
+        design = np.pad(experiment.silos[silo].values, ((0, 0), (1, 0)), constant_values=1)
         train, test = (rows[0] for rows in draw.split(silo))
-        np.savez(folder / f"{number}.npz", x=design[train], y=experiment.labels[silo][train], test=design[test])
+        np.savez(folder / f"{number}.npz", x=design[train], y=experiment.targets[silo][train], test=design[test])
     plan = {"silos": len(silos), "federations": federations, **vars(benchmark.budget)}
     (folder / "plan.json").write_text(json.dumps(plan))
     return wall / repeats, cpu / repeats, predictions(FedAvg(), task.arms[:federations], experiment, draw.repeats)

@@ -5,7 +5,6 @@
 The study is the final GLORE model of three synthetic prostate hospitals. Each model is held to the in-process one.
 """
 
-import dataclasses
 import subprocess
 import sys
 import tempfile
@@ -20,7 +19,7 @@ from fedbench import benchmarks
 from fedbench.runtimes.processes import free_port
 
 WHOLE = benchmarks.get("prostate-synthetic")
-BENCHMARK = dataclasses.replace(WHOLE, load=lambda: WHOLE.dataset.select(*WHOLE.silos[-3:]))
+BENCHMARK = WHOLE.with_dataset(WHOLE.dataset.select(*WHOLE.silos[-3:]))
 
 
 def seconds_of(channel: str, expected: pd.DataFrame) -> float:

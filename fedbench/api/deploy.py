@@ -10,12 +10,10 @@ from fedbench.api.final import chosen
 from fedbench.api.run import default_method_for, with_model, with_traffic
 from fedbench.channels import MASKED
 from fedbench.core import privacy_of
-from fedbench.data.tables import Tables
-from fedbench.data.torch_datasets import TorchDatasets
 from fedbench.deployment import final_fit, gate, private, table_files
 from fedbench.deployment.joining import JOINED
 from fedbench.deployment.simulation import write_nvflare_job, write_sites
-from fedbench.deployment.study import STATE, STUDY, FinalTerms, Study, track_of
+from fedbench.deployment.study import STATE, STUDY, FinalTerms, Study, silos_of
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.methods import Method, MethodLike, resolve
 from fedbench.engine.options import Options
@@ -96,14 +94,14 @@ def deploy(
         # Repeats share one epsilon, so each further one adds noise to all.
         repeats = 1 if any(privacy_of(method.strategy) for method in resolved) else DEFAULT_REPEATS
         # Those of datasets are mostly bootstrap draws, which cost no training.
-        repeats = found.repeats if isinstance(found.data, TorchDatasets) else repeats
+        repeats = found.repeats if found.data.kind == "datasets" else repeats
     seed = found.seed if seed is None else seed
     options = Options(range(repeats), seed, runtime=runtime, quorum=quorum, patience=patience)
     usual = 0 if found.budget.channel == MASKED else LEFT_OUT if train else found.free_riders
     options = dataclasses.replace(options, curves=curves, free_riders=usual if free_riders is None else free_riders)
     final = FinalTerms(penalty, incomplete) if train else None
     if found.budget.channel == MASKED:
-        _check_masks(found, resolved, options, silos)
+        _check_masks(found, resolved, options, silos or silos_of(found))
     study = Study.plan(found, resolved, options, silos)
     study = dataclasses.replace(study, simulated=False, final=final, id=secrets.token_hex(8), with_rows=with_rows)
     if final:
@@ -123,19 +121,17 @@ def deploy(
 
 
 def _check_final(benchmark: Benchmark, methods: Sequence[Method], repeats: int | None, curves: bool) -> None:
-    if not isinstance(benchmark.data, Tables) or len(methods) != 1:
+    if benchmark.data.kind != "tables" or len(methods) != 1:
         raise FedbenchError("--train takes a table benchmark, and one method.")
     if repeats not in (None, 1) or curves:
         raise FedbenchError("--train fits once, on all rows. Leave out --repeats and --curves.")
 
 
-def _check_masks(
-    benchmark: Benchmark, methods: Sequence[Method], options: Options, silos: Sequence[str] | None
-) -> None:
+def _check_masks(benchmark: Benchmark, methods: Sequence[Method], options: Options, silos: Sequence[str]) -> None:
     single = [method.name for method in methods if method.strategy.single_replies]
     obstacles = {
         f"{', '.join(single)} reads each site's own reply": single,
-        "a sum needs two sites": len(track_of(benchmark).silos(benchmark) if silos is None else silos) < 2,
+        "a sum needs two sites": len(silos) < 2,
         "--participation sums changing sets of sites": benchmark.budget.participation < 1,
         "--quorum goes on without a site, whose masks would not cancel": options.quorum is not None,
         "--free-riders takes sums with a site and without it, which give its reply away": options.free_riders,
@@ -162,7 +158,7 @@ def resolve_all(
     resolved = [resolve(default_method_for(method, benchmark), settings, benchmark.budget) for method in listed]
     if len({budget for _, budget in resolved}) != 1:
         raise FedbenchError("Give one or more methods, and only settings that leave them with the same budget.")
-    return dataclasses.replace(benchmark, budget=resolved[0][1]), [method for method, _ in resolved]
+    return benchmark.with_budget(resolved[0][1]), [method for method, _ in resolved]
 
 
 def _write_for_flower(study: Study, address: Address, server: Path, sites: Mapping[str, Path]) -> None:

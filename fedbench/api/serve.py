@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fedbench.api.final import write_final
 from fedbench.api.run import Result
-from fedbench.deployment import final_fit, serving
+from fedbench.deployment import coordinator, final_fit, serving
 from fedbench.deployment.study import STATE, Study
 from fedbench.engine.methods import Method
 from fedbench.running.perform import run_of
@@ -49,17 +49,17 @@ def serve(
             study.write(folder)
         with superlink.listening(folder, address) as transport:
             log.info("Listening at %s:%d for %s.", address.host, address.port, ", ".join(study.silos))
-            serving.conduct(study, state, transport, write_final)
+            coordinator.run_study(study, state, transport, write_final)
         results = {} if study.final else {method.name: result_of(study, method, state) for method in study.methods}
         with output_folder(out, overwrite) as runs:
             if study.final:
-                shutil.copytree(state / serving.RESULTS / study.methods[0].name, runs, dirs_exist_ok=True)
+                shutil.copytree(state / coordinator.RESULTS / study.methods[0].name, runs, dirs_exist_ok=True)
                 (runs / OUTPUT_MARK).unlink()
             for name, result in results.items():
                 result.save(runs / name)
-                if (models := state / serving.RESULTS / name / "models").is_dir():
+                if (models := state / coordinator.RESULTS / name / "models").is_dir():
                     shutil.copytree(models, runs / name / models.name)
-        serving.forget_replies(state)
+        coordinator.forget_replies(state)
     return results
 
 
@@ -69,7 +69,7 @@ def output_of(server: Path) -> Path:
 
 def result_of(study: Study, method: Method, state: Path) -> Result:
     """Return a method's run. The server has no data, so its hashes are made of those that the sites reported."""
-    scored, sites = serving.read_scored(state, method.name)
+    scored, sites = coordinator.read_scored(state, method.name)
     study = study.with_data(any(site["data"] == "synthetic" for site in sites.values()))
     patients = {silo: sites[silo]["patients"] if silo in sites else 0 for silo in scored.scores.silos}
     reported = {kind: {silo: site["hashes"].get(kind) for silo, site in sites.items()} for kind in ("data", "splits")}

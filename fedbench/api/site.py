@@ -4,10 +4,8 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from fedbench.benchmarks.own_images import OwnImages
-from fedbench.data.tables import Tables
-from fedbench.data.torch_datasets import TorchDatasets
-from fedbench.deployment import disclosure, final_fit, gate, images, joining, private, serving, table_files, tables
+from fedbench.benchmarks.own_images import ImageRecipe
+from fedbench.deployment import disclosure, final_fit, gate, images, joining, private, serving, table_files
 from fedbench.deployment.study import STATE, Study
 from fedbench.reading.mapping import MappingSource
 from fedbench.runtimes import places
@@ -45,7 +43,8 @@ def site(
         if not joining.has_joined(folder):
             # An earlier study's table was read for that study's outcome, levels and patients.
             joining.join(folder, study, unmasked, (*_brought(study), final_fit.OWN_MODEL, private.EXACT_SCORES))
-        _set_rules(study, folder, data is not None or not study.with_rows, min_count=min_count, max_terms=max_terms)
+        own_data = data is not None or (study.kind != "datasets" and not study.with_rows)
+        _set_rules(study, folder, own_data, min_count=min_count, max_terms=max_terms)
         if data is not None:
             _bring_in(Path(data), mapping, synthetic, study, folder)
         node = serving.open_node(folder, study)
@@ -70,32 +69,36 @@ def site(
 def options_for(folder: Path) -> str:
     """Return the options with which a hospital first starts its new folder."""
     study = Study.read(folder)
-    data = f" --data {'FILE' if study.track is tables else 'FOLDER'}" if _brought(study) else ""
+    data = f" --data {'FILE' if study.kind == 'tables' else 'FOLDER'}" if _brought(study) else ""
     return data + ("" if study.masked else " --unmasked")
 
 
+def _data_file(study: Study) -> str | None:
+    """Return the file of a site's folder that `data` fills, if the study takes `data`."""
+    if study.kind == "tables":
+        return table_files.TABLE
+    return images.CASES if isinstance(study.benchmark.definition, ImageRecipe) else None
+
+
 def _brought(study: Study) -> list[str]:
-    """Return the file that `data` must fill in a new folder, if there is one."""
-    files = {table_files.TABLE: study.track is tables, images.CASES: isinstance(study.benchmark, OwnImages)}
-    return [name for name, needed in files.items() if needed and not study.with_rows]
+    return [name] if (name := _data_file(study)) and not study.with_rows else []
 
 
 def _set_rules(study: Study, folder: Path, own_data: bool, **given: Any) -> None:
-    changes, tabular = {key: value for key, value in given.items() if value is not None}, study.track is tables
-    if changes and (study.secret or not tabular):
-        raise FedbenchError("--min-count and --max-terms apply to tables, in a study without an epsilon.")
-    if changes or (own_data and tabular):
+    changes = {key: value for key, value in given.items() if value is not None}
+    if changes and study.secret:
+        raise FedbenchError("This study's epsilon takes the place of --min-count and --max-terms. Leave them out.")
+    if changes or own_data:
         disclosure.write_rules(dataclasses.replace(disclosure.rules_in(folder, study) or Rules(), **changes), folder)
 
 
 def _bring_in(path: Path, mapping: MappingSource, synthetic: bool, study: Study, folder: Path) -> None:
-    if isinstance(study.benchmark.data, TorchDatasets):
-        raise FedbenchError("--data takes a table. This study's own file says where each silo's datasets are.")
-    if isinstance(study.benchmark, OwnImages):
-        if not isinstance(mapping, str | Path | None):
-            raise FedbenchError("For images, a mapping is the file of a table with the columns case and patient.")
-        images.bring_in(path, study, folder, synthetic, None if mapping is None else Path(mapping))
-    elif isinstance(study.benchmark.data, Tables):
+    if study.kind == "tables":
         table_files.bring_in(path, study, folder, mapping, synthetic)
+    elif not _data_file(study):
+        where = f"list a centre's images in {folder / images.CASES}" if study.kind == "scans" else "its file names them"
+        raise FedbenchError(f"This study takes no --data: {where}.")
+    elif isinstance(mapping, str | Path | None):
+        images.bring_in(path, study, folder, synthetic, None if mapping is None else Path(mapping))
     else:
-        raise FedbenchError(f"--data takes a table. List a centre's images in {folder / images.CASES}.")
+        raise FedbenchError("For images, a mapping is the file of a table with the columns case and patient.")

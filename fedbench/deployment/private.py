@@ -17,14 +17,16 @@ import torch
 from torch import Tensor
 
 from fedbench.core import GradientStrategy, Noise, Predictor, privacy_of
+from fedbench.data.base import RowIndex
 from fedbench.data.tables import checked
 from fedbench.deployment import risk_counts
+from fedbench.deployment.hospital import SentTrial, StudyHospital
 from fedbench.deployment.study import Study
-from fedbench.deployment.table_files import PATIENT
-from fedbench.deployment.table_hospital import SentTrial, TableHospital
+from fedbench.deployment.table_files import PATIENT, tables_of
 from fedbench.designs.base import Design, Split
 from fedbench.engine.arms import Target, free_riders
 from fedbench.learners.rows import TableRows
+from fedbench.metrics.intervals import Uncertainty
 from fedbench.outcomes.binary import Binary
 from fedbench.runtimes import wire
 from fedbench.runtimes.ledger import LEDGERS, Ledger, ledger_of
@@ -55,14 +57,13 @@ def strategies_of(study: Study) -> list[GradientStrategy]:
         )
     if study.options.curves:
         raise FedbenchError("With epsilon set, a site scores only a federation's last model. Leave out --curves.")
-    for method in study.methods:
-        if reason := study.benchmark.unsuited(method):
-            raise FedbenchError(reason)
+    if reason := next(filter(None, map(study.benchmark.unsuited, study.methods)), None):
+        raise FedbenchError(reason)
     return cast(list[GradientStrategy], found)
 
 
 @dataclass(frozen=True)
-class Plan:
+class NoisePlan:
     """All that one site will send, and its noise. It follows from the study and the number of training rows."""
 
     federations: int
@@ -73,7 +74,7 @@ class Plan:
     count_deviation: float
 
     @staticmethod
-    def of(study: Study, training_rows: int) -> "Plan":
+    def of(study: Study, training_rows: int) -> "NoisePlan":
         strategy, budget = strategies_of(study)[0], study.benchmark.budget
         runs = len(study.methods) * len(study.options.repeats)
         # A site trains in the federated arm, and for each of the others as a free-rider. It is tested in the federated
@@ -82,7 +83,7 @@ class Plan:
         steps = federations * budget.rounds * steps_of(budget, training_rows)
         noise = noise_for(strategy, sample_rate(budget, training_rows), steps)
         deviation = count_deviation(noise, steps, strategy.delta, sets)
-        return Plan(federations, steps, noise.sample_rate, noise.multiplier, sets, deviation)
+        return NoisePlan(federations, steps, noise.sample_rate, noise.multiplier, sets, deviation)
 
 
 def statement(study: Study, facts: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
@@ -94,7 +95,7 @@ def statement(study: Study, facts: Mapping[str, Mapping[str, Any]]) -> dict[str,
             f"Each site has its exact scores in {EXACT_SCORES}."
         ),
         "methods": [method.name for method in study.methods],
-        "sites": {silo: vars(Plan.of(study, own["training"])) for silo, own in facts.items()},
+        "sites": {silo: vars(NoisePlan.of(study, own["training"])) for silo, own in facts.items()},
     }
 
 
@@ -113,21 +114,20 @@ def promise(study: Study, folder: Path) -> str:
 
 
 @dataclass(frozen=True)
-class _BlindSplits:
-    """In a stratified split, one patient's label moves other patients between training and test."""
+class _Blind(Design):
+    """A design that sees only a silo's size. In a stratified split, one patient's label moves other patients."""
 
-    splits: Design
+    design: Design
 
-    def draw(
-        self, silo: str, labels: np.ndarray, seed: int, repeats: np.ndarray, patients: np.ndarray | None = None
-    ) -> Split:
-        return self.splits.draw(silo, np.zeros_like(labels), seed, repeats)
+    @property
+    def uncertainty(self) -> Uncertainty:
+        return self.design.uncertainty
 
-    def train_size(self, patients: int) -> int:
-        return self.splits.train_size(patients)
+    def split(self, silo: str, index: RowIndex, seed: int, repeats: np.ndarray) -> Split:
+        return self.design.split(silo, RowIndex(np.zeros_like(index.strata)), seed, repeats)
 
 
-class PrivateHospital(TableHospital):
+class PrivateHospital(StudyHospital):
     ledger: Ledger
 
     def __init__(self, study: Study, silo: str, frame: pd.DataFrame, folder: Path) -> None:
@@ -141,19 +141,18 @@ class PrivateHospital(TableHospital):
             )
         subject = wire.digest_of_facts({"terms": study.terms, "rows": frame.to_csv(index=False)})
         self.ledger = Ledger(path, subject, len(frame))
-        benchmark = study.benchmark
-        blind = dataclasses.replace(benchmark, splits=_BlindSplits(benchmark.splits))
-        shuffled = frame.iloc[self.ledger.order].reset_index(drop=True)
-        super().__init__(dataclasses.replace(study, benchmark=blind), silo, shuffled)
+        blind = dataclasses.replace(study.benchmark, design=_Blind(study.benchmark.design))
+        shuffled = tables_of(study, silo, frame.iloc[self.ledger.order].reset_index(drop=True))
+        super().__init__(dataclasses.replace(study, benchmark=blind), silo, shuffled, None, study.state_in(folder))
         # Whoever knew all rows but one could find the last from a hash, by trying its values.
         self.facts |= {"terms": study.terms, "hashes": {}}
-        self._plan = Plan.of(study, self.facts["training"])
+        self._plan = NoisePlan.of(study, self.facts["training"])
 
     def site(self, federation: Mapping[str, Any]) -> Site:
         which = self._planned(federation)
 
         def spend(number: int) -> None:
-            if which.without == self._name:
+            if which.without == self.name:
                 raise Refusal("A free-rider does not train.")
             self.ledger.spend(f"the training of {self._called(which)}", number)
 
@@ -165,10 +164,10 @@ class PrivateHospital(TableHospital):
         which = self._planned(federation)
         if request.step != FINISH:
             raise Refusal("With epsilon set, a site scores only a federation's last model.")
-        if which.without not in (None, self._name):
+        if which.without not in (None, self.name):
             return torch.empty(0)
         self.ledger.spend(f"the scores of {self._called(which)}", 0)
-        draw, target = self._holding(which.method, which.repeat, False).draw, Target(self._name)
+        draw, target = self.trial_data(which).draw, Target(self.name)
         rows, predictor = site.rows, site.scored_model(request, member=False)
         # One at a time, so that no patient can move another's prediction.
         logits = [_logit(predictor, rows.table[position]) for position in draw.scored(target)[0]]
@@ -177,7 +176,7 @@ class PrivateHospital(TableHospital):
         return counts + self._plan.count_deviation * SECRET.normal(*counts.shape)
 
     def _planned(self, federation: Mapping[str, Any]) -> SentTrial:
-        which, study = SentTrial(**federation), self._study
+        which, study = SentTrial(**federation), self.study
         riders = free_riders(study.silos, study.options.free_riders, study.options.seed)
         known = which.method in range(len(study.methods)) and which.repeat in study.options.repeats
         if not known or which.tuning or which.candidate or which.without not in (None, *riders):
@@ -185,7 +184,7 @@ class PrivateHospital(TableHospital):
         return which
 
     def _called(self, which: SentTrial) -> str:
-        name = f"{self._study.methods[which.method].name} in repeat {int(which.repeat)}"
+        name = f"{self.study.methods[which.method].name} in repeat {int(which.repeat)}"
         return name if which.without is None else f"{name} without {which.without}"
 
     def _keep_exact_scores(self, which: SentTrial, site: Site, request: Request) -> None:
@@ -195,9 +194,9 @@ class PrivateHospital(TableHospital):
         keys = {"method": site.strategy.name, "arm": arm, "repeat": which.repeat}
         try:
             with blamed_on_user():
-                values = super().score(vars(which), site, request).tolist()
-                scores = dict(zip(self._study.benchmark.metrics, values, strict=True))
-                data = "synthetic" if self._study.benchmark.synthetic else "real"
+                values = super().score(vars(which), site, request)[0].tolist()
+                scores = dict(zip(self.study.benchmark.metrics, values, strict=True))
+                data = "synthetic" if self.study.benchmark.synthetic else "real"
                 # Before pandas 3.1, its own parser could change the last digit of an earlier score.
                 earlier = [pd.read_csv(path, engine="pyarrow")] if path.exists() else []
                 table = pd.concat([*earlier, pd.DataFrame([keys | scores | {"data": data}])])

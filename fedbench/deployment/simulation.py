@@ -9,9 +9,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from fedbench.data.tables import Tables
 from fedbench.datasets.fetch import cache_folder
-from fedbench.deployment.serving import await_end, claimed, read_scored
+from fedbench.deployment.coordinator import read_scored
+from fedbench.deployment.serving import DATA_FILES, await_end, claimed
 from fedbench.deployment.study import STATE, Study
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.evaluation import Scored
@@ -42,8 +42,8 @@ def write_sites(study: Study, folder: Path) -> dict[str, Path]:
     sites = {silo: folder / silo for silo in study.silos}
     for silo, site in sites.items():
         site.mkdir(parents=True, exist_ok=True)
-        if study.with_rows:
-            study.track.write_data(study.benchmark, silo, site)
+        if study.with_rows and study.kind in DATA_FILES:
+            DATA_FILES[study.kind].write_data(study.benchmark, silo, site)
         # The dataset may have no rows of this silo.
         dataclasses.replace(study, with_rows=any(site.iterdir())).write(site)
     return sites
@@ -58,7 +58,7 @@ def simulate(benchmark: Benchmark, methods: Sequence[Method], options: Options) 
     """Each method's scores, from one start of the simulator. An interrupted run carries on when it is run again."""
     require_runtime(options.runtime)
     study = Study.plan(benchmark, methods, options)
-    data = benchmark.fingerprint(options)["data"]
+    data = benchmark.data.digest()
     free_riders = min(options.free_riders, len(study.silos))
     identity = [study.terms, data, options.runtime, options.chunk, options.quorum, options.curves, free_riders]
     name = digest_of_facts({"identity": identity}) if options.resume else uuid.uuid4().hex
@@ -73,7 +73,7 @@ def simulate(benchmark: Benchmark, methods: Sequence[Method], options: Options) 
 
 
 def _simulate(study: Study, folder: Path) -> None:
-    benchmark, options = study.benchmark, study.options
+    options = study.options
     server, output = folder / "server", folder / f"{options.runtime}.log"
     state = server / STATE
     write_sites(study, folder / "sites")
@@ -81,7 +81,7 @@ def _simulate(study: Study, folder: Path) -> None:
     variables[places.SIMULATION] = folder
     if options.runtime == "flower":
         study.write(server)
-        gpu = int(not isinstance(benchmark.data, Tables))
+        gpu = int(study.kind != "tables")
         command: list[object] = [sys.executable, "-m", f"{__package__}.flower_simulation", len(study.silos), gpu]
         variables[places.SERVER] = server
     else:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import importlib
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -10,59 +9,37 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Protocol, cast
+from typing import Annotated, Any, cast
 
 import msgspec
 
 from fedbench.benchmarks import identity
 from fedbench.channels import MASKED
+from fedbench.columns import Column
 from fedbench.core import Budget, privacy_of
+from fedbench.data.scans import Scans
+from fedbench.data.tables import Tables
 from fedbench.engine.benchmark import Benchmark
-from fedbench.engine.evaluation import Scored
 from fedbench.engine.methods import Method, resolve
 from fedbench.engine.options import Options
+from fedbench.imaging.design import Folds
+from fedbench.learners.networks.on_samples import SampleNetwork
 from fedbench.migrations.studies import from_format_1
-from fedbench.runtimes.hub import Hub
-from fedbench.runtimes.node import Hospital
 from fedbench.runtimes.refusal import Refusal
 from fedbench.runtimes.transport import LONGEST_WAIT
-from fedbench.runtimes.wire import digest_of_facts
-from fedbench.user_code.sources import Source
+from fedbench.runtimes.wire import digest, digest_of_facts
 from fedbench.utils import keys, schema
-from fedbench.utils.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError, unknown_name
 from fedbench.utils.files import read_json, sha256_of, write_json
 
 FORMAT_VERSION = 2
 STUDY, STATE = "study.json", "state"
 MAX_SILOS = 100
+BY_PATIENT = "by patient"
+"""In the schema of scans whose definition says which cases belong to one patient."""
+_AS_THEY_ARE = ("id", "silos", "address", "simulated", "with_rows", "schema")
+"""The fields that a study's file holds unchanged."""
 _SILO_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}")
-
-
-class Track(Protocol):
-    """A module that runs one kind of benchmark across processes."""
-
-    PATIENCE: float
-
-    def silos(self, benchmark: Any) -> Sequence[str]: ...
-
-    def schema(self, benchmark: Any, silos: Sequence[str]) -> Mapping[str, Any]:
-        """The form of the data, in JSON. It holds nothing about any patient."""
-
-    def write_data(self, benchmark: Any, silo: str, folder: Path) -> None: ...
-
-    def holds_synthetic(self, folder: Path) -> bool:
-        """Return a site's word on its data."""
-
-    def open_hospital(self, study: "Study", silo: str, folder: Path) -> Hospital: ...
-
-    def conduct(self, study: "Study", position: int, hub: Hub) -> Scored:
-        """Run one of the study's methods."""
-
-
-def track_of(benchmark: Benchmark) -> Track:
-    kinds = {"tables": Benchmark, "samples": Benchmark, "images": Benchmark}
-    name = next(name for name, kind in kinds.items() if isinstance(benchmark, kind))
-    return cast(Track, importlib.import_module(f"{__package__}.{name}"))
 
 
 @dataclass(frozen=True)
@@ -121,13 +98,23 @@ class Study:
         identity.require_rebuildable(benchmark)
         for method in methods:
             identity.require_portable(method, benchmark)
-        track = track_of(benchmark)
-        names = tuple(track.silos(benchmark) if silos is None else silos)
-        return Study(benchmark, tuple(methods), names, track.schema(benchmark, names), options)
+        names = tuple(silos_of(benchmark) if silos is None else silos)
+        return Study(benchmark, tuple(methods), names, _schema_of(benchmark, names), options)
 
     @property
-    def track(self) -> Track:
-        return track_of(self.benchmark)
+    def kind(self) -> str:
+        """The kind of data: "tables", "datasets" or "scans"."""
+        return self.benchmark.data.kind
+
+    def columns_of(self, silo: str) -> tuple[Column, ...]:
+        if silo not in self.schema:
+            raise FedbenchError(f"The study has no silo {silo!r}. A site's folder must keep its silo's name.")
+        return schema.parse(self.schema[silo], tuple[Column, ...], "The study's schema")
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        """Every silo's columns, in the order in which a machine with all the tables lays them out."""
+        return tuple(dict.fromkeys(column for silo in sorted(self.silos) for column in self.columns_of(silo)))
 
     @property
     def private(self) -> bool:
@@ -147,7 +134,8 @@ class Study:
 
     @property
     def patience(self) -> float:
-        return self.track.PATIENCE if self.options.patience is None else self.options.patience
+        usual = 900.0 if self.kind == "tables" else 6 * 3600.0
+        return usual if self.options.patience is None else self.options.patience
 
     def state_in(self, site: Path) -> Path:
         """Return the folder of a site's saved replies. An earlier study may have left its own beside it."""
@@ -169,17 +157,20 @@ class Study:
             "the schema": digest_of_facts({"columns": self.schema, "model": model}),
             "the budget, seed, repeats or list of silos": digest_of_facts({"protocol": protocol}),
             "the final fit": digest_of_facts(keys.stated(self.final)) if self.final else "",
+            "the network's frozen weights": self._frozen_weights() if self.kind == "datasets" else "",
             "the deployment": self.id,
         }
 
-    def admit(self, silo: str, facts: Mapping[str, Any]) -> None:
-        if facts["silo"] != silo:
-            raise FedbenchError(f"Its node opened the folder of silo {facts['silo']!r}, and was refused.")
+    def _frozen_weights(self) -> str:
+        """Return a digest of the network's frozen weights. They are never sent, so all must build the same."""
+        with self.in_its_directory():
+            network = cast(SampleNetwork, self.benchmark.learner_for()).network
+        return digest(b"".join(weights.detach().cpu().half().numpy().tobytes() for weights in network.frozen()))
 
     def require_current(self, folder: Path) -> None:
         if self.outdated:
-            methods = [f"{one.name}.py" if one.source else one.name for one in self.methods]
-            what = ["--train"] if self.final else [word for one in methods for word in ("--method", one)]
+            methods = [word for one in self.methods for word in ("--method", _file_or_name(one))]
+            what = ["--train"] if self.final else methods
             again = shlex.join([self.benchmark.name, *what, "--silos", *self.silos])
             raise Refusal(
                 f"{folder} holds a study of fedbench 0.1.0, whose rules let the server learn about single patients. It "
@@ -191,34 +182,25 @@ class Study:
 
     def write(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        origins, methods = identity.write_sources(self.benchmark, folder), []
-        for method in self.methods:
-            name = method.name if method.source is None else f"{method.name}.py"
-            if method.source is not None:
-                (folder / name).write_bytes(method.source)
-            methods.append({"method": name, "settings": dict(method.settings)})
+        benchmark, origins = self.benchmark, identity.write_sources(self.benchmark, folder)
+        files = {f"{method.name}.py": method.source for method in self.methods if method.source is not None}
+        for name, source in files.items():
+            (folder / name).write_bytes(source)
         options = {key: getattr(self.options, key) for key in _StoredOptions.__dataclass_fields__}
         content = {
             "format_version": FORMAT_VERSION,
-            "id": self.id,
-            "benchmark": identity.described(self.benchmark),
-            "benchmark_version": self.benchmark.version,
-            "metrics": self.benchmark.metrics,
-            "data": "synthetic" if self.benchmark.synthetic else "real",
-            "methods": methods,
-            "files": {name: sha256_of(folder / name) for name in _code_files(methods, origins)},
-            "silos": self.silos,
-            "address": self.address,
-            "simulated": self.simulated,
-            "with_rows": self.with_rows,
-            "budget": vars(self.benchmark.budget),
-            "options": options | {"repeats": [int(repeat) for repeat in self.options.repeats]},
-            "schema": self.schema,
+            "benchmark": identity.described(benchmark),
+            "benchmark_version": benchmark.version,
+            "metrics": benchmark.metrics,
+            "data": "synthetic" if benchmark.synthetic else "real",
+            "methods": [{"method": _file_or_name(one), "settings": dict(one.settings)} for one in self.methods],
+            "files": {name: sha256_of(folder / name) for name in (*files, *map(identity.copy_of, origins))},
+            "budget": vars(benchmark.budget),
+            "options": options | {"repeats": list(self.options.repeats)},
+            **{key: getattr(self, key) for key in _AS_THEY_ARE},
+            "final": self.final and vars(self.final),
+            **({"origins": origins, "directory": self.directory} if origins else {}),
         }
-        if self.final:
-            content["final"] = vars(self.final)
-        if origins:
-            content |= {"origins": origins, "directory": self.directory}
         write_json(folder / STUDY, content)
 
     @staticmethod
@@ -239,17 +221,47 @@ class Study:
             resolve(folder / one.method if one.method.endswith(".py") else one.method, one.settings, found.budget)[0]
             for one in found.methods
         )
-        sources = identity.read_sources(found.origins, folder.resolve())
         with _inside(found.directory):
-            benchmark = dataclasses.replace(_protocol(found, sources, path), budget=found.budget)
-        parts = (found.silos, found.schema, Options(**vars(found.options)), found.address, found.simulated)
-        return Study(
-            benchmark, methods, *parts, found.directory, found.final, found.id, found.with_rows, found.outdated
-        )
+            benchmark = identity.rebuilt(found.benchmark, identity.read_sources(found.origins, folder.resolve()))
+        if benchmark.version != found.benchmark_version and not found.outdated:
+            raise FedbenchError(
+                f"{path} follows version {found.benchmark_version} of {benchmark.name}. Use the fedbench that wrote it."
+            )
+        benchmark = dataclasses.replace(benchmark.with_budget(found.budget), metrics=found.metrics or benchmark.metrics)
+        kept = {key: getattr(found, key) for key in (*_AS_THEY_ARE, "directory", "final", "outdated")}
+        study = Study(benchmark, methods, options=Options(**vars(found.options)), **kept)
+        if study.kind != "tables":
+            return study
+        declared = dataclasses.replace(benchmark.tables, declared=study.columns)
+        return dataclasses.replace(study, benchmark=dataclasses.replace(benchmark, data=declared))
 
 
-def _code_files(methods: Sequence[Mapping[str, Any]], origins: Mapping[str, str]) -> list[str]:
-    return [one["method"] for one in methods if one["method"].endswith(".py")] + list(map(identity.copy_of, origins))
+def silos_of(benchmark: Benchmark) -> Sequence[str]:
+    """Return all silos that train or test."""
+    return benchmark.design.centres if isinstance(benchmark.design, Folds) else benchmark.silos
+
+
+def _schema_of(benchmark: Benchmark, silos: Sequence[str]) -> Mapping[str, Any]:
+    """Return the form of the silos' data, in JSON. It holds nothing about any patient."""
+    data, design = benchmark.data, benchmark.design
+    if isinstance(data, Tables):
+        # A hospital that is not in the dataset is asked for the columns that all of the dataset's have.
+        return {silo: list(map(vars, data.dataset.columns.get(silo, data.dataset.common_columns))) for silo in silos}
+    if not (isinstance(data, Scans) and isinstance(design, Folds)):
+        if strangers := [silo for silo in silos if silo not in benchmark.silos]:
+            raise unknown_name(f"silo of {benchmark.name}", strangers[0], benchmark.silos)
+        return {}
+    if silos != design.centres:
+        raise FedbenchError(f"{benchmark.name} has just the silos {', '.join(design.centres)}. Leave out --silos.")
+    if design.seeds > 1:
+        raise FedbenchError(f"{benchmark.name} trains with {design.seeds} seeds, and a deployment with one.")
+    if data.grid:
+        return {"shape": list(data.grid.shape), "spacing": list(data.grid.spacing)}
+    return {BY_PATIENT: True} if any(one.patient != one.case for one in data.studies.studies) else {}
+
+
+def _file_or_name(method: Method) -> str:
+    return method.name if method.source is None else f"{method.name}.py"
 
 
 def _inside(directory: str | None) -> AbstractContextManager[None]:
@@ -301,11 +313,3 @@ def _stored(path: Path) -> _StudyFile:
     if isinstance(found, dict) and found.get("format_version") == 1:
         return schema.parse(from_format_1(found), _StudyFile, path)
     return schema.read(path, _StudyFile, "a study", FORMAT_VERSION)
-
-
-def _protocol(found: _StudyFile, sources: Mapping[str, Source], path: Path) -> Benchmark:
-    """Return the study's benchmark, with the metrics that it began with."""
-    benchmark, version = identity.rebuilt(found.benchmark, sources), found.benchmark_version
-    if benchmark.version != version and not found.outdated:
-        raise FedbenchError(f"{path} follows version {version} of {benchmark.name}. Use the fedbench that wrote it.")
-    return benchmark.with_metrics(found.metrics or benchmark.metrics)

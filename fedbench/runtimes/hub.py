@@ -59,10 +59,10 @@ class Hub:
         self._after: dict[str, str] = {}
         self._idle_since = time.perf_counter()
 
-    def greet(self, terms: Mapping[str, str], check: Check) -> None:
-        """Learn each silo's facts. A silo refuses other `terms` than its own, and `check` raises to refuse a silo."""
+    def greet(self, terms: Mapping[str, str]) -> None:
+        """Learn each silo's facts. A silo refuses other `terms` than its own."""
         requests = {silo: {"kind": "greeting", "silo": silo, "terms": terms} for silo in self._silos}
-        answers = self._exchange("<greeting>", requests, lambda silo, answer: check(silo, answer["facts"]))
+        answers = self._exchange("<greeting>", requests, _check_name)
         self.facts = {silo: answer["facts"] for silo, answer in answers.items()}
 
     def call(self, calls: Mapping[str, Sequence[Call]]) -> dict[str, list[Reply]]:
@@ -91,7 +91,7 @@ class Hub:
         messages = {silo: wire.encode(request) for silo, request in requests.items()}
         digests = {silo: wire.digest(message) for silo, message in messages.items()}
         while (kept := _kept_exchange(store)) is None:
-            self._conduct(steps, messages, digests, check, store)
+            self._collect(steps, messages, digests, check, store)
         record, answers = kept
         if record["requests"] != digests:
             raise FedbenchError(
@@ -103,7 +103,7 @@ class Hub:
         self._idle_since = time.perf_counter()
         return answers
 
-    def _conduct(
+    def _collect(
         self, steps: str, messages: Mapping[str, bytes], digests: Mapping[str, str], check: Check, store: Store
     ) -> None:
         started = time.perf_counter()
@@ -187,6 +187,11 @@ def _kept_exchange(store: Store) -> tuple[Record, dict[str, Record]] | None:
     asked = [silo for silo in record["requests"] if silo not in record["lost"]]
     answers = {silo: answer for silo in asked if (answer := store.get(silo)) is not None}
     return (record, answers) if len(answers) == len(asked) else None
+
+
+def _check_name(silo: str, answer: Mapping[str, Any]) -> None:
+    if answer["facts"]["silo"] != silo:
+        raise FedbenchError(f"Its node opened the folder of silo {answer['facts']['silo']!r}, and was refused.")
 
 
 def _check(calls: Sequence[Call], replies: Sequence[Any]) -> None:

@@ -2,12 +2,12 @@
 
 import itertools
 
-from fedbench.deployment import serving
+from fedbench.deployment import coordinator, serving
 from fedbench.deployment.simulation import write_sites
 from fedbench.deployment.study import Study
 from fedbench.engine.options import Options
 from fedbench.runtimes.transport import Undelivered
-from tests.runtimes.support import assert_same
+from tests.runtimes.support import assert_same, in_process
 
 REPEATS = range(2)
 
@@ -50,9 +50,9 @@ def lay_out(folder, benchmark, method, **options):
 
 def carry_out(folder, method, fault=lambda silo, number: None, transport=None):
     serving.serve(folder / "server", transport or Handover(folder / "sites", fault))
-    return serving.read_scored(folder / "server" / "state", method.name)[0]
+    return coordinator.read_scored(folder / "server" / "state", method.name)[0]
 
 
 def check_against_in_process(folder, benchmark, method, **options):
     lay_out(folder, benchmark, method, **options)
-    assert_same(carry_out(folder, method), benchmark.run_method(method, Options(REPEATS, 7)))
+    assert_same(carry_out(folder, method), in_process(benchmark, method, Options(REPEATS, 7)))

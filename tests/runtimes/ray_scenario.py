@@ -13,7 +13,7 @@ import psutil
 from fedbench.engine.options import Options
 from fedbench.engine.workers import map_calls
 from fedbench.utils.errors import FedbenchError
-from tests.runtimes.support import assert_same, method_of, small, wait_for
+from tests.runtimes.support import assert_same, in_process, method_of, small, wait_for
 
 ADDRESS = "127.0.0.1:6379"
 # The first worker to train notes who it is, and stalls until it is killed.
@@ -59,7 +59,7 @@ def main(folder):
     method = method_of(benchmark, folder / "stalling.py")
     threading.Thread(target=kill_machine, args=(note, killed), daemon=True).start()
     on_ray = Options(range(6), 7, chunk=2, ray_address=ADDRESS)
-    assert_same(benchmark.run_method(method, on_ray), benchmark.run_method(method, Options(range(6), 7)))
+    assert_same(in_process(benchmark, method, on_ray), in_process(benchmark, method, Options(range(6), 7)))
     found = {"killed": len(killed), "still connected": ray.is_initialized()}
     (folder / "found.json").write_text(json.dumps(found))
     # Ray can abort when a process that had a task retried connects again.

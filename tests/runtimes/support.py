@@ -1,7 +1,6 @@
 """What the tests of runtimes share."""
 
 import contextlib
-import dataclasses
 import os
 import subprocess
 import sys
@@ -12,6 +11,7 @@ import psutil
 
 from fedbench import benchmarks
 from fedbench.engine.methods import resolve
+from fedbench.imaging.evaluation import evaluator_of
 from fedbench.models.choice import ModelChoice
 from tests.networks.support import NETWORK
 
@@ -23,9 +23,11 @@ MARK = "FEDBENCH_TEST_MARK"
 def small(name="prostate-synthetic", silos=3, **budget):
     """A benchmark with its last silos alone, and a short budget."""
     whole = benchmarks.get(name)
-    dataset = whole.dataset.select(*whole.silos[-silos:])
-    budget = dataclasses.replace(whole.budget, **{"rounds": 3} | budget)
-    return dataclasses.replace(whole, load=lambda: dataset, budget=budget)
+    return whole.with_dataset(whole.dataset.select(*whole.silos[-silos:])).with_budget(**{"rounds": 3} | budget)
+
+
+def in_process(benchmark, method, options):
+    return evaluator_of(benchmark).run_method(method, options)
 
 
 def method_of(benchmark, method, **settings):
@@ -97,6 +99,5 @@ def suited_to(name, folder, trials):
     if needed := method.strategy.needs & {"network", "trees"}:
         (folder / "net.py").write_text(NETWORK)
         benchmark = small().with_model(ModelChoice.of("trees" if "trees" in needed else folder / "net.py"))
-        budget = dataclasses.replace(benchmark.budget, rounds=3, steps=2, trials=trials - 1)
-        benchmark = benchmark.with_budget(budget)
+        benchmark = benchmark.with_budget(rounds=3, steps=2, trials=trials - 1)
     return benchmark, method

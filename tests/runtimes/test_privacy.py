@@ -101,7 +101,7 @@ def test_every_draw_is_new_and_is_accounted_for(tmp_path, monkeypatch, batch_siz
 
 def test_full_batches_meet_epsilon_for_a_changed_row_by_the_exact_gaussian_formula(tmp_path):
     """Balle and Wang 2018, theorem 8."""
-    plan = private.Plan.of(Study.read(deploy(tmp_path, repeats=5)), 400)
+    plan = private.NoisePlan.of(Study.read(deploy(tmp_path, repeats=5)), 400)
     for mu in (2 * math.sqrt(5 * 3 * 15) / plan.noise_multiplier, math.sqrt(2 * 5 * 2) / plan.count_deviation):
         assert 1e-7 < stats.norm.cdf(mu / 2 - 3 / mu) - math.exp(3) * stats.norm.cdf(-mu / 2 - 3 / mu) <= 1e-5
 
@@ -137,7 +137,7 @@ def test_the_counts_carry_the_stated_noise(tmp_path):
     site = deploy(tmp_path, repeats=12)
     counts = torch.stack([ask(site, FINISH, repeat=repeat)[0] for repeat in range(12)])
     # Zero weights put every patient at a risk of one half, which leaves the other bands empty.
-    noise = counts[:, :, [0, 1, 2, 3, 4, 6, 7]].ravel() / private.Plan.of(Study.read(site), 400).count_deviation
+    noise = counts[:, :, [0, 1, 2, 3, 4, 6, 7]].ravel() / private.NoisePlan.of(Study.read(site), 400).count_deviation
     assert 0.65 < noise.std() < 1.4
 
 

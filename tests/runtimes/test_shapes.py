@@ -1,11 +1,8 @@
 """What a method hands to a silo has its shape checked, whatever the learner."""
 
-import dataclasses
-
 import pytest
 import torch
 
-from fedbench import benchmarks
 from fedbench.columns import Column
 from fedbench.core import Budget, Teacher
 from fedbench.learners.linear import Linear
@@ -60,10 +57,10 @@ def test_so_it_must_with_epsilon():
 
 def test_so_it_must_for_a_segmentation_network():
     pytest.importorskip("nnunetv2")
-    from fedbench.datasets.picai import phantom
+    from tests.imaging.shrinking import shrunk, training_rows
 
-    benchmark = dataclasses.replace(benchmarks.get("picai-phantom"), load=lambda: phantom.load(30, 32))
-    silo, weights = silo_of(benchmark.learner, benchmark.rows("RUMC", 0))
+    benchmark = shrunk(30)
+    silo, weights = silo_of(benchmark.learner_for(), training_rows(benchmark, "RUMC"))
     with pytest.raises(FedbenchError, match=r"adjust must return .* not float"):
         silo.train(weights, lambda current, gradient: 0.0)
 

@@ -1,7 +1,6 @@
 """Flower's simulation and NVFlare's simulator. fedbench starts each in a network namespace of its own."""
 
 import dataclasses
-import functools
 import json
 import re
 import sys
@@ -10,7 +9,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedbench import benchmarks
 from fedbench.api.compare_runtimes import compare_runtimes
 from fedbench.deployment.simulation import simulate
 from fedbench.engine.options import Options
@@ -20,7 +18,7 @@ from fedbench.running.run import Run
 from fedbench.runtimes.processes import last_lines, running
 from fedbench.utils.batching import one_thread
 from tests.outcomes.support import benchmark_of
-from tests.runtimes.support import LONG, assert_same, method_of, small
+from tests.runtimes.support import LONG, assert_same, in_process, method_of, small
 
 pytest.importorskip("flwr")
 pytest.importorskip("nvflare")
@@ -54,7 +52,7 @@ def test_other_outcomes_give_the_in_process_result(kind, runtime):
     benchmark = benchmark_of(kind, (80, 60), rounds=2, trials=1)
     method = method_of(benchmark, "shrinkage")
     (found,) = simulate(benchmark, [method], Options(range(2), 7, runtime=runtime))
-    assert_same(found, benchmark.run_method(method, Options(range(2), 7)))
+    assert_same(found, in_process(benchmark, method, Options(range(2), 7)))
 
 
 def test_run_takes_lf2l_to_flower(tmp_path, command):
@@ -75,16 +73,14 @@ def test_run_takes_lf2l_to_flower(tmp_path, command):
 def test_a_small_nnunet_trains_for_two_rounds_on_nvflare():
     """On Flower, that is `python perf/flower_deployment.py nnunet`."""
     pytest.importorskip("nnunetv2")
-    from fedbench.datasets.picai import phantom
+    from tests.imaging.shrinking import shrunk
 
-    whole = benchmarks.get("picai-phantom")
-    budget = dataclasses.replace(whole.budget, rounds=2, steps=1)
-    benchmark = dataclasses.replace(whole, load=functools.partial(phantom.load, 30, 32), budget=budget)
+    benchmark = shrunk(30, rounds=2, steps=1)
     method = method_of(benchmark, "fedavg")
     (found,) = simulate(benchmark, [method], Options(range(3), 7, runtime="nvflare"))
     assert found.cost.trainings == 2
     with one_thread():
-        assert_same(found, benchmark.run_method(method, Options(range(3), 7)))
+        assert_same(found, in_process(benchmark, method, Options(range(3), 7)))
 
 
 def test_the_example_learns_with_a_stock_flower_strategy(tmp_path, pytestconfig):

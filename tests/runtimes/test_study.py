@@ -10,16 +10,21 @@ import pytest
 
 from fedbench import benchmarks, strategies
 from fedbench.benchmarks import own
+from fedbench.benchmarks.federation import federation
 from fedbench.deployment import serving
 from fedbench.deployment.simulation import write_sites
 from fedbench.deployment.study import Study
 from fedbench.engine.options import Options
+from fedbench.outcomes.binary import Binary
 from fedbench.utils.batching import one_thread
 from fedbench.utils.errors import FedbenchError
 from tests.networks.support import FEDERATION
-from tests.outcomes.support import OUTCOMES, benchmark_of
+from tests.outcomes.outside import quadratic
+from tests.outcomes.outside.blocks import Blocks
+from tests.outcomes.outside.counts import Counts
+from tests.outcomes.support import OUTCOMES, benchmark_of, dataset_of
 from tests.runtimes.handover import REPEATS, carry_out, check_against_in_process, lay_out
-from tests.runtimes.support import assert_same, method_of, small, suited_to
+from tests.runtimes.support import assert_same, in_process, method_of, small, suited_to
 
 pytestmark = pytest.mark.usefixtures("ticking_clock")
 
@@ -56,7 +61,7 @@ def test_sampling_channels_and_curves_survive_restarts_of_the_nodes(tmp_path, ch
     method, options = method_of(benchmark, "ditto"), {"curves": True, "free_riders": 2}
     lay_out(tmp_path, benchmark, method, **options)
     found = carry_out(tmp_path, method, lambda silo, number: "node restarted")
-    assert_same(found, expected := benchmark.run_method(method, Options(REPEATS, 7, **options)))
+    assert_same(found, expected := in_process(benchmark, method, Options(REPEATS, 7, **options)))
     pd.testing.assert_frame_equal(found.curves, expected.curves, atol=1e-9)
 
 
@@ -70,7 +75,7 @@ def test_a_files_datasets_give_their_in_process_result_and_a_site_opens_only_its
     method, options = method_of(benchmark, name), Options(range(5), 7, curves=True)
     # These sites share the server's one thread, and in float32 the number of threads changes the weights.
     with one_thread():
-        expected, study = benchmark.run_method(method, options), Study.plan(benchmark, [method], options)
+        expected, study = in_process(benchmark, method, options), Study.plan(benchmark, [method], options)
     study.write(tmp_path / "server")
     write_sites(study, tmp_path / "sites")
     monkeypatch.chdir(tmp_path / "server")
@@ -82,6 +87,21 @@ def test_a_files_datasets_give_their_in_process_result_and_a_site_opens_only_its
         serving.open_node(tmp_path / "sites" / "south")
 
 
+@pytest.mark.parametrize("part", ["design", "outcome", "model"])
+def test_a_part_from_outside_reaches_the_sites_as_a_file_that_may_not_change(tmp_path, part):
+    random = np.random.default_rng(0)
+    frames = {silo: pd.DataFrame(random.normal(size=(60, 2)), columns=["a", "b"]) for silo in ("north", "south")}
+    frames = {silo: frame.assign(label=random.integers(0, 2, 60)) for silo, frame in frames.items()}
+    given = {"design": {"design": Blocks(3)}, "model": {"model": Path(quadratic.__file__)}}.get(part, {})
+    benchmark = federation(dataset_of(frames, Counts() if part == "outcome" else Binary(), ["a", "b"]), **given)
+    benchmark = benchmark.with_budget(rounds=2, trials=2)
+    check_against_in_process(tmp_path, benchmark, method_of(benchmark, "fedavg"))
+    with (tmp_path / "sites" / "north" / f"study_{part}.py").open("a") as file:
+        file.write("raise SystemExit\n")
+    with pytest.raises(FedbenchError, match="so none of it was run"):
+        serving.open_node(tmp_path / "sites" / "north")
+
+
 def test_a_patients_rows_stay_together_at_a_site(tmp_path):
     dataset = small(silos=2).dataset
     ids = {silo: np.arange(len(frame)) * 2 // 5 for silo, frame in dataset.items()}
@@ -89,12 +109,12 @@ def test_a_patients_rows_stay_together_at_a_site(tmp_path):
     benchmark = benchmark.with_budget(rounds=1, trials=2)
     check_against_in_process(tmp_path, benchmark, method_of(benchmark, "fedavg"))
     study = Study.read(site := tmp_path / "sites" / "gb")
-    trained = study.track.open_hospital(study, "gb", site).site({"method": 0, "candidate": 0, "repeat": 1}).rows.index
+    trained = serving.open_hospital(study, "gb", site).site({"method": 0, "candidate": 0, "repeat": 1}).rows.index
     assert not set(ids["gb"][trained]) & set(np.delete(ids["gb"], trained))
 
 
 def test_a_study_keeps_its_metrics_and_refuses_another_version_of_its_benchmark(tmp_path):
-    benchmark = own.of_dataset("ours", small(silos=2).dataset).with_metrics(["brier", "auc"])
+    benchmark = dataclasses.replace(own.of_dataset("ours", small(silos=2).dataset), metrics=("brier", "auc"))
     check_against_in_process(tmp_path, benchmark, method_of(benchmark, "glore"))
     path = tmp_path / "server" / "study.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"benchmark_version": 99}))

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from fedbench.api.serve import result_of
 from fedbench.deployment.study import Study
+from fedbench.designs.repeated import RepeatedSplits
 from fedbench.engine.options import Options
 from fedbench.engine.scores import Series
 from fedbench.running.run import Run
@@ -21,7 +22,7 @@ from fedbench.runtimes import wire
 from fedbench.strategies.fedavg import FedAvg
 from fedbench.utils.errors import FedbenchError
 from tests.runtimes.handover import REPEATS, Handover, Killed, carry_out, lay_out
-from tests.runtimes.support import assert_same, method_of, small
+from tests.runtimes.support import assert_same, in_process, method_of, small
 
 pytestmark = pytest.mark.usefixtures("ticking_clock")
 FAULTY = """
@@ -52,7 +53,7 @@ def test_no_mix_of_faults_changes_the_result(faults):
             except Killed:
                 continue
         assert all(len(list((site / "state").glob("[0-9]*"))) <= 2 for site in Path(name, "sites").iterdir())
-    assert_same(outcome, benchmark.run_method(method, Options(REPEATS, 7)))
+    assert_same(outcome, in_process(benchmark, method, Options(REPEATS, 7)))
 
 
 def test_no_reply_grows_with_a_silos_patients(tmp_path):
@@ -74,7 +75,7 @@ def test_a_lost_silo_ends_the_run_until_it_is_back(tmp_path):
     with pytest.raises(FedbenchError, match=r"^Silo 'gb' did not answer in 5 s"):
         carry_out(tmp_path, method, gone("gb", 9))
     assert not (tmp_path / "server" / "state" / "results").exists()
-    assert_same(carry_out(tmp_path, method), benchmark.run_method(method, Options(REPEATS, 7)))
+    assert_same(carry_out(tmp_path, method), in_process(benchmark, method, Options(REPEATS, 7)))
 
 
 def test_a_quorum_goes_on_as_the_remaining_silos_would_and_says_so(tmp_path):
@@ -83,7 +84,7 @@ def test_a_quorum_goes_on_as_the_remaining_silos_would_and_says_so(tmp_path):
     lay_out(tmp_path, benchmark, method, patience=5, quorum=2)
     outcome = carry_out(tmp_path, method, gone(lost, 3))
     assert outcome.details["quorum_shortfall"] == {lost: 1}
-    for series, values in remaining.run_method(method, Options(REPEATS, 7)).scores.values.items():
+    for series, values in in_process(remaining, method, Options(REPEATS, 7)).scores.values.items():
         np.testing.assert_allclose(outcome.scores.values[series][:, 1:], values, rtol=0, atol=1e-9)
     frame = outcome.scores.frame().query("silo == @lost")
     assert frame["value"].isna().all()
@@ -184,5 +185,11 @@ def test_what_another_process_cannot_rebuild_is_refused():
     options, benchmark = Options(REPEATS, 7, runtime="flower"), small()
     with pytest.raises(FedbenchError, match=r"Save it as a \.py file"):
         Study.plan(benchmark, [method_of(benchmark, Unsaved)], options)
-    with pytest.raises(FedbenchError, match="could not rebuild"):
-        Study.plan(dataclasses.replace(benchmark, features=None), [method_of(benchmark, "fedavg")], options)
+    changes = {
+        "data": dataclasses.replace(benchmark.data, rescale=dict),
+        "design": RepeatedSplits(0.5),
+        "model": dataclasses.replace(benchmark.model, learner=lambda problem: benchmark.learner_for()),
+    }
+    for part, changed in changes.items():
+        with pytest.raises(FedbenchError, match="could not rebuild"):
+            Study.plan(dataclasses.replace(benchmark, **{part: changed}), [method_of(benchmark, "fedavg")], options)
