@@ -23,6 +23,7 @@ from fedbench.models.choice import LEARNER, ModelChoice
 from fedbench.models.spec import ModelSpec, Problem
 from fedbench.outcomes.base import Outcome
 from fedbench.runtimes.masking import SINGLE_REPLIES
+from fedbench.user_code.own_classes import source_of
 from fedbench.user_code.sources import Source
 from fedbench.utils import limits
 from fedbench.utils.errors import FedbenchError
@@ -128,6 +129,8 @@ class Benchmark:
     def sources(self) -> dict[str, Source]:
         """The user's files that define it, by their keys in a manifest's hashes."""
         found = {"model": self.chosen_model and self.chosen_model.source, "benchmark": self.definition}
+        if not isinstance(self.definition, Source):
+            found |= {"outcome": source_of(self.outcome), "design": source_of(self.design)}
         return {key: source for key, source in found.items() if isinstance(source, Source)}
 
     def patients(self) -> Mapping[str, int]:
