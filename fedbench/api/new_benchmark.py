@@ -9,6 +9,7 @@ from fedbench import benchmarks
 from fedbench.benchmarks import own, own_images
 from fedbench.designs.repeated import MIN_PATIENTS
 from fedbench.engine.methods import NAME_PATTERN
+from fedbench.imaging.protocol import ScanEvaluator
 from fedbench.importing.images import definition as images
 from fedbench.importing.images.folders import holds_images
 from fedbench.importing.tables import creation, target_inference
@@ -110,8 +111,9 @@ def _of_images(
         raise unknown_name("outcome of images", str(outcome), _IMAGE_OUTCOMES)
     protocol = images.Protocol(outcome == "lesions", external, synthetic)
     defined = images.new_definition(path.stem, data, None if sites is None else Path(sites), protocol)
-    benchmark = own_images.of_definition(defined)
-    benchmark.learner_of(benchmark.design.federated)
+    evaluator = ScanEvaluator(own_images.of_definition(defined))
+    # Planning checks every case.
+    evaluator.learner_of(evaluator.design.federated)
     sites = defined.sites and _relative(defined.sites, path)
     return _write(path, dataclasses.replace(defined, images=_relative(data, path), sites=sites).text())
 
