@@ -141,4 +141,4 @@ def _by_method(study: Study, hub: Hub, rules: Rules, engine: Any) -> Final:
         return in_lockstep(hub, [partial(run, program, trial) for trial in trials])
 
     final = fit_by_method(plan_of(study), study.silos, study.options, rules, engine, carry)
-    return dataclasses.replace(final, cautions=[*engine.notes, *final.cautions])
+    return dataclasses.replace(final, cautions=[*engine.allowance.notes, *final.cautions])

@@ -62,7 +62,7 @@ def of_regression(cells: Cells, step: str) -> Labels:
         names = [*(terms[at] for at in cells.terms), *(f"{variables[at]}: the rest" for at in cells.rests)]
         sides = [f"{side} {output or 'the event'}" for side in ("with", "without") for output in outputs]
         axes = [(names, names), ([*names, *sides, "all"], drawn), (terms, terms)]
-        axes += [(["all", *terms],) * 2, (terms, ("absent", "present", "sum if absent", "sum if present"))]
+        axes += [(["all", *terms],) * 2, (terms, ["absent", "present", "sum if absent", "sum if present"])]
         named = [Part(name, *own) for name, own in zip(_words(Crossed), axes, strict=True)]
         return Labels("counts of patients in pairs of cells, of which each is large enough by itself", named)
     if step == SCREEN:

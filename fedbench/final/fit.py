@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,7 +26,7 @@ from fedbench.final.performance import Performance
 from fedbench.final.plan import FinalPlan
 from fedbench.final.regression_site import regression_fitted
 from fedbench.final.site import Fitted, method_fitted
-from fedbench.final.steps import TOTALS, Sites, Totals
+from fedbench.final.steps import Sites, Totals
 from fedbench.runtimes.link import DESCRIBE, EVALUATE, KEEP, Link
 from fedbench.runtimes.server import Server
 from fedbench.small_cells import Rules
@@ -70,7 +70,7 @@ class Final:
     """Of the final model, on the patients that it was fitted to."""
     rounds: int
     bytes: int
-    left_out: dict[str, list[Performance]] = dataclasses.field(default_factory=dict)
+    left_out: dict[str, list[Performance]]
     """Of the model that was fitted without that site."""
     hashes: dict[str, str] = dataclasses.field(default_factory=dict)
     """Of each site's table."""
@@ -86,18 +86,36 @@ def _performances(sent: Tensor) -> list[Performance]:
     return list(map(Performance.unpacked, sent.numpy()))
 
 
-def _of_the_patients(sites: Sites, silos: Sequence[str], plan: FinalPlan, counts: Counts, sums: Sums) -> dict[str, Any]:
-    """Return the fields of a `Final` that describe the patients."""
-    replies = sites.each(silos, DESCRIBE)
+def _final(
+    sites: Sites,
+    silos: Sequence[str],
+    pooled: tuple[Counts, Sums],
+    estimates: Inference | MethodEstimates | None,
+    judged: Mapping[str, Sequence[Tensor]],
+    **fields: Any,
+) -> Final:
+    """Have the sites describe their patients, and return the `Final` with these other fields."""
+    (counts, sums), plan, replies = pooled, fields["plan"], sites.each(silos, DESCRIBE)
     reasons = ("they have a gap", f"their site has fewer than {sites.rules.min_count} patients")
-    return {
-        "rows": int(counts.rows),
-        "patients": int(counts.patients),
-        "site_patients": {silo: int(patients) for silo, (patients, _) in replies.items()},
-        "dropped": {reason: int(rows) for reason, rows in zip(reasons, counts.dropped, strict=True) if rows},
-        "pooled": description.pooled_profiles(plan, counts, sums),
-        "profiles": {silo: description.unpacked(sent, plan.described) for silo, (_, sent) in replies.items()},
-    }
+    left_out = {silo: _performances(judged[silo][1]) for silo in silos if len(judged[silo]) > 1}
+    return Final(
+        terms=estimates.terms if estimates else plan.terms,
+        references=estimates.references if estimates else {},
+        coefficients=estimates.coefficients if estimates else None,
+        errors=estimates.errors if estimates else None,
+        statement=[*(statement.of(estimates) if estimates else ()), *[statement.LEFT_OUT_BY_A_STEP] * bool(left_out)],
+        cautions=list(statement.cautions(estimates) if estimates else ()),
+        rows=int(counts.rows),
+        patients=int(counts.patients),
+        site_patients={silo: int(patients) for silo, (patients, _) in replies.items()},
+        dropped={reason: int(rows) for reason, rows in zip(reasons, counts.dropped, strict=True) if rows},
+        pooled=description.pooled_profiles(plan, counts, sums),
+        profiles={silo: description.unpacked(sent, plan.described) for silo, (_, sent) in replies.items()},
+        apparent={silo: _performances(judged[silo][0]) for silo in silos},
+        left_out=left_out,
+        bytes=sites.server.bytes_up + sites.server.bytes_down,
+        **fields,
+    )
 
 
 def regression_sites(plan: FinalPlan, seed: int, rules: Rules, link: Link) -> Sites:
@@ -110,31 +128,15 @@ def fit_regression(plan: FinalPlan, silos: Sequence[str], options: Options, rule
     sites = regression_sites(plan, options.seed, rules, link)
     riders = arms.free_riders(silos, options.free_riders, options.seed)
     with one_thread():
-        counts, sums = sites.counted(plan)
-        fit = Estimation(sites, Coding(plan, rules, counts, sums), options.seed)
+        pooled = sites.counted(plan)
+        fit = Estimation(sites, Coding(plan, rules, *pooled), options.seed)
         found, summed = Inference(fit), fit.information
         model = (*fit.agreed, *found.solution)
         judged = sites.each(riders, EVALUATE, *model, summed.hessian.mean(0), summed.weights, summed.response)
         judged |= sites.each([silo for silo in silos if silo not in riders], EVALUATE, *model)
-        (totals,), described = sites.total(TOTALS, *model), _of_the_patients(sites, silos, plan, counts, sums)
+        own = {"totals": sites.totals(*model), "fitted": regression_fitted(fit.coding, found.solution)}
         sites.each(silos, KEEP, *model)
-    return Final(
-        plan=plan,
-        options=options,
-        fitted=regression_fitted(fit.coding, found.solution),
-        terms=found.terms,
-        references=found.references,
-        coefficients=found.coefficients,
-        errors=found.errors,
-        statement=[*statement.of_regression(found), *[statement.LEFT_OUT_BY_A_STEP] * bool(riders)],
-        cautions=list(statement.regression_cautions(found)),
-        totals=list(map(Totals._make, totals.tolist())),
-        apparent={silo: _performances(judged[silo][0]) for silo in silos},
-        left_out={silo: _performances(judged[silo][1]) for silo in riders},
-        rounds=fit.optimum.steps,
-        bytes=sites.server.bytes_up + sites.server.bytes_down,
-        **described,
-    )
+        return _final(sites, silos, pooled, found, judged, plan=plan, options=options, rounds=fit.optimum.steps, **own)
 
 
 def fit_by_method(
@@ -156,31 +158,16 @@ def fit_by_method(
         if pooled is None:
             ((judged,),) = sites.each([trial.arm.targets[0].hospital], EVALUATE, weights).values()
             return _performances(judged)
-        counts, sums = pooled
-        totals = list(map(Totals._make, sites.total(TOTALS, weights)[0].tolist()))
-        if any(_has_diverged(plan, own, counts, sums) for own in totals):
+        totals = sites.totals(weights)
+        if any(_has_diverged(plan, own, *pooled) for own in totals):
             raise FedbenchError(diverged)
         formula = formula_of(server.model, strategy, weights, plan.features)
-        found = formula and MethodEstimates(sites, plan, counts, sums, formula, options.runtime != "local")
+        found = MethodEstimates(sites, plan, *pooled, formula, options.runtime != "local") if formula else None
         infinite = found.infinite if found else np.zeros(1 + len(term_names(plan)), bool)
-        judged_by_site, described = sites.each(silos, EVALUATE, weights), _of_the_patients(sites, silos, plan, *pooled)
-        sites.each(silos, KEEP, weights, *counts, *sums, infinite)
-        return Final(
-            plan=plan,
-            options=options,
-            fitted=method_fitted(plan, strategy, server.setup, weights, counts, sums, infinite),
-            terms=found.restated[0] if found else plan.terms,
-            references=found.references if found else {},
-            coefficients=found.coefficients if found else None,
-            errors=found.errors if found else None,
-            statement=list(statement.of_method(found)) if found else [],
-            cautions=list(statement.method_cautions(found)) if found else [],
-            totals=totals,
-            apparent={silo: _performances(sent) for silo, (sent,) in judged_by_site.items()},
-            rounds=server.rounds_used,
-            bytes=server.bytes_up + server.bytes_down,
-            **described,
-        )
+        sites.each(silos, KEEP, weights, *pooled[0], *pooled[1], infinite)
+        own = {"totals": totals, "fitted": method_fitted(plan, strategy, server.setup, weights, *pooled, infinite)}
+        sent = sites.each(silos, EVALUATE, weights)
+        return _final(sites, silos, pooled, found, sent, plan=plan, options=options, rounds=server.rounds_used, **own)
 
     memberships = (everyone, *(arms.free_riding(rider, silos) for rider in riders))
     with one_thread(), blamed_on_user():

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -64,7 +65,7 @@ class Inference:
         contrasts[0, 1:] = ([typical[name] for name in coding.names] - coding.centres) / coding.scales
         contrasts[0, 1:] *= has_intercept(outcome)
         each = np.kron(np.eye(outcome.outputs) - coding.baseline, contrasts)
-        infinite = self._diverges(each).reshape(outcome.outputs, -1).any(0)
+        infinite = np.any(self._diverges(each).reshape(outcome.outputs, -1), axis=0)
         return Solution(fit.screen.kept, means[:, 0], means[:, 1:], fit.imputed.means, fit.imputed.covariance, infinite)
 
     @cached_property
@@ -73,7 +74,7 @@ class Inference:
         fit, coding = self.fit, self.fit.coding
         bases = {coding.plan.counted.names[at] for at in coding.bases.values()}
         known = np.where(coding.baseline[:, None], fit.free.any(0), fit.free)
-        return [bases | {name for name, is_so in zip(coding.names, own, strict=True) if is_so} for own in known]
+        return [bases | set(compress(coding.names, own)) for own in known]
 
     @cached_property
     def references(self) -> dict[str, str]:

@@ -104,7 +104,7 @@ class Likelihood:
     @cached_property
     def used(self) -> np.ndarray:
         """The rows that enter any sum."""
-        return self.informative.any(1)
+        return np.any(self.informative, axis=1)
 
     def derivatives(self, x: np.ndarray, slopes: np.ndarray, patients: np.ndarray | None = None) -> Derivatives:
         """Return the sums over (tables, rows, terms) `x`. With `patients`, variances allow for a patient's rows."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import cast
 
 import numpy as np
@@ -40,7 +41,7 @@ class MethodEstimates:
 
         A Cox model's gradient is no sum over patients, and a method's deployment has no rules for what this would send.
         """
-        repeated = self.counts.patients < self.counts.rows
+        repeated = bool(self.counts.patients < self.counts.rows)
         return repeated and has_intercept(self.plan.outcome) and not self.deployed
 
     @cached_property
@@ -52,12 +53,16 @@ class MethodEstimates:
         return {} if self.plan.has_formula else references_of(self.plan, self.counts)
 
     @cached_property
-    def restated(self) -> tuple[list[str], np.ndarray]:
+    def _restated(self) -> tuple[list[str], np.ndarray]:
         return method_terms(self.plan, self.references)
+
+    @property
+    def terms(self) -> list[str]:
+        return self._restated[0]
 
     @cached_property
     def _errors(self) -> tuple[Errors, np.ndarray]:
-        return errors_of(self._model, self._summed[:4], self.counts, self.restated[1])
+        return errors_of(self._model, self._summed[:4], self.counts, self._restated[1])
 
     @cached_property
     def errors(self) -> Errors:
@@ -68,7 +73,7 @@ class MethodEstimates:
     @cached_property
     def coefficients(self) -> np.ndarray:
         """(outputs, 1 + terms), with NaN for one that the data does not determine."""
-        return np.where(self._errors[1], self._contrasted(self.formula.coefficients, self.restated[1]), np.nan)
+        return np.where(self._errors[1], self._contrasted(self.formula.coefficients, self._restated[1]), np.nan)
 
     def _contrasted(self, coefficients: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
         return class_contrasts(self.plan.outcome) @ coefficients @ contrasts.T
@@ -85,7 +90,7 @@ class MethodEstimates:
         far = np.abs(self._contrasted(self.formula.coefficients, contrasts)) * steps > _FAR
         loose = ~errors_of(self._model, self._summed[:4], self.counts, contrasts)[1]
         found = (far & loose).any(0) & (not outcome.in_units)
-        names = {term for term, is_so in zip(terms, found[1:], strict=True) if is_so}
+        names = set(compress(terms, found[1:]))
         return np.array([found[0] and has_intercept(outcome), *(name in names for name in term_names(plan))])
 
     @cached_property
@@ -99,9 +104,9 @@ class MethodEstimates:
         (loss, gradient, hessian), units = self._summed[4:], cast(LinearModel, self._model).units()
         step = np.linalg.lstsq(hessian, gradient, rcond=1e-12)[0]
         moved = (units.matrix @ units.to_design @ torch.from_numpy(step)).reshape(len(self.coefficients), -1).numpy()
-        others = self._contrasted(self.formula.coefficients - moved, self.restated[1])
+        others = self._contrasted(self.formula.coefficients - moved, self._restated[1])
         with_terms, without = (
-            errors_of(self._model, (*summed, np.zeros(0)), self.counts, self.restated[1])[0].se
+            errors_of(self._model, (*summed, np.zeros(0)), self.counts, self._restated[1])[0].se
             for summed in ((loss - gradient @ step / 2, 0 * gradient, hessian), self._summed[:3])
         )
         # Any clustering is taken to widen both models' errors alike.
@@ -109,4 +114,4 @@ class MethodEstimates:
         before = np.sign(self.coefficients) * (np.abs(self.coefficients) > reach * self.errors.se)
         after = np.sign(others) * (np.abs(others) > reach * se)
         changed = (before != after) & (np.abs(others - self.coefficients) > self.errors.se / 2) & ~np.isnan(se)
-        return [term for term, is_so in zip(self.restated[0], changed.any(0)[1:], strict=True) if is_so]
+        return list(compress(self.terms, changed.any(0)[1:]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -28,10 +29,6 @@ class Regression:
     covariance: list[list[float]]
     """Of the terms, within sites."""
     incomplete: str
-    unsupported: dict[str, list[str]]
-    """The values of each column for which there is no finite estimate. "" stands for a gap."""
-    separated: list[str]
-    """Terms with an infinite slope, which leave no patient with a prediction."""
 
     def outputs(self, plan: FinalPlan, frame: pd.DataFrame, intercepts: Sequence[float] | None = None) -> np.ndarray:
         """Return (rows, *outcome.shape), such as logits. They are NaN where a formula meets a gap."""
@@ -67,21 +64,22 @@ class Solution(NamedTuple):
     def regression(self, coding: Coding) -> Regression:
         plan, kept, scales = coding.plan, self.kept, coding.scales
         assert plan.incomplete
-        infinite = [name for name, is_so in zip(coding.names, self.infinite[1:], strict=True) if is_so]
-        unsupported, separated = without_support(plan, coding.counts, infinite, bool(self.infinite[0]))
-        for name, value in _without_a_term(coding):
-            unsupported.setdefault(name, []).append(value)
         return Regression(
-            [name for name, is_kept in zip(coding.names, kept, strict=True) if is_kept],
+            list(compress(coding.names, kept)),
             coding.references,
             self.in_units(coding, self.intercepts).tolist(),
             (self.slopes * coding.outcome_scale[1] / scales)[:, kept].tolist(),
             (coding.centres + scales * self.means)[kept].tolist(),
             (self.covariance * np.outer(scales, scales))[np.ix_(kept, kept)].tolist(),
             plan.incomplete,
-            unsupported,
-            separated,
         )
+
+    def without_support(self, coding: Coding) -> tuple[dict[str, list[str]], list[str]]:
+        """Return `Fitted.unsupported` and `Fitted.separated`."""
+        unsupported, separated = without_support(coding.plan, coding.counts, coding.names, self.infinite)
+        for name, value in _without_a_term(coding):
+            unsupported.setdefault(name, []).append(value)
+        return unsupported, separated
 
     def in_units(self, coding: Coding, intercepts: np.ndarray) -> np.ndarray:
         """Return these intercepts of the standardized model as those of the model in the columns' own units."""
@@ -118,19 +116,17 @@ def commonest_values(plan: FinalPlan, counts: Counts, means: np.ndarray) -> dict
 
 
 def without_support(
-    plan: FinalPlan, counts: Counts, infinite: Sequence[str], everyone: bool
+    plan: FinalPlan, counts: Counts, terms: Sequence[str], marks: np.ndarray
 ) -> tuple[dict[str, list[str]], list[str]]:
-    """Return a `Regression`'s `unsupported` and `separated`, for these terms with an infinite slope.
-
-    Levels stand against the commonest. `everyone` says that a patient with the commonest values is affected too.
-    """
+    """Return what infinite slopes leave without a prediction. `marks` are as `Solution.infinite`, for these terms."""
+    infinite = list(compress(terms, marks[1:]))
     entries, unsupported = plan.counted, dict[str, list[str]]()
-    if infinite and (everyone or plan.has_formula):
-        return {}, list(infinite)
+    if infinite and (marks[0] or plan.has_formula):
+        return {}, infinite
     for at in map(entries.names.index, infinite):
         column, level = entries.columns[entries.column[at]], entries.level[at]
         if level == NUMBER and counts.not_flags[at]:
-            return {}, list(infinite)
+            return {}, infinite
         rarer = str(int(counts.ones[at] <= counts.known[at] / 2))
         value = "" if level == GAP else rarer if level == NUMBER else column.levels[level]
         unsupported.setdefault(column.name, []).append(value)

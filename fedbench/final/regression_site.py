@@ -229,7 +229,7 @@ def regression_fitted(coding: Coding, solution: Solution) -> Fitted:
     plan, regression = coding.plan, solution.regression(coding)
     shared = (plan.method.strategy, Setup(int(coding.counts.rows)), torch.empty(0))
     profiles = saved_profiles(plan, coding.counts, coding.sums)
-    return Fitted(*shared, profiles, {}, regression, regression.unsupported, regression.separated)
+    return Fitted(*shared, profiles, {}, regression, *solution.without_support(coding))
 
 
 def regression_site(silo: str, seed: int, *, plan: FinalPlan, dataset: TabularDataset, **others: Any) -> RegressionSite:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from fedbench.core import ConvexModel, Strategy
-from fedbench.core.own_model import OwnModel
+from fedbench.core.own_model import tensors_of
 from fedbench.data.tables import checked
 from fedbench.datasets.tabular import TabularDataset
 from fedbench.final import description, performance
@@ -51,8 +51,9 @@ class Fitted(NamedTuple):
     regression: Regression | None = None
     """The default fit, which has no weights."""
     unsupported: Mapping[str, list[str]] = MappingProxyType({})
+    """The values of each column for which there is no finite estimate. "" stands for a gap."""
     separated: Sequence[str] = ()
-    """Both are as a `Regression` has them."""
+    """Terms with an infinite slope, which leave no patient with a prediction."""
 
 
 def saved_profiles(plan: FinalPlan, counts: Counts, sums: Sums) -> list[Profile]:
@@ -113,9 +114,7 @@ class FinalSite(Site):
             arrays = (one.numpy() for one in others)
             pooled = (taken(Counts, arrays), taken(Sums, arrays), next(arrays))
             fitted = method_fitted(self.plan, self.strategy, setup, weights, *pooled)
-            own = self.personalized(setup, weights)
-            saved = own if isinstance(own, Tensor) else own.tensors if isinstance(own, OwnModel) else None
-            self.keep(fitted._replace(by_site={self.name: saved}))
+            self.keep(fitted._replace(by_site={self.name: tensors_of(self.personalized(setup, weights))}))
             return torch.empty(0)
         predict = global_predictor(self.strategy, setup.model(self.learner, self.strategy), weights)
         outputs = checked(predict, TableRows(self.rows.table, self.rows.index), outcome).to("cpu", torch.float64)
@@ -162,6 +161,5 @@ def method_fitted(
     plan: FinalPlan, strategy: Strategy, setup: Setup, weights: Tensor, counts: Counts, sums: Sums, infinite: np.ndarray
 ) -> Fitted:
     """Return a method's shared model. `infinite` is as a `Solution` has it, for `term_names`."""
-    names = [name for name, is_so in zip(term_names(plan), infinite[1:], strict=True) if is_so]
-    support = without_support(plan, counts, names, bool(infinite[0]))
+    support = without_support(plan, counts, term_names(plan), infinite)
     return Fitted(strategy, setup, weights, saved_profiles(plan, counts, sums), {}, None, *support)

@@ -38,10 +38,20 @@ def _errors(counts: Counts) -> str:
 def _named(plan: FinalPlan, counts: Counts, terms: Sequence[str], marked: np.ndarray) -> list[str]:
     """Return the terms that (outputs, 1 + terms) `marked` has for some output, but for levels that nobody has."""
     empty = {name for name, rows in zip(plan.counted.names, counts.ones + counts.not_flags, strict=True) if not rows}
-    return [term for term, is_so in zip(terms, marked.any(0)[1:], strict=True) if is_so and term not in empty]
+    return [term for term, is_so in zip(terms, np.any(marked, axis=0)[1:], strict=True) if is_so and term not in empty]
 
 
-def of_regression(found: Inference) -> Iterator[str]:
+def of(found: Inference | MethodEstimates) -> Iterator[str]:
+    """Yield the sentences that say what was fitted."""
+    return _of_regression(found) if isinstance(found, Inference) else _of_method(found)
+
+
+def cautions(found: Inference | MethodEstimates) -> Iterator[str]:
+    """Yield what a reader must know before using the coefficients."""
+    return _regression_cautions(found) if isinstance(found, Inference) else _method_cautions(found)
+
+
+def _of_regression(found: Inference) -> Iterator[str]:
     fit, plan, counts = found.fit, found.fit.coding.plan, found.fit.coding.counts
     if not has_intercept(plan.outcome):
         yield _STRATA
@@ -69,7 +79,7 @@ def of_regression(found: Inference) -> Iterator[str]:
         )
 
 
-def regression_cautions(found: Inference) -> Iterator[str]:
+def _regression_cautions(found: Inference) -> Iterator[str]:
     fit, coding = found.fit, found.fit.coding
     plan, least, named = coding.plan, coding.rules.min_count, (coding.plan, coding.counts, found.terms)
     if not fit.optimum.converged:
@@ -106,7 +116,7 @@ def regression_cautions(found: Inference) -> Iterator[str]:
         )
 
 
-def of_method(found: MethodEstimates) -> Iterator[str]:
+def _of_method(found: MethodEstimates) -> Iterator[str]:
     plan, strategy = found.plan, found.plan.method.strategy
     if not has_intercept(plan.outcome):
         yield _STRATA
@@ -124,9 +134,9 @@ def of_method(found: MethodEstimates) -> Iterator[str]:
         yield _errors(found.counts)
 
 
-def method_cautions(found: MethodEstimates) -> Iterator[str]:
+def _method_cautions(found: MethodEstimates) -> Iterator[str]:
     plan, counts, errors = found.plan, found.counts, found.errors
-    if loose := _named(plan, counts, found.restated[0], np.isnan(found.coefficients)):
+    if loose := _named(plan, counts, found.terms, np.isnan(found.coefficients)):
         yield (
             f"The data does not determine {listed(loose, 8)}: such a term is constant, repeats others, or separates "
             "the outcomes. Merge or drop it, or give a --penalty."

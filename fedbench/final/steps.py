@@ -57,6 +57,9 @@ class Sites:
         replies = self.link.call(sorted(silos), request) if silos else {}
         return {silo: parts_of(replies[silo]) for silo in silos}
 
+    def totals(self, *model: Any) -> list[Totals]:
+        return list(map(Totals._make, self.total(TOTALS, *model)[0].tolist()))
+
     def counted(self, plan: FinalPlan) -> tuple[Counts, Sums]:
         counts = Counts(*self.total(COUNT))
         require_summable(plan, counts)

@@ -1,4 +1,4 @@
-"""Train a model to keep: a table's final model with the study's report, or an imaging benchmark's folds.
+"""Train a model to keep: a table's final model or a dataset's network, with its report; or scans' folds.
 
 On images, finished folds stay in the cache, where `run` and `reproduce` find them. A killed command goes on where it
 stopped.
@@ -58,6 +58,6 @@ def main(arguments: argparse.Namespace) -> None:
         overwrite=arguments.overwrite,
         **{name: getattr(arguments, name) for name in ("model", "penalty", "channel", "free_riders", "incomplete")},
     )
-    print(render(significant(table) if "estimate" in table else table), end="")
-    if "estimate" in table and arguments.out:
+    print(render(significant(table) if {"estimate", "site"} & {*table} else table), end="")
+    if arguments.out and (arguments.out / "report.html").exists():
         print(f"Report: {arguments.out / 'report.html'}")
