@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from fedbench.api.final import chosen, train_table
+from fedbench.api.final import chosen, train_final
 from fedbench.api.run import default_method_for, with_model, with_traffic
 from fedbench.api.train_scans import train_scans
 from fedbench.engine.benchmark import Benchmark
@@ -43,6 +43,8 @@ def train(
     or `indicator`. `penalty` is a ridge penalty.
     `free_riders` is the most sites that are left out in turn to validate it. `model` and `channel` are `run`'s.
 
+    On torch datasets, it is the network of `run`'s first repeat, and the result is each silo's scores of it.
+
     On images, an arm's folds are trained into the cache, where `run` and `reproduce` find them, and the result says
     how far each arm is. `network` is `paper`, `small`, `planned` or `monai`. `out` gets
     each arm's model in nnU-Net's format. For `federated` or `references` on the benchmark's own network and schedule,
@@ -58,8 +60,10 @@ def train(
         return train_scans(standard, method, settings, *given)
     own = {"arm": None if arm == "federated" else arm, "fold": folds, "network": network, "schedule": schedule}
     _refuse(standard.data.kind, **own, ray=ray_address)
+    if standard.data.kind != "tables":
+        _refuse(standard.data.kind, penalty=penalty, free_riders=free_riders)
     method = default_method_for(method, standard)
-    return train_table(standard, method, settings or {}, penalty, incomplete, seed, free_riders, folder, overwrite)
+    return train_final(standard, method, settings or {}, penalty, incomplete, seed, free_riders, folder, overwrite)
 
 
 def _refuse(kind: str, **given: object) -> None:

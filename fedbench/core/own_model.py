@@ -7,7 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from fedbench.core.models import Model, Rows
+from fedbench.core.models import Model, Predictor, Rows
 
 ALONE_PATIENTS, ALONE_SURVEY = "alone patients", "alone survey"
 
@@ -34,3 +34,8 @@ class OwnModel:
 def alone_tensors(patients: int, survey: Tensor | None) -> dict[str, Tensor]:
     """The tensors from which a learner builds the model of a silo alone."""
     return {ALONE_PATIENTS: torch.tensor(patients)} | ({} if survey is None else {ALONE_SURVEY: survey})
+
+
+def tensors_of(own: Tensor | Predictor) -> Tensor | Mapping[str, Tensor] | None:
+    """Return what can be saved of a silo's own model. Of any other function, nothing can."""
+    return own if isinstance(own, Tensor) else own.tensors if isinstance(own, OwnModel) else None

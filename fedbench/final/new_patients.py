@@ -9,7 +9,7 @@ import pandas as pd
 
 from fedbench.benchmarks.own import reading_of
 from fedbench.datasets.prostate.release import COLUMNS as PROSTATE_COLUMNS
-from fedbench.final.table_predictor import TableModel
+from fedbench.final.table_model import TableModel
 from fedbench.importing import biopsies as prostate
 from fedbench.reading.cells import Changed, Codes, Notation, Number, Reader, Unreadable, Value, tidy, yes_or_no
 from fedbench.reading.engine import Harmonized, apply_schema

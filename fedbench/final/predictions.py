@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,15 +10,19 @@ from scipy.special import expit, softmax
 
 from fedbench.columns import Column
 from fedbench.final.description import Profile
-from fedbench.final.new_patients import IMPOSSIBLE, UNSEEN, has_own_ranges
+from fedbench.final.new_patients import IMPOSSIBLE, UNSEEN, has_own_ranges, read_patients
 from fedbench.final.performance import expected_targets, output_names
 from fedbench.final.plausible import plausible_range, typical
-from fedbench.final.table_predictor import TableModel
+from fedbench.final.table_model import TableModel
 from fedbench.outcomes import Classes, Labels, Survival
 from fedbench.outcomes.base import Outcome
 from fedbench.reading.engine import Harmonized
+from fedbench.reading.mapping import MappingSource
 from fedbench.reading.report import quoted
+from fedbench.utils.errors import FedbenchError
+from fedbench.utils.progress import log
 
+NOT_FINITE = "the model has no finite output for these values"
 FAR_OUT = 10
 """In standard deviations of the training patients. A value beyond it is noted, where a long tail allows it at all."""
 
@@ -33,8 +38,21 @@ class _Notes(defaultdict[int, list[str]]):
             self[row].append(text)
 
 
-def predictions(model: TableModel, patients: Harmonized, site: str | None = None) -> pd.DataFrame:
-    """By the file's row: `prediction`, whatever else the outcome has, and `note`."""
+def predictions(
+    model: TableModel, path: Path, site: str | None, mapping: MappingSource, id: str | None
+) -> pd.DataFrame:
+    """Return, by the file's row: the column `id`, `prediction`, whatever else the outcome has, and `note`."""
+    patients, ids = read_patients(path, model, mapping, id)
+    log.info("%s", patients.report)
+    table = _lines(model, patients, site)
+    if id in (table.index.name, *table, "training_data"):
+        raise FedbenchError(f"The output has a column {id!r} of its own. Rename the file's, and give that as --id.")
+    if id is not None:
+        table.insert(0, id, ids)
+    return table
+
+
+def _lines(model: TableModel, patients: Harmonized, site: str | None) -> pd.DataFrame:
     frame, outcome, notes, reasons = patients.frame.copy(), model.plan.outcome, _Notes(), _Notes()
     for finding in patients.report.findings:
         values = frame.get(finding.column, pd.Series(dtype=object))
@@ -61,9 +79,9 @@ def predictions(model: TableModel, patients: Harmonized, site: str | None = None
     usable = frame[~frame.index.isin(list(reasons))]
     outputs = model.outputs(usable, site) if len(usable) else np.zeros((0, *outcome.shape))
     finite = np.isfinite(outputs).reshape(len(outputs), outcome.outputs).all(1)
-    reasons.add(usable.index[~finite], "the model has no finite output for these values")
+    reasons.add(usable.index[~finite], NOT_FINITE)
     rows = pd.Index(sorted({*frame.index, *reasons}), name="row")
-    table = pd.DataFrame(_as_predictions(outcome, outputs[finite]), usable.index[finite]).reindex(rows)
+    table = pd.DataFrame(as_predictions(outcome, outputs[finite]), usable.index[finite]).reindex(rows)
     return table.assign(note=["; ".join(reasons.get(row) or notes.get(row, ())) for row in rows])
 
 
@@ -96,7 +114,7 @@ def _filled(model: TableModel, column: Column, profile: Profile, frame: pd.DataF
     return f"filled with the training mean, {value:.4g}"
 
 
-def _as_predictions(outcome: Outcome, outputs: np.ndarray) -> dict[str, object]:
+def as_predictions(outcome: Outcome, outputs: np.ndarray) -> dict[str, object]:
     """Return the columns of a prediction. Outputs that stand for no mean of the outcome are given as they are."""
     names, means = np.array(output_names(outcome), object), expected_targets(outcome, outputs)
     if isinstance(outcome, Survival):

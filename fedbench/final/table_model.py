@@ -1,89 +1,33 @@
-"""A table model as a folder: `model.json`, and `weights.safetensors` unless it is a formula.
+"""A table's kept model: what is saved of it, and its outputs for new patients.
 
 A linear model is kept as its coefficients alone. Its sums of products would give away a patient who is alone in a
 category.
 """
 
 import dataclasses
-import hashlib
-import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, cast
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+import pandas as pd
+import torch
 from torch import Tensor
 
-from fedbench.benchmarks import identity
-from fedbench.columns import Column
-from fedbench.core import Budget
 from fedbench.data.indicators import Indicators
-from fedbench.final.description import Profile
+from fedbench.data.tables import checked
 from fedbench.final.formula import formula_of
 from fedbench.final.plan import FinalPlan
+from fedbench.final.plausible import typical
 from fedbench.final.regression import Regression
+from fedbench.final.saved_model import MODEL, ModelFile, SavedModel, damaged, key_of, write_folder, write_weights
 from fedbench.final.site import Fitted
 from fedbench.learners.linear import LinearModel
-from fedbench.migrations.table_models import from_format_1
-from fedbench.utils import schema
-from fedbench.utils.errors import FedbenchError
-from fedbench.utils.files import read_json, sha256_of, write_json
+from fedbench.learners.rows import TableRows
+from fedbench.user_code.blame import blamed_on_user
+from fedbench.utils.batching import one_thread
 
-FORMAT_VERSION = 2
-MODEL, WEIGHTS, METHOD = "model.json", "weights.safetensors", "method.py"
-SURVEY = "survey"
-_CHECKSUM = "sha256"
-
-
-@dataclass(frozen=True)
-class ModelFile:
-    data: Literal["real", "synthetic"]
-    benchmark: identity.Description
-    benchmark_version: int
-    budget: Budget
-    method: str
-    settings: dict[str, Any]
-    penalty: float | None
-    patients: int
-    """The training rows."""
-    columns: tuple[Column, ...]
-    profiles: list[Profile]
-    """Of each column, in all sites' patients."""
-    terms: list[str]
-    sites: dict[str, bool]
-    """Those that it may be asked for, and whether their own model could be saved."""
-    coefficients: dict[str, list[list[float]]] | None
-    """A method's linear model, shared and at each site: for each output, the intercept and then the terms'."""
-    weights_sha256: str | None
-    regression: Regression | None = None
-    """The default fit, which has neither `coefficients` nor weights."""
-    intercepts: dict[str, list[float]] = field(default_factory=dict)
-    """Each site's own in the default fit, for each output."""
-    unsupported: dict[str, list[str]] = field(default_factory=dict)
-    """The values of each column for which the data gave no estimate. "" stands for a gap."""
-    separated: list[str] = field(default_factory=list)
-    """The terms whose slopes are infinite."""
-    all_buffers: bool = False
-    """Whether a network's weights also hold the buffers of its frozen parts, as in format 1."""
-
-
-def key_of(site: str | None, part: str | None = None) -> str:
-    """The name of a site's model, or of the shared one, in `coefficients` and among the weights."""
-    if part is not None:
-        return f"part {json.dumps(site)} {part}"
-    return f"site {site}" if site else "shared"
-
-
-def is_table_model(folder: Path) -> bool:
-    return (folder / MODEL).is_file()
-
-
-def require_saveable(plan: FinalPlan) -> None:
-    identity.require_rebuildable(plan.benchmark)
-    identity.require_portable(plan.method, plan.benchmark)
+_ROWS_AT_ONCE = 10_000
 
 
 def coefficients_by_site(plan: FinalPlan, fitted: Fitted) -> Mapping[str, np.ndarray]:
@@ -93,30 +37,15 @@ def coefficients_by_site(plan: FinalPlan, fitted: Fitted) -> Mapping[str, np.nda
 
 
 def write_model(folder: Path, plan: FinalPlan, fitted: Fitted) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    benchmark, method = plan.benchmark, plan.method
-    if method.source is not None:
-        (folder / METHOD).write_bytes(method.source)
-    identity.write_sources(benchmark, folder)
     content = {
-        "format_version": FORMAT_VERSION,
-        "data": "synthetic" if benchmark.synthetic else "real",
-        "benchmark": identity.described(dataclasses.replace(benchmark, device=None)),
-        "benchmark_version": benchmark.version,
-        "budget": vars(benchmark.budget),
-        "method": method.name if method.source is None else METHOD,
-        "settings": method.settings_of(fitted.strategy),
         "penalty": plan.used_penalty,
-        "patients": fitted.setup.patients,
         "columns": list(map(vars, plan.columns)),
         "profiles": list(map(vars, fitted.profiles)),
         "unsupported": dict(fitted.unsupported),
         "separated": list(fitted.separated),
-        "coefficients": None,
-        "weights_sha256": None,
     }
     content |= _of_regression(fitted.regression, fitted) if fitted.regression else _of_method(folder, plan, fitted)
-    write_json(folder / MODEL, content | {_CHECKSUM: _checksum(json.loads(json.dumps(content)))})
+    write_folder(folder, plan.benchmark, plan.method, fitted, content)
 
 
 def _of_regression(regression: Regression, fitted: Fitted) -> dict[str, Any]:
@@ -130,21 +59,10 @@ def _of_regression(regression: Regression, fitted: Fitted) -> dict[str, Any]:
 
 
 def _of_method(folder: Path, plan: FinalPlan, fitted: Fitted) -> dict[str, Any]:
-    """Also writes the weights, unless the model is a formula."""
-    content = {"terms": plan.terms, "sites": {site: own is not None for site, own in fitted.by_site.items()}}
+    """Return a method's coefficients, or else write its weights."""
     if formulas := _formulas(plan, fitted):
-        return content | {"coefficients": {key_of(site): values.tolist() for site, values in formulas.items()}}
-    tensors = {key_of(None): fitted.weights}
-    for site, own in fitted.by_site.items():
-        if isinstance(own, Tensor):
-            tensors[key_of(site)] = own
-        elif own is not None:
-            tensors |= {key_of(site, part): tensor for part, tensor in own.items()}
-    if (survey := fitted.setup.survey) is not None:
-        trimmed = getattr(plan.learner, "needed_of", None)
-        tensors[SURVEY] = trimmed(survey, fitted.strategy) if trimmed else survey
-    save_file({key: one.detach().cpu().contiguous().clone() for key, one in tensors.items()}, folder / WEIGHTS)
-    return content | {"weights_sha256": sha256_of(folder / WEIGHTS)}
+        return {"terms": plan.terms, "coefficients": {key_of(site): one.tolist() for site, one in formulas.items()}}
+    return {"terms": plan.terms, **write_weights(folder, plan.learner, fitted)}
 
 
 def _formulas(plan: FinalPlan, fitted: Fitted) -> dict[str, np.ndarray] | None:
@@ -160,43 +78,90 @@ def _formulas(plan: FinalPlan, fitted: Fitted) -> dict[str, np.ndarray] | None:
         # The model cannot hold the mean of a few values, so such a column's unknown value goes into the intercept.
         for number, _ in plan.features.flags if isinstance(plan.features, Indicators) else ():
             if plan.terms[number] in too_few:
-                found[site][:, 0] += found[site][:, 1 + number] * float(
-                    cast(LinearModel, model).units().centres[number]
-                )
+                mean = float(cast(LinearModel, model).units().centres[number])
+                found[site][:, 0] += mean * found[site][:, 1 + number]
                 found[site][:, 1 + number] = 0.0
     return found
 
 
-def _checksum(content: Mapping[str, Any]) -> str:
-    """The hash of the values alone, so that line ends and indentation may change."""
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+class TableModel(SavedModel):
+    def __init__(self, folder: Path, file: ModelFile) -> None:
+        super().__init__(folder, file)
+        tables = dataclasses.replace(self.benchmark.tables, declared=file.columns)
+        incomplete = file.regression.incomplete if file.regression else None
+        self.plan = FinalPlan(dataclasses.replace(self.benchmark, data=tables), self.method, file.penalty, incomplete)
+        if not (file.regression or self._is_consistent()):
+            raise damaged(folder / MODEL, "its columns, terms, sites and coefficients do not agree")
+        self.learner = self.plan.learner
 
+    def _is_consistent(self) -> bool:
+        """Whether a method's model has the parts that it names. Files of format 1 have no checksum."""
+        file = self.file
+        widths = [len(profile.means) for profile in file.profiles]
+        if (
+            not widths
+            or self.plan.terms != file.terms
+            or widths != [max(len(column.levels), 1) for column in file.columns]
+        ):
+            return False
+        if file.patients < 1 or any(one.variance < 0 or not 0 <= one.known <= one.patients for one in file.profiles):
+            return False
+        saved = [None, *(site for site, has_own in file.sites.items() if has_own)]
+        if file.coefficients is None:
+            return all(map(self.has_weights, saved))
+        shape = [1 + len(file.terms)] * self.plan.outcome.outputs
+        return all(list(map(len, file.coefficients.get(key_of(site), ()))) == shape for site in saved)
 
-def damaged(path: Path, cause: str) -> FedbenchError:
-    return FedbenchError(f"{path} is damaged: {cause}. Take a fresh copy of the model's folder, or train it again.")
+    def outputs(self, frame: pd.DataFrame, site: str | None = None) -> np.ndarray:
+        """(patients, *outcome.shape), such as logits. A log hazard ratio is against the average training patient."""
+        if regression := self.file.regression:
+            return regression.outputs(self.plan, frame, None if site is None else self.file.intercepts[site])
+        found = self._of_method(frame, site)
+        if self.plan.outcome.name != "survival":
+            return found
+        patients, shares = self._average_patient()
+        return found - shares @ self._of_method(patients, site)
 
+    def _average_patient(self) -> tuple[pd.DataFrame, np.ndarray]:
+        """Made-up patients, and shares by which their outputs add up to that of the average patient.
 
-def read_model(folder: Path) -> ModelFile:
-    path = folder / MODEL
-    try:
-        found = read_json(path)
-    except FedbenchError as error:
-        raise damaged(path, "it is not valid JSON") from error
-    if not isinstance(found, dict) or not isinstance(version := found.get("format_version"), int):
-        raise damaged(path, "it names no format")
-    if version > FORMAT_VERSION:
-        raise FedbenchError(f"{path} has format {version}, which a later fedbench wrote. To read it, upgrade.")
-    if version == 1 and _CHECKSUM not in found:
-        found = from_format_1(found)
-    elif found.pop(_CHECKSUM, None) != _checksum(found):
-        raise damaged(path, "it was changed after it was saved")
-    return schema.parse(found, ModelFile, path)
+        The first has each column's mean or commonest level. Each other differs from him in one column's level. A
+        formula is centred on all training patients, so for it a column's gaps count as one more level.
+        """
+        base: dict[str, object] = {}
+        changes: list[tuple[str, object, float]] = []
+        for column, profile in zip(self.file.columns, self.file.profiles, strict=True):
+            base[column.name] = typical(column, profile) if profile.known else np.nan
+            gaps = 1 - profile.known / profile.patients if self.file.coefficients and profile.known else 0.0
+            shares = zip((*column.levels, np.nan), (*profile.means[: len(column.levels)], 0.0), strict=True)
+            changes += [(column.name, level, share * (1 - gaps)) for level, share in shares if share]
+            changes += [(column.name, np.nan, gaps)] if gaps else []
+        others = [share for _, _, share in changes]
+        patients = pd.DataFrame([base, *(base | {name: value} for name, value, _ in changes)])
+        return patients, np.array([1 - sum(others), *others])
 
+    def _of_method(self, frame: pd.DataFrame, site: str | None) -> np.ndarray:
+        plan, file = self.plan, self.file
+        if file.coefficients is None:
+            with one_thread(), blamed_on_user():
+                predict, rows = self.predictor(site), self._rows(frame)
+                parts = [
+                    checked(predict, TableRows(rows.table, at), plan.outcome) for at in rows.index.split(_ROWS_AT_ONCE)
+                ]
+            return torch.cat(parts).double().numpy()
+        table = np.array(plan.schema.encode(frame))
+        means = {column.name: profile.means[0] for column, profile in zip(plan.columns, file.profiles, strict=True)}
+        for number, flag in plan.features.flags if isinstance(plan.features, Indicators) else ():
+            table[table[:, flag] == 1, number] = means[plan.terms[number]]
+        coefficients = np.array(file.coefficients[key_of(site)])
+        return (coefficients[:, 0] + table @ coefficients[:, 1:].T).reshape(len(table), *plan.outcome.shape)
 
-def read_weights(folder: Path, model: ModelFile) -> dict[str, Tensor]:
-    try:
-        if sha256_of(folder / WEIGHTS) != model.weights_sha256:
-            raise SafetensorError(f"it is not the file that {MODEL} was saved with")
-        return load_file(folder / WEIGHTS)
-    except (SafetensorError, FileNotFoundError) as error:
-        raise damaged(folder / WEIGHTS, getattr(error, "strerror", None) or str(error)) from error
+    def _rows(self, frame: pd.DataFrame) -> TableRows:
+        table = torch.from_numpy(np.array(self.plan.schema.encode(frame), order="C"))
+        return TableRows(table, torch.arange(len(table), dtype=torch.int32))
+
+    def _probes(self) -> tuple[TableRows, TableRows]:
+        patients = self._average_patient()[0]
+        pairs = zip(self.file.columns, self.file.profiles, strict=True)
+        moved = {one.name: patients[one.name] + profile.variance**0.5 for one, profile in pairs if not one.levels}
+        return self._rows(pd.concat([patients[:1], patients.assign(**moved)])), self._rows(patients.iloc[[0, 0]])

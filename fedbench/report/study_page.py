@@ -8,10 +8,13 @@ import numpy as np
 import pandas as pd
 
 from fedbench.engine.benchmark import Benchmark
+from fedbench.engine.methods import Method
+from fedbench.engine.options import Options
 from fedbench.final import description
 from fedbench.final.fit import Final
 from fedbench.final.performance import RESAMPLES, output_names
 from fedbench.final.plausible import is_indicator
+from fedbench.final.site import Fitted
 from fedbench.reading.report import counted
 from fedbench.report import study_plots, study_tables, study_words
 from fedbench.report.numbers import digits, fixed
@@ -44,22 +47,28 @@ def write_study(folder: Path, final: Final, by_site: Mapping[str, np.ndarray]) -
         tables["coefficients"] = study_tables.coefficients(final)
     if (own := study_tables.site_coefficients(final, by_site)) is not None:
         tables["site_coefficients"] = own
-    for name, table in tables.items():
-        write_text(
-            folder / f"{name}.csv", render(table.assign(data="synthetic") if benchmark.synthetic else table, "csv")
-        )
+    write_tables(folder, tables, benchmark.synthetic)
     blocks: list[Block] = [_summary(final), *study_tables.cautions(final)]
     blocks += [Heading("The model"), *_model(folder, final, tables)]
     blocks += [Heading("How well it predicts"), *_validation(folder, final, tables["validation"])]
     blocks += [Heading("The patients"), *_left_out(final), _sites(final), _columns(final)]
-    blocks += [Heading("Whether there are enough patients"), _sample_size(final, tables["sample_size"])]
+    if len(tables["sample_size"]):
+        blocks += [Heading("Whether there are enough patients"), _sample_size(final, tables["sample_size"])]
     blocks += [Heading("What ran"), *_what_ran(final)]
     write_page(folder / "report.html", f"A model for {benchmark.name}", blocks, synthetic=benchmark.synthetic)
 
 
+def write_tables(folder: Path, tables: Mapping[str, pd.DataFrame], synthetic: bool) -> None:
+    for name, table in tables.items():
+        write_text(folder / f"{name}.csv", render(table.assign(data="synthetic") if synthetic else table, "csv"))
+
+
 def _summary(final: Final) -> str:
     plan, outcome = final.plan, final.plan.benchmark.outcome
-    kind = "a model that has no single formula" if final.coefficients is None else _LINEAR_MODELS[outcome.name]
+    kind = _LINEAR_MODELS.get(
+        outcome.name, f"a linear model whose negative log-likelihood is the loss of {outcome.name}"
+    )
+    kind = "a model that has no single formula" if final.coefficients is None else kind
     by = "It was fitted" if plan.is_default else f"The method {plan.name} fitted it"
     return (
         f"This is {kind}. It predicts {study_words.predicted(plan.benchmark)} from "
@@ -172,11 +181,13 @@ def _by_site(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     for measure, part in rows.groupby("measure", sort=False):
         sites, summary, new = (part[part["of"] == of] for of in study_tables.ROWS)
         by_site["site"] = list(sites["site"])
-        by_site[study_plots.TITLES[measure]] = list(map(_interval, sites[["estimate", "low", "high"]].to_numpy()))
+        by_site[study_plots.TITLES.get(measure, measure)] = list(
+            map(_interval, sites[["estimate", "low", "high"]].to_numpy())
+        )
         summary, new = summary.iloc[0], new.iloc[0]
         summaries.append(
             {
-                "measure": study_plots.TITLES[measure],
+                "measure": study_plots.TITLES.get(measure, measure),
                 "summary": _interval(summary[["estimate", "low", "high"]].to_numpy(float)),
                 "range at a new site": " to ".join(digits(end, 3) for end in new[["low", "high"]].dropna()),
                 "τ²": digits(summary["tau2"], 2),
@@ -212,7 +223,7 @@ def _sites(final: Final) -> Table:
     sites["patients"] = [_count(final.site_patients[site]) for site in final.profiles]
     if final.rows != final.patients:
         sites["rows"] = [_count(own[0].patients) for own in final.profiles.values()]
-    for position, name in enumerate(() if outcome.name == "number" else output_names(outcome)):
+    for position, name in enumerate(output_names(outcome) if outcome.name in study_tables.RATIOS else ()):
         events = [_count(final.apparent[site][position].events) for site in final.profiles]
         sites[f"events: {name}" if name else "events"] = events
     features = [own[: len(plan.columns)] for own in final.profiles.values()]
@@ -262,28 +273,31 @@ def _sample_size(final: Final, table: pd.DataFrame) -> Table:
     return Table(shown if final.plan.benchmark.outcome.shape else shown.drop(columns="output"), caption + other)
 
 
-def _what_ran(final: Final) -> Iterator[Block]:
-    plan, options, benchmark = final.plan, final.options, final.plan.benchmark
-
+def what_ran(benchmark: Benchmark, method: Method, fitted: Fitted, options: Options, own: Mapping[str, str]) -> Table:
+    """Return the facts of any final model. `own` has further ones, and an empty text leaves one out."""
     facts = {
         "date": f"{datetime.now(UTC):%Y-%m-%d}",
         "benchmark": f"{benchmark.name}, version {benchmark.version}",
-        "model": benchmark.chosen_model.name
-        if benchmark.chosen_model
-        else "linear"
-        if "convex" in benchmark.offers
-        else "mlp",
-        "method": plan.name + (f", from a file with sha256 {plan.method.sha256}" if plan.method.source else ""),
-        "incomplete rows": plan.incomplete or "",
-        "settings": "" if plan.is_default else stated(plan.method.settings_of(final.fitted.strategy)) or "none",
-        "ridge penalty": "" if plan.used_penalty is None else f"{plan.used_penalty:g}",
-        "budget": "" if plan.is_default else stated(vars(benchmark.budget)),
+        "model": benchmark.chosen_model.name if benchmark.chosen_model else benchmark.model.kind,
+        "method": method.name + (f", from a file with sha256 {method.sha256}" if method.source else ""),
+        "settings": stated(method.settings_of(fitted.strategy)) or "none",
+        "budget": stated(vars(benchmark.budget)),
         "seed": str(options.seed),
         "runtime": "one process" if options.runtime == "local" else f"a deployment on {options.runtime}",
-        "cost of the final fit": f"{final.rounds} rounds, {final.bytes:,} bytes",
-        "versions": stated(package_versions()),
     }
-    yield facts_table(facts)
+    return facts_table({**facts, **own, "versions": stated(package_versions())})
+
+
+def _what_ran(final: Final) -> Iterator[Block]:
+    plan, options = final.plan, final.options
+    own = (
+        {"method": plan.name, "settings": "", "budget": "", "incomplete rows": plan.incomplete}
+        if plan.incomplete
+        else {}
+    )
+    own["ridge penalty"] = "" if plan.used_penalty is None else f"{plan.used_penalty:g}"
+    own["cost of the final fit"] = f"{final.rounds} rounds, {final.bytes:,} bytes"
+    yield what_ran(plan.benchmark, plan.method, final.fitted, options, own)
     sites = pd.DataFrame(
         {"site": list(final.hashes), "sha256 of its table": [one[:16] for one in final.hashes.values()]}
     )

@@ -77,7 +77,7 @@ def draw_sites(path: Path, title: str, table: pd.DataFrame, synthetic: bool) -> 
                 plot.plot(row.estimate, position, marker, color=colour, markersize=4)
             if measure in _IDEAL:
                 plot.axvline(_IDEAL[measure], color="black", linewidth=0.6)
-            plot.set_xlabel(TITLES[measure])
+            plot.set_xlabel(TITLES.get(measure, measure))
             _keep_to_the_estimates(plot, rows["estimate"].dropna())
         plot.set_yticks(range(len(first)), [_short(row.site or row.of) for row in first.itertuples()])
         plot.set_ylim(len(first) - 0.4, -0.6)

@@ -11,7 +11,8 @@ from scipy.special import expit, logit, xlogy
 from fedbench.final.description import Profile
 from fedbench.final.fit import Final
 from fedbench.final.formula import class_contrasts
-from fedbench.final.performance import DISCRIMINATION, Performance, judged_as, output_names
+from fedbench.final.performance import Performance, discrimination_of, output_names
+from fedbench.final.plan import against_the_first, has_intercept
 from fedbench.metrics import sample_size
 from fedbench.metrics.meta_analysis import random_effects
 from fedbench.report.study_words import outcome_columns
@@ -24,14 +25,14 @@ _Z = stats.norm.ppf(0.975)
 def _by_term(final: Final, **figures: np.ndarray) -> pd.DataFrame:
     """Figures of shape (outputs, 1 + terms) as rows. The first class has none, and a Cox model has no intercept."""
     outcome, terms = final.plan.benchmark.outcome, ["intercept", *final.terms]
-    names, classes = output_names(outcome), outcome.name == "classes"
+    names, classes = output_names(outcome), against_the_first(outcome)
     table = pd.DataFrame({"output": np.repeat(names, len(terms)), "term": terms * len(names)})
     table = table.assign(**{name: values.ravel() for name, values in figures.items()})
     pairs = zip(final.plan.columns, final.fitted.profiles, strict=True)
     never = [f"{column.name} unknown" for column, profile in pairs if profile.known == profile.patients]
     never = [name for name in never if name not in {column.name for column in final.plan.columns}]
     shown = ~table["term"].isin(never) & ~(classes & (table["output"] == names[0]))
-    table = table[shown].iloc[int(outcome.name == "survival") :].reset_index(drop=True)
+    table = table[shown].iloc[int(not has_intercept(outcome)) :].reset_index(drop=True)
     return table if outcome.shape else table.drop(columns="output")
 
 
@@ -58,9 +59,7 @@ def site_coefficients(final: Final, by_site: Mapping[str, np.ndarray]) -> pd.Dat
         return None
     own, outcome = {site: final.rebased(one) for site, one in by_site.items()}, final.plan.benchmark.outcome
     own = {site: class_contrasts(outcome) @ one for site, one in own.items()}
-    for site, intercepts in (
-        final.fitted.by_site.items() if final.plan.is_default and outcome.name != "survival" else ()
-    ):
+    for site, intercepts in final.fitted.by_site.items() if final.plan.is_default and has_intercept(outcome) else ():
         own[site] = np.column_stack([class_contrasts(outcome) @ np.asarray(intercepts), shared[:, 1:]])
     tables = {site: _by_term(final, estimate=np.where(np.isnan(shared), np.nan, one)) for site, one in own.items()}
     return pd.concat(tables, names=["site"]).reset_index("site").reset_index(drop=True) if tables else None
@@ -72,9 +71,9 @@ def judged(final: Final) -> Mapping[str, list[Performance]]:
 
 def measures(final: Final) -> dict[str, str]:
     """Each one's name in the tables, by its field in `Performance`."""
-    outcome = judged_as(final.plan.benchmark.outcome)
-    names = {"discrimination": DISCRIMINATION[outcome.name], "slope": "calibration_slope"}
-    return names if outcome.name == "survival" else names | {"intercept": "calibration_intercept"}
+    outcome = final.plan.benchmark.outcome
+    names = {"discrimination": discrimination_of(outcome), "slope": "calibration_slope"}
+    return names | {"intercept": "calibration_intercept"} if has_intercept(outcome) else names
 
 
 def validation(final: Final) -> pd.DataFrame:
@@ -143,7 +142,7 @@ def enough_patients(final: Final) -> pd.DataFrame:
             variance = final.pooled[-1].variance * count / max(count - 1, 1)
             r2 = max(1 - 2 * loss / max(count - terms - 1, 1) / variance, 0) if variance else 0
             needs = sample_size.for_number(terms, r2)
-        elif not events > 0 or (outcome.name != "survival" and events == count):
+        elif outcome.name not in RATIOS or not events > 0 or (outcome.name != "survival" and events == count):
             continue
         elif outcome.name == "survival":
             r2 = sample_size.adjusted_r2(2 * (null - loss), count, terms)
