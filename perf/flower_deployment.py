@@ -155,8 +155,8 @@ def bare_rounds(folders: dict[str, Path]) -> np.ndarray:
         "client_app.py": BARE_CLIENT,
     }.items():
         (server / "app" / name).write_text(text)
-    address, authority = f"127.0.0.1:{port}", server / keys.AUTHORITY
-    link = f'[superlink]\ndefault = "it"\n[superlink.it]\naddress = "{address}"\nroot-certificates = "{authority}"\n'
+    address, certificate = f"127.0.0.1:{port}", server / keys.CERTIFICATE
+    link = f'[superlink]\ndefault = "it"\n[superlink.it]\naddress = "{address}"\nroot-certificates = "{certificate}"\n'
     (server / "flwr" / "config.toml").write_text(link)
     variables = {"FLWR_HOME": server / "flwr", "FEDBENCH_SERVER": server, "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": 0.2}
     flwr = functools.partial(subprocess.run, env=environment(variables), check=True, capture_output=True)
@@ -165,21 +165,21 @@ def bare_rounds(folders: dict[str, Path]) -> np.ndarray:
         def start(*command: object) -> subprocess.Popen:
             return stack.enter_context(running(command, server / "bare.log", variables))
 
-        tls = ["--ssl-ca-certfile", authority, "--ssl-certfile", server / keys.CERTIFICATE]
+        tls = ["--ssl-ca-certfile", certificate, "--ssl-certfile", server / keys.CERTIFICATE]
         tls += ["--ssl-keyfile", server / keys.SERVER_KEY, "--enable-supernode-auth"]
         superlink = start("flower-superlink", "--host", "127.0.0.1", "--port", port, "--isolation", "process", *tls)
         while superlink.poll() is None:
             with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
                 break
             time.sleep(0.2)
-        start("flower-superexec", "--runtime-api-address", address, "--root-certificates", authority)
+        start("flower-superexec", "--runtime-api-address", address, "--root-certificates", certificate)
         for silo in SILOS:
             site, x, key = folders[silo], experiment.silos[silo].values, keys.own_key(folders[silo])
             np.savez(site / "rows.npz", x=(x - x.mean(0)) / (x.std(0) + 1e-9), y=experiment.targets[silo].astype(float))
             (site / "ssh").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()))
             (site / "ssh.pub").write_bytes(key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH))
             flwr(["flwr", "supernode", "register", site / "ssh.pub"])
-            options = ["--root-certificates", authority, "--auth-supernode-private-key", site / "ssh"]
+            options = ["--root-certificates", certificate, "--auth-supernode-private-key", site / "ssh"]
             options += ["--node-config", f'rows="{site / "rows.npz"}"', "--port", free_port()]
             start("flower-supernode", "--superlink", address, *options)
         flwr(["flwr", "run", server / "app", "--stream"])

@@ -29,7 +29,7 @@ DEFAULT_ADDRESS, DEFAULT_REPEATS = "127.0.0.1:9092", 10
 # What belongs to one study, and another must not find. A site's table, logs, rules and ledgers are its own, and stay.
 _OF_ONE_STUDY = (
     *("job", "server/state", "server/app", "server/ca.crt", "server/server.crt", "server/server.key", "server/nodes"),
-    *(f"sites/*/{name}" for name in (STATE, STUDY, JOINED, keys.AUTHORITY, keys.INVITATION, "node.key")),
+    *(f"sites/*/{name}" for name in (STATE, STUDY, JOINED, keys.CERTIFICATE, keys.INVITATION, "ca.crt", "node.key")),
 )
 
 
@@ -104,8 +104,10 @@ def deploy(
         _check_masks(found, resolved, options, silos or silos_of(found))
     study = Study.plan(found, resolved, options, silos)
     study = dataclasses.replace(study, simulated=False, final=final, id=secrets.token_hex(8), with_rows=with_rows)
-    if final:
+    if final and study.kind == "tables":
         final_fit.plan_of(study)
+    elif final and (penalty is not None or free_riders):
+        raise FedbenchError("A network is scored on the sites' test sets. Leave out --penalty and --free-riders.")
     if study.secret:
         private.strategies_of(study)
     with output_folder(out, overwrite, _OF_ONE_STUDY, _used_tables(out)) as folder:
@@ -121,10 +123,10 @@ def deploy(
 
 
 def _check_final(benchmark: Benchmark, methods: Sequence[Method], repeats: int | None, curves: bool) -> None:
-    if benchmark.data.kind != "tables" or len(methods) != 1:
-        raise FedbenchError("--train takes a table benchmark, and one method.")
+    if benchmark.data.kind == "scans" or len(methods) != 1:
+        raise FedbenchError("--train takes one method, and a benchmark of tables or of torch datasets.")
     if repeats not in (None, 1) or curves:
-        raise FedbenchError("--train fits once, on all rows. Leave out --repeats and --curves.")
+        raise FedbenchError("--train fits once. Leave out --repeats and --curves.")
 
 
 def _check_masks(benchmark: Benchmark, methods: Sequence[Method], options: Options, silos: Sequence[str]) -> None:

@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from fedbench.data.torch_datasets import TorchDatasets
 from fedbench.deployment import disclosure, final_fit, images, joining, private, table_files
 from fedbench.deployment.coordinator import WriteFinal, forget_replies, run_study
+from fedbench.deployment.final_network import NetworkHospital
 from fedbench.deployment.gate import SiteGate
 from fedbench.deployment.hospital import StudyHospital
 from fedbench.deployment.study import STATE, Study
@@ -110,6 +111,8 @@ def open_hospital(study: Study, silo: str, folder: Path) -> Any:
         return images.open_hospital(study, silo, folder)
     data, rules = study.benchmark.data, disclosure.rules_in(folder, study)
     if isinstance(data, TorchDatasets):
+        if study.final:
+            return NetworkHospital(study, silo, data.only(silo), rules, folder)
         return StudyHospital(study, silo, data.only(silo), rules, study.state_in(folder))
     frame = table_files.read_table(folder, study, silo)
     if study.secret:

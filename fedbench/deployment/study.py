@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import msgspec
 
@@ -22,12 +22,12 @@ from fedbench.data.tables import Tables
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.methods import Method, resolve
 from fedbench.engine.options import Options
+from fedbench.final.network_model import frozen_digest
 from fedbench.imaging.design import Folds
-from fedbench.learners.networks.on_samples import SampleNetwork
 from fedbench.migrations.studies import from_format_1
 from fedbench.runtimes.refusal import Refusal
 from fedbench.runtimes.transport import LONGEST_WAIT
-from fedbench.runtimes.wire import digest, digest_of_facts
+from fedbench.runtimes.wire import digest_of_facts
 from fedbench.utils import keys, schema
 from fedbench.utils.errors import FedbenchError, unknown_name
 from fedbench.utils.files import read_json, sha256_of, write_json
@@ -164,8 +164,7 @@ class Study:
     def _frozen_weights(self) -> str:
         """Return a digest of the network's frozen weights. They are never sent, so all must build the same."""
         with self.in_its_directory():
-            network = cast(SampleNetwork, self.benchmark.learner_for()).network
-        return digest(b"".join(weights.detach().cpu().half().numpy().tobytes() for weights in network.frozen()))
+            return frozen_digest(self.benchmark)
 
     def require_current(self, folder: Path) -> None:
         if self.outdated:

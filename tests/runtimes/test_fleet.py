@@ -165,8 +165,8 @@ def test_only_the_fleet_api_is_served_whatever_a_caller_says_of_its_address(stud
 
     monkeypatch.setenv("FORWARDED_ALLOW_IPS", "*")
     headers = {"content-type": "application/protobuf", "x-forwarded-for": "127.0.0.1"}
-    authority = study.site / keys.AUTHORITY
-    with superlink.listening(study.server, study.address), probe.client(study.address, authority) as http:
+    certificate = study.site / keys.CERTIFICATE
+    with superlink.listening(study.server, study.address), probe.client(study.address, certificate) as http:
         found = {
             (path.split("/")[2], http.request(method, path, headers=headers).status_code)
             for method, path in PROTOBUF_REQUEST_TYPES

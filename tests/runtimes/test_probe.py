@@ -42,9 +42,16 @@ def join(folder, host, port):
 def test_an_expired_certificate_is_named_at_both_ends(listening, tmp_path, monkeypatch):
     monkeypatch.setattr(keys, "VALID_DAYS", -0.5)
     with pytest.raises(FedbenchError, match="has expired"):
-        join(tmp_path, "127.0.0.1", listening())
+        join(tmp_path, "127.0.0.1", port := listening())
     with pytest.raises(FedbenchError, match="has expired"):
-        probe.check_own_certificate(tmp_path / keys.CERTIFICATE)
+        probe.check_guard(Address("127.0.0.1", port), tmp_path / keys.CERTIFICATE)
+
+
+def test_another_studys_certificate_is_named(listening, tmp_path):
+    port = listening()
+    keys.write_certificate(tmp_path, [], "127.0.0.1")
+    with pytest.raises(FedbenchError, match="is not this study's"):
+        join(tmp_path, "127.0.0.1", port)
 
 
 def test_a_wrong_host_name_is_named(listening, tmp_path):
@@ -54,7 +61,7 @@ def test_a_wrong_host_name_is_named(listening, tmp_path):
 
 @pytest.mark.parametrize(("seconds", "words"), [(30, "s ahead of"), (-400, "s behind")])
 def test_a_wrong_clock_is_named_and_a_right_one_is_not(listening, tmp_path, monkeypatch, seconds, words):
-    probe.check_server(Address("127.0.0.1", port := listening()), tmp_path / keys.AUTHORITY)
+    probe.check_server(Address("127.0.0.1", port := listening()), tmp_path / keys.CERTIFICATE)
     monkeypatch.setattr(probe, "now", lambda right=probe.now: right() + datetime.timedelta(seconds=seconds))
     with pytest.raises(FedbenchError, match=f"clock is about .* {words}"):
         join(tmp_path, "127.0.0.1", port)

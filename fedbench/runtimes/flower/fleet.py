@@ -47,10 +47,10 @@ def take_part(node: Node, folder: Path, address: Address, refusal_seconds: float
     """Answer the server until it dismisses this node. A server that is away is waited for."""
     refused_since = None
     while not node.dismissed:
-        probe.check_server(address, folder / keys.AUTHORITY)
+        probe.check_server(address, folder / keys.CERTIFICATE)
         connected = False
         try:
-            with probe.client(address, folder / keys.AUTHORITY) as http, _Fleet(http, folder).online() as fleet:
+            with probe.client(address, folder / keys.CERTIFICATE) as http, _Fleet(http, folder).online() as fleet:
                 connected, refused_since = True, None
                 log.info("Connected.")
                 fleet.answer_for(node)

@@ -22,7 +22,7 @@ from fedbench.utils.errors import FedbenchError
 from fedbench.utils.files import atomic_file, write_text
 from fedbench.utils.progress import log
 
-AUTHORITY, CERTIFICATE, SERVER_KEY, NODES = "ca.crt", "server.crt", "server.key", "nodes"
+CERTIFICATE, SERVER_KEY, NODES = "server.crt", "server.key", "nodes"
 SITE_KEY, INVITATION = "site.key", "invitation"
 JOIN_PATH = "/fedbench/join"
 VALID_DAYS = 365
@@ -42,18 +42,21 @@ class NotAdmitted(FedbenchError):
 
 
 def write_certificate(server: Path, sites: Iterable[Path], host: str) -> None:
-    """Write the server's key and certificate. The authority's own key is not kept, so it can sign nothing else."""
-    authority_key, server_key = (ec.generate_private_key(ec.SECP384R1()) for _ in range(2))
-    names = [_alternative_name(name) for name in dict.fromkeys([host, "127.0.0.1"])]
-    signs = dict.fromkeys(("key_cert_sign", "crl_sign"), True)
-    others = ("digital_signature", "content_commitment", "key_encipherment", "data_encipherment", "key_agreement")
-    usage = x509.KeyUsage(**signs, **dict.fromkeys((*others, "encipher_only", "decipher_only"), False))
-    authority = _certificate("fedbench authority", authority_key, authority_key, usage)
-    certificate = _certificate("fedbench server", server_key, authority_key, x509.SubjectAlternativeName(names))
-    (server / CERTIFICATE).write_bytes(certificate)
-    _write_secret(server / SERVER_KEY, _private_bytes(server_key))
+    """Write the server's key, and its self-signed certificate, which is the only one that the sites trust."""
+    key, now = ec.generate_private_key(ec.SECP384R1()), datetime.datetime.now(datetime.UTC)
+    # A name of its own, so that no other study's certificate is taken for its issuer.
+    name = x509.Name.from_rfc4514_string(f"CN=fedbench server {secrets.token_hex(8)}")
+    hosts = x509.SubjectAlternativeName(map(_alternative_name, dict.fromkeys([host, "127.0.0.1"])))
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
+        .not_valid_before(now - datetime.timedelta(days=1))
+        .not_valid_after(now + datetime.timedelta(days=VALID_DAYS))
+        .add_extension(hosts, critical=False)
+        .sign(key, hashes.SHA384())
+    )
+    _write_secret(server / SERVER_KEY, _private_bytes(key))
     for folder in (server, *sites):
-        (folder / AUTHORITY).write_bytes(authority)
+        (folder / CERTIFICATE).write_bytes(certificate.public_bytes(Encoding.PEM))
 
 
 def invite(server: Path, sites: Mapping[str, Path]) -> None:
@@ -110,27 +113,6 @@ def _fingerprint(public_key: bytes) -> str:
 
 def _sha256(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()
-
-
-def _certificate(
-    subject: str, key: ec.EllipticCurvePrivateKey, signer: ec.EllipticCurvePrivateKey, extension: x509.ExtensionType
-) -> bytes:
-    now = datetime.datetime.now(datetime.UTC)
-    return (
-        x509.CertificateBuilder()
-        .subject_name(x509.Name.from_rfc4514_string(f"CN={subject}"))
-        .issuer_name(x509.Name.from_rfc4514_string("CN=fedbench authority"))
-        .public_key(key.public_key())
-        .serial_number(x509.random_serial_number())
-        .not_valid_before(now - datetime.timedelta(days=1))
-        .not_valid_after(now + datetime.timedelta(days=VALID_DAYS))
-        .add_extension(x509.BasicConstraints(ca=key is signer, path_length=None), critical=True)
-        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
-        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False)
-        .add_extension(extension, critical=key is signer)
-        .sign(signer, hashes.SHA384())
-        .public_bytes(Encoding.PEM)
-    )
 
 
 def _alternative_name(host: str) -> x509.GeneralName:

@@ -7,7 +7,6 @@ from email.utils import parsedate_to_datetime
 from pathlib import Path
 
 import httpx
-from cryptography import x509
 
 from fedbench.runtimes.flower.address import Address
 from fedbench.utils.errors import FedbenchError
@@ -25,19 +24,20 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
-def client(address: Address, authority: Path) -> httpx.Client:
-    """Return an HTTP client that trusts only this study's authority. A proxy cannot reach loopback."""
+def client(address: Address, certificate: Path) -> httpx.Client:
+    """Return an HTTP client that trusts only this study's certificate. A proxy cannot reach loopback."""
     try:
-        trust = ssl.create_default_context(cafile=authority) if address.secure else False
+        trust = ssl.create_default_context(cafile=certificate) if address.secure else False
     except OSError as error:
-        raise FedbenchError(f"{authority} is missing or damaged. Put back the one from `fedbench deploy`.") from error
+        raise FedbenchError(f"{certificate} is missing or damaged. Put back the one from `fedbench deploy`.") from error
     url = f"{'https' if address.secure else 'http'}://{address.host}:{address.port}"
     return httpx.Client(base_url=url, verify=trust, trust_env=not address.loopback, timeout=120)
 
 
-def check_guard(address: Address, authority: Path) -> None:
-    """Raises unless this machine's own server turns away a caller who has no key."""
-    with client(dataclasses.replace(address, host="127.0.0.1"), authority) as http:
+def check_guard(address: Address, certificate: Path) -> None:
+    """Raises unless this machine's own server has a valid certificate, and turns away a caller who has no key."""
+    check_server(address := dataclasses.replace(address, host="127.0.0.1"), certificate)
+    with client(address, certificate) as http:
         for path, expected in _CLOSED.items():
             try:
                 status = http.post(path, headers={"content-type": "application/protobuf"}).status_code
@@ -50,13 +50,13 @@ def check_guard(address: Address, authority: Path) -> None:
                 )
 
 
-def check_server(address: Address, authority: Path) -> None:
+def check_server(address: Address, certificate: Path) -> None:
     """Raises for a fault of the certificate or of the clock. A server that is not up yet is no fault."""
     if not address.secure:
         return
     where = f"{address.host}:{address.port}"
     try:
-        with client(address, authority) as http:
+        with client(address, certificate) as http:
             before, answer, after = now(), http.get("/v1/fleet/", timeout=10), now()
     except httpx.HTTPError as error:
         cause: BaseException | None = error
@@ -86,19 +86,6 @@ def _fault(error: ssl.SSLCertVerificationError, address: Address) -> str:
     if error.verify_code in _WRONG_NAMES:
         return f"is for another host name than {address.host}. Deploy again, with the name that the sites use."
     return (
-        f"is not from this study's authority ({error.verify_message}). The folders may be of two deployments, or a "
+        f"is not this study's ({error.verify_message}). The folders may be of two deployments, or a "
         "proxy may be opening the connection."
     )
-
-
-def check_own_certificate(path: Path) -> None:
-    certificate = x509.load_pem_x509_certificate(path.read_bytes())
-    start, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
-    if now() > end:
-        raise FedbenchError(
-            f"The server's certificate, {path}, has expired: it was valid until {end:%Y-%m-%d}. {_RENEW}"
-        )
-    if now() < start:
-        raise FedbenchError(
-            f"The server's certificate is valid from {start:%Y-%m-%d}, so this machine's clock is wrong."
-        )

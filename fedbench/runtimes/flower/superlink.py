@@ -51,8 +51,6 @@ def listening(folder: Path, address: Address) -> Iterator[Transport]:
     """Serve the sites for the length of the block. `folder` is the server's."""
     states = LinkStateFactory(FLWR_IN_MEMORY_DB_NAME, NoOpFederationManager(), ObjectStoreFactory())
     link = _Link(states.state(), folder)
-    if address.secure:
-        probe.check_own_certificate(folder / keys.CERTIFICATE)
     config = uvicorn.Config(
         _application(states, link),
         ssl_certfile=folder / keys.CERTIFICATE if address.secure else None,
@@ -72,7 +70,7 @@ def listening(folder: Path, address: Address) -> Iterator[Transport]:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
-            probe.check_guard(address, folder / keys.AUTHORITY)
+            probe.check_guard(address, folder / keys.CERTIFICATE)
             yield link
         finally:
             server.should_exit = True
