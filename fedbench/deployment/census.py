@@ -37,6 +37,7 @@ from fedbench.runtimes.server import Server
 from fedbench.runtimes.site import Site
 from fedbench.runtimes.store import Store
 from fedbench.small_cells import Rules
+from fedbench.strategies.fedgamm import FedGamm
 from fedbench.strategies.ifca import Ifca
 from fedbench.utils.errors import FedbenchError, listed
 from fedbench.utils.progress import log
@@ -91,6 +92,18 @@ def _is_tuned(study: Study) -> bool:
 def _is_pooled(study: Study) -> bool:
     """Return whether the server gets only sums over all sites. An `ifca` cluster may hold one site alone."""
     return study.masked and not any(isinstance(method.strategy, Ifca) for method in study.methods)
+
+
+def _beyond_counting(study: Study) -> str | None:
+    """Return why a study has cells that no census covers, with a remedy, if it has."""
+    if "trees" in study.benchmark.offers:
+        return (
+            "The histograms of trees have cells of one patient even when all sites' are summed, and those spell out "
+            "that patient's record. Ask for a study of another model"
+        )
+    if not _is_pooled(study) and any(isinstance(method.strategy, FedGamm) for method in study.methods):
+        return "The knots of fedgamm suit all sites together, and can set one patient here apart. Ask for masks"
+    return None
 
 
 def _counted_repeats(study: Study) -> Sequence[int]:
@@ -223,12 +236,8 @@ class SiteCensus:
 
     def begin(self) -> dict[str, Any]:
         """Return the facts for the greeting of a site that trains. Where its own sums leave, it counts itself now."""
-        if self._least and self._least.min_count > 1 and "trees" in self._study.benchmark.offers:
-            raise Refused(
-                f"This site allows {self._least}. The histograms of trees have cells of one patient even when all "
-                "sites' are summed, and those spell out that patient's record. Ask for a study of another model, or "
-                "give --min-count 1."
-            )
+        if self._least and self._least.min_count > 1 and (reason := _beyond_counting(self._study)):
+            raise Refused(f"This site allows {self._least}. {reason}, or give --min-count 1.")
         if not self._least or _is_pooled(self._study):
             return {}
         alone = _finished(take(self._study, self._rows(), self._least), lambda counts: counts.values)

@@ -18,7 +18,7 @@ from fedbench.datasets.scans import studies as scan_studies
 from fedbench.datasets.scans.studies import FOLDS, TEST_FOLD, Studies
 from fedbench.deployment.disclosure import rules_in
 from fedbench.deployment.scan_hospital import ScanHospital, SentFold
-from fedbench.deployment.study import Study
+from fedbench.deployment.study import BY_PATIENT, Study
 from fedbench.engine import arms
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.evaluation import Scored
@@ -42,8 +42,6 @@ from fedbench.utils.progress import log
 
 CASES, FORMAT_VERSION = "cases.json", 1
 MODELS = "models"
-BY_PATIENT = "by patient"
-"""In the schema of a study whose definition says which cases belong to one patient."""
 
 
 def write_data(benchmark: Benchmark, silo: str, folder: Path) -> None:

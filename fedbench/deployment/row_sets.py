@@ -55,12 +55,8 @@ class RowSets:
         pairs = zip(*self._pairs, strict=True)
         return [self.names[a] if a == b else f"in only one of {self.names[a]} and {self.names[b]}" for a, b in pairs]
 
-    def count(self, cells: np.ndarray) -> np.ndarray:
-        """Return (sets, cells): the patients of each of the (rows, cells) `cells` in each set."""
-        return patients_in_both(self.members.T, cells, self.patients)
-
     def tally(self, cells: np.ndarray) -> np.ndarray:
-        """Return `count`, for each set and each difference of two."""
+        """Return the patients of each of the (rows, cells) `cells`, in each set and each difference of two."""
         return patients_in_both(self._differences.T, cells, self.patients)
 
     def tally_within(self, tally: np.ndarray, kept: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import pytest
 
 import fedbench
 from fedbench import FedbenchError
-from fedbench.deployment import serving
+from fedbench.deployment import coordinator
 from fedbench.runtimes import wire
 from tests.final.deployed import conducted, deployed
 from tests.outcomes.support import FEATURES, benchmark_of
@@ -67,7 +67,7 @@ def test_masked_scores_equal_plain_ones_and_no_hessian_leaves_in_the_clear(tmp_p
             settings={"rounds": 4},
         )
         sent[channel] = numbers_in(conducted(tmp_path / channel))
-        scores[channel] = serving.read_scored(tmp_path / channel / "state", "glore")[0].scores
+        scores[channel] = coordinator.read_scored(tmp_path / channel / "state", "glore")[0].scores
     for series, values in scores["plain"].values.items():
         np.testing.assert_allclose(scores["masked"].values[series], values, atol=1e-5)
     fractions = sent["masked"][np.nan_to_num(sent["masked"]) % 1 != 0]

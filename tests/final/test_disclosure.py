@@ -10,11 +10,14 @@ from scipy.special import expit, logit
 
 import fedbench
 from fedbench import FedbenchError
-from fedbench.deployment import census, disclosure, serving
+from fedbench.deployment import census, coordinator, disclosure, serving
+from fedbench.engine.evaluation import Evaluator
 from fedbench.engine.options import Options
 from fedbench.outcomes import Binary
 from fedbench.runtimes import link
 from fedbench.small_cells import Rules
+from fedbench.strategies import fedgamm
+from fedbench.strategies.fedgamm_terms import Terms
 from tests.final.deployed import conducted, deployed
 from tests.outcomes.support import dataset_of
 from tests.runtimes.conftest import ticking_clock  # noqa: F401
@@ -123,7 +126,7 @@ def test_subtracting_splits_gives_records_only_with_the_rules_off(tmp_path, tabl
     off, on = (run(frames, tmp_path / str(least), least, repeats=repeats, settings={"rounds": 1}) for least in (1, 3))
     assert by_subtraction(off, frames)
     assert by_subtraction(on, frames) == []
-    scored = serving.read_scored(tmp_path / "3" / "state", "glore")[0]
+    scored = coordinator.read_scored(tmp_path / "3" / "state", "glore")[0]
     assert len(scored.scores.of(("glore", "federated"), "log_loss")) == (repeats or 10)
     (note,) = scored.details["disclosure_changes"]
     assert note.startswith("Gaps in male were filled" if repeats else "hiv = 1 was counted as 0")
@@ -142,8 +145,30 @@ def test_hessians_give_the_lone_man_only_with_the_rules_off(tmp_path, channel, s
     truth = own.loc[row, ["age", "sodium"]].to_numpy(float)
     assert np.abs(off - truth).max(1).min() < 1e-3
     assert np.abs(on - truth).max(1).min() > 5
-    scores = [serving.read_scored(tmp_path / k / "state", "glore")[0].scores for k in "13"]
+    scores = [coordinator.read_scored(tmp_path / k / "state", "glore")[0].scores for k in "13"]
     np.testing.assert_allclose(*(one.of(("glore", "federated"), "log_loss") for one in scores), rtol=1e-4)
+
+
+def test_ramps_give_the_age_of_the_one_old_patient_with_hiv_only_with_the_rules_off(tmp_path, monkeypatch):
+    # Without deviations between sites, the information that they send is the Hessian itself.
+    monkeypatch.setattr(fedgamm, "DEVIATIONS", (1e-9,) * 3)
+    frames = patients((200, 120))
+    rows = {silo: benchmark_of(frames).split(silo, 0, np.arange(1)).train[0] for silo in frames}
+    ages = frames["site0"]["age"].iloc[rows["site0"]]
+    frames["site0"].loc[[*ages.nsmallest(30).index, lone := (ages - 71).abs().idxmin()], "hiv"] = 1.0
+    trained, misses = pd.concat(frames[silo].iloc[own] for silo, own in rows.items()), {}
+    for least in (1, 3):
+        received = run(frames, tmp_path / str(least), least, "fedgamm", repeats=1, settings={"rounds": 4})
+        (last,) = [one for one in received if one.call["step"] == "local"]
+        knots, hessian = Terms(last.call["tensors"][0][:36].reshape(9, 4)).knots[:, 0].numpy(), last.reply[0].numpy()
+        with_hiv = hessian[HIV] + trained["hiv"].mean() * hessian[0]
+        # The terms are centred. The lone patient is past age's third ramp, and part of the way up the fourth.
+        third, fourth = with_hiv[7:9] + np.array([0.3875, 0.1625]) * with_hiv[0]
+        score = knots[3] + fourth / third * (knots[4] - knots[3])
+        misses[least] = abs(trained["age"].mean() + score * trained["age"].std(ddof=0) - ages[lone])
+    assert misses[1] < 0.01 < 2 < misses[3]
+    scores = [coordinator.read_scored(tmp_path / k / "state", "fedgamm")[0].scores for k in "13"]
+    np.testing.assert_allclose(*(one.of(("fedgamm", "federated"), "log_loss") for one in scores), rtol=0.01)
 
 
 def test_two_patients_with_four_rows_each_are_two_patients(tmp_path):
@@ -175,10 +200,10 @@ def test_small_clinics_with_stray_gaps_finish_and_withhold_their_small_cells(tmp
         fedbench.site(folders[silo])
     faults = ("node restarted", None, "reply lost", None, "doubled", None, None)
     conducted(tmp_path, lambda silo, number: faults[number % 7])
-    scored = serving.read_scored(tmp_path / "state", "glore")[0]
+    scored = coordinator.read_scored(tmp_path / "state", "glore")[0]
     found = scored.scores.of(("glore", "federated"), "log_loss")
     short = benchmark.with_budget(**SHORT)
-    here = short.run_method(method_of(short, "glore"), Options(range(3), benchmark.seed, free_riders=0))
+    here = Evaluator(short).run_method(method_of(short, "glore"), Options(range(3), benchmark.seed, free_riders=0))
     expected = here.scores.of(("glore", "federated"), "log_loss")
     np.testing.assert_allclose(found[:, 0], expected[:, 0], atol=0.01)
     tested = benchmark.split("site3", benchmark.seed, np.arange(3)).test
@@ -216,7 +241,9 @@ def test_few_events_allow_fewer_sums(tmp_path, events, method, note):
     frames = patients((60, 60))
     frames["site0"]["label"], frames["site1"]["label"] = (np.arange(60) < events).astype(int), 0
     received = run(frames, tmp_path, method=method, settings={"rounds": 1})
-    assert any(note in one for one in serving.read_scored(tmp_path / "state", method)[0].details["disclosure_changes"])
+    assert any(
+        note in one for one in coordinator.read_scored(tmp_path / "state", method)[0].details["disclosure_changes"]
+    )
     assert not any(one.call["federation"].get("tuning") for one in received)
     assert by_subtraction(received, frames) == []
 
@@ -245,10 +272,14 @@ def test_a_site_trains_only_as_its_own_census_allows(tmp_path, monkeypatch, lie)
         run(frames, tmp_path)
 
 
-def test_trees_are_refused_even_under_masks(tmp_path):
-    site = deployed(benchmark_of(with_ten_of_400()), tmp_path, "boosting", model="trees")["site1"]
-    with pytest.raises(disclosure.Refused, match="histograms"):
-        fedbench.site(site)
+@pytest.mark.parametrize(
+    ("method", "options", "message"),
+    [("boosting", {"model": "trees"}, "histograms"), ("fedgamm", {"channel": "plain"}, "Ask for masks")],
+)
+def test_cells_that_no_census_covers_are_refused(tmp_path, method, options, message):
+    site = deployed(benchmark_of(with_ten_of_400()), tmp_path, method, **options)["site1"]
+    with pytest.raises(disclosure.Refused, match=message):
+        fedbench.site(site, unmasked=True)
     fedbench.site(site, min_count=1)
 
 

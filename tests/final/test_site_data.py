@@ -8,9 +8,8 @@ import pytest
 
 import fedbench
 from fedbench import FedbenchError
-from fedbench.deployment import images, serving, table_files
+from fedbench.deployment import coordinator, images, serving, table_files
 from fedbench.deployment.study import Study
-from fedbench.deployment.tables import open_hospital
 from tests.final.deployed import conducted, deployed
 from tests.imaging.raw_datasets import write_balls
 from tests.runtimes.conftest import ticking_clock  # noqa: F401
@@ -53,12 +52,12 @@ def test_patients_and_rows_with_gaps_are_kept(sites, tmp_path):
     assert kept[table_files.PATIENT].tolist() == pd.factorize(ours["pid"])[0].tolist()
 
     received = [one.call["federation"] for one in conducted(tmp_path).received() if one.call["step"] == "local"]
-    rows = open_hospital(study, "south", sites["south"]).site(received[0]).rows
+    rows = serving.open_hospital(study, "south", sites["south"]).site(received[0]).rows
     trained = ours.index.isin(rows.index.tolist())
     assert not set(ours["pid"][trained]) & set(ours["pid"][~trained])
     # The made-up table gave the model no term for gaps, and without one a gap would count as 0.
     assert rows.table[:30, 1].numpy() == pytest.approx(ours["crp"].mean(), rel=0.15)
-    changes = serving.read_scored(tmp_path / "state", "glore")[0].details["disclosure_changes"]
+    changes = coordinator.read_scored(tmp_path / "state", "glore")[0].details["disclosure_changes"]
     assert any(note.startswith("Gaps in crp were filled with its mean") for note in changes)
 
 
