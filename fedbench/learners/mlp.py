@@ -191,7 +191,9 @@ class MlpModel:
         def gradient(at: Tensor, step: int) -> Tensor:
             chosen = torch.arange(len(rows)) if order is None else order[step]
             batch = _Batch(self, inputs[chosen], rows.y[chosen], training.random.about("dropout", step))
-            return gradient_of(lambda weights: (checked_loss(loss(weights, batch)), ()), at)[0]
+            slopes, value = gradient_of(lambda weights: (checked_loss(loss(weights, batch)),) * 2, at)
+            # A loss can be NaN while its gradient is finite, and that must not pass for training.
+            return slopes + 0 * value.detach()
 
         return gradient
 

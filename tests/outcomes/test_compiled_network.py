@@ -123,6 +123,10 @@ def test_a_methods_loss_sees_the_classes_at_their_true_shares():
     assert torch.cat(seen).sum() == 15
 
 
+def test_a_loss_of_nan_does_not_pass_for_training():
+    assert trained(*laid_open("binary"), loss=lambda at, batch: plain_loss(at, batch) + torch.nan).isnan().all()
+
+
 def test_a_pair_of_networks_has_moments_of_its_own():
     (model, rows, weights), memory = laid_open("binary"), {}
 

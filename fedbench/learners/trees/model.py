@@ -1,6 +1,6 @@
 """Trees for any table outcome, on every column that some member has."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,7 +22,7 @@ class Trees(Learner):
     outcome: Outcome
     offers = frozenset({"tabular", "trees"})
 
-    def repeats_at_once(self, sizes: Sequence[int]) -> int:
+    def repeats_at_once(self, sizes: Collection[int]) -> int:
         return 25
 
     def needs_survey(self, strategy: Strategy) -> int:
