@@ -73,6 +73,9 @@ class FedGamm(Strategy):
             move = fit.shared + silo.state["offset"] - silo.state["shrinkage"] @ fit.shared - own
             own = own + move / (move.abs().max() / LARGEST_MOVE).clamp(min=1)
         loss, gradient, hessian = (silo.size * part / fit.noise for part in model.derivatives(own, silo.rows))
+        if getattr(silo.rows, "averaged", None) is not None:
+            # This site has disclosure rules.
+            hessian = Terms(fit.description).uncrossed(hessian)
         system = torch.eye(len(own), dtype=own.dtype) + hessian * fit.variances
         solved = torch.linalg.solve_ex(system, torch.cat([hessian, (hessian @ own - gradient)[:, None]], 1)).result
         information, score = solved[:, :-1], solved[:, -1]

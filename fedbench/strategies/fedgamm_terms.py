@@ -124,6 +124,27 @@ class Terms:
     def model(self, plain: ConvexModel) -> ConvexModel:
         return plain.with_terms(self.count, lambda rows: self._of(plain.inputs(rows)))
 
+    def uncrossed(self, hessian: Tensor) -> Tensor:
+        """Return a Hessian of these terms that has no sum over a ramp crossed with another column.
+
+        Such a cell often holds one patient. Here a ramp meets other columns only through its regression on its own
+        column. The rest of its curvature is raised until Newton's steps are sure to converge, and they end at the
+        same coefficients, since the gradient is exact.
+        """
+        terms = torch.arange(len(hessian)) % (1 + self.count)
+        # Block 0 has the linear terms, and block k the ramps of the k-th column that bends.
+        blocks = ((terms - 1 - self.columns) // RAMPS + 1).clamp(min=0)
+        identity, regressions = torch.eye(len(hessian), dtype=hessian.dtype), torch.zeros_like(hessian)
+        for block, column in enumerate(self.bending.tolist(), 1):
+            line, ramps = ((terms == 0) | (terms == 1 + column)).nonzero(), (blocks == block).nonzero().T
+            regressions[line, ramps] = torch.linalg.pinv(hessian[line, line.T], hermitian=True) @ hessian[line, ramps]
+        rest = (identity - regressions).T @ hessian @ (identity - regressions)
+        kept, bent = rest * (blocks[:, None] == blocks), (blocks > 0).nonzero()
+        if len(bent):
+            relative = torch.linalg.pinv(kept[bent, bent.T], rtol=1e-8, hermitian=True) @ rest[bent, bent.T]
+            kept[bent, bent.T] *= torch.linalg.eigvals(relative).real.max().clamp(min=1)
+        return (identity + regressions).T @ kept @ (identity + regressions)
+
     def _of(self, inputs: Tensor) -> Tensor:
         knots = self.knots[:, self.bending].T[..., None]
         widths = knots.diff(dim=1)
