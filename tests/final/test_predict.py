@@ -315,7 +315,7 @@ def test_a_saved_model_does_not_hold_the_products_that_tell_of_a_lone_patient(tm
     benchmark = staged(0.2)
     frames = {site: frame.copy() for site, frame in benchmark.dataset.items()}
     frames["a"].loc[0, "stage"] = "IV"
-    lone = dataclasses.replace(benchmark, load=lambda: dataclasses.replace(benchmark.dataset, frames=frames))
+    lone = benchmark.with_dataset(dataclasses.replace(benchmark.dataset, frames=frames))
     fedbench.train(lone, "fedgamm", out=tmp_path / "model", free_riders=0, settings={"rounds": 3})
     moments = load_file(tmp_path / "model" / "weights.safetensors")["survey"][-49:].reshape(7, 7)[1:, 1:]
     assert moments.diagonal().all()
