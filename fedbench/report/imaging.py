@@ -61,8 +61,8 @@ def plot_rounds(path: Path, ensembles: Sequence[FoldEnsemble], *, synthetic: boo
 
 def overlays(folder: Path, evaluator: ScanEvaluator, detections: Detections) -> list[Picture]:
     """The most confident hits and false positives at the external centre, and some misses."""
-    studies = {study.case: study for study in evaluator.studies[evaluator.external]}
-    cohort = detections.score(list(studies.values()))
+    studies = evaluator.studies.by_case
+    cohort = detections.score(evaluator.studies[evaluator.external])
 
     def view(case: str) -> CaseView:
         mask, grid = studies[case].read_mask()

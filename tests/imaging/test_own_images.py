@@ -14,6 +14,7 @@ import fedbench
 from fedbench import FedbenchError, benchmarks
 from fedbench.datasets.picai import read_volume, write_volume
 from fedbench.deployment import serving
+from fedbench.deployment.coordinator import read_scored
 from fedbench.engine.options import Options
 from fedbench.engine.scores import Series
 from fedbench.imaging.protocol import ScanEvaluator
@@ -132,14 +133,16 @@ def test_volumes_get_every_arm_a_board_and_a_deployment_with_the_same_scores(no_
     assert fedbench.verify(fedbench.submit("run")).status == "rescored"
 
     # A deployed site sends only its groups' mean sizes, and masks round its weights. Either would move the scores.
-    monkeypatch.setattr("fedbench.deployment.images._of_groups", lambda fingerprint, *_: fingerprint)
+    monkeypatch.setattr("fedbench.deployment.scan_hospital._of_groups", lambda fingerprint, *_: fingerprint)
     folders = fedbench.deploy("balls", "fedavg", "study", runtime="nvflare", repeats=3, with_rows=True, channel="plain")
     assert len(list(folders["south"].glob("images/*"))) == 20
-    fedbench.site(folders["north"], data="raw/Dataset001_north", synthetic=True, unmasked=True)
+    fedbench.site(folders["north"], data="raw/Dataset001_north", synthetic=True, unmasked=True, min_count=1)
     fedbench.site(folders["south"], unmasked=True)
     serving.serve_in(Path("study/job/app/config/study"), Path("state"), Handover(Path("study/sites")))
-    series, deployed = Series("fedavg", "federated"), serving.read_scored(Path("state"), "fedavg")[0].scores
-    np.testing.assert_allclose(deployed.values[series], Run.read(Path("run")).scores.values[series][:3], atol=1e-6)
+    series, deployed = Series("fedavg", "federated"), read_scored(Path("state"), "fedavg")[0].scores
+    in_process = Run.read(Path("run")).scores.values[series]
+    np.testing.assert_allclose(deployed.values[series][:, 0], in_process[:3, 0], atol=1e-6)
+    assert np.isnan(deployed.values[series][:, 1]).all(), "south tests two patients, and keeps the default rules"
 
     model, scans = "state/results/fedavg/models/federated", sorted(Path("raw").glob("*north/imagesTr/case_001*"))
     Path("new").mkdir()

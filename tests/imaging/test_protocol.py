@@ -230,6 +230,7 @@ def test_the_verdict_is_the_published_interval():
     assert "federated ap" in verdict
 
 
+@pytest.mark.slow
 def test_picai_rescores_maps_without_images(mirror, tmp_path):
     picai = definitions.PICAI
     studies = picai.data.studies["PCNN"][:20]

@@ -86,6 +86,7 @@ def test_killed_mid_round_it_resumes_to_the_same_weights_and_leaves_no_worker(jo
     assert all(worker.status() == psutil.STATUS_ZOMBIE for worker in running)
 
 
+@pytest.mark.slow
 def test_a_full_disk_loses_no_checkpoint(job_in, undisturbed, tmp_path, monkeypatch):
     job, save, limits = job_in(tmp_path), Store.put, resource.getrlimit(resource.RLIMIT_FSIZE)
 
