@@ -28,4 +28,4 @@ def odd():
     card = Card("odd", NAMES[0], NAMES[0], "generated", "none", {name: SiloCard(name) for name in NAMES}, (), True)
     dataset = TabularDataset(card, frames, columns)
     mixed = benchmarks.get("heart-mixed")
-    return dataclasses.replace(mixed, name="odd", title=NAMES[0], load=lambda: dataset, synthetic=True, repeats=3)
+    return dataclasses.replace(mixed.with_dataset(dataset), name="odd", title=NAMES[0], synthetic=True, repeats=3)

@@ -19,7 +19,7 @@ from tests.synthetic import small_benchmark
 
 def with_frames(benchmark, frames):
     dataset = dataclasses.replace(benchmark.dataset, frames={**benchmark.dataset.frames, **frames})
-    return dataclasses.replace(benchmark, load=lambda: dataset)
+    return benchmark.with_dataset(dataset)
 
 
 def test_the_frame_holds_every_patient_with_the_split_of_the_repeat(odd):
@@ -50,7 +50,7 @@ def test_test_rows_do_not_shape_the_training_rows(odd):
 
 
 def test_heart_is_standardized_as_in_its_benchmark(mirror):
-    table = benchmarks.get("heart").experiment(0).tables["cleveland"]
+    table = benchmarks.get("heart").experiment(0).silos["cleveland"].values
     tested = to_frame("heart").query("silo == 'cleveland' and split == 'test'")["row"]
     np.testing.assert_allclose(SiloDataset("heart", center=0, train=False).x, table[tested], atol=1e-5)
 

@@ -48,7 +48,7 @@ def test_scores_equal_sklearns_where_sites_have_one_side_only(dated, make):
     table = pd.concat([dated, dated[late][:40].assign(site="new", age=dated.age + 1)], ignore_index=True)
     table = table[(table.site != "c") | (table.admitted.dt.year < 2020)]
     make(table, "binary", split_at="admitted=2020-01-01")
-    result = fedbench.run("mine", "glore", repeats=30)
+    result = fedbench.run("mine", "glore")
     early, features = table[table.admitted.dt.year < 2020], ["age", "marker"]
     # The penalty is the number of columns times the logistic loss's curvature: 2 × 1/4.
     fit = make_pipeline(StandardScaler(), LogisticRegression(C=2, tol=1e-10)).fit(early[features], early.stroke)

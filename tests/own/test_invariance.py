@@ -20,8 +20,10 @@ import fedbench
 from fedbench import benchmarks
 from fedbench.benchmarks import own
 from fedbench.columns import Column
+from fedbench.data.base import RowIndex
 from fedbench.datasets.base import Card
 from fedbench.datasets.tabular import TabularDataset
+from fedbench.designs.repeated import RepeatedSplits
 
 METHODS = ("fedavg", "glore", "shrinkage")
 
@@ -145,21 +147,18 @@ def test_an_unpreconditioned_methods_weights_are_the_coefficients_of_its_rows():
 @settings(max_examples=15)
 @given(st.lists(st.integers(1, 6), min_size=12, max_size=40).filter(lambda rows: max(rows) > 1), st.integers(0, 99))
 def test_a_patients_rows_stay_on_one_side_of_every_split(rows, seed):
-    from fedbench.designs.repeated import RepeatedSplits
-    from fedbench.engine.experiment import Draw, Experiment
-
     random = np.random.default_rng(seed)
     ids = random.permutation(np.repeat(np.arange(len(rows)), rows))
     labels = (random.random(len(ids)) < 0.2).astype(np.uint8)
-    experiment = Experiment({}, {"a": labels}, None, RepeatedSplits(0.2, stratify=True), None, seed, {"a": ids})
-    outer, inner = (Draw(experiment, np.arange(6), validation).split("a") for validation in (False, True))
+    design, index = RepeatedSplits(0.2, stratify=True), RowIndex(labels, ids)
+    outer, inner = (split("a", index, seed, np.arange(6)) for split in (design.split, design.tuning_split))
     for train, test, fitted, held in zip(*outer, *inner, strict=True):
         assert sorted([*train, *test]) == list(range(len(ids)))
         assert {*fitted, *held} <= set(train)
         for one, other in itertools.combinations((fitted, held, test), 2):
             assert not set(ids[one]) & set(ids[other])
     assert len({test.tobytes() for test in outer.test}) > 1
-    np.testing.assert_array_equal(Draw(experiment, np.array([4])).split("a").test[0], outer.test[4])
+    np.testing.assert_array_equal(design.split("a", index, seed, np.array([4])).test[0], outer.test[4])
 
 
 def test_naming_the_patient_undoes_the_false_certainty_of_copied_rows(tmp_path, monkeypatch):

@@ -33,7 +33,7 @@ def test_a_new_table_gets_the_suites_protocol_and_its_fit_equals_sklearns(patien
     patients.to_csv("all.csv", index=False)
     fedbench.new_benchmark("mine", "all.csv", **ONE_TABLE)
     mine, suites = benchmarks.get("mine"), benchmarks.get("gusto")
-    for part in ("splits", "uncertainty", "by_patients", "repeats"):
+    for part in ("design", "uncertainty", "by_patients", "repeats"):
         assert getattr(mine, part) == getattr(suites, part)
     assert (mine.version, mine.metrics[0]) == (3, "log_loss")
     rows = to_frame("mine")

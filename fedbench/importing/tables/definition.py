@@ -156,7 +156,7 @@ def _entries(target: OutcomeColumns) -> dict[str, Any]:
     if target.kind == "survival":
         start = {"start": target.start} if target.start else {}
         return {"outcome": "survival", **start, "time": first, "event": target.headers[1], **codings[target.headers[1]]}
-    return {"outcome": target.kind, "label": first} | ({"classes": target.classes} if target.classes else {})
+    return {"outcome": target.kind, "label": first} | ({"classes": target.classes} if target.kind == "classes" else {})
 
 
 _Words = list[str | int | float | bool]
