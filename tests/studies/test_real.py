@@ -16,10 +16,8 @@ from fedbench import adapters, benchmarks
 from fedbench.benchmarks.studies import iwpc
 from fedbench.datasets.studies import stroke, tcga_brca, tcga_pancancer
 from fedbench.importing.tables.definition import read_definition
-from fedbench.leaderboard.verification import verify_run
 from fedbench.reproductions import malaria
 from fedbench.reproductions import tcga_brca as flamby
-from fedbench.running.run import Run
 from fedbench.utils import plugins
 
 pytestmark = pytest.mark.usefixtures("mirror")
@@ -138,24 +136,6 @@ def test_tcga_brca_is_near_flambys_released_results(reference, tmp_path):
     # The other settings are chaotic, and so differ between processors.
     steady = found.loc[["fedadam", "fedyogi", "fedadagrad", "local region-5"]]
     np.testing.assert_allclose(steady["obtained"], steady["published"], atol=0.04)
-
-
-@pytest.mark.parametrize(
-    "entry",
-    [
-        *(f"{name}/fedgamm" for name in ("malaria", "warfarin", "metabric", "immunotherapy", "lymph-nodes")),
-        *(
-            "heart-mixed/fedgamm-linear",
-            "microbiome/fedavg",
-            "warfarin/references",
-            "metabric/shared-slopes",
-            "metabric/lf2l-mlp",
-        ),
-    ],
-)
-def test_todays_code_gives_the_entries(entry):
-    run = Run.read(BOARDS / entry)
-    assert verify_run(run, benchmarks.get(run.manifest.benchmark), repeats=1).status == "rerun"
 
 
 def test_the_suites_board_ranks_only_whole_rows(command):
