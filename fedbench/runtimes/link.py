@@ -75,7 +75,7 @@ class Masking:
     weighted: bool
     """Whether the reply is first multiplied by the silo's training patients."""
     silos: Sequence[str] | None = None
-    """Those whose replies are summed. None is every member."""
+    """The silos whose replies are summed. None is every member."""
     public_keys: Mapping[str, str] | None = None
     """Each member's public key, in hexadecimal. They come until every member has had them."""
 

@@ -9,6 +9,7 @@ from scipy import stats
 
 from fedbench import FedbenchError, strategies
 from fedbench.channels import masked
+from fedbench.engine.evaluation import Evaluator
 from fedbench.engine.options import Options
 from fedbench.runtimes import masking
 from fedbench.runtimes.link import Masking, Request, Setup
@@ -84,7 +85,9 @@ def test_masked_and_plain_scores_agree_or_the_method_is_refused(name, tmp_path):
     if name in ("cyclic", "median", "ensemble"):
         assert "only their sum" in hidden.unsuited(method)
         return
-    plain, found = (one.run_method(method, Options(range(2), 7, free_riders=1)) for one in (benchmark, hidden))
+    plain, found = (
+        Evaluator(one).run_method(method, Options(range(2), 7, free_riders=1)) for one in (benchmark, hidden)
+    )
     for series, values in plain.scores.values.items():
         np.testing.assert_allclose(found.scores.values[series], values, rtol=1e-5, atol=1e-5)
 
@@ -99,4 +102,4 @@ class Nosy(FedAvg):
     (tmp_path / "nosy.py").write_text(source)
     benchmark = small(channel="masked", trials=1)
     with pytest.raises(FedbenchError, match="only their sum"):
-        benchmark.run_method(method_of(benchmark, tmp_path / "nosy.py"), Options(range(2), 7))
+        Evaluator(benchmark).run_method(method_of(benchmark, tmp_path / "nosy.py"), Options(range(2), 7))
