@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,20 +35,26 @@ class FoldReferences:
             return evaluator.score(evaluator.predictions(None, options, root), options).values
 
 
+@dataclass(frozen=True)
+class _Given:
+    """A learner that needs nothing of the problem. It is a value, so that a site's rebuilt benchmark equals ours."""
+
+    learner: Learner
+
+    def __call__(self, problem: Problem) -> Learner:
+        return self.learner
+
+
 def of_scans(learner: NnUNet | MonaiUNet, budget: Budget, outcome: Segmentation, **others: Any) -> Benchmark:
     """Return a benchmark whose `data` are `Scans` and whose `design` is `Folds`."""
-    model = ModelSpec(kind="nnunet", learner=partial(_given, learner), offers=frozenset({"imaging"}), budget=budget)
+    model = ModelSpec(kind="nnunet", learner=_Given(learner), offers=frozenset({"imaging"}), budget=budget)
     metrics, references = tuple(outcome.metrics), (FoldReferences(),)
     return Benchmark(outcome=outcome, metrics=metrics, model=model, references=references, repeats=REPEATS, **others)
 
 
 def with_learner(benchmark: Benchmark, learner: NnUNet | MonaiUNet) -> Benchmark:
-    return replace(benchmark, model=replace(benchmark.model, learner=partial(_given, learner)))
+    return replace(benchmark, model=replace(benchmark.model, learner=_Given(learner)))
 
 
 def with_studies(benchmark: Benchmark, load: Callable[[], Studies]) -> Benchmark:
     return replace(benchmark, data=replace(ScanEvaluator(benchmark).data, load=load))
-
-
-def _given(learner: Learner, problem: Problem) -> Learner:
-    return learner

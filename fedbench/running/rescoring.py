@@ -4,6 +4,7 @@ import dataclasses
 
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.options import Options
+from fedbench.imaging.evaluation import evaluator_of
 from fedbench.running.run import Run
 
 
@@ -15,10 +16,10 @@ def up_to_date(run: Run, benchmark: Benchmark) -> Run:
     manifest = run.manifest
     if run.predictions is None or manifest.benchmark_version >= benchmark.version:
         return run
-    options = Options(range(manifest.repeats), manifest.seed)
-    if any(manifest.hashes.get(key) != expected for key, expected in benchmark.fingerprint(options).items()):
+    evaluator, options = evaluator_of(benchmark), Options(range(manifest.repeats), manifest.seed)
+    if any(manifest.hashes.get(key) != expected for key, expected in evaluator.fingerprint(options).items()):
         return run
-    scores = benchmark.rescore(run.predictions, manifest.method, options)
+    scores = evaluator.rescore(run.predictions, manifest.method, options)
     return dataclasses.replace(
         run,
         manifest=dataclasses.replace(manifest, benchmark_version=benchmark.version),
