@@ -179,12 +179,14 @@ class PrivateHospital(StudyHospital):
         which, study = SentTrial(**federation), self.study
         riders = free_riders(study.silos, study.options.free_riders, study.options.seed)
         known = which.method in range(len(study.methods)) and which.repeat in study.options.repeats
+        # 0.0 and False equal 0, and must not name another account.
+        known &= type(which.method) is type(which.repeat) is int
         if not known or which.tuning or which.candidate or which.without not in (None, *riders):
             raise Refusal(f"This site's epsilon does not cover the federation {dict(federation)}.")
         return which
 
     def _called(self, which: SentTrial) -> str:
-        name = f"{self.study.methods[which.method].name} in repeat {int(which.repeat)}"
+        name = f"{self.study.methods[which.method].name} in repeat {which.repeat}"
         return name if which.without is None else f"{name} without {which.without}"
 
     def _keep_exact_scores(self, which: SentTrial, site: Site, request: Request) -> None:

@@ -198,7 +198,7 @@ def test_a_restarted_site_repeats_its_answer_and_gives_no_second(tmp_path, step)
     first = ask(site, step)
     shutil.rmtree(site / "state")
     torch.testing.assert_close(ask(site, step), first, rtol=0, atol=0)
-    for change in ({"weights": ZERO + 1}, {"number": 2}, {"repeat": 0.0}, {"method": False}):
+    for change in ({"weights": ZERO + 1}, {"number": 2}):
         assert "second answer would exceed epsilon" in ask(site, step, **change)
 
 
@@ -210,6 +210,8 @@ def test_a_restarted_site_repeats_its_answer_and_gives_no_second(tmp_path, step)
         ({"step": VALIDATE}, "only a federation's last model"),
         ({"repeat": 2}, "does not cover"),
         ({"method": -1}, "does not cover"),
+        ({"repeat": 0.0}, "does not cover"),
+        ({"method": False}, "does not cover"),
         ({"candidate": -1}, "does not cover"),
         ({"tuning": True}, "does not cover"),
         ({"without": "nobody"}, "does not cover"),

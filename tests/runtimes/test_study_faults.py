@@ -62,7 +62,7 @@ def test_no_reply_grows_with_a_silos_patients(tmp_path):
     carry_out(tmp_path, method, transport=(transport := Handover(tmp_path / "sites")))
     replies = [reply for data in transport.replies for reply in wire.decode(data).get("replies", [])]
     shapes = {tuple(part.shape) for reply in replies for part in (reply if isinstance(reply, list) else [reply])}
-    assert shapes == {(9, 9), (9,), (len(benchmark.metrics),), (0,), ()}
+    assert shapes == {(9, 9), (9,), (1, len(benchmark.metrics)), (0,), ()}
 
 
 def gone(lost, after):
