@@ -18,6 +18,9 @@ from fedbench.benchmarks.own import reading_of
 from fedbench.data.base import RowIndex
 from fedbench.designs.by_time import ByTime
 from fedbench.importing.tables.one_site import read_site
+from tests.runtimes.conftest import ticking_clock  # noqa: F401
+from tests.runtimes.handover import check_against_in_process
+from tests.runtimes.support import method_of
 
 ONCE = np.arange(1)
 
@@ -105,3 +108,13 @@ def test_survival_may_be_split_by_the_date_at_which_it_starts(dated, make):
 def test_a_split_that_cannot_be_made(dated, make, split_at, message):
     with pytest.raises(FedbenchError, match=message):
         make(dated.assign(year=dated.admitted.dt.year.mask(dated.index == 5, 9999)), "binary", split_at=split_at)
+
+
+@pytest.mark.usefixtures("ticking_clock")
+def test_a_study_across_sites_gives_the_in_process_result(dated, make, tmp_path):
+    late = dated.admitted.dt.year >= 2020
+    table = pd.concat([dated[(dated.site != "c") | ~late], dated[late][:40].assign(site="new", age=dated.age + 1)])
+    make(table, "binary", split_at="admitted=2020-01-01")
+    benchmark = benchmarks.get("mine").with_budget(rounds=2, steps=2, trials=2)
+    (tmp_path / "study").mkdir()
+    check_against_in_process(tmp_path / "study", benchmark, method_of(benchmark, "fedavg"))
