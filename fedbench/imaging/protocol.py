@@ -172,10 +172,13 @@ class ScanEvaluator(Evaluator):
             values[LOCAL] = np.mean(local, axis=0)
         return Scores(testers, metrics, values, self.benchmark.undefined_when)
 
-    def at_centre(self, centre: str, paths: Sequence[Path], options: Options) -> np.ndarray:
-        """Return a centre's (repeats, metrics) scores, from a file of predictions for each training seed."""
+    def at_centre(self, centre: str, paths: Sequence[Path], options: Options, secret: int | None = None) -> np.ndarray:
+        """Return a centre's (repeats, metrics) scores, from a file of predictions for each training seed.
+
+        A deployed site draws its patients with a `secret` in the place of the seed.
+        """
         studies = self.tested(centre)
-        draws = self.design.draws(studies, options.seed, options.repeats)
+        draws = self.design.draws(studies, options.seed if secret is None else secret, options.repeats)
         found = (self.scorer.draws(Detections(path), studies, *draws) for path in paths)
         values = np.array([np.stack([own[metric] for metric in self.benchmark.metrics], 1) for own in found])
         return values[np.asarray(options.repeats) % len(paths), np.arange(len(options.repeats))]
