@@ -67,18 +67,6 @@ class SentTrial:
         return dict(vars(self))
 
 
-@dataclasses.dataclass
-class _SecretDraw(Draw):
-    """Rows whose bootstrap draws only the site knows. Scores of known draws could be solved for each patient's."""
-
-    secret: int = 0
-
-    def resamples(self, target: Target, repeats: Sequence[int]) -> list[np.ndarray | None]:
-        rows, patients = self.scored(target)[0], self.experiment.silos[target.hospital].index.patients
-        owners = rows if patients is None else patients[rows]
-        return [self.experiment.design.resample(target.hospital, owners, self.secret, one) for one in repeats]
-
-
 class StudyHospital:
     """Implements `Hospital`, for any kind of data. `data` has this silo alone, and `state` is its folder for the study.
 
@@ -175,7 +163,7 @@ class StudyHospital:
 
     @functools.cached_property
     def draw_seed(self) -> int:
-        """The seed of this site's bootstrap draws, which is a secret where its rules set a minimum."""
+        """The seed of this site's bootstrap draws. Scores of known draws could be solved for each patient's."""
         if not self.rules or self.rules.min_count == 1:
             return self.study.options.seed
         return int(Store(self.state).once("draws", lambda: {"seed": secrets.randbits(63)})["seed"])
@@ -214,6 +202,6 @@ class StudyHospital:
         return self.experiment_of(self._benchmark_with(table), self.study.methods[method])
 
     def _new_split_data(self, method: int, repeat: int, tuning: bool, table: Coarsened | None) -> SplitData:
-        draw = _SecretDraw(self._experiment(method, table), np.array([repeat]), tuning, self.draw_seed)
+        draw = Draw(self._experiment(method, table), np.array([repeat]), tuning, self.draw_seed)
         name, repeats = self.study.methods[method].name, self.study.options.repeats
         return SplitData(draw, torch.tensor(repeat), name, self.benchmark.metrics, repeats)

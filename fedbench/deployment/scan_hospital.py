@@ -109,7 +109,7 @@ class ScanHospital(StudyHospital):
         folds = [global_predictor(site.strategy, *pair) for pair in zip(models, tensors[:FOLDS], strict=True)]
         path, volumes = self.state / f"{site.strategy.name}-detections.parquet", data.prepared
         detect(self._scans.tested(self.name), path, volumes, mean_of(folds, volumes.spacing, data.scorer), data.scorer)
-        return self._scans.at_centre(self.name, [path], dataclasses.replace(self.study.options, seed=self.draw_seed))
+        return self._scans.at_centre(self.name, [path], self.study.options, self.draw_seed)
 
 
 def _of_groups(fingerprint: Mapping[str, Any], studies: Studies, rules: Rules) -> dict[str, Any]:
