@@ -58,6 +58,8 @@ class Draw:
     repeats: np.ndarray
     tuning: bool = False
     """Leave the test rows out altogether, and hold out some training rows in their place."""
+    resample_seed: int | None = None
+    """The seed of the bootstrap draws, if it is not the experiment's. A deployed site keeps its own secret."""
     _splits: dict[str, Split] = field(default_factory=dict, init=False)
 
     def split(self, silo: str) -> Split:
@@ -95,4 +97,5 @@ class Draw:
         experiment, rows = self.experiment, self.scored(target)[0]
         patients = experiment.silos[target.hospital].index.patients
         owners = rows if patients is None else patients[rows]
-        return [experiment.design.resample(target.hospital, owners, experiment.seed, int(one)) for one in repeats]
+        seed = experiment.seed if self.resample_seed is None else self.resample_seed
+        return [experiment.design.resample(target.hospital, owners, seed, int(one)) for one in repeats]

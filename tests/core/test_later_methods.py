@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 
 import fedbench
 from fedbench import strategies as s
-from tests.outcomes.support import benchmark_of, dataset_of, generated
+from tests.outcomes.support import benchmark_of, dataset_of, generated, mean_of
 from tests.synthetic import SILOS, OneRepeat
 
 
@@ -108,7 +108,7 @@ def test_ifca_finds_two_planted_clusters():
     flipped = {site: dataset[site].assign(label=1 - dataset[site]["label"]) for site in ("site2", "site3")}
     benchmark = fedbench.federation(dataset_of({**dataset, **flipped}, None))
     means = [
-        fedbench.run(benchmark, method, repeats=3, references=False, free_riders=0).standings["mean"][0]
+        mean_of(fedbench.run(benchmark, method, repeats=3, references=False, free_riders=0), "auc")
         for method in ("fedavg", "ifca")
     ]
     assert means[0] < 0.62 and means[1] > 0.72

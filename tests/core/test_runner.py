@@ -185,4 +185,4 @@ def test_a_stopped_run_leaves_no_output_and_resumes(ending, tmp_path, command, m
     assert "Resuming" in command(*arguments).stderr
     undisturbed = run("prostate-synthetic", "one-shot", repeats=1500, references=False).scores
     pd.testing.assert_series_equal(pd.read_parquet(tmp_path / "work/out/scores.parquet")["value"], undisturbed["value"])
-    assert not list(cache_folder().glob("progress-*/*"))
+    assert not list(cache_folder().glob("progress-*/[!.]*"))

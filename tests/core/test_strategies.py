@@ -219,7 +219,8 @@ def test_private_noise_meets_epsilon_by_the_exact_gaussian_formula():
     """Balle and Wang 2018: full-batch steps compose to one Gaussian mechanism, whose delta has a closed form."""
 
     def delta(multiplier):
-        mu = np.sqrt(100) / multiplier
+        # A changed row moves the sum of clipped gradients by twice the clip.
+        mu = 2 * np.sqrt(100) / multiplier
         return special.ndtr(mu / 2 - 3 / mu) - np.exp(3) * special.ndtr(-mu / 2 - 3 / mu)
 
     multiplier = noise_for(s.FedAvg(epsilon=3), 1.0, 100).multiplier

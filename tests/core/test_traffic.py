@@ -16,7 +16,7 @@ from fedbench.channels import channel_of
 from fedbench.data.tables import Tables
 from fedbench.runtimes.link import bytes_in
 from fedbench.strategies import FedAvg, Glore, Scaffold
-from tests.outcomes.support import benchmark_of
+from tests.outcomes.support import benchmark_of, mean_of
 from tests.synthetic import OneRepeat, small_benchmark
 
 KEYS = ["arm", "repeat", "silo", "metric"]
@@ -72,7 +72,7 @@ def test_full_participation_on_the_plain_channel_is_the_default():
 def test_every_method_takes_them_and_still_learns(method, options):
     benchmark = benchmark_of("binary", (200,) * 5, rounds=10, trials=1)
     result = run(method, benchmark, repeats=2, free_riders=0, **options)
-    assert result.standings["mean"][0] > 0.7
+    assert mean_of(result, "auc") > 0.7
 
 
 def test_each_round_asks_its_share_and_the_draws_differ_by_repeat():

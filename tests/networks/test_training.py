@@ -18,7 +18,7 @@ from fedbench.learners.networks.model import TorchModel
 from fedbench.runtimes.link import Request, Setup
 from fedbench.runtimes.site import Memory, Site
 from tests.networks.support import mean_by_arm, model, on_table, table, without_dropout
-from tests.outcomes.support import OUTCOMES, generated
+from tests.outcomes.support import OUTCOMES, generated, mean_of
 from tests.synthetic import OneRepeat, finished
 
 
@@ -78,7 +78,8 @@ def test_a_batch_norm_network_learns_an_interaction_in_every_arm(method):
 @pytest.mark.parametrize("kind", [kind for kind in OUTCOMES if kind != "binary"])
 def test_it_learns_every_outcome(kind):
     benchmark = on_table(dataset=generated(kind, (250, 200))[0], rounds=5, trials=1)
-    found = fedbench.run(benchmark, "fenda", repeats=2, references=False, free_riders=0).standings["mean"][0]
+    result = fedbench.run(benchmark, "fenda", repeats=2, references=False, free_riders=0)
+    found = mean_of(result, next(iter(benchmark.outcome.metrics)))
     assert found < 480 if kind == "number" else found > 0.68
 
 

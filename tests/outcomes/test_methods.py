@@ -30,7 +30,7 @@ def test_fedavg_comes_within_3_percent_of_the_true_model(kind):
     benchmark, truth = benchmark_of(kind, sizes), generated(kind, sizes)[1]
     result = fedbench.run(benchmark, "fedavg", repeats=5, references=False, free_riders=0)
     draw = Draw(benchmark.experiment(benchmark.seed), np.arange(5))
-    for name in (benchmark.metrics[0], outcome.criterion):
+    for name in (next(iter(OUTCOMES[kind].metrics)), outcome.criterion):
         true = [
             outcome.metric(name).compute(truth[target.hospital][draw.scored(target)], draw.truth(target))
             for target in arms.tests_of(benchmark.silos)
@@ -42,7 +42,11 @@ def test_fedavg_comes_within_3_percent_of_the_true_model(kind):
 @pytest.mark.parametrize("name", LINEAR)
 def test_every_method_learns_and_is_batched(kind, name, caplog):
     benchmark = benchmark_of(kind, trials=1)
-    experiment, arm, metric = benchmark.experiment(0), arms.federated(benchmark.silos), benchmark.metrics[0]
+    experiment, arm, metric = (
+        benchmark.experiment(0),
+        arms.federated(benchmark.silos),
+        next(iter(OUTCOMES[kind].metrics)),
+    )
     strategy = resolve(name, {}, benchmark.budget)[0].strategy
     with caplog.at_level(logging.INFO):
         together = scores_of(strategy, arm, experiment, range(3), [metric])
@@ -54,7 +58,7 @@ def test_every_method_learns_and_is_batched(kind, name, caplog):
 @pytest.mark.parametrize("kind", NEW)
 def test_the_network_learns_in_every_arm(kind):
     benchmark = benchmark_of(kind, (300, 200), network=True, rounds=12)
-    result, metric = fedbench.run(benchmark, "fedavg", repeats=2), benchmark.metrics[0]
+    result, metric = fedbench.run(benchmark, "fedavg", repeats=2), next(iter(OUTCOMES[kind].metrics))
     for arm in ("federated", "free-riding", "local", "centralized", "local-tuned", "centralized-mixed"):
         gain = mean_of(result, arm, metric) / mean_of(result, "untrained", metric) - 1
         assert OUTCOMES[kind].metric(metric).sign * gain > 0.1, arm
@@ -101,7 +105,7 @@ def test_a_site_that_says_nothing_of_the_outcome_harms_no_other(kind, change, me
         dataset_of({**dataset, "site2": dataset["site2"].assign(**change)}, dataset.outcome)
     )
     scores = fedbench.run(benchmark, method, repeats=2).scores
-    assert np.isfinite(scores.query("silo != 'site2' and metric == @benchmark.metrics[0]")["value"]).all()
+    assert np.isfinite(scores.query("silo != 'site2' and metric == @next(iter(OUTCOMES[kind].metrics))")["value"]).all()
     assert scores["reason"][scores["value"].isna()].str.len().gt(0).all()
 
 

@@ -20,7 +20,7 @@ from fedbench.runtimes.site import Site
 from fedbench.strategies import FedAvg, FedGamm, SharedSlopes
 from fedbench.strategies import fedgamm_terms as terms
 from fedbench.strategies.fedgamm import Fit
-from tests.outcomes.support import OUTCOMES, benchmark_of, dataset_of, generated
+from tests.outcomes.support import OUTCOMES, benchmark_of, dataset_of, generated, mean_of
 from tests.synthetic import OneRepeat
 
 
@@ -77,7 +77,7 @@ def test_fedgamm_solves_the_mixed_model_equations_for_its_variances():
 def test_fedgamm_bends_where_a_linear_model_cannot():
     benchmark = numbers(lambda x, own: 2 * np.abs(x.a) + x.b, sites=4, size=200)
     errors = {
-        method: fedbench.run(benchmark, method, repeats=2, references=False, free_riders=0).standings["mean"][0]
+        method: mean_of(fedbench.run(benchmark, method, repeats=2, references=False, free_riders=0), "rmse")
         for method in ("fedgamm", "glore")
     }
     assert errors["fedgamm"] < 1.15 < 1.45 < errors["glore"]
