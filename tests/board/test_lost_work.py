@@ -15,7 +15,7 @@ import fedbench
 from fedbench.benchmarks import prostate
 from fedbench.datasets.fetch import cache_folder
 from fedbench.engine.evaluation import Evaluator
-from fedbench.references.trained import LinearModels
+from fedbench.references.trained import LinearModels, SameModel
 from fedbench.runtimes.store import Store
 
 NAME = "prostate-synthetic"
@@ -76,9 +76,10 @@ def test_a_users_file_survives_where_a_new_output_takes_its_name(run_folder):
 
 def test_an_interruption_in_the_references_loses_no_chunk(monkeypatch, caplog):
     interrupt_in_the_references(monkeypatch)
+    monkeypatch.setattr(SameModel, "evaluate", lambda *_: pytest.fail("A finished reference was run again."))
     with caplog.at_level(logging.INFO):
         fedbench.run(NAME, "one-shot")
-    assert caplog.text.count("Resuming: 3 of 3 chunks") == 2
+    assert caplog.text.count("Resuming: 3 of 3 chunks") == 1
     assert not list(cache_folder().glob("progress-*/*"))
 
 
@@ -90,7 +91,9 @@ def test_a_disk_that_fills_at_the_end_loses_no_chunk(monkeypatch, tmp_path, comm
     with monkeypatch.context() as patch:
         patch.setattr("fedbench.running.run.Run.write", full)
         assert command(*arguments).returncode == 2
-    assert command(*arguments).stderr.count("Resuming: 3 of 3 chunks") == 3
+    for reference in (SameModel, LinearModels):
+        monkeypatch.setattr(reference, "evaluate", lambda *_: pytest.fail("A finished reference was run again."))
+    assert command(*arguments).stderr.count("Resuming: 3 of 3 chunks") == 1
 
 
 def test_the_output_is_checked_before_any_work(monkeypatch, tmp_path):
@@ -104,7 +107,7 @@ def test_the_output_is_checked_before_any_work(monkeypatch, tmp_path):
 def test_a_truncated_chunk_is_computed_again(monkeypatch, kept):
     interrupt_in_the_references(monkeypatch)
     chunks = list(cache_folder().glob("progress-*/*/4.*"))
-    assert len(chunks) == 2
+    assert len(chunks) == 3
     for path in chunks:
         path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     pd.testing.assert_frame_equal(fedbench.run(NAME, "one-shot").scores, fedbench.run(NAME, "one-shot").scores)

@@ -11,8 +11,8 @@ from scipy import stats
 
 import fedbench
 from fedbench.benchmarks import studies, suite
-from fedbench.engine.benchmark import Benchmark
 from fedbench.references.fixed import Calculator
+from fedbench.references.trained import LinearModels, SameModel
 from tests.outcomes.support import generated
 
 KINDS = {"stroke": "binary", "warfarin": "number", "metabric": "survival"}
@@ -94,7 +94,8 @@ def test_the_commands_take_the_suite(filed, boards, command, tmp_path):
 
 def test_references_are_computed_once_and_equal_a_plain_runs(filed, monkeypatch):
     plain = fedbench.run("warfarin", "glore").scores
-    monkeypatch.setattr(Benchmark, "run_references", None)
+    for reference in (SameModel, LinearModels):
+        monkeypatch.setattr(reference, "evaluate", None)
     scores = fedbench.run("suite", "glore").scores
     np.testing.assert_array_equal(scores.query("benchmark == 'warfarin'")["value"], plain["value"])
 
