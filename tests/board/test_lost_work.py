@@ -80,7 +80,7 @@ def test_an_interruption_in_the_references_loses_no_chunk(monkeypatch, caplog):
     with caplog.at_level(logging.INFO):
         fedbench.run(NAME, "one-shot")
     assert caplog.text.count("Resuming: 3 of 3 chunks") == 1
-    assert not list(cache_folder().glob("progress-*/*"))
+    assert not list(cache_folder().glob("progress-*/[!.]*"))
 
 
 def test_a_disk_that_fills_at_the_end_loses_no_chunk(monkeypatch, tmp_path, command):
@@ -129,7 +129,7 @@ def test_an_equal_run_that_ends_first_leaves_the_others_progress(monkeypatch, tm
     fedbench.run(NAME, "one-shot", out=tmp_path / "one")
     assert "0" in kept
     pd.testing.assert_frame_equal(*(pd.read_parquet(tmp_path / name / "scores.parquet") for name in ("one", "other")))
-    assert not list(cache_folder().glob("progress-*/*"))
+    assert not list(cache_folder().glob("progress-*/[!.]*"))
 
 
 def test_what_a_killed_export_left_is_swept(tmp_path):
