@@ -148,7 +148,7 @@ def _write_scored(folder: Path, study: Study, scored: Scored, hub: Hub, first: i
     if hub.lost:
         details[SHORTFALL] = hub.lost
     ruled = any(RULES_FACT in facts for facts in hub.facts.values())
-    causes = (hub.lost and "a silo was lost", ruled and "its site withheld it, for a small cell")
+    causes = ["a silo was lost"] * bool(hub.lost) + ["its site withheld it, for a small cell"] * ruled
     reasons = {name: " or ".join(filter(None, [*causes, why])) for name, why in scored.scores.reasons.items()}
     synthetic = study.benchmark.synthetic
     dataclasses.replace(scored.scores, reasons=reasons).write(folder / "scores.parquet", synthetic=synthetic)
