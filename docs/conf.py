@@ -22,7 +22,7 @@ CHAPTERS = {
     "For hospitals": "harmonize advise study deployment",
     "For imaging groups": "images nnunet picai-data lesion-scoring",
     "Data": "datasets ../download/README mixed-features registries adapters",
-    "Reference": "glossary api reference performance architecture ../CONTRIBUTING",
+    "Reference": "glossary api reference performance architecture ../CONTRIBUTING ../CHANGELOG",
 }
 
 

@@ -50,9 +50,6 @@ class SiloData(Protocol):
     @property
     def targets(self) -> np.ndarray: ...
 
-    def with_targets(self, targets: np.ndarray) -> Self:
-        """Return the same rows and index with other targets, as the leak checks need."""
-
     def pooled_with(self, others: Sequence[Self], outcome: Outcome) -> Self:
         """Return these rows and then the others', as one silo."""
 

@@ -34,9 +34,6 @@ class SiloSamples:
     def targets(self) -> np.ndarray:
         return _targets_of(self.samples).numpy()
 
-    def with_targets(self, targets: np.ndarray) -> Self:
-        return replace(self, samples=replace(self.samples, targets=torch.from_numpy(targets)))
-
     def pooled_with(self, others: Sequence[Self], outcome: Outcome) -> Self:
         return replace(self, samples=Samples.of([part for one in (self, *others) for part in one.samples.parts]))
 
@@ -69,7 +66,7 @@ class _TestSamples:
         count = math.ceil(len(self.rows) / _MASKS_AT_ONCE) if isinstance(self.outcome.base, Segmentation) else 1
         for positions in torch.arange(len(self.rows)).tensor_split(count):
             own = self.rows.take(positions)
-            outputs, targets = predict(replace(own, labelled=False, targets=None)), _targets_of(own)
+            outputs, targets = predict(replace(own, labelled=False)), _targets_of(own)
             if not isinstance(outputs, Tensor) or len(outputs) != len(targets):
                 raise FedbenchError(f"Predictions must be a tensor with a row for each of the {len(targets)} patients.")
             yield outputs.detach(), targets

@@ -56,9 +56,6 @@ class SiloTable:
     targets: np.ndarray
     index: RowIndex
 
-    def with_targets(self, targets: np.ndarray) -> Self:
-        return replace(self, targets=targets)
-
     def pooled_with(self, others: Sequence[Self], outcome: Outcome) -> Self:
         values = np.concatenate([one.values for one in (self, *others)])
         return replace(self, values=values, targets=outcome.pooled([one.targets[None] for one in (self, *others)])[0])

@@ -23,7 +23,7 @@ from fedbench.engine.overruns import OverrunWatch
 from fedbench.engine.scores import FEDERATED, FREE_RIDING, Scores, Series
 from fedbench.engine.tasks import SplitEngine, Task
 from fedbench.engine.trials import Cost
-from fedbench.runtimes.store import Record, Store
+from fedbench.runtimes.store import Progress, Record, Store
 from fedbench.utils import keys
 from fedbench.utils.errors import FedbenchError
 from fedbench.utils.files import writable
@@ -121,7 +121,9 @@ class Evaluator:
     def _record(
         self, reference: Reference, method: Method | None, options: Options, earlier: Mapping[Series, np.ndarray]
     ) -> Record:
-        found = reference.evaluate(self.benchmark, method, options, earlier)
+        # Its chunks are of no use once it is kept whole.
+        with Progress() as progress:
+            found = reference.evaluate(self.benchmark, method, dataclasses.replace(options, progress=progress), earlier)
         return {"series": list(map(list, found)), "values": [torch.tensor(part) for part in found.values()]}
 
 

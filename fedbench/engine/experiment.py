@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from fedbench.core import Budget, Learner
 from fedbench.data.base import SiloData
+from fedbench.data.tables import SiloTable
 from fedbench.designs.base import Design, Split, split_numbers, subdivide
 from fedbench.engine.arms import Member, Target
 from fedbench.engine.trials import Conditions
@@ -36,8 +38,9 @@ class Experiment:
         return {silo: own.targets for silo, own in self.silos.items()}
 
     def with_targets(self, targets: Mapping[str, np.ndarray]) -> "Experiment":
-        """Return the experiment with other targets, and the same splits."""
-        return replace(self, silos={silo: own.with_targets(targets[silo]) for silo, own in self.silos.items()})
+        """Return an experiment on tables with other targets, and the same splits."""
+        tables = cast(Mapping[str, SiloTable], self.silos)
+        return replace(self, silos={silo: replace(own, targets=targets[silo]) for silo, own in tables.items()})
 
     @cached_property
     def trainers(self) -> tuple[str, ...]:

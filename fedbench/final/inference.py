@@ -66,6 +66,8 @@ class Inference:
         contrasts[0, 1:] *= has_intercept(outcome)
         each = np.kron(np.eye(outcome.outputs) - coding.baseline, contrasts)
         infinite = np.any(self._diverges(each).reshape(outcome.outputs, -1), axis=0)
+        # Only near separation does a fit fail to converge, and then no slope can be relied on for a prediction.
+        infinite |= not fit.optimum.converged
         return Solution(fit.screen.kept, means[:, 0], means[:, 1:], fit.imputed.means, fit.imputed.covariance, infinite)
 
     @cached_property

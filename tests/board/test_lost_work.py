@@ -107,7 +107,7 @@ def test_the_output_is_checked_before_any_work(monkeypatch, tmp_path):
 def test_a_truncated_chunk_is_computed_again(monkeypatch, kept):
     interrupt_in_the_references(monkeypatch)
     chunks = list(cache_folder().glob("progress-*/*/4.*"))
-    assert len(chunks) == 3
+    assert len(chunks) == 1
     for path in chunks:
         path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     pd.testing.assert_frame_equal(fedbench.run(NAME, "one-shot").scores, fedbench.run(NAME, "one-shot").scores)

@@ -55,6 +55,11 @@ def generated(kind, sizes=(150, 90, 60), seed=0):
     return dataset_of(frames, OUTCOMES[kind]), truth
 
 
+def mean_of(result, metric):
+    """Over the federated arm's silos and repeats."""
+    return result.scores.query(f"arm == 'federated' and metric == '{metric}'")["value"].mean()
+
+
 def benchmark_of(kind, sizes=(150, 90, 60), network=False, **budget):
     """With `network`, a site lacks a column, and the model is the MLP."""
     dataset = generated(kind, sizes)[0]

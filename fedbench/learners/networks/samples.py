@@ -82,8 +82,6 @@ class Samples:
     parts: Sequence[Part]
     index: Tensor
     labelled: bool = True
-    targets: Tensor | None = None
-    """The targets of all items, in the place of the datasets' own."""
 
     @staticmethod
     def of(parts: Sequence[Part]) -> "Samples":
@@ -98,12 +96,12 @@ class Samples:
     def read(self, positions: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
         """Return a batch's inputs, and its targets unless it is to be predicted. An item may give several patches."""
         items, part = [], self.parts[0]
-        for position in (chosen := self.index if positions is None else self.index[positions]).tolist():
+        for position in (self.index if positions is None else self.index[positions]).tolist():
             number = bisect.bisect_right(self._starts, position) - 1
             part = self.parts[number]
             items.append(part.item(position - self._starts[number]))
         x, y = part.batch(items)
-        return x, (y if self.targets is None else self.targets[chosen]) if self.labelled else None
+        return x, y if self.labelled else None
 
     @cached_property
     def _starts(self) -> list[int]:
