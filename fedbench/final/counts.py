@@ -185,9 +185,11 @@ def summed_by_all(plan: FinalPlan, rules: Rules, counts: Counts) -> np.ndarray:
 def require_sum_over_rows(likelihood: Likelihood) -> None:
     """Refuse an outside loss in which rows bear on each other, since `Likelihood` differentiates row by row."""
     outcome, targets = likelihood.outcome, torch.tensor(likelihood.targets).double()
+    if isinstance(outcome, Survival) or len(targets) < 2:
+        return
     outputs = torch.zeros(len(targets), *outcome.shape).double()
     halves = sum(map(outcome.loss, outputs.tensor_split(2), targets.tensor_split(2)))
-    if not (isinstance(outcome, Survival) or np.isclose(halves, outcome.loss(outputs, targets))):
+    if not np.isclose(halves, outcome.loss(outputs, targets)):
         raise Refusal(f"The default fit needs a loss that is a sum over rows. For {outcome.name}, give --method glore.")
 
 

@@ -235,6 +235,7 @@ def test_a_fit_that_has_not_converged_has_no_errors(fit, monkeypatch):
     monkeypatch.setattr(estimation, "MOST_STEPS", 2)
     for final in (fit(patients()), fit(patients(), "fedavg", settings={"rounds": 1, "rate": 0.01})):
         assert np.isnan(final.errors.se).all() and "not converged" in final.cautions[0]
+        assert bool(final.fitted.separated) == final.plan.is_default
 
 
 @pytest.mark.parametrize("method", [None, "glore"])
@@ -317,3 +318,27 @@ def test_the_prostate_model_is_exact_on_its_own_terms(fit):
     final, rows = fit(benchmark), pooled(benchmark)
     terms = apply_features(paper_columns, rows, RAW).assign(site=rows["site"], label=rows["label"])
     np.testing.assert_allclose(figures(final, *final.terms), logistic(terms, final.terms), rtol=1e-3)
+
+
+def awkward(seed):
+    """Return a small study with tiny sites, rare levels, stray gaps and columns that sites lack, and its outcome."""
+    random, kind = np.random.default_rng(seed), list(OUTCOMES)[seed % len(OUTCOMES)]
+    frame = pooled(benchmark_of(kind, (90, 50, *random.choice([1, 2, 3, 6, 20], 3))))
+    size = len(frame)
+    frame["stage"] = random.choice(list("abcde"), size, p=[0.5, 0.3, 0.15, 0.04, 0.01])
+    frame["flag"] = (random.random(size) < random.choice([0.01, 0.05, 0.5])) * 1.0
+    frame["packs"] = random.exponential(10, size) * (random.random(size) < random.choice([0.03, 0.3]))
+    for column in ("age", "stage", "flag", "packs"):
+        lacked = frame["site"] == f"site{random.integers(12)}"
+        frame[column] = frame[column].mask(lacked | (random.random(size) < random.choice([0, 0.01, 0.25])))
+    return (frame.assign(patient=frame.index // 2) if random.random() < 0.3 else frame), OUTCOMES[kind]
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 14])
+def test_an_awkward_study_converges_and_judges_its_larger_sites(seed, fit):
+    frame, outcome = awkward(seed)
+    final = fit(frame, None, outcome, incomplete=("impute", "indicator", "impute", "drop")[seed % 4], free_riders=5)
+    assert final.rounds < estimation.MOST_STEPS and final.rows + sum(final.dropped.values()) == len(frame)
+    assert np.isfinite(np.concatenate([*final.fitted.regression.slopes, final.fitted.regression.intercepts])).all()
+    assert not (np.isnan(final.coefficients) & ~np.isnan(final.errors.se)).any()
+    assert len(final.left_out) == 5
