@@ -9,11 +9,11 @@ from pathlib import Path
 import pandas as pd
 
 from fedbench.api.leaderboard import read_boards, suite_of
-from fedbench.files import write_text
 from fedbench.leaderboard.suite import SuiteBoard
 from fedbench.report.suite_page import draw_ranks
 from fedbench.report.suite_tables import text_tables
 from fedbench.report.tables import render
+from fedbench.utils.files import write_text
 
 ROOT = Path(__file__).parents[1]
 EXCERPT = re.compile(r"<!-- board -->\n.*?<!-- end of board -->", re.DOTALL)

@@ -99,11 +99,9 @@ class Evaluator:
     def identity(self, method: Method | None = None) -> object:
         """Return what tells this run's kept work from any other's. None if nothing can, and then none is kept."""
         benchmark = self.benchmark
-        code = [source.code_key for source in benchmark.sources.values()]
-        code += [
-            *([benchmark.chosen_model.key] if benchmark.chosen_model else []),
-            *([method.code_key] if method else []),
-        ]  # type: ignore[list-item]
+        code: list[str | None] = [source.code_key for source in benchmark.sources.values()]
+        code += [benchmark.chosen_model.key] if benchmark.chosen_model else []
+        code += [method.code_key] if method else []
         if not benchmark.resumable or not all(code):
             return None
         protocol = (benchmark.name, benchmark.version, benchmark.design, benchmark.model.kind, benchmark.budget)

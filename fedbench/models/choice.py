@@ -59,7 +59,7 @@ class ModelChoice:
     @property
     def key(self) -> str | None:
         """What tells it from any other, if something does."""
-        return self.kind if self.kind in BUILT_IN else self.source and self.source.code_key
+        return self.kind if self.kind in BUILT_IN else self.source.code_key if self.source else None
 
     def spec_for(self, kind_of_data: str, outcome: Outcome, own: ModelSpec) -> ModelSpec:
         if kind_of_data == "datasets" and self.kind == NETWORK:
@@ -73,7 +73,8 @@ class ModelChoice:
         return network.on_tables(self.architecture) if self.kind == NETWORK else BUILT_IN[self.kind](outcome)
 
     def architecture(self) -> Architecture:
-        return replace(Architecture.of(self._function, self.source and self.source.path), all_buffers=self.all_buffers)
+        file = self.source.path if self.source else None
+        return replace(Architecture.of(self._function, file), all_buffers=self.all_buffers)
 
     def _learner(self, problem: Problem) -> Learner:
         with blamed_on_user():
