@@ -124,7 +124,7 @@ def small_cells(*names: str) -> Iterator[dict[str, object]]:
 
 
 def left_out(*names: str) -> Iterator[dict[str, object]]:
-    """Yield the root mean square distance of a site's outputs from those of the others' own fit."""
+    """Yield the median and the worst site's distance from the others' own fit, in outputs such as logits."""
     for name in names or ("prostate", "gusto", "brain-injury", "metabric"):
         benchmark = fedbench.benchmarks.get(name)
         found, distances = fitted(benchmark), []
@@ -139,9 +139,17 @@ def left_out(*names: str) -> Iterator[dict[str, object]]:
             errors = [one.numpy() - exact for one in (by_a_step, with_it)]
             # A Cox model's outputs have no level.
             errors = [one - one.mean() * (plan.benchmark.outcome.name == "survival") for one in errors]
-            distances.append([np.sqrt(np.mean(np.square(one))) for one in errors])
-        step, none = np.transpose(distances)
-        yield {"benchmark": name, "median": np.median(step), "largest": step.max(), "largest with no step": none.max()}
+            distances.append(
+                [np.sqrt(np.mean(np.square(one))) for one in errors] + [np.quantile(np.abs(errors[0]), 0.95)]
+            )
+        step, none, most = np.transpose(distances)
+        yield {
+            "benchmark": name,
+            "median root mean square": np.median(step),
+            "largest": step.max(),
+            "largest for 95% of a site": most.max(),
+            "largest with no step": none.max(),
+        }
 
 
 if __name__ == "__main__":
