@@ -130,7 +130,10 @@ def left_out(*names: str) -> Iterator[dict[str, object]]:
         found, distances = fitted(benchmark), []
         fit, summed, plan = found.fit, found.fit.information, found.fit.coding.plan
         for silo, frame in benchmark.dataset.items():
-            with mock.patch.object(RegressionSite, "_judged", lambda _, outputs, rows: outputs):
+            with (
+                mock.patch.object(RegressionSite, "_judged", lambda _, outputs, rows: outputs),
+                mock.patch("fedbench.final.regression_site.FARTHEST_STEP", np.inf),
+            ):
                 pooled = (summed.hessian.mean(0), summed.weights, summed.response)
                 with_it, by_a_step = fit.sites.each([silo], EVALUATE, *fit.agreed, *found.solution, *pooled)[silo]
             others = benchmark.dataset.select(*(one for one in benchmark.silos if one != silo))

@@ -32,7 +32,7 @@ from fedbench.runtimes.server import Server
 from fedbench.small_cells import Rules
 from fedbench.user_code.blame import blamed_on_user
 from fedbench.utils.batching import one_thread
-from fedbench.utils.errors import FedbenchError
+from fedbench.utils.errors import FedbenchError, listed
 from fedbench.utils.randomness import Random
 
 Program = Callable[[Trial, Link], Any]
@@ -136,7 +136,11 @@ def fit_regression(plan: FinalPlan, silos: Sequence[str], options: Options, rule
         judged |= sites.each([silo for silo in silos if silo not in riders], EVALUATE, *model)
         own = {"totals": sites.totals(*model), "fitted": regression_fitted(fit.coding, found.solution)}
         sites.each(silos, KEEP, *model)
-        return _final(sites, silos, pooled, found, judged, plan=plan, options=options, rounds=fit.optimum.steps, **own)
+        final = _final(sites, silos, pooled, found, judged, plan=plan, options=options, rounds=fit.optimum.steps, **own)
+    if too_far := [silo for silo in riders if silo not in final.left_out]:
+        said = statement.FITTED_AGAIN if options.runtime == "local" else statement.NOT_VALIDATED
+        return dataclasses.replace(final, statement=[*final.statement, said.format(listed(too_far))])
+    return final
 
 
 def fit_by_method(

@@ -3,6 +3,7 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -14,12 +15,14 @@ from fedbench.engine.options import Options
 from fedbench.engine.trial_data import SplitData
 from fedbench.engine.trials import Trial
 from fedbench.final.fit import ONLY_REPEAT, Final, Program, fit_by_method, fit_regression
+from fedbench.final.performance import Performance
 from fedbench.final.plan import FinalPlan
 from fedbench.final.regression_site import regression_site
 from fedbench.final.site import FinalSite
 from fedbench.runtimes.link import Link
 from fedbench.runtimes.local import LocalLink
 from fedbench.small_cells import Rules
+from fedbench.utils.errors import FedbenchError
 from fedbench.utils.progress import progress_bar
 
 USUAL_RULES = Rules(max_terms=1e9)
@@ -43,15 +46,30 @@ def fit_in_process(plan: FinalPlan, options: Options, rules: Rules = USUAL_RULES
         # This refuses a table with a target that the outcome cannot have.
         plan.benchmark.data.index(silo, plan.outcome)
     parts: dict[str, Any] = {"plan": plan, "dataset": dataset, "keep": lambda fitted: by_site.update(fitted.by_site)}
-    if plan.is_default:
-        link = LocalLink(regression_site(silo, options.seed, **parts) for silo in dataset)
-        final = fit_regression(plan, tuple(dataset), options, rules, link)
-    else:
-        final = _by_method(plan, options, rules, parts)
+    final = (_by_default if plan.is_default else _by_method)(plan, options, rules, parts)
     dropped = sum(map(Counter, (dataset.left_out or {}).values()), Counter[str]()) + Counter(final.dropped)
     hashes = {silo: dataset.select(silo).digest() for silo in dataset}
     fitted = final.fitted._replace(by_site={silo: by_site[silo] for silo in dataset})
     return dataclasses.replace(final, fitted=fitted, dropped=dict(dropped), hashes=hashes)
+
+
+def _by_default(plan: FinalPlan, options: Options, rules: Rules, parts: Mapping[str, Any]) -> Final:
+    """Where a site cannot leave itself out by one step, the others are fitted again, which no deployment may do."""
+    silos = plan.benchmark.silos
+    sites = {silo: regression_site(silo, options.seed, **parts) for silo in silos}
+    final, left_out = fit_regression(plan, silos, options, rules, LocalLink(sites.values())), {}
+    for silo in arms.free_riders(silos, options.free_riders, options.seed):
+        if silo in final.left_out:
+            left_out[silo] = final.left_out[silo]
+            continue
+        others, unkept = [other for other in silos if other != silo], {**parts, "keep": lambda fitted: None}
+        link = LocalLink(regression_site(other, options.seed, **unkept) for other in others)
+        # The others alone may be too few to fit.
+        with suppress(FedbenchError):
+            refitted = fit_regression(plan, others, dataclasses.replace(options, free_riders=0), rules, link).fitted
+            assert refitted.regression
+            left_out[silo] = list(map(Performance.unpacked, sites[silo].judged(refitted.regression)))
+    return dataclasses.replace(final, left_out=left_out)
 
 
 def _by_method(plan: FinalPlan, options: Options, rules: Rules, parts: Mapping[str, Any]) -> Final:

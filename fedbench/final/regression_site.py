@@ -17,7 +17,7 @@ from fedbench.final.coding import Coding
 from fedbench.final.counts import Counts, SiteRows, Sums, require_sum_over_rows
 from fedbench.final.likelihood import Derivatives, Likelihood
 from fedbench.final.plan import FinalPlan, has_intercept
-from fedbench.final.regression import Solution
+from fedbench.final.regression import Regression, Solution
 from fedbench.final.site import FinalSite, Fitted, saved_profiles, taken
 from fedbench.final.steps import CROSS, MOMENTS, NEWTON, SCREEN, TOTALS, as_reply
 from fedbench.learners.rows import TableRows
@@ -28,6 +28,8 @@ _GAPS, _OWN = "<imputed values>", ("<own gradient>", "<own Hessian>", "<own inte
 _VALUES_AT_ONCE = 4_000_000
 # The least share of the information in any direction that the other sites are taken to have.
 _LEAST_SHARE = 0.02
+FARTHEST_STEP = 3.0
+"""A step that moves some patient's logit by more has left the range in which the others' likelihood is quadratic."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,10 +202,18 @@ class RegressionSite(FinalSite):
         outputs = solution.regression(coding).outputs(plan, rows.frame)
         if step == TOTALS:
             return as_reply(performance.totals(plan.outcome, outputs, rows.likelihood.targets))
-        others = [self._without_this_site(table, solution, *pooled).regression(coding)] if pooled else []
-        return as_reply(
-            *(self._judged(one, rows) for one in (outputs, *(one.outputs(plan, rows.frame) for one in others)))
-        )
+        if pooled:
+            left_out = self._without_this_site(table, solution, *pooled).regression(coding).outputs(plan, rows.frame)
+            # For least squares, one step is exact.
+            if plan.outcome.in_units or not (np.abs(left_out - outputs) > FARTHEST_STEP).any():
+                return as_reply(self._judged(outputs, rows), self._judged(left_out, rows))
+        return as_reply(self._judged(outputs, rows))
+
+    def judged(self, regression: Regression) -> np.ndarray:
+        """Return the performance of another model on this site's patients, once the site has taken part in a fit."""
+        assert self._table
+        rows = self._table[1].cells.rows
+        return self._judged(regression.outputs(self.plan, rows.frame), rows)
 
     def _without_this_site(
         self, table: _Table, solution: Solution, whole: np.ndarray, weights: np.ndarray, response: np.ndarray

@@ -17,6 +17,8 @@ LEFT_OUT_BY_A_STEP = (
     "Each site left itself out by one Newton step from the pooled fit, which gives nearly the other sites' model, with "
     "their average intercept."
 )
+FITTED_AGAIN = "One step was too long to trust at {}, so the other sites were fitted again, if they were enough."
+NOT_VALIDATED = "One step was too long to trust at {}, which the validation therefore lacks."
 _STRATA = "Each site has a baseline hazard of its own."
 _INDICATORS = "An unknown number counts as the mean, plus its column's term for unknown. That can leave confounding."
 _EXACT = "The outcome is an exact function of the columns, so there are no intervals. Leave out what defines it."

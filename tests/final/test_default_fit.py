@@ -298,6 +298,18 @@ def test_a_site_that_leaves_itself_out_is_judged_by_nearly_the_others_model(kind
         assert [found.slope, found.intercept] == pytest.approx([line.iloc[1], level.iloc[0]], abs=tolerance)
 
 
+def test_a_site_that_one_step_cannot_leave_out_is_judged_by_the_others_own_fit(fit):
+    frame = patients((200, 150, 150))
+    site = frame["site"].iloc[0]
+    # Its few extreme patients say more about age than all others do.
+    frame.loc[frame.index[:6], ["age", "label"]] = np.c_[np.linspace(300, 400, 6), [0, 1] * 3]
+    final, own, others = fit(frame, free_riders=3), frame[frame["site"] == site], frame[frame["site"] != site]
+    theirs = sm.Logit(others["label"], with_site_terms(others, COLUMNS)).fit(disp=0).params
+    slope = sm.Logit(own["label"], sm.add_constant(own[COLUMNS] @ theirs[:3])).fit(disp=0).params.iloc[1]
+    assert final.left_out[site][0].slope == pytest.approx(slope, abs=1e-5)
+    assert len(final.left_out) == 3 and f"too long to trust at {site}" in " ".join(final.statement)
+
+
 def test_small_crossed_cells_leave_the_estimates_exact_and_the_errors_nearly_so(fit):
     frame, random = patients(), np.random.default_rng(3)
     rare = {f"rare{number}": (random.random(450) < 0.05) * 1 for number in range(6)}
