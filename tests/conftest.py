@@ -16,8 +16,9 @@ MIRROR = Path(os.environ["FEDBENCH_MIRROR"]).resolve() if os.environ.get("FEDBEN
 # No download brings a GPU, or the files that may not be redistributed.
 UNAVOIDABLE = re.compile("CUDA|beside the mirror|flwr_datasets")
 LONG_FILES = (
+    *("test_tutorials", "stored/test_release_manuals", "board/test_committed_boards", "networks/test_federations"),
     *("runtimes/test_deployment", "imaging/test_protocol", "studies/test_real", "runtimes/test_simulators"),
-    *("imaging/test_own_images", "stored/test_deployments", "runtimes/test_ray", "test_tutorials", "test_install"),
+    *("imaging/test_own_images", "stored/test_deployments", "runtimes/test_ray", "test_install"),
 )
 
 

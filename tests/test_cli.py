@@ -78,12 +78,14 @@ def test_an_existing_folder_is_replaced_only_when_asked_and_only_if_ours(command
     assert "did not write" in command(*run, tmp_path, "--overwrite").stderr
 
 
+@pytest.mark.slow
 def test_demo_says_when_it_falls_back_to_synthetic_data(no_data, command, tmp_path):
     done = command("demo", "--repeats", 3, "--out", tmp_path / "demo")
     assert (done.returncode, "uses prostate-synthetic" in done.stderr, "synthetic" in done.stdout) == (0, True, True)
     assert "synthetic data" in (tmp_path / "demo/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_demo_uses_the_real_cohorts(mirror, command, tmp_path):
     done = command("demo", "--repeats", 3, "--out", tmp_path / "demo")
     assert (done.returncode, "shrinkage" in done.stdout, "synthetic" in done.stdout + done.stderr) == (0, True, False)
@@ -140,6 +142,7 @@ def printed(encoding, *arguments, folder):
     return done.returncode, done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_a_board_is_printed_whole_under_a_windows_code_page(command):
     boards = Path(__file__).parents[1] / "leaderboards"
     board = command("leaderboard", "prostate", "--boards", boards)

@@ -50,6 +50,7 @@ def from_wheel(source, tmp_path_factory):
     return folder / "installed"
 
 
+@pytest.mark.slow
 def test_the_wheel_runs_and_names_each_missing_extra(from_wheel, tmp_path):
     working = [
         "demo --repeats 2",
@@ -73,6 +74,7 @@ def test_the_wheel_runs_and_names_each_missing_extra(from_wheel, tmp_path):
     assert (tmp_path / "fedbench-demo/report.html").exists()
 
 
+@pytest.mark.slow
 def test_a_git_url_installs_the_same_files(source, from_wheel, tmp_path):
     pip("install", f"git+{source.as_uri()}", "--target", tmp_path)
 

@@ -47,6 +47,7 @@ def follow(command, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_a_researcher_gets_to_a_verified_entry(mirror, follow):
     shutil.copytree(ROOT / "leaderboards/immunotherapy/references", "leaderboards/immunotherapy/references")
     follow("researcher")
@@ -68,6 +69,7 @@ def test_a_consortium_gets_to_a_model(follow):
     assert pd.read_csv("runs/north-risks.csv")["prediction"].between(0, 1).all()
 
 
+@pytest.mark.slow
 def test_an_imaging_group_gets_to_outlines(follow):
     pytest.importorskip("nnunetv2")
     from PIL import Image
@@ -76,6 +78,7 @@ def test_an_imaging_group_gets_to_outlines(follow):
     assert Image.open("runs/outlines/visitor.png").getextrema() == (0, 1)
 
 
+@pytest.mark.slow
 def test_the_manual_builds_with_no_warning(tmp_path):
     pytest.importorskip("sphinx")
     build = [sys.executable, "-m", "sphinx", "--quiet", "--fail-on-warning", "--conf-dir", "docs", ".", tmp_path]

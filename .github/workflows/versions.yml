@@ -4,7 +4,7 @@ name: Versions
 on:
   pull_request:
     paths: ["pyproject.toml", "fedbench/**", "tests/**", ".github/workflows/versions.yml"]
-  # A new torch can break fedbench/batching.py with no change here.
+  # A new torch can break fedbench/utils/batching.py with no change here.
   schedule:
     - cron: "17 4 * * 1"
   workflow_dispatch:

@@ -9,7 +9,7 @@ import pandas as pd
 from fedbench.advice import prostate
 from fedbench.advice.options import Option, pooled_fit
 from fedbench.advice.overlap import overlapping
-from fedbench.advice.rule import ALONE, BORROW, FREE_RIDE, JOIN, PERSONALIZE, TITLES, Verdict, decide
+from fedbench.advice.rule import ALONE, BORROW, FREE_RIDE, JOIN, PERSONALIZE, TITLES, Recommendation, decide
 from fedbench.core import Budget
 from fedbench.data.base import RowIndex
 from fedbench.data.features import Features, apply_features
@@ -132,7 +132,7 @@ class Assessment:
     def difference(self, option: str, other: str, metric: str, size: int | None = None) -> Interval:
         return UNCERTAINTY.interval(self.scores(option, metric, size) - self.scores(other, metric, size))
 
-    def verdict(self, size: int | None = None) -> Verdict:
+    def verdict(self, size: int | None = None) -> Recommendation:
         return decide({option: self.scores(option, self.metrics[0], size) for option in self.titles}, UNCERTAINTY)
 
     @cached_property

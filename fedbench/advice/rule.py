@@ -32,7 +32,7 @@ _DRAWS = 4000
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Recommendation:
     """Each mapping has the options in order of effort."""
 
     expected: Mapping[str, float]
@@ -62,7 +62,7 @@ class Verdict:
         return "good enough" if self.close[option] >= LIKELY else "not ruled out"
 
 
-def decide(losses: Mapping[str, np.ndarray], uncertainty: ResampledT) -> Verdict:
+def decide(losses: Mapping[str, np.ndarray], uncertainty: ResampledT) -> Recommendation:
     """`losses` holds each option's in each repeat, on the same test patients.
 
     Before the data, an option's excess over personalizing is normal, with one margin as its mean and its standard
@@ -79,7 +79,7 @@ def decide(losses: Mapping[str, np.ndarray], uncertainty: ResampledT) -> Verdict
     spread = covariance * np.sqrt(np.outer(trust, trust))
     draws = np.random.default_rng(0).multivariate_normal(means, spread, _DRAWS, check_valid="ignore", method="eigh")
     behind = draws - draws.min(1, keepdims=True)
-    return Verdict(
+    return Recommendation(
         expected=dict(zip(options, (means - means.min()).tolist(), strict=True)),
         close=dict(zip(options, (behind <= margin).mean(0).tolist(), strict=True)),
         margin=margin,

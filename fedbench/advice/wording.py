@@ -20,7 +20,7 @@ from fedbench.advice.rule import (
     PERSONALIZE,
     TITLES,
     UNLIKELY,
-    Verdict,
+    Recommendation,
 )
 from fedbench.columns import LABEL
 from fedbench.report.numbers import digits
@@ -48,7 +48,7 @@ def listed(words: Sequence[str], joint: str = "and") -> str:
     return f" {joint} ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
-def headline(verdict: Verdict) -> str:
+def headline(verdict: Recommendation) -> str:
     return f"Recommendation: {TITLES[verdict.choice]}"
 
 

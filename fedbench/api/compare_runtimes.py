@@ -14,7 +14,7 @@ from fedbench.engine.methods import MethodLike
 from fedbench.engine.options import Options
 from fedbench.engine.timing import timed_in_process
 from fedbench.imaging.evaluation import evaluator_of
-from fedbench.report.runtimes import Comparison
+from fedbench.report.runtimes import RuntimeComparison
 from fedbench.utils.outputs import check_output, output_folder
 from fedbench.utils.scalars import whole
 
@@ -28,7 +28,7 @@ def compare_runtimes(
     settings: Mapping[str, Any] | None = None,
     repeats: int = 1,
     overwrite: bool = False,
-) -> Comparison:
+) -> RuntimeComparison:
     """Run in process and in each runtime's simulator. `out` gets `runtimes.csv`, a plot and `report.html`."""
     found, resolved = resolve_all(benchmarks.get(benchmark), methods, settings or {})
     local = Options(range(whole("repeats", repeats)), found.seed, resume=False)
@@ -41,7 +41,7 @@ def compare_runtimes(
     if isinstance(found.data, Tables):
         # Loading data and compiled kernels would otherwise count as the first method's computing.
         evaluator_of(found).run_method(resolved[0], dataclasses.replace(local, repeats=range(1)))
-    comparison = Comparison(
+    comparison = RuntimeComparison(
         found, {"local": [timed_in_process(evaluator_of(found), method, local) for method in resolved], **remote}
     )
     if out is not None:

@@ -13,7 +13,7 @@ from fedbench.core import privacy_of
 from fedbench.deployment import final_fit, gate, private, table_files
 from fedbench.deployment.joining import JOINED
 from fedbench.deployment.simulation import write_nvflare_job, write_sites
-from fedbench.deployment.study import STATE, STUDY, FinalTerms, Study, silos_of
+from fedbench.deployment.study import STATE, STUDY, DeployedStudy, FinalTerms, silos_of
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.methods import Method, MethodLike, resolve
 from fedbench.engine.options import Options
@@ -102,7 +102,7 @@ def deploy(
     final = FinalTerms(penalty, incomplete) if train else None
     if found.budget.channel == MASKED:
         _check_masks(found, resolved, options, silos or silos_of(found))
-    study = Study.plan(found, resolved, options, silos)
+    study = DeployedStudy.plan(found, resolved, options, silos)
     study = dataclasses.replace(study, simulated=False, final=final, id=secrets.token_hex(8), with_rows=with_rows)
     if final and study.kind == "tables":
         final_fit.plan_of(study)
@@ -163,7 +163,7 @@ def resolve_all(
     return benchmark.with_budget(resolved[0][1]), [method for method, _ in resolved]
 
 
-def _write_for_flower(study: Study, address: Address, server: Path, sites: Mapping[str, Path]) -> None:
+def _write_for_flower(study: DeployedStudy, address: Address, server: Path, sites: Mapping[str, Path]) -> None:
     study.write(server)
     keys.invite(server, sites)
     if address.secure:

@@ -7,7 +7,7 @@ from pathlib import Path
 from fedbench import benchmarks
 from fedbench.report.page import Table, write_page
 from fedbench.report.tables import render
-from fedbench.reproductions.base import Reproduction, Request
+from fedbench.reproductions.base import Reproduction, ReproductionRequest
 from fedbench.utils import plugins
 from fedbench.utils.errors import FedbenchError
 from fedbench.utils.files import write_text
@@ -39,7 +39,7 @@ def reproduce(
     """Rerun a paper's experiment, and write `comparison.csv`, plots and `report.html` into the folder `out`."""
     numbers = {"figure": figure, "repeats": repeats, "seed": seed, "jobs": jobs}
     given = {name: whole(name, value) for name, value in numbers.items() if value is not None}
-    request = Request(benchmarks.get(benchmark).with_synthetic_flag(), **given, ray_address=ray_address)
+    request = ReproductionRequest(benchmarks.get(benchmark).with_synthetic_flag(), **given, ray_address=ray_address)
     # The leave-silo-out study can be made of any tables that have an exact fit and a binary outcome.
     paper = None if benchmark in _MODULES and plugins.overrides(benchmark) else _MODULES.get(benchmark)
     if paper is None and ("convex" not in request.benchmark.offers or request.benchmark.outcome.name != "binary"):

@@ -8,7 +8,7 @@ from pathlib import Path
 from fedbench.api.final import write_final
 from fedbench.api.run import Result
 from fedbench.deployment import coordinator, final_fit, serving
-from fedbench.deployment.study import STATE, Study
+from fedbench.deployment.study import STATE, DeployedStudy
 from fedbench.engine.methods import Method
 from fedbench.running.perform import run_of
 from fedbench.runtimes.flower import keys
@@ -32,7 +32,7 @@ def serve(
     `quorum` and `patience` replace the study's, from now on.
     """
     folder = Path(folder).resolve()
-    study, state = Study.read(folder), folder / STATE
+    study, state = DeployedStudy.read(folder), folder / STATE
     study.require_current(folder)
     out = output_of(folder) if out is None else Path(out)
     if study.address is None or not (folder / keys.NODES).is_dir():
@@ -64,10 +64,10 @@ def serve(
 
 
 def output_of(server: Path) -> Path:
-    return server / (final_fit.OWN_MODEL if Study.read(server).final else "runs")
+    return server / (final_fit.OWN_MODEL if DeployedStudy.read(server).final else "runs")
 
 
-def result_of(study: Study, method: Method, state: Path) -> Result:
+def result_of(study: DeployedStudy, method: Method, state: Path) -> Result:
     """Return a method's run. The server has no data, so its hashes are made of those that the sites reported."""
     scored, sites = coordinator.read_scored(state, method.name)
     study = study.with_data(any(site["data"] == "synthetic" for site in sites.values()))

@@ -6,7 +6,7 @@ from typing import Any
 
 from fedbench.benchmarks.own_images import ImageRecipe
 from fedbench.deployment import disclosure, final_fit, gate, images, joining, private, serving, table_files
-from fedbench.deployment.study import STATE, Study
+from fedbench.deployment.study import STATE, DeployedStudy
 from fedbench.reading.mapping import MappingSource
 from fedbench.runtimes import places
 from fedbench.runtimes.flower.address import Address
@@ -68,23 +68,23 @@ def site(
 
 def options_for(folder: Path) -> str:
     """Return the options with which a hospital first starts its new folder."""
-    study = Study.read(folder)
+    study = DeployedStudy.read(folder)
     data = f" --data {'FILE' if study.kind == 'tables' else 'FOLDER'}" if _brought(study) else ""
     return data + ("" if study.masked else " --unmasked")
 
 
-def _data_file(study: Study) -> str | None:
+def _data_file(study: DeployedStudy) -> str | None:
     """Return the file of a site's folder that `data` fills, if the study takes `data`."""
     if study.kind == "tables":
         return table_files.TABLE
     return images.CASES if isinstance(study.benchmark.definition, ImageRecipe) else None
 
 
-def _brought(study: Study) -> list[str]:
+def _brought(study: DeployedStudy) -> list[str]:
     return [name] if (name := _data_file(study)) and not study.with_rows else []
 
 
-def _set_rules(study: Study, folder: Path, own_data: bool, **given: Any) -> None:
+def _set_rules(study: DeployedStudy, folder: Path, own_data: bool, **given: Any) -> None:
     changes = {key: value for key, value in given.items() if value is not None}
     if changes and study.secret:
         raise FedbenchError("This study's epsilon takes the place of --min-count and --max-terms. Leave them out.")
@@ -92,7 +92,7 @@ def _set_rules(study: Study, folder: Path, own_data: bool, **given: Any) -> None
         disclosure.write_rules(dataclasses.replace(disclosure.rules_in(folder, study) or Rules(), **changes), folder)
 
 
-def _bring_in(path: Path, mapping: MappingSource, synthetic: bool, study: Study, folder: Path) -> None:
+def _bring_in(path: Path, mapping: MappingSource, synthetic: bool, study: DeployedStudy, folder: Path) -> None:
     if study.kind == "tables":
         table_files.bring_in(path, study, folder, mapping, synthetic)
     elif not _data_file(study):

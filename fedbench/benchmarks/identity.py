@@ -21,7 +21,7 @@ _FILES = ("benchmark", "model", "outcome", "design")
 
 
 @dataclasses.dataclass(frozen=True)
-class Description:
+class BenchmarkDescription:
     name: str
     synthetic: bool
     recipe: own.Recipe | None
@@ -69,7 +69,7 @@ def read_sources(origins: Mapping[str, str], folder: Path) -> dict[str, Source]:
     return {key: Source(one.text, origins[key]) if Path(origins[key]).exists() else one for key, one in copies.items()}
 
 
-def read_copies(description: Description, folder: Path) -> dict[str, Source]:
+def read_copies(description: BenchmarkDescription, folder: Path) -> dict[str, Source]:
     return {key: Source.read(folder / copy_of(key)) for key in _FILES if key in description.hashes}
 
 
@@ -78,7 +78,7 @@ def copy_of(key: str) -> str:
     return f"study_{key}.py"
 
 
-def rebuilt(description: Description, sources: Mapping[str, Source]) -> Benchmark:
+def rebuilt(description: BenchmarkDescription, sources: Mapping[str, Source]) -> Benchmark:
     name, recipe = description.name, description.recipe
     found: Benchmark
     if "benchmark" in sources:
@@ -112,7 +112,7 @@ def require_rebuildable(benchmark: Benchmark) -> None:
         raise FedbenchError(
             "Other processes cannot find a network or a federation that is a Python object. Give a .py file."
         )
-    twin = rebuilt(schema.parse(described(benchmark), Description, benchmark.name), benchmark.sources)
+    twin = rebuilt(schema.parse(described(benchmark), BenchmarkDescription, benchmark.name), benchmark.sources)
     if _protocol(twin) != _protocol(benchmark):
         raise FedbenchError(
             f"Other processes could not rebuild {benchmark.name}. Its data and budget may be changed in Python. Its "

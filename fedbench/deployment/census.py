@@ -23,9 +23,9 @@ from fedbench.data.tables import Tables
 from fedbench.deployment.coarsening import Coarsened, Coarsening
 from fedbench.deployment.disclosure import RULES_FACT, Refused, without_isolated
 from fedbench.deployment.outcome_cells import OutcomeCells, outcome_cells
-from fedbench.deployment.row_sets import Counting, Counts, RowSets
-from fedbench.deployment.sent_log import Labels, Part
-from fedbench.deployment.study import Study
+from fedbench.deployment.row_sets import CellCounts, Counting, RowSets
+from fedbench.deployment.sent_log import ReplyLabels, ReplyPart
+from fedbench.deployment.study import DeployedStudy
 from fedbench.deployment.table_files import frame_of
 from fedbench.designs.fixed_test import FixedTest
 from fedbench.engine.benchmark import Benchmark
@@ -71,7 +71,7 @@ class Protected:
     tuning: Coarsened | None = None
 
 
-class SiteRows(NamedTuple):
+class CensusRows(NamedTuple):
     """All that a census counts in. The server's have no rows."""
 
     cells: OutcomeCells
@@ -85,16 +85,16 @@ def is_census(federation: Mapping[str, Any]) -> bool:
     return federation.get(KEY) is True
 
 
-def _is_tuned(study: Study) -> bool:
+def _is_tuned(study: DeployedStudy) -> bool:
     return any(len(method.candidates(study.benchmark.budget.trials)) > 1 for method in study.methods)
 
 
-def _is_pooled(study: Study) -> bool:
+def _is_pooled(study: DeployedStudy) -> bool:
     """Return whether the server gets only sums over all sites. An `ifca` cluster may hold one site alone."""
     return study.masked and not any(isinstance(method.strategy, Ifca) for method in study.methods)
 
 
-def _beyond_counting(study: Study) -> str | None:
+def _beyond_counting(study: DeployedStudy) -> str | None:
     """Return why a study has cells that no census covers, with a remedy, if it has."""
     if "trees" in study.benchmark.offers:
         return (
@@ -106,12 +106,12 @@ def _beyond_counting(study: Study) -> str | None:
     return None
 
 
-def _counted_repeats(study: Study) -> Sequence[int]:
+def _counted_repeats(study: DeployedStudy) -> Sequence[int]:
     """Return the repeats whose splits are counted. With a fixed test set, one stands for all."""
     return study.options.repeats[: 1 if isinstance(study.benchmark.design, FixedTest) else MOST_REPEATS]
 
 
-def rows_of(study: Study, benchmark: Benchmark, silo: str | None) -> SiteRows:
+def rows_of(study: DeployedStudy, benchmark: Benchmark, silo: str | None) -> CensusRows:
     """Return a silo's rows in `benchmark`, which has its data. The server names no silo."""
     cells, repeats, design = outcome_cells(benchmark, silo), np.asarray(_counted_repeats(study)), benchmark.design
     sides = {"training": design.split} | ({"tuning": design.tuning_split} if _is_tuned(study) else {})
@@ -123,10 +123,10 @@ def rows_of(study: Study, benchmark: Benchmark, silo: str | None) -> SiteRows:
             own[rows] = True
     if isinstance(benchmark.data, Tables):
         frame = benchmark.dataset[silo] if silo else pd.DataFrame()
-    return SiteRows(cells, RowSets(names, members, cells.patients), frame)
+    return CensusRows(cells, RowSets(names, members, cells.patients), frame)
 
 
-def take(study: Study, rows: SiteRows, rules: Rules) -> Counting[Protected]:
+def take(study: DeployedStudy, rows: CensusRows, rules: Rules) -> Counting[Protected]:
     """Count, and change a table as the counts demand. The server runs this too."""
     (cells, sets, frame), outcome = rows, study.benchmark.outcome
     allowance, kept, patients = yield from _bearable(study, cells, sets, rules)
@@ -163,18 +163,18 @@ def _takes_gaps(features: Features | None, column: Column) -> bool:
     return features is None or column.may_be_unknown
 
 
-def _masks_would_help(study: Study) -> str:
+def _masks_would_help(study: DeployedStudy) -> str:
     return "" if study.masked else " In a study with masks, all sites' patients count together."
 
 
 def _bearable(
-    study: Study, cells: OutcomeCells, sets: RowSets, rules: Rules
+    study: DeployedStudy, cells: OutcomeCells, sets: RowSets, rules: Rules
 ) -> Counting[tuple[Allowance, np.ndarray, int]]:
     """Return the most repeats that expose no outcome, their sets, and the patients of the smallest.
 
     An outcome cannot be merged with another, as a level can.
     """
-    tally = yield Counts("patients with each outcome", sets.tally(cells.members), sets.tallied, cells.names)
+    tally = yield CellCounts("patients with each outcome", sets.tally(cells.members), sets.tallied, cells.names)
     asked, tuned, counted = len(study.options.repeats), _is_tuned(study), len(_counted_repeats(study))
     tunes, repeat = np.divmod(np.arange(len(sets.names)), counted)
     for tuning in (True, False)[not tuned :]:
@@ -203,14 +203,14 @@ def _own_terms(
     if len(values):
         design = apply_features(features, frame_of(values, columns), columns)
         unusual = (design != design.mode().iloc[0]).to_numpy()
-    tally = yield Counts("patients whom each term sets apart", sets.tally(unusual), sets.tallied, names)
+    tally = yield CellCounts("patients whom each term sets apart", sets.tally(unusual), sets.tallied, names)
     if (exposed := sets.exposed(tally, rules)).any():
         few = listed(np.compress(exposed, names).tolist())
         raise Refused(f"The term {few} sets few patients apart, and would give their records away. Leave it out.")
     return len(names)
 
 
-def _finished(counting: Counting[Protected], total: Callable[[Counts], np.ndarray]) -> Protected:
+def _finished(counting: Counting[Protected], total: Callable[[CellCounts], np.ndarray]) -> Protected:
     try:
         counts = next(counting)
         while True:
@@ -226,12 +226,12 @@ def _digest(rules: Rules, sums: Sequence[np.ndarray]) -> str:
 class SiteCensus:
     """A site's part in the census. Pooled sums are kept on disk, so that a restarted site gets the same table."""
 
-    def __init__(self, study: Study, rows: Callable[[], SiteRows], rules: Rules | None, folder: Path) -> None:
+    def __init__(self, study: DeployedStudy, rows: Callable[[], CensusRows], rules: Rules | None, folder: Path) -> None:
         self._study, self._rows, self._least, self._store = study, rows, rules, Store(folder)
         self._results: dict[str | None, Protected] = {}
         self._sums: list[np.ndarray] = []
         self._counting: Counting[Protected] | None = None
-        self.latest: Counts | Protected | None = None
+        self.latest: CellCounts | Protected | None = None
         """The counts that are due, or the result."""
 
     def begin(self) -> dict[str, Any]:
@@ -249,11 +249,11 @@ class SiteCensus:
         strategy, budget, nothing = self._study.methods[0].strategy, self._study.benchmark.budget, cast(Any, ())
         return _CensusSite(silo, nothing, strategy, nothing, budget, Random(torch.tensor(0), (0,)), census=self)
 
-    def labels(self) -> Labels:
-        if isinstance(counts := self.latest, Counts):
-            part = Part(counts.meaning, counts.columns, counts.rows)
-            return Labels("counts of patients, for the disclosure rules", [part])
-        return Labels("the end of the counting", [Part("a zero")])
+    def labels(self) -> ReplyLabels:
+        if isinstance(counts := self.latest, CellCounts):
+            part = ReplyPart(counts.meaning, counts.columns, counts.rows)
+            return ReplyLabels("counts of patients, for the disclosure rules", [part])
+        return ReplyLabels("the end of the counting", [ReplyPart("a zero")])
 
     def answer(self, terms: Tensor, *last: Tensor) -> Tensor:
         """Return the next counts, given how many sums there have been, the rules, and the last sum."""
@@ -266,7 +266,7 @@ class SiteCensus:
             self._store.put(f"{KEY}-{int(done)}", {"sum": last[0]})
         if len(self._sums) != done - 1:
             self._counting = None
-        return _sent(latest.values) if isinstance(latest := self._caught_up(), Counts) else torch.zeros(1)
+        return _sent(latest.values) if isinstance(latest := self._caught_up(), CellCounts) else torch.zeros(1)
 
     def table_for(self, digest: str | None, repeat: int, tuning: bool) -> Coarsened | None:
         """Return a split's changed table, if the data is one. Refuses a split that the census does not cover."""
@@ -293,7 +293,7 @@ class SiteCensus:
             )
         return record
 
-    def _caught_up(self) -> Counts | Protected | None:
+    def _caught_up(self) -> CellCounts | Protected | None:
         record = self._kept(KEY)
         if self._counting is None:
             self._rules, self._sums = Rules(**record["rules"]), []
@@ -339,7 +339,7 @@ class _Everyone:
 
 
 @functools.lru_cache(maxsize=1)
-def conduct(study: Study, hub: Hub) -> Allowance:
+def conduct(study: DeployedStudy, hub: Hub) -> Allowance:
     """Return what the sites' rules allow. All of a study's methods share one census."""
     rules = [Rules(**facts[RULES_FACT]) for facts in hub.facts.values() if RULES_FACT in facts]
     if not rules:
@@ -350,7 +350,7 @@ def conduct(study: Study, hub: Hub) -> Allowance:
     return allowance
 
 
-def _pooled(study: Study, hub: Hub, rules: Rules) -> Allowance:
+def _pooled(study: DeployedStudy, hub: Hub, rules: Rules) -> Allowance:
     strategy, sums = study.methods[0].strategy, list[np.ndarray]()
     server = Server(strategy, cast(Any, None), study.benchmark.budget, _Everyone(hub), Random(torch.tensor(0), (0,)))
 
@@ -358,7 +358,7 @@ def _pooled(study: Study, hub: Hub, rules: Rules) -> Allowance:
         terms = torch.tensor([len(sums), rules.min_count, rules.max_terms], dtype=torch.float64)
         return cast(np.ndarray, server.total(CENSUS, terms, *map(torch.from_numpy, sums[-1:])).numpy())
 
-    def total(counts: Counts) -> np.ndarray:
+    def total(counts: CellCounts) -> np.ndarray:
         if (summed := ask()).shape != counts.values.shape or not np.isfinite(summed).all():
             raise FedbenchError("The census has no sum. A column may hold values above 1e36: rescale it.")
         sums.append(summed)
@@ -370,7 +370,7 @@ def _pooled(study: Study, hub: Hub, rules: Rules) -> Allowance:
     return dataclasses.replace(found.allowance, digest=_digest(rules, sums))
 
 
-def _least_allowed(study: Study, hub: Hub) -> Allowance:
+def _least_allowed(study: DeployedStudy, hub: Hub) -> Allowance:
     allowed = {silo: Allowance(**facts[ALLOWS_FACT]) for silo, facts in hub.facts.items() if ALLOWS_FACT in facts}
     notes = [f"At {silo}: {note}" for silo, own in allowed.items() for note in own.notes]
     repeats = min((own.repeats for own in allowed.values()), default=len(study.options.repeats))

@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fedbench.columns import Column
-from fedbench.deployment.row_sets import Counting, Counts, RowSets
+from fedbench.deployment.row_sets import CellCounts, Counting, RowSets
 from fedbench.small_cells import Rules, patients_in_both
 from fedbench.utils.errors import listed
 
@@ -145,7 +145,7 @@ class Coarsening:
         cells = [one.first_cells(self._rules) for one in self._features]
         own = sets.tally(np.column_stack([rows for each in cells for rows in each.values()]))
         names = [name for each in cells for name in each]
-        tally = yield Counts("patients with each level, and with a gap", own, sets.tallied, names)
+        tally = yield CellCounts("patients with each level, and with a gap", own, sets.tallied, names)
         parts = np.split(tally, np.cumsum([len(each) for each in cells])[:-1], axis=1)
         for feature, part in zip(self._features, parts, strict=True):
             self._settle(feature, sets.sizes(part).max(0), sets.exposed(part, self._rules))
@@ -195,7 +195,7 @@ class Coarsening:
         rows = self._rows_of(cells)
         own = np.hstack([self._capped(sets.tally(one.rows(cell)[:, None] ^ rows)) for one, cell in rare])
         names = [f"only one of {one.name(a)} and {other.name(b)}" for one, a in rare for other, b in cells]
-        tally = yield Counts(f"patients with one of two levels{_CAPPED}", own, sets.tallied, names)
+        tally = yield CellCounts(f"patients with one of two levels{_CAPPED}", own, sets.tallied, names)
         small = self._rules.is_small(tally).any(0).reshape(len(rare), -1)
         for (feature, cell), flags in zip(rare, small, strict=True):
             twins = (pair for pair, flag in zip(cells, flags, strict=True) if flag and pair[0] is not feature)
@@ -213,7 +213,7 @@ class Coarsening:
             both = [(one.own & (one.values != 0))[:, None] & rows for one in due]
             own = np.hstack([self._capped(sets.tally(each)) for each in both])
             crossed = [f"a value in {one.column.name}, and {name}" for one in due for name in names]
-            tally = yield Counts(f"patients with a level and a value{_CAPPED}", own, sets.tallied, crossed)
+            tally = yield CellCounts(f"patients with a level and a value{_CAPPED}", own, sets.tallied, crossed)
             small = self._rules.is_small(tally).any(0).reshape(len(due), -1)
             for feature, each, flags in zip(due, both, small, strict=True):
                 feature.replaced |= each[:, flags].any(1)
@@ -234,7 +234,7 @@ class Coarsening:
             return averaged, False
         own = np.array([self._capped(counts) for counts in self._crossed(sets, rows)])
         names = [f"{one.name(a)} and {other.name(b)}" for one, a in cells for other, b in cells]
-        pooled = yield Counts(f"patients with two levels{_CAPPED}", own.reshape(len(own), -1), sets.names, names)
+        pooled = yield CellCounts(f"patients with two levels{_CAPPED}", own.reshape(len(own), -1), sets.names, names)
         elsewhere = pooled.reshape(own.shape) - own
         # An averaged patient hides nobody, since the server can work out and subtract the mean.
         while True:
@@ -254,6 +254,8 @@ class Coarsening:
             known = [one.values[one.own & sets.members[0]] for one in due]
             own = np.array([list(map(len, known)), list(map(np.sum, known))], float)
             meaning = f"sums over {sets.names[0]}, for the means that fill gaps"
-            counts, sums = yield Counts(meaning, own, ("known values", "their sum"), [one.column.name for one in due])
+            counts, sums = yield CellCounts(
+                meaning, own, ("known values", "their sum"), [one.column.name for one in due]
+            )
             for feature, mean in zip(due, sums / np.maximum(counts, 1), strict=True):
                 feature.mean = float(mean)

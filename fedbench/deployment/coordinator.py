@@ -12,7 +12,7 @@ from torch import Tensor
 from fedbench.deployment import census, final_fit, images, private, risk_counts
 from fedbench.deployment.disclosure import RULES_FACT
 from fedbench.deployment.hospital import FEDERATIONS_AT_ONCE, SentTrial
-from fedbench.deployment.study import Study
+from fedbench.deployment.study import DeployedStudy
 from fedbench.engine import evaluation
 from fedbench.engine.curves import read_curves, write_curves
 from fedbench.engine.evaluation import SHORTFALL, Scored
@@ -39,7 +39,7 @@ WriteFinal = Callable[[Path, Any], None]
 """Writes a final model with its report. Reports lie above this layer, so the caller hands it in."""
 
 
-def run_study(study: Study, state: Path, transport: Transport, write_final: WriteFinal | None) -> None:
+def run_study(study: DeployedStudy, state: Path, transport: Transport, write_final: WriteFinal | None) -> None:
     """Run a study to its end, and write `results/METHOD` in the state folder."""
     hub = Hub(transport, study.silos, state / JOURNAL, study.patience, study.options.quorum)
     hub.greet(study.terms)
@@ -73,7 +73,7 @@ def forget_replies(state: Path) -> None:
 class Coordinator:
     """Implements `SplitEngine` for one method, and its remote engine's `Agreement`. Making one takes the census."""
 
-    def __init__(self, study: Study, position: int, hub: Hub) -> None:
+    def __init__(self, study: DeployedStudy, position: int, hub: Hub) -> None:
         benchmark, method = study.benchmark, study.methods[position]
         of_all_rows = study.final and study.kind == "tables"
         with study.in_its_directory():
@@ -118,7 +118,7 @@ class Coordinator:
         return sent.numpy()
 
 
-def _final_model(study: Study, hub: Hub) -> Any:
+def _final_model(study: DeployedStudy, hub: Hub) -> Any:
     if study.kind == "tables":
         return final_fit.conduct(study, hub, lambda: Coordinator(study, 0, hub))
     engine = Coordinator(study, 0, hub)
@@ -129,7 +129,7 @@ def _final_model(study: Study, hub: Hub) -> Any:
     return fit_network(study.benchmark, study.methods[0], study.options, engine, study.silos, engine.trainers, run)
 
 
-def _run_method(study: Study, position: int, hub: Hub) -> Scored:
+def _run_method(study: DeployedStudy, position: int, hub: Hub) -> Scored:
     engine, method = Coordinator(study, position, hub), study.methods[position]
     options = dataclasses.replace(study.options, repeats=study.options.repeats[: engine.allowance.repeats])
     scored = evaluation.run_method(engine, study.benchmark, study.silos, engine.trainers, method, options, None)
@@ -141,7 +141,7 @@ def _run_method(study: Study, position: int, hub: Hub) -> Scored:
     return dataclasses.replace(scored, details={**scored.details, **{key: one for key, one in details.items() if one}})
 
 
-def _write_scored(folder: Path, study: Study, scored: Scored, hub: Hub, first: int) -> None:
+def _write_scored(folder: Path, study: DeployedStudy, scored: Scored, hub: Hub, first: int) -> None:
     details = {**scored.details, "timing": timing_of_exchanges(hub.timings[first:])}
     if study.options.quorum is not None:
         details["quorum"] = study.options.quorum

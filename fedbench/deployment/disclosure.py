@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from fedbench.columns import Column
-from fedbench.deployment.study import Study
+from fedbench.deployment.study import DeployedStudy
 from fedbench.runtimes.refusal import Refusal
 from fedbench.small_cells import Rules
 from fedbench.utils import schema
@@ -24,7 +24,7 @@ def write_rules(rules: Rules, folder: Path) -> None:
     write_json(folder / RULES, {"format_version": FORMAT_VERSION, **content})
 
 
-def rules_in(folder: Path, study: Study) -> Rules | None:
+def rules_in(folder: Path, study: DeployedStudy) -> Rules | None:
     """Return a site's rules. Without a file, a deployed site has the defaults, unless its data is public."""
     if (folder / RULES).exists():
         return schema.read(folder / RULES, Rules, "a site's disclosure rules", FORMAT_VERSION)

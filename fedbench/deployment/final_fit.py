@@ -15,8 +15,8 @@ from fedbench.deployment import final_labels
 from fedbench.deployment.census import is_census
 from fedbench.deployment.disclosure import RULES_FACT
 from fedbench.deployment.hospital import StudyHospital
-from fedbench.deployment.sent_log import Labels
-from fedbench.deployment.study import Study
+from fedbench.deployment.sent_log import ReplyLabels
+from fedbench.deployment.study import DeployedStudy
 from fedbench.deployment.table_files import tables_of
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.experiment import Experiment
@@ -41,12 +41,14 @@ OWN_MODEL = "model"
 _FEDERATION = {"method": 0}
 
 
-def plan_of(study: Study) -> FinalPlan:
+def plan_of(study: DeployedStudy) -> FinalPlan:
     assert study.final
     return FinalPlan(study.benchmark, study.methods[0], study.final.penalty, study.final.incomplete)
 
 
-def open_hospital(study: Study, silo: str, frame: pd.DataFrame, rules: Rules | None, folder: Path) -> StudyHospital:
+def open_hospital(
+    study: DeployedStudy, silo: str, frame: pd.DataFrame, rules: Rules | None, folder: Path
+) -> StudyHospital:
     """Return a hospital in a final fit of tables, which saves its own model in `folder`."""
     kind = _RegressionHospital if plan_of(study).is_default else _MethodHospital
     return kind(study, silo, tables_of(study, silo, frame), rules, folder)
@@ -55,7 +57,7 @@ def open_hospital(study: Study, silo: str, frame: pd.DataFrame, rules: Rules | N
 class _MethodHospital(StudyHospital):
     """A hospital in a final fit by a method."""
 
-    def __init__(self, study: Study, silo: str, data: Tables, rules: Rules | None, folder: Path) -> None:
+    def __init__(self, study: DeployedStudy, silo: str, data: Tables, rules: Rules | None, folder: Path) -> None:
         self._plan, self._folder = plan_of(study), folder
         super().__init__(study, silo, data, rules, study.state_in(folder))
 
@@ -66,7 +68,7 @@ class _MethodHospital(StudyHospital):
         site = super().site(federation)
         return site if is_census(federation) else FinalSite(**vars(site), **self._parts(self.data_for(federation)))
 
-    def labels(self, call: Mapping[str, Any], parts: Sequence[Tensor]) -> Labels:
+    def labels(self, call: Mapping[str, Any], parts: Sequence[Tensor]) -> ReplyLabels:
         own = not is_census(call["federation"]) and final_labels.of_any_fit(self._plan, call["step"], parts)
         return own or super().labels(call, parts)
 
@@ -99,7 +101,7 @@ class _RegressionHospital(_MethodHospital):
     def score(self, federation: Mapping[str, Any], site: Site, request: Request) -> Tensor:
         raise Refusal("It was asked for scores, which a final fit does not have, and refused.")
 
-    def labels(self, call: Mapping[str, Any], parts: Sequence[Tensor]) -> Labels:
+    def labels(self, call: Mapping[str, Any], parts: Sequence[Tensor]) -> ReplyLabels:
         step = call["step"]
         return final_labels.of_any_fit(self._plan, step, parts) or final_labels.of_regression(self._site.cells, step)
 
@@ -115,7 +117,7 @@ class _AllSites:
         return self.ask(silos, call_of(_FEDERATION, request, finite=request.step not in REPORTING))
 
 
-def conduct(study: Study, hub: Hub, make_engine: Callable[[], Any]) -> Final:
+def conduct(study: DeployedStudy, hub: Hub, make_engine: Callable[[], Any]) -> Final:
     """Return the study's final model. `make_engine` gives its coordinator, which only a method's fit needs."""
     plan = plan_of(study)
     own = {silo: Rules(**facts[RULES_FACT]) for silo, facts in hub.facts.items() if RULES_FACT in facts}
@@ -132,7 +134,7 @@ def conduct(study: Study, hub: Hub, make_engine: Callable[[], Any]) -> Final:
     return dataclasses.replace(final, hashes=hashes, rules={silo: str(one) for silo, one in own.items()})
 
 
-def _by_method(study: Study, hub: Hub, rules: Rules, engine: Any) -> Final:
+def _by_method(study: DeployedStudy, hub: Hub, rules: Rules, engine: Any) -> Final:
     def run(program: Program, trial: Trial, ask: Ask) -> Any:
         sizes = {silo: engine.training_size(silo, trial) for silo in trial.arm.hospitals}
         return program(trial, RemoteSilos(ask, trial, sizes, engine))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from fedbench.deployment.sent_log import Labels, Part
+from fedbench.deployment.sent_log import ReplyLabels, ReplyPart
 from fedbench.final import description, performance
 from fedbench.final.cells import Cells, Crossed
 from fedbench.final.counts import Counts, Sums
@@ -21,37 +21,39 @@ def _words(reply: type) -> list[str]:
     return [hint.__metadata__[0] for hint in reply.__annotations__.values()]
 
 
-def of_any_fit(plan: FinalPlan, step: str, parts: Sequence[Tensor]) -> Labels | None:
+def of_any_fit(plan: FinalPlan, step: str, parts: Sequence[Tensor]) -> ReplyLabels | None:
     """Return the words for a step that both a method's fit and the default have, or None for another step."""
     outcome, entries = plan.outcome, plan.counted.names
     outputs = performance.output_names(outcome) if outcome.shape else ()
     if step == COUNT:
         first = Counts._fields.index("known")
-        named = [Part(name, entries if at >= first else ()) for at, name in enumerate(_words(Counts))]
-        return Labels("counts, by which the server finds the cells that are too small", named)
+        named = [ReplyPart(name, entries if at >= first else ()) for at, name in enumerate(_words(Counts))]
+        return ReplyLabels("counts, by which the server finds the cells that are too small", named)
     if step == SUM:
-        return Labels(
-            "sums for the columns' pooled means and variances", [Part(name, entries) for name in _words(Sums)]
+        return ReplyLabels(
+            "sums for the columns' pooled means and variances", [ReplyPart(name, entries) for name in _words(Sums)]
         )
     if step == TOTALS:
-        return Labels("sums by which the final model's fit is judged", [Part("totals", Totals._fields, outputs)])
+        return ReplyLabels(
+            "sums by which the final model's fit is judged", [ReplyPart("totals", Totals._fields, outputs)]
+        )
     if step == DESCRIBE:
-        named = [Part("patients"), Part("figures", description.labels(plan.described))]
-        return Labels(f"this site's patients, where {_WITHHELD}", named)
+        named = [ReplyPart("patients"), ReplyPart("figures", description.labels(plan.described))]
+        return ReplyLabels(f"this site's patients, where {_WITHHELD}", named)
     if step == EVALUATE:
         models = ("the shared model", "the model without this site")[: len(parts)]
-        named = [Part(model, performance.labels(outcome), outputs) for model in models]
-        return Labels(f"how well the model predicts here, where {_WITHHELD}", named)
+        named = [ReplyPart(model, performance.labels(outcome), outputs) for model in models]
+        return ReplyLabels(f"how well the model predicts here, where {_WITHHELD}", named)
     if step == KEEP:
-        return Labels("nothing: this site's own model was saved here", [Part("no numbers")])
+        return ReplyLabels("nothing: this site's own model was saved here", [ReplyPart("no numbers")])
     if step == INFORMATION and not plan.is_default:
         sums = ["summed loss", "its gradient by the weights", "its Hessian"]
         names = [*sums, "products of patients' gradients", *(f"{name}, with an own intercept" for name in sums)]
-        return Labels("sums for the standard errors", list(map(Part, names[: len(parts)])))
+        return ReplyLabels("sums for the standard errors", list(map(ReplyPart, names[: len(parts)])))
     return None
 
 
-def of_regression(cells: Cells, step: str) -> Labels:
+def of_regression(cells: Cells, step: str) -> ReplyLabels:
     """Return the words for one of the default fit's own steps."""
     coding, outcome = cells.coding, cells.coding.plan.outcome
     terms, variables = coding.names, [column.name for column in coding.plan.variables]
@@ -63,23 +65,28 @@ def of_regression(cells: Cells, step: str) -> Labels:
         sides = [f"{side} {output or 'the event'}" for side in ("with", "without") for output in outputs]
         axes = [(names, names), ([*names, *sides, "all"], drawn), (terms, terms)]
         axes += [(["all", *terms],) * 2, (terms, ["absent", "present", "sum if absent", "sum if present"])]
-        named = [Part(name, *own) for name, own in zip(_words(Crossed), axes, strict=True)]
-        return Labels("counts of patients in pairs of cells, of which each is large enough by itself", named)
+        named = [ReplyPart(name, *own) for name, own in zip(_words(Crossed), axes, strict=True)]
+        return ReplyLabels("counts of patients in pairs of cells, of which each is large enough by itself", named)
     if step == SCREEN:
-        named = [Part("1 for a term that sets a few patients apart", terms), Part("patients with drawn gaps", drawn)]
-        return Labels("counts, by which the server drops terms and fixes rare gaps", named)
+        named = [
+            ReplyPart("1 for a term that sets a few patients apart", terms),
+            ReplyPart("patients with drawn gaps", drawn),
+        ]
+        return ReplyLabels("counts, by which the server drops terms and fixes rare gaps", named)
     if step == MOMENTS:
-        products = Part(f"products of the terms and then the outcome about this site's means, {tables}")
-        return Labels("sums for the model that fills gaps", [products, Part("sums of the imputed terms", terms)])
-    loss, hessian = Part(f"summed loss {tables}"), Part(f"Hessian {tables}, {_HIDDEN}", slopes)
+        products = ReplyPart(f"products of the terms and then the outcome about this site's means, {tables}")
+        return ReplyLabels(
+            "sums for the model that fills gaps", [products, ReplyPart("sums of the imputed terms", terms)]
+        )
+    loss, hessian = ReplyPart(f"summed loss {tables}"), ReplyPart(f"Hessian {tables}, {_HIDDEN}", slopes)
     if step == NEWTON:
-        named = [loss, Part(f"gradient {tables}", slopes), hessian]
-        return Labels("sums for a step of Newton's method, without this site's intercept", named)
+        named = [loss, ReplyPart(f"gradient {tables}", slopes), hessian]
+        return ReplyLabels("sums for a step of Newton's method, without this site's intercept", named)
     intercept = [
-        Part("rows"),
-        Part(f"rows times this site's intercept, {tables}"),
-        Part("rows times that intercept's fall for a unit of each slope", slopes),
-        Part("squared rows times that intercept's variance"),
+        ReplyPart("rows"),
+        ReplyPart(f"rows times this site's intercept, {tables}"),
+        ReplyPart("rows times that intercept's fall for a unit of each slope", slopes),
+        ReplyPart("squared rows times that intercept's variance"),
     ]
-    meat = Part(f"products of patients' gradients, {_HIDDEN}", slopes)
-    return Labels("sums for the standard errors and the average intercept", [loss, hessian, meat, *intercept])
+    meat = ReplyPart(f"products of patients' gradients, {_HIDDEN}", slopes)
+    return ReplyLabels("sums for the standard errors and the average intercept", [loss, hessian, meat, *intercept])

@@ -8,7 +8,7 @@ from fedbench.data.base import DataSource
 from fedbench.deployment import census
 from fedbench.deployment.final_fit import OWN_MODEL
 from fedbench.deployment.hospital import SentTrial, StudyHospital
-from fedbench.deployment.study import Study
+from fedbench.deployment.study import DeployedStudy
 from fedbench.final.network import keeping
 from fedbench.final.network_model import write_network
 from fedbench.final.site import Fitted
@@ -20,7 +20,7 @@ from fedbench.utils.outputs import output_folder
 class NetworkHospital(StudyHospital):
     """A hospital that saves the network in its folder, with its own version, when it scores that."""
 
-    def __init__(self, study: Study, silo: str, data: DataSource, rules: Rules | None, folder: Path) -> None:
+    def __init__(self, study: DeployedStudy, silo: str, data: DataSource, rules: Rules | None, folder: Path) -> None:
         super().__init__(study, silo, data, rules, study.state_in(folder))
         self._folder = folder
 

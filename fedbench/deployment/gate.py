@@ -8,8 +8,8 @@ from typing import Any
 from torch import Tensor
 
 from fedbench.deployment import census, sent_log
-from fedbench.deployment.sent_log import Labeller, Labels, Part
-from fedbench.deployment.study import Study
+from fedbench.deployment.sent_log import Labeller, ReplyLabels, ReplyPart
+from fedbench.deployment.study import DeployedStudy
 from fedbench.runtimes import link
 from fedbench.runtimes.refusal import Refusal
 from fedbench.runtimes.store import Store
@@ -21,7 +21,7 @@ SENT = sent_log.SENT
 class SiteGate:
     """Implements `Gate`."""
 
-    study: Study
+    study: DeployedStudy
     folder: Path
     labeller: Labeller
 
@@ -46,7 +46,7 @@ class SiteGate:
         methods = [method.name for method in self.study.methods]
         sent_log.append(self.folder, request, answer, unmasked, self._labels, methods)
 
-    def _labels(self, call: Mapping[str, Any], parts: Sequence[Tensor]) -> Labels:
+    def _labels(self, call: Mapping[str, Any], parts: Sequence[Tensor]) -> ReplyLabels:
         if call["step"] == link.KEYS:
-            return Labels("a public key for the masks", [Part("its bytes")])
+            return ReplyLabels("a public key for the masks", [ReplyPart("its bytes")])
         return self.labeller(call, parts)

@@ -18,8 +18,8 @@ from fedbench.data.tables import Tables
 from fedbench.deployment import census, step_names, table_files
 from fedbench.deployment.coarsening import Coarsened
 from fedbench.deployment.disclosure import RULES_FACT
-from fedbench.deployment.sent_log import Labels
-from fedbench.deployment.study import Study
+from fedbench.deployment.sent_log import ReplyLabels
+from fedbench.deployment.study import DeployedStudy
 from fedbench.designs.all_rows import AllRows
 from fedbench.engine.arms import Member, Target
 from fedbench.engine.benchmark import Benchmark
@@ -75,7 +75,7 @@ class StudyHospital:
 
     ledger: Ledger | None = None
 
-    def __init__(self, study: Study, silo: str, data: DataSource, rules: Rules | None, state: Path) -> None:
+    def __init__(self, study: DeployedStudy, silo: str, data: DataSource, rules: Rules | None, state: Path) -> None:
         self.study, self.name, self.rules, self.state = study, silo, rules, state
         self._of_tables = isinstance(data, Tables)
         design = AllRows() if study.final and self._of_tables else study.benchmark.design
@@ -140,7 +140,7 @@ class StudyHospital:
                 scores = np.zeros_like(scores)
         return torch.from_numpy(scores)
 
-    def labels(self, call: Mapping[str, Any], parts: Sequence[Tensor]) -> Labels:
+    def labels(self, call: Mapping[str, Any], parts: Sequence[Tensor]) -> ReplyLabels:
         """Return the words for a reply in the site's log."""
         if census.is_census(call["federation"]):
             return self._census.labels()
@@ -169,7 +169,7 @@ class StudyHospital:
         return int(Store(self.state).once("draws", lambda: {"seed": secrets.randbits(63)})["seed"])
 
     @functools.cached_property
-    def _counted(self) -> census.SiteRows:
+    def _counted(self) -> census.CensusRows:
         return census.rows_of(self.study, self.benchmark, self.name)
 
     def _trial(self, federation: Mapping[str, Any]) -> SentTrial:

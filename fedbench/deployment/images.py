@@ -18,7 +18,7 @@ from fedbench.datasets.scans import studies as scan_studies
 from fedbench.datasets.scans.studies import FOLDS, TEST_FOLD, Studies
 from fedbench.deployment.disclosure import rules_in
 from fedbench.deployment.scan_hospital import ScanHospital, SentFold
-from fedbench.deployment.study import BY_PATIENT, Study
+from fedbench.deployment.study import BY_PATIENT, DeployedStudy
 from fedbench.engine import arms
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.evaluation import Scored
@@ -64,7 +64,7 @@ def write_data(benchmark: Benchmark, silo: str, folder: Path) -> None:
     _write_cases(folder, studies.only(studies[silo]), benchmark.synthetic, bring)
 
 
-def bring_in(dataset: Path, study: Study, folder: Path, synthetic: bool, listing: Path | None = None) -> None:
+def bring_in(dataset: Path, study: DeployedStudy, folder: Path, synthetic: bool, listing: Path | None = None) -> None:
     """List a hospital's own images in its folder, and leave them in place. `listing` has each case's patient."""
     recipe, description = cast(ImageRecipe, study.benchmark.definition), folders.description_of(dataset)
     if description.meaning != recipe.description.meaning:
@@ -133,14 +133,14 @@ def _read_cases(folder: Path, silo: str, scans: ScanEvaluator) -> Studies:
     return Studies(card, (), found.origin).only(cases)
 
 
-def open_hospital(study: Study, silo: str, folder: Path) -> ScanHospital:
+def open_hospital(study: DeployedStudy, silo: str, folder: Path) -> ScanHospital:
     scans = ScanEvaluator(study.benchmark)
     own = _read_cases(folder, silo, scans)
     data = dataclasses.replace(scans.data, load=lambda: own)
     return ScanHospital(study, silo, data, rules_in(folder, study), study.state_in(folder))
 
 
-def run_method(study: Study, position: int, hub: Hub) -> Scored:
+def run_method(study: DeployedStudy, position: int, hub: Hub) -> Scored:
     """Folds run one after another, so that one network's weights are in flight at a time."""
     method, benchmark, scans = study.methods[position], study.benchmark, ScanEvaluator(study.benchmark)
     clients, testers, store = scans.design.clients, scans.design.testers, Store(hub.folder / "checkpoints")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedbench.deployment.study import STUDY, Study
+from fedbench.deployment.study import STUDY, DeployedStudy
 from fedbench.runtimes.refusal import Refusal
 from fedbench.utils import schema
 from fedbench.utils.errors import FedbenchError, listed
@@ -21,7 +21,7 @@ class _Joined:
     """The SHA-256 of the study and of each Python file beside it."""
 
 
-def read_study(folder: Path) -> Study:
+def read_study(folder: Path) -> DeployedStudy:
     """Return the study in a site's folder. Files that have changed since the site joined are not executed."""
     if has_joined(folder):
         files = schema.read(folder / JOINED, _Joined, "the record of a site's joining", FORMAT_VERSION).files
@@ -32,7 +32,7 @@ def read_study(folder: Path) -> Study:
                 f"what it had. To join with the new files instead, read them, and delete {JOINED}.",
                 "Its study or method has changed since it joined, so it has run none of it.",
             )
-    study = Study.read(folder)
+    study = DeployedStudy.read(folder)
     study.require_current(folder)
     if study.private and study.simulated:
         # The folder may come from the server's machine, so its word that this is a simulation is not enough.
@@ -44,7 +44,7 @@ def has_joined(folder: Path) -> bool:
     return (folder / JOINED).exists()
 
 
-def join(folder: Path, study: Study, unmasked: bool, filled: Sequence[str]) -> None:
+def join(folder: Path, study: DeployedStudy, unmasked: bool, filled: Sequence[str]) -> None:
     """Record the hospital's agreement. `unmasked` is its consent to a study without masks.
 
     `filled` names what this study will put in the folder. An earlier study's files of those names are set aside.

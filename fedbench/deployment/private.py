@@ -21,7 +21,7 @@ from fedbench.data.base import RowIndex
 from fedbench.data.tables import checked
 from fedbench.deployment import risk_counts
 from fedbench.deployment.hospital import SentTrial, StudyHospital
-from fedbench.deployment.study import Study
+from fedbench.deployment.study import DeployedStudy
 from fedbench.deployment.table_files import PATIENT, tables_of
 from fedbench.designs.base import Design, Split
 from fedbench.engine.arms import Target, free_riders
@@ -47,7 +47,7 @@ PRIVACY = "privacy"
 EXACT_SCORES = "exact-scores.csv"
 
 
-def strategies_of(study: Study) -> list[GradientStrategy]:
+def strategies_of(study: DeployedStudy) -> list[GradientStrategy]:
     """Refuses a study that one epsilon cannot cover."""
     found = [privacy_of(method.strategy) for method in study.methods]
     if len({strategy and (strategy.epsilon, strategy.delta) for strategy in found}) > 1:
@@ -74,7 +74,7 @@ class NoisePlan:
     count_deviation: float
 
     @staticmethod
-    def of(study: Study, training_rows: int) -> "NoisePlan":
+    def of(study: DeployedStudy, training_rows: int) -> "NoisePlan":
         strategy, budget = strategies_of(study)[0], study.benchmark.budget
         runs = len(study.methods) * len(study.options.repeats)
         # A site trains in the federated arm, and for each of the others as a free-rider. It is tested in the federated
@@ -86,7 +86,7 @@ class NoisePlan:
         return NoisePlan(federations, steps, noise.sample_rate, noise.multiplier, sets, deviation)
 
 
-def statement(study: Study, facts: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+def statement(study: DeployedStudy, facts: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     return {
         "covers": "All that a site sent in the study, over every method, repeat and arm, if any one row is changed.",
         "public": "Each site's number of patients, and whether and when it answered.",
@@ -99,7 +99,7 @@ def statement(study: Study, facts: Mapping[str, Mapping[str, Any]]) -> dict[str,
     }
 
 
-def promise(study: Study, folder: Path) -> str:
+def promise(study: DeployedStudy, folder: Path) -> str:
     """What a hospital is told before it joins."""
     seen = "only the sum of all sites' replies in training" if study.masked else "this site's own replies, unmasked"
     if not study.secret:
@@ -130,7 +130,7 @@ class _Blind(Design):
 class PrivateHospital(StudyHospital):
     ledger: Ledger
 
-    def __init__(self, study: Study, silo: str, frame: pd.DataFrame, folder: Path) -> None:
+    def __init__(self, study: DeployedStudy, silo: str, frame: pd.DataFrame, folder: Path) -> None:
         self._strategies, self._folder = strategies_of(study), folder
         if PATIENT in frame and frame[PATIENT].duplicated().any():
             raise FedbenchError("Epsilon covers one row, and some patients here have several. Keep one for each.")

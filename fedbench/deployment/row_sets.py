@@ -12,7 +12,7 @@ from fedbench.small_cells import Rules, patients_in_both
 Result = TypeVar("Result")
 
 
-class Counts(NamedTuple):
+class CellCounts(NamedTuple):
     """One site's part of a sum in the census, with the words for its log."""
 
     meaning: str
@@ -21,7 +21,7 @@ class Counts(NamedTuple):
     columns: Sequence[str]
 
 
-Counting = Generator[Counts, np.ndarray, Result]
+Counting = Generator[CellCounts, np.ndarray, Result]
 """Yields a site's counts, and is sent their sum over all sites."""
 
 

@@ -34,7 +34,7 @@ _FACTS = {
 }
 
 
-class Part(NamedTuple):
+class ReplyPart(NamedTuple):
     """The words for one tensor of a reply."""
 
     name: str
@@ -43,12 +43,12 @@ class Part(NamedTuple):
     rows: Sequence[str] = ()
 
 
-class Labels(NamedTuple):
+class ReplyLabels(NamedTuple):
     meaning: str
-    parts: Sequence[Part]
+    parts: Sequence[ReplyPart]
 
 
-Labeller = Callable[[Mapping[str, Any], Sequence[Tensor]], Labels]
+Labeller = Callable[[Mapping[str, Any], Sequence[Tensor]], ReplyLabels]
 """The words for a reply, from the call and the reply's parts before any masks."""
 
 
@@ -87,7 +87,7 @@ def _entries(
         parts = link.parts_of(link.as_reply(sent) if own is None else own)
         meaning, names = labeller(call, parts)
         how = "not masked" if own is None else "masked, so that the server reads only the sum over all sites"
-        lines = [line for name, part in zip(names, parts, strict=True) for line in _lines(Part(*name), part)]
+        lines = [line for name, part in zip(names, parts, strict=True) for line in _lines(ReplyPart(*name), part)]
         yield [f"exchange {request['number']}{_fit(call['federation'], methods)}: {meaning}; {how}", *lines]
 
 
@@ -103,7 +103,7 @@ def _fit(federation: Mapping[str, Any], methods: Sequence[str]) -> str:
     return f" ({', '.join(words)})" if words else ""
 
 
-def _lines(name: Part, part: Tensor) -> Iterator[str]:
+def _lines(name: ReplyPart, part: Tensor) -> Iterator[str]:
     if part.numel() > MOST_SHOWN:
         ends = [f"from {names[0]} to {names[-1]}" for names in (name.columns, name.rows) if names]
         yield ", ".join([f"{name.name}: {' x '.join(map(str, part.shape))} numbers", *ends])

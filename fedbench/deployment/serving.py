@@ -18,7 +18,7 @@ from fedbench.deployment.coordinator import WriteFinal, forget_replies, run_stud
 from fedbench.deployment.final_network import NetworkHospital
 from fedbench.deployment.gate import SiteGate
 from fedbench.deployment.hospital import StudyHospital
-from fedbench.deployment.study import STATE, Study
+from fedbench.deployment.study import STATE, DeployedStudy
 from fedbench.runtimes import places, wire
 from fedbench.runtimes.node import Node
 from fedbench.runtimes.processes import last_lines
@@ -45,7 +45,7 @@ def serve_in(folder: Path, state: Path, transport: Transport, write_final: Write
     log.addHandler(notices)
     log.setLevel(logging.INFO)
     try:
-        study = Study.read(folder)
+        study = DeployedStudy.read(folder)
         study.require_current(folder)
         run_study(study, state, transport, write_final)
         if not study.address:
@@ -94,9 +94,9 @@ def await_end(state: Path, alive: Callable[[], bool], output: Path) -> None:
         raise FedbenchError(error)
 
 
-def open_node(folder: Path, study: Study | None = None) -> Node:
+def open_node(folder: Path, study: DeployedStudy | None = None) -> Node:
     """Return the node of a site's folder, which is named after its silo."""
-    study = study or Study.read(folder)
+    study = study or DeployedStudy.read(folder)
     # The file that defines a federation of datasets also says whether they are synthetic.
     if files := DATA_FILES.get(study.kind):
         study = study.with_data(files.holds_synthetic(folder))
@@ -105,7 +105,7 @@ def open_node(folder: Path, study: Study | None = None) -> Node:
     return Node(hospital, study.state_in(folder), "synthetic" if study.benchmark.synthetic else "real", gate)
 
 
-def open_hospital(study: Study, silo: str, folder: Path) -> Any:
+def open_hospital(study: DeployedStudy, silo: str, folder: Path) -> Any:
     """Return a `Hospital` of the data in a site's folder, with the `labels` for its log."""
     if study.kind == "scans":
         return images.open_hospital(study, silo, folder)

@@ -12,7 +12,7 @@ from filelock import FileLock
 from fedbench.datasets.fetch import cache_folder
 from fedbench.deployment.coordinator import read_scored
 from fedbench.deployment.serving import DATA_FILES, await_end, claimed
-from fedbench.deployment.study import STATE, Study
+from fedbench.deployment.study import STATE, DeployedStudy
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.evaluation import Scored
 from fedbench.engine.methods import Method
@@ -37,7 +37,7 @@ def require_runtime(runtime: str) -> None:
             require(module, runtime)
 
 
-def write_sites(study: Study, folder: Path) -> dict[str, Path]:
+def write_sites(study: DeployedStudy, folder: Path) -> dict[str, Path]:
     """Write a folder for each silo, with the study. It gets no other silo's data."""
     sites = {silo: folder / silo for silo in study.silos}
     for silo, site in sites.items():
@@ -49,7 +49,7 @@ def write_sites(study: Study, folder: Path) -> dict[str, Path]:
     return sites
 
 
-def write_nvflare_job(study: Study, folder: Path) -> None:
+def write_nvflare_job(study: DeployedStudy, folder: Path) -> None:
     name = f"fedbench-{study.benchmark.name}"
     study.write(write_job(folder, name, study.silos, study.options.quorum, study.patience))
 
@@ -57,7 +57,7 @@ def write_nvflare_job(study: Study, folder: Path) -> None:
 def simulate(benchmark: Benchmark, methods: Sequence[Method], options: Options) -> list[Scored]:
     """Each method's scores, from one start of the simulator. An interrupted run carries on when it is run again."""
     require_runtime(options.runtime)
-    study = Study.plan(benchmark, methods, options)
+    study = DeployedStudy.plan(benchmark, methods, options)
     data = benchmark.data.digest()
     free_riders = min(options.free_riders, len(study.silos))
     identity = [study.terms, data, options.runtime, options.chunk, options.quorum, options.curves, free_riders]
@@ -72,7 +72,7 @@ def simulate(benchmark: Benchmark, methods: Sequence[Method], options: Options) 
             return [read_scored(state, method.name)[0] for method in methods]
 
 
-def _simulate(study: Study, folder: Path) -> None:
+def _simulate(study: DeployedStudy, folder: Path) -> None:
     options = study.options
     server, output = folder / "server", folder / f"{options.runtime}.log"
     state = server / STATE

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fedbench.columns import Column
 from fedbench.core import Learner, Strategy
-from fedbench.deployment.sent_log import Labels, Part
+from fedbench.deployment.sent_log import ReplyLabels, ReplyPart
 from fedbench.learners.encoded import EncodingLearner
 from fedbench.learners.linear import Linear
 from fedbench.learners.rescaled import Rescaled
@@ -47,20 +47,22 @@ _METHODS = {
 }
 
 
-def of_step(call: Mapping[str, Any], parts: Sequence[Tensor], strategy: Strategy, metrics: Sequence[str]) -> Labels:
+def of_step(
+    call: Mapping[str, Any], parts: Sequence[Tensor], strategy: Strategy, metrics: Sequence[str]
+) -> ReplyLabels:
     """Return the words for a reply of any kind of model."""
     step = call["step"]
     if step in _STEPS:
         meaning, *names = _STEPS[step]
-        named = [Part(name, metrics if name == "scores" else ()) for name in names]
+        named = [ReplyPart(name, metrics if name == "scores" else ()) for name in names]
     elif (function := getattr(strategy, step, None)) and function.__module__.startswith("fedbench."):
         meaning = "a round of training"
-        named = list(map(Part, _METHODS.get(function.__qualname__, (_TRAINED,))))
+        named = list(map(ReplyPart, _METHODS.get(function.__qualname__, (_TRAINED,))))
     else:
         summary = (inspect.getdoc(function) or "").partition("\n")[0] if function else ""
         meaning, named = f"the step {step!r}" + f" ({summary})" * bool(summary), []
-    others = [Part(f"value {number + 1} that it returns") for number in range(len(named), len(parts))]
-    return Labels(meaning, [*named, *others][: len(parts)])
+    others = [ReplyPart(f"value {number + 1} that it returns") for number in range(len(named), len(parts))]
+    return ReplyLabels(meaning, [*named, *others][: len(parts)])
 
 
 def of_table(
@@ -70,7 +72,7 @@ def of_table(
     learner: Learner,
     inputs: Sequence[Column],
     metrics: Sequence[str],
-) -> Labels:
+) -> ReplyLabels:
     """Return `of_step`, with the names of the model's `inputs` for the numbers that belong to one."""
     meaning, named = of_step(call, parts, strategy, metrics)
     inner, names = learner.inner if isinstance(learner, Rescaled) else learner, [one.name for one in inputs]
@@ -80,36 +82,40 @@ def of_table(
         if inner is not learner and found.columns:
             flat = [f"{row}, {column}" for row in found.rows for column in found.columns] or found.columns
             outcome = ["rows", "the outcome's sum", *flat] if first else [*flat, "the outcome's summed squares"]
-            found = Part(found.name, outcome)
-        return Labels(meaning, [found])
+            found = ReplyPart(found.name, outcome)
+        return ReplyLabels(meaning, [found])
     if not isinstance(inner, Linear) or not link.is_methods(call["step"]):
-        return Labels(meaning, named)
+        return ReplyLabels(meaning, named)
     terms, outputs = ["intercept", *names], inner.outcome.outputs
     terms = [f"{term} for output {number + 1}" for number in range(outputs) for term in terms] if outputs > 1 else terms
     axes = {len(names): names, len(terms): terms}
     for position, part in enumerate(parts):
         if part.ndim and (columns := axes.get(part.shape[-1])):
             square = part.shape == (len(columns),) * 2
-            named = [*named[:position], Part(named[position].name, columns, columns * square), *named[position + 1 :]]
-    return Labels(meaning, named)
+            named = [
+                *named[:position],
+                ReplyPart(named[position].name, columns, columns * square),
+                *named[position + 1 :],
+            ]
+    return ReplyLabels(meaning, named)
 
 
-def _survey(learner: Learner, inputs: Sequence[Column], first: bool) -> Part | None:
+def _survey(learner: Learner, inputs: Sequence[Column], first: bool) -> ReplyPart | None:
     names = [one.name for one in inputs]
     terms = ["1", *names]
     if isinstance(learner, StandardizedLinear):
         if first:
-            return Part("each column", names, ("known values", "their sum", "the sum of their sizes"))
-        return Part("summed products of the centred and scaled columns", terms, terms)
+            return ReplyPart("each column", names, ("known values", "their sum", "the sum of their sizes"))
+        return ReplyPart("summed products of the centred and scaled columns", terms, terms)
     if isinstance(learner, Linear):
-        return Part("summed products of the columns", terms, terms)
+        return ReplyPart("summed products of the columns", terms, terms)
     if not isinstance(learner, EncodingLearner):
         return None
     if not first:
-        return Part("summed squares of the centred and scaled columns", names)
+        return ReplyPart("summed squares of the centred and scaled columns", names)
     most = max(len(one.levels) for one in inputs)
     flat = ["sites", "events"]
     for column in inputs:
         levels = [f"with {level!r}" for level in column.levels] + ["unused"] * (most - len(column.levels))
         flat += [f"{column.name}, {what}" for what in ("whether recorded", "known", "sum", "squares", *levels)]
-    return Part("sums and counts", flat)
+    return ReplyPart("sums and counts", flat)

@@ -50,7 +50,7 @@ class FinalTerms:
 
 
 @dataclass(frozen=True, eq=False)
-class Study:
+class DeployedStudy:
     benchmark: Benchmark
     methods: tuple[Method, ...]
     silos: tuple[str, ...]
@@ -92,14 +92,14 @@ class Study:
     @staticmethod
     def plan(
         benchmark: Benchmark, methods: Sequence[Method], options: Options, silos: Sequence[str] | None = None
-    ) -> "Study":
+    ) -> "DeployedStudy":
         """Refuses what another process could not rebuild from names, settings and source files."""
         benchmark = benchmark.with_synthetic_flag()
         identity.require_rebuildable(benchmark)
         for method in methods:
             identity.require_portable(method, benchmark)
         names = tuple(silos_of(benchmark) if silos is None else silos)
-        return Study(benchmark, tuple(methods), names, _schema_of(benchmark, names), options)
+        return DeployedStudy(benchmark, tuple(methods), names, _schema_of(benchmark, names), options)
 
     @property
     def kind(self) -> str:
@@ -141,7 +141,7 @@ class Study:
         """Return the folder of a site's saved replies. An earlier study may have left its own beside it."""
         return site / STATE / self.id
 
-    def with_data(self, synthetic: bool) -> "Study":
+    def with_data(self, synthetic: bool) -> "DeployedStudy":
         """Return this study, marked as its sites say that their data is."""
         return dataclasses.replace(self, benchmark=identity.with_data(self.benchmark, synthetic))
 
@@ -203,7 +203,7 @@ class Study:
         write_json(folder / STUDY, content)
 
     @staticmethod
-    def read(folder: Path) -> "Study":
+    def read(folder: Path) -> "DeployedStudy":
         """This executes the user's files in `folder`, if they are those that the study was written with."""
         path = folder / STUDY
         if not path.is_file():
@@ -228,7 +228,7 @@ class Study:
             )
         benchmark = dataclasses.replace(benchmark.with_budget(found.budget), metrics=found.metrics or benchmark.metrics)
         kept = {key: getattr(found, key) for key in (*_AS_THEY_ARE, "directory", "final", "outdated")}
-        study = Study(benchmark, methods, options=Options(**vars(found.options)), **kept)
+        study = DeployedStudy(benchmark, methods, options=Options(**vars(found.options)), **kept)
         if study.kind != "tables":
             return study
         declared = dataclasses.replace(benchmark.tables, declared=study.columns)
@@ -287,7 +287,7 @@ class _StoredOptions:
 
 @dataclass(frozen=True)
 class _StudyFile:
-    benchmark: identity.Description
+    benchmark: identity.BenchmarkDescription
     methods: list[_MethodEntry]
     silos: tuple[str, ...]
     address: dict[str, Any] | None

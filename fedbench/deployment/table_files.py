@@ -15,7 +15,7 @@ from fedbench.data.tables import Tables
 from fedbench.datasets.base import Card
 from fedbench.datasets.prostate.release import COLUMNS as PROSTATE_COLUMNS
 from fedbench.datasets.tabular import TabularDataset
-from fedbench.deployment.study import Study
+from fedbench.deployment.study import DeployedStudy
 from fedbench.engine.benchmark import Benchmark
 from fedbench.importing.biopsies import harmonize
 from fedbench.importing.tables.one_site import read_site
@@ -33,7 +33,7 @@ TIME = "<time>"
 """And the one for `TabularDataset.times`."""
 
 
-def tables_of(study: Study, silo: str, frame: pd.DataFrame) -> Tables:
+def tables_of(study: DeployedStudy, silo: str, frame: pd.DataFrame) -> Tables:
     """Return a site's table as a benchmark's data, under the columns of all the study's silos."""
     card, columns = Card(study.benchmark.name, "", "", "", "", {}), {silo: study.columns_of(silo)}
     ids, times = ({silo: frame[name].to_numpy()} if name in frame else None for name in (PATIENT, TIME))
@@ -90,7 +90,7 @@ def holds_synthetic(folder: Path) -> bool:
     return bool(_stored(folder).schema.metadata.get(b"data") == b"synthetic")
 
 
-def read_table(folder: Path, study: Study, silo: str) -> pd.DataFrame:
+def read_table(folder: Path, study: DeployedStudy, silo: str) -> pd.DataFrame:
     table = _stored(folder)
     columns = (*study.columns_of(silo), *(one for one in study.benchmark.outcome.columns if not one.may_be_unknown))
     if lacking := [column.name for column in columns if column.name not in table.column_names]:
@@ -98,7 +98,7 @@ def read_table(folder: Path, study: Study, silo: str) -> pd.DataFrame:
     return table.to_pandas()
 
 
-def bring_in(path: Path, study: Study, folder: Path, mapping: MappingSource, synthetic: bool) -> None:
+def bring_in(path: Path, study: DeployedStudy, folder: Path, mapping: MappingSource, synthetic: bool) -> None:
     """Read a hospital's table into its folder, as `new-benchmark` would read it, and log what was changed.
 
     A prostate table may have any header, unit or grade that `harmonize` knows.

@@ -13,7 +13,7 @@ from fedbench.final.plan import FinalPlan
 
 
 @dataclass(frozen=True)
-class Profile:
+class ColumnProfile:
     """One column, in some rows. In a site's, a figure that rests on too few patients is withheld as NaN."""
 
     patients: int
@@ -26,7 +26,7 @@ class Profile:
     """Whether a value may be below 0. Only a pooled profile says."""
 
 
-def describe(rows: SiteRows) -> list[Profile]:
+def describe(rows: SiteRows) -> list[ColumnProfile]:
     """Return a site's profile of each described column."""
     entries, is_small, profiles = rows.plan.counted, rows.rules.is_small, []
     for position, column in enumerate(rows.plan.described):
@@ -43,11 +43,11 @@ def describe(rows: SiteRows) -> list[Profile]:
                 hidden[np.where(hidden | (counts == 0), np.inf, counts).argmin()] = True
         count = np.nan if is_small(rows.patients_in(np.column_stack([known, ~known]))).any() else int(known.sum())
         shown = tuple(np.where(hidden, np.nan, means).tolist())
-        profiles.append(Profile(len(values), count, shown, np.nan if hidden.any() else float(variance)))
+        profiles.append(ColumnProfile(len(values), count, shown, np.nan if hidden.any() else float(variance)))
     return profiles
 
 
-def pooled_profiles(plan: FinalPlan, counts: Counts, sums: Sums) -> list[Profile]:
+def pooled_profiles(plan: FinalPlan, counts: Counts, sums: Sums) -> list[ColumnProfile]:
     """Return the profile of each described column in all sites' rows. A number whose mean is withheld has NaN."""
     profiles = []
     for position, column in enumerate(plan.described):
@@ -56,23 +56,23 @@ def pooled_profiles(plan: FinalPlan, counts: Counts, sums: Sums) -> list[Profile
         if known and not column.levels and not sums.rows[at[0]]:
             means, variance = np.array([np.nan]), np.nan
         signed = bool(counts.negative[at].any())
-        profiles.append(Profile(int(counts.rows), known, tuple(means.tolist()), variance, signed))
+        profiles.append(ColumnProfile(int(counts.rows), known, tuple(means.tolist()), variance, signed))
     return profiles
 
 
-def for_a_saved_model(profile: Profile) -> Profile:
+def for_a_saved_model(profile: ColumnProfile) -> ColumnProfile:
     """Return the profile without NaN: a column whose mean is withheld counts as unknown."""
-    return Profile(profile.patients, 0, (0.0,), 0.0, profile.signed) if np.isnan(profile.variance) else profile
+    return ColumnProfile(profile.patients, 0, (0.0,), 0.0, profile.signed) if np.isnan(profile.variance) else profile
 
 
-def packed(profiles: Sequence[Profile]) -> Tensor:
+def packed(profiles: Sequence[ColumnProfile]) -> Tensor:
     numbers = [number for one in profiles for number in (one.patients, one.known, one.variance, *one.means)]
     return torch.tensor(numbers, dtype=torch.float64)
 
 
-def unpacked(numbers: Tensor, columns: Sequence[Column]) -> list[Profile]:
+def unpacked(numbers: Tensor, columns: Sequence[Column]) -> list[ColumnProfile]:
     parts = (part.tolist() for part in numbers.split([3 + max(len(column.levels), 1) for column in columns]))
-    return [Profile(int(patients), known, tuple(means), variance) for patients, known, variance, *means in parts]
+    return [ColumnProfile(int(patients), known, tuple(means), variance) for patients, known, variance, *means in parts]
 
 
 def labels(columns: Sequence[Column]) -> list[str]:
@@ -84,7 +84,7 @@ def labels(columns: Sequence[Column]) -> list[str]:
     ]
 
 
-def share_between(sites: Sequence[Profile]) -> float:
+def share_between(sites: Sequence[ColumnProfile]) -> float:
     """Return Hays's ω², the share of a column's variance that lies between the sites that show it, if two do."""
     shown = [site for site in sites if site.known != 0 and not np.isnan(site.variance)]
     # A site withholds the count if only one or two values are missing.

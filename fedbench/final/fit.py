@@ -17,7 +17,7 @@ from fedbench.engine.trials import Trial
 from fedbench.final import description, statement
 from fedbench.final.coding import Coding
 from fedbench.final.counts import Counts, Sums
-from fedbench.final.description import Profile
+from fedbench.final.description import ColumnProfile
 from fedbench.final.estimation import Estimation
 from fedbench.final.formula import Errors, formula_of, method_terms, term_names
 from fedbench.final.inference import Inference
@@ -62,8 +62,8 @@ class Final:
     site_patients: dict[str, int]
     dropped: dict[str, int]
     """The rows that were left out, by reason. A deployment's server does not hear of those lost in reading a table."""
-    pooled: list[Profile]
-    profiles: dict[str, list[Profile]]
+    pooled: list[ColumnProfile]
+    profiles: dict[str, list[ColumnProfile]]
     """Both are of the columns, and then of the outcome's."""
     totals: list[Totals]
     apparent: dict[str, list[Performance]]

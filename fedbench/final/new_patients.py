@@ -11,7 +11,7 @@ from fedbench.benchmarks.own import reading_of
 from fedbench.datasets.prostate.release import COLUMNS as PROSTATE_COLUMNS
 from fedbench.final.table_model import TableModel
 from fedbench.importing import biopsies as prostate
-from fedbench.reading.cells import Changed, Codes, Notation, Number, Reader, Unreadable, Value, tidy, yes_or_no
+from fedbench.reading.cells import Changed, Codes, Notation, NumberReader, Reader, Unreadable, Value, tidy, yes_or_no
 from fedbench.reading.engine import Harmonized, apply_schema
 from fedbench.reading.mapping import MappingSource, read_mapping
 from fedbench.reading.schema import Field, Schema
@@ -19,7 +19,7 @@ from fedbench.utils.errors import FedbenchError
 
 UNSEEN, IMPOSSIBLE = "not a level that training saw", math.inf
 """What stands in the frame for such a level, and for a number outside the range that its field declares."""
-_ANY_NUMBER = Number(-math.inf, math.inf)
+_ANY_NUMBER = NumberReader(-math.inf, math.inf)
 _CARRIED = "carried into the output"
 
 

@@ -8,7 +8,7 @@ import math
 import re
 
 from fedbench.columns import Column
-from fedbench.final.description import Profile
+from fedbench.final.description import ColumnProfile
 
 BELOW, ABOVE = 12.0, 8.0
 """In standard deviations. Scores and saturations crowd at their top, and have long tails below it."""
@@ -19,7 +19,7 @@ _FEW_COLUMNS = 10
 _OTHER_THAN_YEARS = {"month", "months", "mo", "week", "weeks", "wk", "day", "days", "hours", "gestational"}
 
 
-def plausible_range(column: Column, profile: Profile, numbers: int = 1) -> tuple[float, float]:
+def plausible_range(column: Column, profile: ColumnProfile, numbers: int = 1) -> tuple[float, float]:
     """The lowest and the highest value that gets a prediction, in one of a model's `numbers` numeric columns."""
     mean, spread = profile.means[0], math.sqrt(profile.variance)
     if is_indicator(profile):
@@ -39,12 +39,12 @@ def plausible_range(column: Column, profile: Profile, numbers: int = 1) -> tuple
     return low, high
 
 
-def is_indicator(profile: Profile) -> bool:
+def is_indicator(profile: ColumnProfile) -> bool:
     """Whether a numeric column held both 0 and 1, and nothing else."""
     mean = profile.means[0]
     return 0 < mean < 1 and math.isclose(profile.variance, mean * (1 - mean), rel_tol=1e-6)
 
 
-def typical(column: Column, profile: Profile) -> str | float:
+def typical(column: Column, profile: ColumnProfile) -> str | float:
     """The column's commonest level, or its mean."""
     return column.levels[profile.means.index(max(profile.means))] if column.levels else profile.means[0]

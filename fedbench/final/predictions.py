@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import expit, softmax
 
 from fedbench.columns import Column
-from fedbench.final.description import Profile
+from fedbench.final.description import ColumnProfile
 from fedbench.final.new_patients import IMPOSSIBLE, UNSEEN, has_own_ranges, read_patients
 from fedbench.final.performance import expected_targets, output_names
 from fedbench.final.plausible import plausible_range, typical
@@ -85,7 +85,9 @@ def _lines(model: TableModel, patients: Harmonized, site: str | None) -> pd.Data
     return table.assign(note=["; ".join(reasons.get(row) or notes.get(row, ())) for row in rows])
 
 
-def _unsupported(model: TableModel, column: Column, profile: Profile, values: pd.Series) -> Iterator[tuple[int, str]]:
+def _unsupported(
+    model: TableModel, column: Column, profile: ColumnProfile, values: pd.Series
+) -> Iterator[tuple[int, str]]:
     """Each row whose value in this column the model cannot stand behind, with the reason."""
     for value in model.file.unsupported.get(column.name, ()):
         has_it = values.isna() if not value else values == (value if column.levels else float(value))
@@ -98,7 +100,7 @@ def _unsupported(model: TableModel, column: Column, profile: Profile, values: pd
             yield row, f"{value:g} is outside what the training patients make plausible, {low:.4g} to {high:.4g}"
 
 
-def _filled(model: TableModel, column: Column, profile: Profile, frame: pd.DataFrame) -> str | None:
+def _filled(model: TableModel, column: Column, profile: ColumnProfile, frame: pd.DataFrame) -> str | None:
     """Fill the column's gaps unless the model does, and say what becomes of them. None if it needs the value."""
     plan, had_gaps = model.plan, 0 < profile.known < profile.patients
     if had_gaps and plan.incomplete in (None, "indicator"):

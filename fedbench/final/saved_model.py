@@ -21,7 +21,7 @@ from fedbench.core import Budget, Learner, Predictor, Rows
 from fedbench.core.own_model import ALONE_PATIENTS, ALONE_SURVEY, OwnModel, PredictsOwn
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.methods import Method, resolve
-from fedbench.final.description import Profile
+from fedbench.final.description import ColumnProfile
 from fedbench.final.regression import Regression
 from fedbench.final.site import Fitted
 from fedbench.migrations.table_models import from_format_1
@@ -41,7 +41,7 @@ _SURVEY, _CHECKSUM = "survey", "sha256"
 @dataclass(frozen=True)
 class ModelFile:
     data: Literal["real", "synthetic"]
-    benchmark: identity.Description
+    benchmark: identity.BenchmarkDescription
     benchmark_version: int
     budget: Budget
     method: str
@@ -57,7 +57,7 @@ class ModelFile:
     """What a dataset's network must still be when its file is executed again. The fields below are a table's."""
     penalty: float | None = None
     columns: tuple[Column, ...] = ()
-    profiles: list[Profile] = field(default_factory=list)
+    profiles: list[ColumnProfile] = field(default_factory=list)
     """Of each column, in all sites' patients."""
     terms: list[str] = field(default_factory=list)
     coefficients: dict[str, list[list[float]]] | None = None

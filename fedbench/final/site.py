@@ -17,7 +17,7 @@ from fedbench.data.tables import checked
 from fedbench.datasets.tabular import TabularDataset
 from fedbench.final import description, performance
 from fedbench.final.counts import Counts, SiteRows, Sums
-from fedbench.final.description import Profile
+from fedbench.final.description import ColumnProfile
 from fedbench.final.formula import term_names
 from fedbench.final.plan import FinalPlan, has_intercept
 from fedbench.final.regression import Regression, without_support
@@ -41,7 +41,7 @@ class Fitted(NamedTuple):
     strategy: Strategy
     setup: Setup
     weights: Tensor
-    profiles: list[Profile]
+    profiles: list[ColumnProfile]
     """Of each column, in all sites' patients."""
     by_site: Mapping[str, Tensor | Mapping[str, Tensor] | None]
     """Personalized weights, or the default fit's intercepts, which are NaN where a site's outcomes are all alike.
@@ -56,7 +56,7 @@ class Fitted(NamedTuple):
     """Terms with an infinite slope, which leave no patient with a prediction."""
 
 
-def saved_profiles(plan: FinalPlan, counts: Counts, sums: Sums) -> list[Profile]:
+def saved_profiles(plan: FinalPlan, counts: Counts, sums: Sums) -> list[ColumnProfile]:
     return list(map(description.for_a_saved_model, description.pooled_profiles(plan, counts, sums)))[
         : len(plan.columns)
     ]

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedbench.importing import grades
-from fedbench.reading.cells import Codes, Number, each, identifier, yes_or_no
+from fedbench.reading.cells import Codes, NumberReader, each, identifier, yes_or_no
 from fedbench.reading.engine import Harmonized, apply_schema
 from fedbench.reading.ledger import PATIENT, KeptRows
 from fedbench.reading.mapping import MappingSource, read_mapping
@@ -23,21 +23,21 @@ _READ = (
     Field(PATIENT, identifier, (*_PATIENT_HEADERS, "Subject", "Subject ID", "Case", "Case ID", "Case no")),
     Field(
         "age",
-        Number(18, 110),
+        NumberReader(18, 110),
         ("Age", "Age at biopsy", "Age at MRI", "Patient age"),
         dict.fromkeys(("years", "year", "yrs", "yr", "y"), 1.0) | {"months": 1 / 12},
         lenient=True,
     ),
     Field(
         "psa",
-        Number(0.001, 5000),
+        NumberReader(0.001, 5000),
         ("PSA", "tPSA", "Total PSA", "PSA total", "Serum PSA", "PSA level", "PSA value", "iPSA", "Initial PSA"),
         {"ng/ml": 1.0, "µg/l": 1.0, "ng/dl": 0.01, "ng/l": 0.001, "mcg/l": 1.0, "pg/ml": 0.001},
         lenient=True,
     ),
     Field(
         "volume",
-        Number(3, 700),
+        NumberReader(3, 700),
         ("Volume", "PV", "Prostate volume", "Prostate vol", "Prostatic volume", "Gland volume", "Vol", "TPV"),
         {"ml": 1.0, "cc": 1.0, "cm3": 1.0, "mm3": 0.001, "ccm": 1.0, "l": 1000.0},
         lenient=True,

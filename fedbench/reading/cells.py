@@ -146,7 +146,7 @@ def identifier(text: str, notation: Notation) -> str:
 
 
 @dataclass(frozen=True)
-class Number:
+class NumberReader:
     """A measurement from `low` to `high`, perhaps with a unit after it or a limit of detection (`<0.1`)."""
 
     low: float

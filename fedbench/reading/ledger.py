@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedbench.reading.report import Action, Finding
+from fedbench.reading.report import Action, RowFinding
 from fedbench.utils.errors import FedbenchError
 
 PATIENT = "patient"
@@ -30,7 +30,7 @@ class KeptRows:
     columns: Mapping[str, tuple[str, ...]]
     """The headers of each field that the file has, or that the user said it lacks."""
     notes: list[str] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[RowFinding] = field(default_factory=list)
 
     def record(
         self, action: Action, where: Any, reason: str, column: str = "", found: Sequence[str] | None = None
@@ -39,7 +39,7 @@ class KeptRows:
         mask = np.asarray(where, dtype=bool)
         if not mask.any():
             return
-        self.findings.append(Finding(action, reason, self.frame.index.to_numpy()[mask], column, found))
+        self.findings.append(RowFinding(action, reason, self.frame.index.to_numpy()[mask], column, found))
         if action in ("dropped", "merged"):
             # Without the copy, pandas 2 warns whenever a later step sets a column.
             self.frame = self.frame[~mask].copy()

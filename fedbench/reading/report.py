@@ -16,7 +16,7 @@ MOST_CELLS_SHOWN = 20
 
 
 @dataclass(frozen=True, eq=False)
-class Finding:
+class RowFinding:
     """One thing that was done to, or noticed in, some rows."""
 
     action: Action
@@ -42,7 +42,7 @@ class Report:
     columns: Mapping[str, tuple[str, ...]]
     """The headers that each field was read from."""
     notes: tuple[str, ...]
-    findings: tuple[Finding, ...]
+    findings: tuple[RowFinding, ...]
 
     def counts(self, action: Action = "dropped") -> dict[str, int]:
         """The number of rows for each reason."""
@@ -82,7 +82,7 @@ def quoted(texts: Sequence[str], most: int = 40) -> str:
     return listed([repr(text if len(text) <= 100 else text[:100] + "...") for text in texts], most)
 
 
-def _listing(finding: Finding) -> str:
+def _listing(finding: RowFinding) -> str:
     rows = finding.rows
     if finding.found is not None and len(rows) <= MOST_CELLS_SHOWN:
         return ", ".join(f"row {row} {quoted([cell])}" for row, cell in zip(rows, finding.found, strict=True))

@@ -18,7 +18,7 @@ from fedbench.reading import cells, summaries, value_labels
 from fedbench.reading.cells import Cell, ColumnCells, Labelled, Notation, text_of, tidy
 from fedbench.reading.layout import Layout, Score, find_layout, with_one_unit
 from fedbench.reading.remedies import Unsettled, unclear_mark
-from fedbench.reading.report import Action, Finding, quoted
+from fedbench.reading.report import Action, RowFinding, quoted
 from fedbench.reading.sources import CellGrid, Row, check_shape, grids_of
 from fedbench.utils.errors import FedbenchError
 from fedbench.utils.progress import progress_bar
@@ -43,7 +43,7 @@ class FileTable:
     rows: np.ndarray
     """Each row's number, as a spreadsheet shows it."""
     notes: tuple[str, ...]
-    findings: tuple[Finding, ...]
+    findings: tuple[RowFinding, ...]
     separator: str | None
     decimal: str | None
 
@@ -80,7 +80,7 @@ class FileTable:
         if not (hit := np.array([other is not None for other in others])[column.codes]).any():
             return self
         distinct = [cell if other is None else other for cell, other in zip(column.distinct, others, strict=True)]
-        findings = (*self.findings, Finding("changed", reason, self.rows[hit], self.headers[position]))
+        findings = (*self.findings, RowFinding("changed", reason, self.rows[hit], self.headers[position]))
         return replace(self, columns={**self.columns, position: ColumnCells(distinct, column.codes)}, findings=findings)
 
     def frame(self, text: Collection[str] = ()) -> pd.DataFrame:
@@ -232,7 +232,7 @@ def collect(
         {position: columns[position] for position in wanted},
         np.asarray(numbers)[kept],
         layout.notes,
-        tuple(Finding(action, reason, np.sort(found)) for (action, reason), found in remarks.items()),
+        tuple(RowFinding(action, reason, np.sort(found)) for (action, reason), found in remarks.items()),
         layout.grid.separator,
         decimal,
     )

@@ -29,7 +29,7 @@ _METHOD = (
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison:
+class RuntimeComparison:
     benchmark: Benchmark
     results: Mapping[str, Sequence[Scored]]
     """Each runtime's scores of each method. `local` is what the others are held to."""

@@ -251,7 +251,7 @@ def _columns(final: Final) -> Table:
     )
 
 
-def _described(profile: description.Profile, level: int, is_share: bool) -> str:
+def _described(profile: description.ColumnProfile, level: int, is_share: bool) -> str:
     if profile.known == 0:
         return ""
     if np.isnan(mean := profile.means[level]):

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import stats
 from scipy.special import expit, logit, xlogy
 
-from fedbench.final.description import Profile
+from fedbench.final.description import ColumnProfile
 from fedbench.final.fit import Final
 from fedbench.final.formula import class_contrasts
 from fedbench.final.performance import Performance, discrimination_of, output_names
@@ -125,7 +125,7 @@ def patients(final: Final) -> pd.DataFrame:
     return pd.DataFrame(rows).astype({"missing": "Int64"})
 
 
-def standard_deviation(profile: Profile) -> float:
+def standard_deviation(profile: ColumnProfile) -> float:
     """That of a sample. A site that withholds its count of known values, and not their variance, lacks only a few."""
     known = profile.patients if math.isnan(profile.known) else profile.known
     return math.sqrt(profile.variance * known / (known - 1)) if known > 1 else math.nan

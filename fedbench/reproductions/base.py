@@ -16,7 +16,7 @@ COMPARISON_COLUMNS = ["table", "row", "column", "published", "obtained"]
 
 
 @dataclass(frozen=True)
-class Request:
+class ReproductionRequest:
     benchmark: Benchmark
     figure: int | None = None
     repeats: int | None = None

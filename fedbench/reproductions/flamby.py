@@ -13,7 +13,7 @@ from fedbench.core import Federation
 from fedbench.report.figures import COLOURS, figure
 from fedbench.report.numbers import fixed
 from fedbench.report.page import Picture
-from fedbench.reproductions.base import COMPARISON_COLUMNS, Reproduction, Request
+from fedbench.reproductions.base import COMPARISON_COLUMNS, Reproduction, ReproductionRequest
 from fedbench.strategies.fedavg import FedAvg
 
 SEEDS = 5
@@ -40,7 +40,7 @@ class FlambyCyclic(FedAvg):
             yield copies[self.first]
 
 
-class Published(NamedTuple):
+class PublishedScores(NamedTuple):
     mean: float = np.nan
     sd: float = np.nan
 
@@ -49,22 +49,22 @@ class Published(NamedTuple):
         return max(LEAST_TOLERANCE, 2 * self.sd)
 
 
-Figures = Mapping[tuple[str, str], Published]
+Figures = Mapping[tuple[str, str], PublishedScores]
 
 
 def figures_of(table: Mapping[str, tuple[tuple[float, float], ...]], columns: tuple[str, ...]) -> Figures:
     return {
-        (method, column): Published(*pair)
+        (method, column): PublishedScores(*pair)
         for method, pairs in table.items()
         for column, pair in zip(columns, pairs, strict=True)
     }
 
 
 def compared(
-    request: Request, folder: Path, metric: str, found: BySeed, published: Figures, notes: tuple[str, str]
+    request: ReproductionRequest, folder: Path, metric: str, found: BySeed, published: Figures, notes: tuple[str, str]
 ) -> Reproduction:
     """The first note follows the verdict, and the second the picture."""
-    cells = [(metric, *key, published.get(key, Published()).mean, seeds.mean()) for key, seeds in found.items()]
+    cells = [(metric, *key, published.get(key, PublishedScores()).mean, seeds.mean()) for key, seeds in found.items()]
     title = f"{request.benchmark.title}: {metric} over {len(request.options(SEEDS).repeats):,} seeds"
     _draw(path := folder / f"{metric.lower()}.png", title, metric, found, published)
     picture = Picture(path, "Means, with bars of one SD over seeds. The grey band is the tolerance.")

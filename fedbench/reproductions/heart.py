@@ -18,7 +18,7 @@ from fedbench.engine.local import LocalEngine
 from fedbench.engine.options import Options
 from fedbench.engine.tasks import Task
 from fedbench.references.fixed import BaseRate
-from fedbench.reproductions.base import Reproduction, Request
+from fedbench.reproductions.base import Reproduction, ReproductionRequest
 from fedbench.reproductions.flamby import (
     BASE_RATE,
     POOLED,
@@ -97,7 +97,7 @@ def _one_by_one(method: Strategy, arm: arms.Arm, experiment: Experiment, options
     return np.concatenate([task.evaluate(LocalEngine(one, ["accuracy"]), np.arange(1)).values for one in seeded])
 
 
-def reproduce(request: Request, folder: Path) -> Reproduction:
+def reproduce(request: ReproductionRequest, folder: Path) -> Reproduction:
     if request.figure is not None:
         raise FedbenchError("heart has one table to reproduce. Leave out --figure.")
     accuracies = compute(request.benchmark, request.options(SEEDS))

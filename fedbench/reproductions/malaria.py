@@ -13,7 +13,7 @@ from fedbench.learners.linear import Linear
 from fedbench.learners.rows import TableRows
 from fedbench.report.figures import COLOURS, figure
 from fedbench.report.page import Picture
-from fedbench.reproductions.base import COMPARISON_COLUMNS, Reproduction, Request
+from fedbench.reproductions.base import COMPARISON_COLUMNS, Reproduction, ReproductionRequest
 from fedbench.runtimes.local import LocalLink
 from fedbench.runtimes.server import Server
 from fedbench.runtimes.site import Site
@@ -69,7 +69,7 @@ def odds_ratios(terms: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(bounds.numpy(), list(PUBLISHED), ["ratio", "low", "high"])
 
 
-def reproduce(request: Request, folder: Path) -> Reproduction:
+def reproduce(request: ReproductionRequest, folder: Path) -> Reproduction:
     if (request.figure, request.repeats, request.seed) != (None, None, None):
         raise FedbenchError(
             "malaria has one fit to reproduce, and no splits. Leave out --figure, --repeats and --seed."

@@ -22,7 +22,7 @@ from fedbench.metrics.lesion import Cohort
 from fedbench.report.imaging import interval_text, overlays, plot_rounds
 from fedbench.report.numbers import fixed, with_interval
 from fedbench.report.page import Block, Heading, Table
-from fedbench.reproductions.base import COMPARISON_COLUMNS, Reproduction, Request
+from fedbench.reproductions.base import COMPARISON_COLUMNS, Reproduction, ReproductionRequest
 from fedbench.utils.errors import FedbenchError
 
 # The paper's three federated runs agree within 0.02. Ours is judged against the first.
@@ -38,7 +38,7 @@ Figures = Mapping[str, Mapping[str, Interval]]
 """By row, then by metric."""
 
 
-def reproduce(request: Request, folder: Path) -> Reproduction:
+def reproduce(request: ReproductionRequest, folder: Path) -> Reproduction:
     benchmark, evaluator = request.benchmark, ScanEvaluator(request.benchmark)
     if request.figure is not None:
         raise FedbenchError(f"{benchmark.name} has one table to reproduce. Leave out --figure.")

@@ -16,7 +16,7 @@ from fedbench.references.fixed import calculators_of
 from fedbench.report.figures import COLOURS, figure
 from fedbench.report.numbers import fixed, with_interval
 from fedbench.report.page import Block, Heading, Picture, Table
-from fedbench.reproductions.base import COMPARISON_COLUMNS, Reproduction, Request
+from fedbench.reproductions.base import COMPARISON_COLUMNS, Reproduction, ReproductionRequest
 from fedbench.strategies.fedavg import FedAvg
 from fedbench.strategies.lf2l import Lf2l, Lf2lDistill
 from fedbench.utils.errors import FedbenchError
@@ -69,7 +69,7 @@ def compute(benchmark: Benchmark, options: Options) -> Results:
     }
 
 
-def reproduce(request: Request, folder: Path) -> Reproduction:
+def reproduce(request: ReproductionRequest, folder: Path) -> Reproduction:
     if request.figure is not None:
         raise FedbenchError(f"{request.benchmark.name} gives both of the paper's tables at once. Leave out --figure.")
     benchmark, options = request.benchmark, request.options(SEEDS)

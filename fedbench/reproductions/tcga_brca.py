@@ -20,7 +20,7 @@ from fedbench.engine.options import Options
 from fedbench.learners.seeded_logistic import SeededLogistic
 from fedbench.metrics.averages import av_h
 from fedbench.outcomes.survival import Survival
-from fedbench.reproductions.base import Reproduction, Request
+from fedbench.reproductions.base import Reproduction, ReproductionRequest
 from fedbench.reproductions.flamby import POOLED, POOLED_TEST, SEEDS, BySeed, FlambyCyclic, compared, figures_of
 from fedbench.strategies.fedavg import FedAvg
 from fedbench.strategies.fedopt import FedAdagrad, FedAdam, FedYogi
@@ -95,7 +95,7 @@ def compute(benchmark: Benchmark, options: Options) -> BySeed:
     return found
 
 
-def reproduce(request: Request, folder: Path) -> Reproduction:
+def reproduce(request: ReproductionRequest, folder: Path) -> Reproduction:
     if request.figure is not None:
         raise FedbenchError("tcga-brca has one table to reproduce. Leave out --figure.")
     found = compute(request.benchmark, request.options(SEEDS))

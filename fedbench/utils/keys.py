@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 
-class Form(NamedTuple):
+class Spelling(NamedTuple):
     title: str
     always: tuple[str, ...] = ()
     never: tuple[str, ...] = ()
@@ -25,35 +25,35 @@ class Spelled(NamedTuple):
     text: str
 
 
-_FORMS: dict[type, Form] = {}
+_FORMS: dict[type, Spelling] = {}
 _SERVER_OPTIMIZER = ("server_pace", "beta1", "beta2", "tau")
 # By a strategy's `name`, so that none has to be imported. A subclass inherits its parents' fields.
 _STRATEGIES = {
-    "one-shot": Form("OneShot"),
-    "fedavg": Form("FedAvg"),
-    "fedprox": Form("FedProx", ("mu",)),
-    "scaffold": Form("Scaffold"),
-    "fedadam": Form("FedAdam", _SERVER_OPTIMIZER),
-    "fedyogi": Form("FedYogi", _SERVER_OPTIMIZER),
-    "fedadagrad": Form("FedAdagrad", _SERVER_OPTIMIZER),
-    "cyclic": Form("Cyclic", ("shuffle",)),
-    "fedavg-finetune": Form("FedAvgFineTune", ("extra_rounds",)),
-    "fednova": Form("FedNova"),
-    "ditto": Form("Ditto", ("strength",)),
-    "fedper": Form("FedPer"),
-    "ensemble": Form("Ensemble"),
-    "median": Form("Median"),
-    "glore": Form("Glore"),
-    "shrinkage": Form("Shrinkage", ("strength", "intercept_strength")),
-    "lf2l": Form("Lf2l"),
-    "lf2l-literal": Form("Lf2lLiteral"),
-    "lf2l-distill": Form("Lf2lDistill", ("trust", "highest_beta")),
+    "one-shot": Spelling("OneShot"),
+    "fedavg": Spelling("FedAvg"),
+    "fedprox": Spelling("FedProx", ("mu",)),
+    "scaffold": Spelling("Scaffold"),
+    "fedadam": Spelling("FedAdam", _SERVER_OPTIMIZER),
+    "fedyogi": Spelling("FedYogi", _SERVER_OPTIMIZER),
+    "fedadagrad": Spelling("FedAdagrad", _SERVER_OPTIMIZER),
+    "cyclic": Spelling("Cyclic", ("shuffle",)),
+    "fedavg-finetune": Spelling("FedAvgFineTune", ("extra_rounds",)),
+    "fednova": Spelling("FedNova"),
+    "ditto": Spelling("Ditto", ("strength",)),
+    "fedper": Spelling("FedPer"),
+    "ensemble": Spelling("Ensemble"),
+    "median": Spelling("Median"),
+    "glore": Spelling("Glore"),
+    "shrinkage": Spelling("Shrinkage", ("strength", "intercept_strength")),
+    "lf2l": Spelling("Lf2l"),
+    "lf2l-literal": Spelling("Lf2lLiteral"),
+    "lf2l-distill": Spelling("Lf2lDistill", ("trust", "highest_beta")),
 }
 
 
 def freeze(kind: type, title: str, *always: str, never: tuple[str, ...] = ()) -> None:
     """Give a dataclass or a named tuple its form. Neither the title nor `always` may change afterwards."""
-    _FORMS[kind] = Form(title, always, never)
+    _FORMS[kind] = Spelling(title, always, never)
 
 
 def digest(*parts: Any) -> str:
@@ -142,5 +142,5 @@ def _has_own_repr(kind: type) -> bool:
     return not hasattr(kind.__repr__, "__wrapped__")
 
 
-def _form_of(kind: type) -> Form | None:
+def _form_of(kind: type) -> Spelling | None:
     return _FORMS.get(kind) or (_STRATEGIES.get(vars(kind).get("name", "")) if _is_ours(kind) else None)

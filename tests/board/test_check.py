@@ -28,6 +28,7 @@ def written(tmp_path, body):
     return tmp_path / "mine.py"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "message"),
     [
@@ -54,10 +55,12 @@ def test_faults_are_caught(body, message, tmp_path):
         fedbench.check(written(tmp_path, body))
 
 
+@pytest.mark.slow
 def test_a_method_with_state_in_its_silo_passes():
     assert "repeats can be batched" in fedbench.check(Scaffold())
 
 
+@pytest.mark.slow
 def test_a_class_defined_in_a_test_with_keyed_draws_and_a_branch_passes():
     class Noisy(Scaffold):
         def personalize(self, silo, weights):

@@ -18,11 +18,13 @@ from leaderboards import build, update_readme
 BOARDS = Path(__file__).parents[2] / "leaderboards"
 
 
+@pytest.mark.slow
 def test_tables_follow_from_their_entries(command):
     done = command("leaderboard", "--check", "--boards", BOARDS)
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["linear", "mlp", "trees"])
 def test_every_board_has_every_built_in_method_that_applies(model):
     assert [f"{name}/{entry}" for name in build.boards_of(model) for entry, _ in build.due(name, model)] == []
@@ -35,12 +37,14 @@ def test_a_free_riding_mean_of_some_silos_says_so_beside_rows_that_have_none(nam
     assert warning in said if warning else "left out in turn" not in said
 
 
+@pytest.mark.slow
 def test_the_readme_shows_true_rows():
     shown = update_readme.EXCERPT.search((BOARDS.parent / "README.md").read_text("utf-8"))[0].splitlines()[1:-1]
     assert len(shown) > 8
     assert set(shown) <= set(render(update_readme.rows(update_readme.read_suite()), "markdown").splitlines())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "entry",
     ["prostate/ensemble", "prostate/log-shrinkage", "prostate/references", "metabric/fedavg-mlp", "malaria/fedgamm"],
@@ -55,6 +59,7 @@ def test_the_one_blow_up_on_the_microbiome_is_marked_and_is_no_tie():
     assert table.loc[table["diverged"] > 0, ["method", "tied"]].to_numpy().tolist() == [["fedprox", False]]
 
 
+@pytest.mark.slow
 def test_repeats_that_rounding_decides_pass_by_their_mean_and_cannot_be_flattered(mirror, monkeypatch):
     """At the smallest hospitals of prostate-19, Ditto's steps are chaotic in repeat 3, and stable in repeat 1."""
     monkeypatch.setattr("random.SystemRandom.sample", lambda *_: [1, 3])
@@ -72,6 +77,7 @@ def test_repeats_that_rounding_decides_pass_by_their_mean_and_cannot_be_flattere
             verify_with(*edit)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "several"), [("heart", True), ("picai-phantom", False)])
 def test_a_page_compares_silos_only_where_there_are_several(name, several, tmp_path):
     write_site(read_boards(name, BOARDS), tmp_path / "site")

@@ -61,6 +61,7 @@ def test_results_are_compared_as_their_folders_are(tmp_path, quick_protocol):
             fedbench.compare(wrong)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "named"),
     [

@@ -55,6 +55,7 @@ def check(benchmark, strategy):
     return require_no_leak(benchmark, Method(strategy), strategy)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", TARGETS)
 def test_only_a_method_that_looks_up_the_test_targets_is_rejected(kind):
     benchmark = benchmark_of(kind)

@@ -14,6 +14,7 @@ from fedbench.engine import spill
 from fedbench.utils import files
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", [errno.EROFS, errno.EACCES])
 def test_a_run_with_a_read_only_cache_gives_the_same_scores(code, tmp_path, monkeypatch, command):
     expected = fedbench.run("prostate-synthetic", "glore", repeats=3).scores

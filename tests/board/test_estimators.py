@@ -14,6 +14,7 @@ from torch.utils.data import TensorDataset
 import fedbench
 
 
+@pytest.mark.slow
 def test_estimators_stand_in_a_runs_table_and_stay_off_the_board(tmp_path):
     given = [make_pipeline(StandardScaler(), LogisticRegression()), DummyClassifier()]
     result = fedbench.run("prostate-synthetic", "glore", references=given, out=tmp_path / "run")

@@ -107,6 +107,7 @@ def ran(source, folder):
     return Run.read(folder / "run"), benchmark
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", CHEATS)
 def test_a_cheat_is_rejected_with_the_reason(kind, tmp_path):
     reason, source = CHEATS[kind]
@@ -130,6 +131,7 @@ def test_a_declared_calculator_passes_and_has_no_rank(tmp_path):
         verify_run(dataclasses.replace(run, manifest=dataclasses.replace(run.manifest, details=details)), benchmark)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", OUTCOMES)
 def test_honest_methods_pass_with_every_outcome(kind):
     benchmark, passed = benchmark_of(kind, rounds=4), 0

@@ -55,6 +55,7 @@ def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first_release", [False, True])
 def test_overwriting_keeps_a_users_files_and_drops_our_stale_ones(run_folder, first_release):
     (run_folder / "notes").mkdir()
@@ -103,6 +104,7 @@ def test_the_output_is_checked_before_any_work(monkeypatch, tmp_path):
         fedbench.run(NAME, "fedavg", out=tmp_path / "file" / "out")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kept", [0, 0.02, 0.9])
 def test_a_truncated_chunk_is_computed_again(monkeypatch, kept):
     interrupt_in_the_references(monkeypatch)
@@ -113,6 +115,7 @@ def test_a_truncated_chunk_is_computed_again(monkeypatch, kept):
     pd.testing.assert_frame_equal(fedbench.run(NAME, "one-shot").scores, fedbench.run(NAME, "one-shot").scores)
 
 
+@pytest.mark.slow
 def test_an_equal_run_that_ends_first_leaves_the_others_progress(monkeypatch, tmp_path):
     put, kept = Store.put, []
 
@@ -132,6 +135,7 @@ def test_an_equal_run_that_ends_first_leaves_the_others_progress(monkeypatch, tm
     assert not list(cache_folder().glob("progress-*/[!.]*"))
 
 
+@pytest.mark.slow
 def test_what_a_killed_export_left_is_swept(tmp_path):
     code = "import os, sys, fedbench, pyarrow.parquet as pq\nwrite = pq.write_table\n"
     code += "pq.write_table = lambda *given, **options: (write(*given, **options), os.kill(os.getpid(), 9))\n"
@@ -143,6 +147,7 @@ def test_what_a_killed_export_left_is_swept(tmp_path):
     assert list(out.parent.iterdir()) == [out]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["fedbench.api.submit.perform", "fedbench.api.submit.write_tables"])
 def test_an_interrupted_first_submission_files_nothing(run_folder, tmp_path, monkeypatch, where):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -153,6 +158,7 @@ def test_an_interrupted_first_submission_files_nothing(run_folder, tmp_path, mon
     assert {"mine", "local"} <= set(fedbench.standings(NAME, boards=tmp_path / "boards")["method"])
 
 
+@pytest.mark.slow
 def test_a_run_on_changed_data_leaves_the_board_as_it_was(run_folder, tmp_path, monkeypatch, quick_protocol):
     fedbench.submit(run_folder, boards=tmp_path / "boards")
     before, dataset = contents(tmp_path / "boards"), quick_protocol.dataset
@@ -164,6 +170,7 @@ def test_a_run_on_changed_data_leaves_the_board_as_it_was(run_folder, tmp_path, 
     assert contents(tmp_path / "boards") == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "message"),
     [

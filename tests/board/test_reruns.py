@@ -129,6 +129,7 @@ def signs(tmp_path, monkeypatch):
     return tmp_path / "signs.py"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("details", [{}, {"arithmetic": "another processor"}])
 def test_a_network_that_agrees_loosely_has_its_own_status_whatever_its_manifest_says(details, signs, tmp_path):
     def raise_by(step):
@@ -145,6 +146,7 @@ def test_a_network_that_agrees_loosely_has_its_own_status_whatever_its_manifest_
         fedbench.verify(run)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("source", "reason"), [(SENDS_ITS_IMAGES, "replies grow"), (LOOKS_UP, "knows the outcome")])
 def test_on_datasets_too_a_cheat_is_rejected(source, reason, signs, tmp_path):
     (tmp_path / "sender.py").write_text(source)

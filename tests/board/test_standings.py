@@ -96,6 +96,7 @@ def test_a_silo_that_only_tests_is_left_out_of_the_means_and_named(board_of):
     assert "mine has 99 at lopsided" in " ".join(board_text(board).split())
 
 
+@pytest.mark.slow
 def test_three_bootstrap_draws_give_no_interval_and_no_verdict(mirror):
     result = fedbench.run("heart", "glore", repeats=3)
     assert result.standings.filter(regex="_(low|high)$").isna().all(axis=None)

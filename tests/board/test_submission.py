@@ -46,6 +46,7 @@ def nudge(arm):
     return change
 
 
+@pytest.mark.slow
 def test_four_commands_give_a_ranked_verified_entry(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert command("new-method", "My Method.py").returncode == 0
@@ -63,6 +64,7 @@ def test_four_commands_give_a_ranked_verified_entry(command, tmp_path, monkeypat
     assert "already exists" in command("submit", "runs/other", "--name", "my-method").stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tamper", "message"),
     [
@@ -99,6 +101,7 @@ def test_a_runs_references_are_verified_too(run_folder):
         fedbench.verify(run_folder)
 
 
+@pytest.mark.slow
 def test_other_splits_are_rejected_even_under_an_honest_manifest(honest_run, tmp_path):
     fedbench.run("prostate-synthetic", honest_run / "method.py", seed=5, out=tmp_path)
     with pytest.raises(fedbench.Rejected, match="other splits: seed 5"):
@@ -112,6 +115,7 @@ def test_other_splits_are_rejected_even_under_an_honest_manifest(honest_run, tmp
         fedbench.verify(tmp_path, repeats=2)
 
 
+@pytest.mark.slow
 def test_runs_off_the_budget_cannot_be_submitted(tmp_path):
     fedbench.run("prostate-synthetic", "fedavg", settings={"rounds": 5}, out=tmp_path / "longer")
     with pytest.raises(fedbench.Rejected, match="rounds=5, not 4"):
@@ -149,6 +153,7 @@ def test_a_manifest_cannot_choose_how_rounds_are_counted(rule, tmp_path):
         fedbench.verify(tmp_path / "run", repeats=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lost", ["tables", "tables and references", "the swap of a replaced entry"])
 def test_a_submission_that_was_killed_is_finished_by_the_same_command(lost, honest_run, tmp_path, command):
     entry = fedbench.submit(honest_run, boards=tmp_path, rerun=False)
@@ -189,6 +194,7 @@ def test_a_board_shows_an_earlier_version_and_mixes_only_comparable_ones(run_fol
     assert fedbench.submit(run_folder.parent / "new", boards=boards, rerun=False).name == "glore"
 
 
+@pytest.mark.slow
 def test_an_entry_is_self_reported_until_it_is_rerun(tmp_path, command):
     method, trace = fedbench.new_method(tmp_path / "traced.py"), tmp_path / "executed"
     method.write_text(f"{method.read_text()}\nopen({str(trace)!r}, 'w').close()\n")
@@ -213,6 +219,7 @@ def test_entry_names_stay_inside_the_board(name, honest_run, tmp_path):
         fedbench.submit(honest_run, boards=tmp_path, name=name)
 
 
+@pytest.mark.slow
 def test_a_built_in_models_references_are_filed_once_and_serve_all_its_entries(tmp_path):
     boards, whole = tmp_path / "boards", fedbench.run("prostate-synthetic", "fedper", model="mlp", out=tmp_path / "a")
     fedbench.run("prostate-synthetic", "fedavg", model="mlp", references=False, out=tmp_path / "b")
@@ -247,6 +254,7 @@ def boards(quick_protocol, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_ties_share_a_rank_and_divisions_are_apart(boards):
     board = fedbench.standings("prostate-synthetic", boards=boards).set_index("method")
     assert board.loc["glore", "rank"] == board.loc["centralized", "rank"] < board.loc["crawl", "rank"]

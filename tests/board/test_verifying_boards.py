@@ -57,6 +57,7 @@ def method_of(source):
     return replace
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("below", ["", BOARD])
 def test_every_entry_is_rerun_and_nothing_is_written(below, boards, command):
     before = contents(boards)
@@ -68,6 +69,7 @@ def test_every_entry_is_rerun_and_nothing_is_written(below, boards, command):
     assert contents(boards) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("damage", "reason"),
     [

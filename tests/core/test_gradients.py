@@ -38,6 +38,7 @@ class ByGrad(ByBackward):
         return torch.func.grad(silo.loss)(weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [ByBackward, ByGrad])
 def test_plain_gradient_descent_reaches_the_pooled_fit(method):
     scores = fedbench.run(small_benchmark(rounds=150, trials=1), method, repeats=2).scores

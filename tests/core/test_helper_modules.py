@@ -97,6 +97,7 @@ def with_factor(factor):
     return scores("whole.py")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_run_resumes_only_while_its_helpers_are_unchanged(layout, monkeypatch, caplog):
     caplog.set_level(logging.INFO)
@@ -121,6 +122,7 @@ def test_a_helper_that_was_imported_and_edited_before_the_first_run_is_reloaded(
     assert scores() == pytest.approx(with_factor(3))
 
 
+@pytest.mark.slow
 def test_workers_do_not_keep_an_old_helper():
     helper = lay_out("in a function")
     scores(jobs=2)
@@ -133,6 +135,7 @@ def test_a_method_passed_as_a_class_keeps_no_work():
     assert resolve(importlib.import_module("aid").Scaled, {}, PHANTOM.budget)[0].code_key is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edited", ["aid/method.py", "aid/values.py", "aid_beside.py"])
 def test_an_edited_plugin_trains_anew(edited, monkeypatch):
     record = "aid-1.0.dist-info"

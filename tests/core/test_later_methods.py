@@ -114,6 +114,7 @@ def test_ifca_finds_two_planted_clusters():
     assert means[0] < 0.62 and means[1] > 0.72
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["fedbn", "boosting"])
 def test_check_finds_a_model_for_it(name):
     assert "repeats can be batched" in fedbench.check(name)

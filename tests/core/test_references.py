@@ -71,6 +71,7 @@ def tuned_scores(risks_of, candidates, tuning, final):
     return [[roc_auc_score(y, risks[silo]), log_loss(y, risks[silo])] for silo, (_, (_, y)) in final.items()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["prostate-synthetic", "prostate"])
 def test_each_agrees_with_an_independent_fit_and_choice(name, request):
     if name == "prostate":
@@ -86,6 +87,7 @@ def test_each_agrees_with_an_independent_fit_and_choice(name, request):
         np.testing.assert_allclose(scores.values[CENTRALIZED_MIXED][repeat], together, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_their_strength_on_prostate(mirror):
     scores = Evaluator(benchmarks.get("prostate").with_metrics(["auc"])).run_references(None, Options(range(200), 1234))
     assert 100 * scores.of(LOCAL, "auc").mean() == pytest.approx(83.98, abs=0.005)

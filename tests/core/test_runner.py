@@ -41,6 +41,7 @@ def values_of(benchmark, method, repeats=range(6), **options):
     return np.stack([scores.values[Series(found.name, arm)] for arm in ("federated", "free-riding")], 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [*SUITED, FedAvg(epsilon=2)], ids=str)
 def test_batched_equals_looped(method, caplog):
     benchmark = small_benchmark(rounds=3, steps=2, batch_size=50)
@@ -50,6 +51,7 @@ def test_batched_equals_looped(method, caplog):
     np.testing.assert_allclose(batched, values_of(benchmark, method, range(4), chunk=1), rtol=1e-8, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_results_do_not_depend_on_workers_chunks_silo_order_or_what_ran_before():
     benchmark = small_benchmark(rounds=3, batch_size=50)
     expected = values_of(benchmark, "scaffold")
@@ -130,6 +132,7 @@ def test_one_class_and_tiny_silos_give_reasoned_nulls(method, tmp_path):
     assert "That leaves out nl (0.0)" in " ".join(repr(result).split())
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(st.integers(0, 3000))
 def test_a_run_stopped_in_any_step_resumes_to_the_same_scores(stop_at):
@@ -163,6 +166,7 @@ def test_predicting_nan_is_an_error_and_no_undefined_score():
         run(small_benchmark(rounds=1), Broken, repeats=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
 def test_a_stopped_run_leaves_no_output_and_resumes(ending, tmp_path, command, monkeypatch):
     monkeypatch.setenv("FEDBENCH_DATA", str(tmp_path / "cache"))

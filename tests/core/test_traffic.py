@@ -67,6 +67,7 @@ def test_full_participation_on_the_plain_channel_is_the_default():
     assert stated.manifest["budget"] == plain.manifest["budget"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", LINEAR)
 @pytest.mark.parametrize("options", [{"participation": 0.6}, {"channel": "int8"}, {"channel": "topk:0.5"}], ids=str)
 def test_every_method_takes_them_and_still_learns(method, options):

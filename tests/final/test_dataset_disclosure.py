@@ -9,7 +9,7 @@ import fedbench
 from fedbench import FedbenchError
 from fedbench.deployment import coordinator, disclosure
 from fedbench.deployment.outcome_cells import outcome_cells
-from fedbench.deployment.study import Study
+from fedbench.deployment.study import DeployedStudy
 from fedbench.engine import remote
 from fedbench.runtimes import link
 from fedbench.small_cells import Rules
@@ -55,7 +55,7 @@ def test_bootstrap_scores_give_each_patients_loss_only_with_the_rules_off(tmp_pa
     misses = {}
     for least in (1, 3):
         folder = tmp_path / str(least)
-        study = Study.read(study_of(folder, TWO, min_count=least)["north"])
+        study = DeployedStudy.read(study_of(folder, TWO, min_count=least)["north"])
         weights = next(one.call for one in conducted(folder).received() if one.call["step"] == link.FINISH)["tensors"][
             0
         ]

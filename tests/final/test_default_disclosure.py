@@ -67,6 +67,7 @@ def recovered(guesses, truth):
     return any(np.allclose(guess, truth, rtol=1e-3, atol=0) for guess in guesses)
 
 
+@pytest.mark.slow
 @RULES
 @pytest.mark.parametrize("men", [0.3, 0.7], ids=["in the entry", "implied by the margins"])
 def test_hessians_do_not_solve_for_the_one_man_with_hiv(server_of, min_count, men):
@@ -136,6 +137,7 @@ def test_no_difference_of_sums_or_replies_is_one_patients(server_of, min_count):
         assert recovered(np.abs(sums), distance) == (min_count == 1), patient
 
 
+@pytest.mark.slow
 @RULES
 @pytest.mark.parametrize("column", ["sodium", "sex"])
 def test_two_imputed_tables_do_not_differ_by_one_patient(server_of, min_count, column):

@@ -23,6 +23,7 @@ def numbers_in(transport):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "method", "channel"), [("binary", "shrinkage", "plain"), ("survival", "glore", "masked")]
 )

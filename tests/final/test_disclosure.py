@@ -212,6 +212,7 @@ def test_small_clinics_with_stray_gaps_finish_and_withhold_their_small_cells(tmp
     assert scored.details["disclosure_changes"][0].startswith("Gaps in sodium were filled with its mean")
 
 
+@pytest.mark.slow
 def test_a_final_model_with_a_lone_pair_of_levels_has_the_in_process_estimates(tmp_path):
     frames = small_trial()
     frames["site0"].loc[:39:2, "hiv"] = frames["site2"]["hiv"] = 0.0

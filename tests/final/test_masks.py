@@ -78,6 +78,7 @@ def test_a_missing_silo_or_a_new_secret_gives_no_sum():
             masked.summed(faulty)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", strategies.summaries())
 def test_masked_and_plain_scores_agree_or_the_method_is_refused(name, tmp_path):
     benchmark, method = suited_to(name, tmp_path, trials=2)

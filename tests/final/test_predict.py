@@ -16,7 +16,7 @@ from scipy.special import expit, logit, softmax
 import fedbench
 from fedbench import Column, FedbenchError
 from fedbench.final import performance
-from fedbench.final.description import Profile
+from fedbench.final.description import ColumnProfile
 from fedbench.final.plausible import plausible_range
 from fedbench.final.site import FinalSite
 from fedbench.learners.rows import TableRows
@@ -151,7 +151,7 @@ def test_the_plausible_range_holds_sound_values_and_no_slips(seed):
         "constant": (np.full(2000, 0.1), [0.2]),
     }
     for name, (values, slips) in columns.items():
-        profile = Profile(2000, 2000, (values.mean(),), values.var(), bool((values < 0).any()))
+        profile = ColumnProfile(2000, 2000, (values.mean(),), values.var(), bool((values < 0).any()))
         low, high = plausible_range(Column(name), profile)
         assert low <= values.min() <= values.max() <= high, name
         assert not any(low <= slip <= high for slip in slips), name
@@ -160,7 +160,7 @@ def test_the_plausible_range_holds_sound_values_and_no_slips(seed):
 def test_a_wide_table_of_rare_values_refuses_none_of_its_own_patients():
     values = np.where(np.random.default_rng(0).random((300, 400)) < 0.01, -2.0, -6.0)
     for own in values:
-        low, high = plausible_range(Column("species"), Profile(400, 400, (own.mean(),), own.var()), len(values))
+        low, high = plausible_range(Column("species"), ColumnProfile(400, 400, (own.mean(),), own.var()), len(values))
         assert -99 < low <= own.min() <= own.max() <= high < 99
 
 
@@ -246,6 +246,7 @@ def assert_predicts(kind, found, outputs):
     np.testing.assert_allclose(found - shift, expected, 1e-6, 1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", OUTCOMES)
 @pytest.mark.parametrize(
     ("method", "model"), [("shrinkage", None), ("fedgamm", None), ("fedavg", "mlp"), ("boosting", "trees")]

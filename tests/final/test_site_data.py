@@ -9,7 +9,7 @@ import pytest
 import fedbench
 from fedbench import FedbenchError
 from fedbench.deployment import coordinator, images, serving, table_files
-from fedbench.deployment.study import Study
+from fedbench.deployment.study import DeployedStudy
 from tests.final.deployed import conducted, deployed
 from tests.imaging.raw_datasets import write_balls
 from tests.runtimes.conftest import ticking_clock  # noqa: F401
@@ -45,7 +45,7 @@ def test_patients_and_rows_with_gaps_are_kept(sites, tmp_path):
         ours.loc[:29, "crp"] = ours.loc[40, "smoker"] = None
         ours.to_csv("ours.csv", index=False)
         fedbench.site(sites[site], data="ours.csv")
-    study = Study.read(sites["south"])
+    study = DeployedStudy.read(sites["south"])
     kept = table_files.read_table(sites["south"], study, "south")
     assert (len(kept), kept["crp"].isna().sum(), table_files.holds_synthetic(sites["south"])) == (120, 30, False)
     assert kept["label"].tolist() == (ours["readmitted"] == "yes").tolist()
@@ -94,5 +94,5 @@ def test_the_cases_of_a_patient_stay_together_and_no_cases_own_size_is_sent(tmp_
     found = pd.DataFrame(pd.read_json(site / images.CASES)["cases"].tolist())
     assert found.groupby("patient")["fold"].agg(["size", "nunique"]).to_numpy().tolist() == [[2, 1]] * 12
 
-    sizes = images.open_hospital(Study.read(site), "north", site).facts["fingerprint"]["sizes"]
+    sizes = images.open_hospital(DeployedStudy.read(site), "north", site).facts["fingerprint"]["sizes"]
     assert (len(sizes), pd.Series(map(str, sizes)).value_counts().min() >= 5) == ((found["fold"] >= 0).sum(), True)

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedbench.importing.biopsies import harmonize
-from fedbench.reading.cells import Codes, Number
+from fedbench.reading.cells import Codes, NumberReader
 from fedbench.reading.engine import apply_schema
 from fedbench.reading.mapping import read_mapping
 from fedbench.reading.schema import Field, Schema
@@ -195,7 +195,7 @@ def patients_of(path, mapping=None, **levels):
     """As a saved model reads them: by a schema, and with no option but a mapping file."""
     fields = [Field(name, Codes(dict(zip(own, own, strict=True))), levels=own) for name, own in levels.items()]
     names = (*levels, "crp (mg/l)")
-    fields.append(Field("crp (mg/l)", Number(0, 10_000)))
+    fields.append(Field("crp (mg/l)", NumberReader(0, 10_000)))
     schema = Schema("model", tuple(fields), tuple((name,) for name in names), names, every_row=True)
     return apply_schema(path, schema, read_mapping(mapping))
 

@@ -68,6 +68,7 @@ def test_blood_cells_beat_a_threshold_and_the_stock_command_gives_the_same_masks
         assert (ours == theirs).all() and len(np.unique(ours)) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flat", [False, True])
 def test_on_one_site_the_plan_is_the_stock_planners(flat, monkeypatch):
     from nnunetv2.experiment_planning.dataset_fingerprint.fingerprint_extractor import DatasetFingerprintExtractor

@@ -241,6 +241,7 @@ def test_picai_rescores_maps_without_images(mirror, tmp_path):
     assert picai.patients() == {"PCNN": 338}
 
 
+@pytest.mark.slow
 def test_the_definitions_import_no_extra():
     code = "import sys, fedbench.benchmarks.picai\n"
     code += "print({'nnunetv2', 'monai', 'SimpleITK'} & {*sys.modules})"

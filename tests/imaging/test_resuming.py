@@ -24,8 +24,8 @@ import pathlib, pickle, sys, time
 import joblib
 
 def work(folder):
-    from fedbench.batching import one_thread
-    from fedbench.engine.images.jobs import train_fold
+    from fedbench.utils.batching import one_thread
+    from fedbench.imaging.jobs import train_fold
     from fedbench.learners.imaging.model import SegmentationModel
 
     steps, loss_on = [], SegmentationModel._loss_on

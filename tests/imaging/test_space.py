@@ -73,6 +73,7 @@ def plan_and_crops(name):
     return json.loads(learner.blueprint)["plans"], benchmark.data.volumes_for(learner), benchmark
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("orientation", "ending", "reader"), [("SPR", ".nii.gz", "NibabelIO"), ("AIL", ".nrrd", None)])
 def test_a_sites_orientation_and_format_change_neither_plan_nor_crops(orientation, ending, reader):
     fedbench.new_benchmark("alike", shutil.copytree(write_sites(), "alike"))

@@ -130,6 +130,7 @@ def test_extraction_from_random_volumes(mode):
         np.testing.assert_array_equal(found, expected, err_msg=str(seed), strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 def test_real_network_outputs(samples, mode):
     from fedbench import datasets

@@ -91,6 +91,7 @@ def test_default_fedavg_nears_the_pooled_fit(experiment):
     assert best <= ours < best + 0.02
 
 
+@pytest.mark.slow
 def test_the_references_and_the_refusal_of_privacy():
     scores = Evaluator(dataclasses.replace(HEART, design=WHOLE)).run_references(None, Options(range(2), 0))
     assert scores.of(BASE_RATE, "accuracy").mean() == pytest.approx(0.721, abs=5e-4)
@@ -101,6 +102,7 @@ def test_the_references_and_the_refusal_of_privacy():
     assert "privacy" in HEART.unsuited(Method(FedAvg(epsilon=1.0)))
 
 
+@pytest.mark.slow
 def test_reproduce_matches_flamby(command, tmp_path):
     result = command("reproduce", "heart", "--out", tmp_path / "heart")
     assert result.returncode == 0 and "Reproduced: all 14" in result.stdout
@@ -117,6 +119,7 @@ def test_a_figure_outside_its_tolerance_fails():
     assert not matches and verdict.endswith("pooled, pooled test set.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [Lf2l(), Lf2lDistill()], ids=lambda form: form.name)
 def test_a_full_length_run_on_heart_mixed_does_not_depend_on_batching(form):
     experiment, arm = HEART_MIXED.experiment(HEART_MIXED.seed), arms.federated(HEART_MIXED.silos)

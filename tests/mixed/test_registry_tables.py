@@ -38,6 +38,7 @@ def test_the_t_test_gives_the_papers_p_values(silo, baseline, metric, printed):
     assert t_test(*samples) == pytest.approx(printed, rel=0.02)
 
 
+@pytest.mark.slow
 def test_exports_give_the_tables_of_the_data_they_were_written_from(small, command, tmp_path, monkeypatch):
     assert command("write-registries", "--size", 0.03, "--out", tmp_path / "exports").returncode == 0
     monkeypatch.setenv("FEDBENCH_SPC", str(tmp_path / "exports"))

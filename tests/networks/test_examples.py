@@ -36,6 +36,7 @@ for name in ("nms", "qnms"):
 """
 
 
+@pytest.mark.slow
 def test_resnet_tells_red_from_blue_though_a_silo_lacks_a_class(pytestconfig, tmp_path, monkeypatch):
     if importlib.util.find_spec("torchvision") is None:
         pytest.skip("needs torchvision")
@@ -64,6 +65,7 @@ def test_blood_cells_are_as_their_paper_describes(mirror):
         assert brightness[2] < brightness[1] < brightness[0]
 
 
+@pytest.mark.slow
 def test_todays_code_gives_a_blood_cells_entry(mirror, pytestconfig):
     pytest.importorskip("monai")
     stored = Run.read(pytestconfig.rootpath / "leaderboards/blood-cells/fedbn").scores.frame().query("repeat == 0")

@@ -27,6 +27,7 @@ def quick(silos=None, **options):
     return fedbench.federation(silos or datasets((60, 40)), **{"model": model, "budget": QUICK, "seeds": 1} | options)
 
 
+@pytest.mark.slow
 def test_the_defaults_train_a_small_network_in_every_arm_with_intervals_and_curves(tmp_path):
     result = fedbench.run(
         fedbench.federation(datasets(), model=model, seeds=1), "fedavg", curves=True, out=tmp_path / "out"
@@ -107,6 +108,9 @@ class Squares(Dataset):
         self.read += 1
         mask, level = np.zeros((8, 8), np.int64), 1 + index % 2
         mask[index % 4 : index % 4 + 4, 2:6] = level
+        if self.target == "mask":
+            # Both labels, since one stray pixel of an absent label makes its Dice 0.
+            mask[:, 4:6] = np.where(mask[:, 4:6], 3 - level, 0)
         image = (mask + np.random.normal(0, 0.2, mask.shape))[None]
         targets = {"mask": mask[None], "class": level - 1, "one-hot": np.float32([mask == 0, mask > 0])}
         return {"image": image, "label": targets[self.target]}
@@ -120,6 +124,7 @@ def pixelwise(inputs, outputs):
     return nn.Sequential(nn.Conv2d(inputs, 8, 1), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, outputs, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fedavg", "moon", "fedbn", "ifca"])
 def test_images_are_segmented(method):
     budget = dataclasses.replace(QUICK, rounds=4, steps=12, batch_size=4)
@@ -201,6 +206,7 @@ def project(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_a_file_gets_a_verified_board_that_is_read_without_executing_it(project, command, monkeypatch):
     for method in ("fedavg", "fedbn"):
         assert command("run", "signs.py", "--method", method).returncode == 0
@@ -215,6 +221,7 @@ def test_a_file_gets_a_verified_board_that_is_read_without_executing_it(project,
     assert fedbench.verify("runs/signs-fedavg", repeats=0).status == "self-reported"
 
 
+@pytest.mark.slow
 def test_a_run_records_its_model_and_verify_reruns_it(project, command, monkeypatch):
     from fedbench.benchmarks import prostate
 
@@ -293,6 +300,7 @@ def test_so_does_a_wrong_model_or_device(arguments, message, project, command):
     assert (done.returncode, len(done.stderr.splitlines()), message in done.stderr) == (2, 1, True), done.stderr
 
 
+@pytest.mark.slow
 def test_finished_trainings_are_kept_until_the_file_changes(project, monkeypatch, caplog):
     train, count = local._train, iter(range(99))
 

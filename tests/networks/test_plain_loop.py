@@ -262,6 +262,7 @@ def test_masks_of_grey_levels_are_refused_with_their_values(values, outcome, cau
         scores_of(quick({"north": (dataset, dataset)}, model=pixelwise, outcome=outcome))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "trials", "own_collate"), [("fedavg", 2, True), ("ifca", 1, False)])
 def test_an_item_may_give_several_patches_to_train_on(method, trials, own_collate):
     monai = pytest.importorskip("monai")

@@ -67,6 +67,7 @@ def one_silo(strategy, network=without_dropout, **budget):
     return OneRepeat(strategy, ["site0"], on_table(network, **{"rounds": 3, "steps": 4} | budget))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fedavg", "fedadam", "fedbn", "moon"])
 def test_a_batch_norm_network_learns_an_interaction_in_every_arm(method):
     result = fedbench.run(on_table(trials=1), method, repeats=2, references=method == "fedavg")
@@ -75,6 +76,7 @@ def test_a_batch_norm_network_learns_an_interaction_in_every_arm(method):
     assert method != "fedavg" or aucs[["local-tuned", "centralized-mixed"]].max() < 0.65 < aucs["local"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [kind for kind in OUTCOMES if kind != "binary"])
 def test_it_learns_every_outcome(kind):
     benchmark = on_table(dataset=generated(kind, (250, 200))[0], rounds=5, trials=1)
@@ -197,6 +199,7 @@ def test_no_state_leaks_between_silos_and_their_order_changes_nothing(network):
     np.testing.assert_array_equal(forward, backward)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [name for name in s.summaries() if not s.built_in(name).needs - {"network", "tabular"}]
 )

@@ -50,7 +50,7 @@ def test_federated_trees_are_the_pooled_trees_and_learn(kind):
     np.testing.assert_allclose(np.hstack(federated), np.hstack(pooled), rtol=1e-8, atol=1e-8)
     found = (
         OUTCOMES[kind]
-        .metric(benchmark.metrics[0])
+        .metric(next(iter(OUTCOMES[kind].metrics)))
         .compute(federated[0], Draw(experiment, np.arange(2)).truth(arms.Target("site0")))
     )
     assert found.mean() < 520 if kind == "number" else found.mean() > 0.66

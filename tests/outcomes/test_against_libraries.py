@@ -22,17 +22,18 @@ from tests.outcomes.support import FEATURES, OUTCOMES, benchmark_of, generated
 SEEDS = st.integers(0, 10**6)
 
 
-def logistic(x, y):
-    return LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(x, y)
-
-
 def independent_fit(kind, x, rows, new):
+    penalty = len(FEATURES) * OUTCOMES[kind].curvature
+
+    def logistic(x, y):
+        return LogisticRegression(C=1 / penalty, solver="newton-cholesky", tol=1e-12).fit(x, y)
+
     if kind == "binary":
         return logistic(x, rows["label"]).decision_function(new)
     if kind == "classes":
         return logistic(x, rows["label"].cat.codes).predict_log_proba(new)
     if kind == "number":
-        return Ridge().fit(x, rows["label"]).predict(new)
+        return Ridge(penalty).fit(x, rows["label"]).predict(new)
     if kind == "labels":
         known = rows[list(OUTCOMES[kind].labels)].notna()
         return np.stack([logistic(x[known[one]], rows[one][known[one]]).decision_function(new) for one in known], 1)
@@ -40,7 +41,9 @@ def independent_fit(kind, x, rows, new):
 
     cox, slopes = PHReg(rows["time"], x, rows["event"], strata=rows["site"], ties="efron"), np.zeros(x.shape[1])
     for _ in range(20):
-        slopes -= np.linalg.solve(cox.hessian(slopes) - np.eye(len(slopes)), cox.score(slopes) - slopes)
+        slopes -= np.linalg.solve(
+            cox.hessian(slopes) - penalty * np.eye(len(slopes)), cox.score(slopes) - penalty * slopes
+        )
     return new @ slopes
 
 
@@ -56,7 +59,8 @@ def test_the_pooled_fit_and_glore(kind):
     scaler = StandardScaler().fit(train[FEATURES])
     x, new = scaler.transform(train[FEATURES]), scaler.transform(test[FEATURES])
     expected = independent_fit(kind, x, train.reset_index(drop=True), new)
-    for strategy, arm in ((references.Ridge(), arms.centralized(silos)), (Glore(), arms.federated(silos))):
+    alone = references.Ridge(len(FEATURES) * OUTCOMES[kind].curvature)
+    for strategy, arm in ((alone, arms.centralized(silos)), (Glore(), arms.federated(silos))):
         found = np.concatenate([own[1] for own in predictions(strategy, [arm], experiment, repeats)])
         found = np.log(softmax(found, 1)) if kind == "classes" else found
         np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-6)

@@ -140,6 +140,7 @@ def test_a_pair_of_networks_has_moments_of_its_own():
         trained(model, rows, weights.repeat(2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "kind", "optimizer"),
     [

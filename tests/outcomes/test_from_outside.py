@@ -28,7 +28,10 @@ def test_counts_get_the_methods_the_references_and_a_report(tmp_path):
     parts = {site: benchmark.split(site, benchmark.seed, np.arange(1)) for site in dataset}
     train = pd.concat(dataset[site].iloc[parts[site].train[0]] for site in dataset)
     test = dataset["south"].iloc[parts["south"].test[0]]
-    model = make_pipeline(StandardScaler(), PoissonRegressor(alpha=1 / len(train), solver="newton-cholesky", tol=1e-12))
+    penalty = 2 * Counts.curvature
+    model = make_pipeline(
+        StandardScaler(), PoissonRegressor(alpha=penalty / len(train), solver="newton-cholesky", tol=1e-12)
+    )
     expected = mean_poisson_deviance(
         test["label"], model.fit(train[["a", "b"]], train["label"]).predict(test[["a", "b"]])
     )

@@ -24,6 +24,7 @@ def mean_of(result, arm, metric):
     return result.scores.query("arm == @arm and metric == @metric")["value"].mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", OUTCOMES)
 def test_fedavg_comes_within_3_percent_of_the_true_model(kind):
     sizes, outcome = (900, 600, 300), OUTCOMES[kind]
@@ -38,6 +39,7 @@ def test_fedavg_comes_within_3_percent_of_the_true_model(kind):
         assert mean_of(result, "federated", name) == pytest.approx(np.mean(true), rel=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", NEW)
 @pytest.mark.parametrize("name", LINEAR)
 def test_every_method_learns_and_is_batched(kind, name, caplog):
@@ -55,6 +57,7 @@ def test_every_method_learns_and_is_batched(kind, name, caplog):
     assert OUTCOMES[kind].metric(metric).sign * (together.mean() / trivial - 1) > 0.15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", NEW)
 def test_the_network_learns_in_every_arm(kind):
     benchmark = benchmark_of(kind, (300, 200), network=True, rounds=12)
@@ -78,6 +81,7 @@ def test_a_method_that_cannot_is_refused_before_any_data_is_read(method, setting
         fedbench.run(benchmark, method, settings=settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fedavg", "shrinkage"])
 def test_a_numbers_unit_changes_only_the_unit_of_its_errors(method):
     dataset = generated("number")[0]
@@ -89,6 +93,7 @@ def test_a_numbers_unit_changes_only_the_unit_of_its_errors(method):
     np.testing.assert_allclose(after * 1e6, before, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "change"),
     [
@@ -105,10 +110,12 @@ def test_a_site_that_says_nothing_of_the_outcome_harms_no_other(kind, change, me
         dataset_of({**dataset, "site2": dataset["site2"].assign(**change)}, dataset.outcome)
     )
     scores = fedbench.run(benchmark, method, repeats=2).scores
-    assert np.isfinite(scores.query("silo != 'site2' and metric == @next(iter(OUTCOMES[kind].metrics))")["value"]).all()
+    metric = next(iter(OUTCOMES[kind].metrics))
+    assert np.isfinite(scores.query(f"silo != 'site2' and metric == '{metric}'")["value"]).all()
     assert scores["reason"][scores["value"].isna()].str.len().gt(0).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", NEW)
 def test_a_run_has_its_page_and_plots(kind, tmp_path):
     benchmark = benchmark_of(kind, rounds=3, trials=1)

@@ -46,6 +46,7 @@ def test_rows_from_the_value_on_are_tested_here_and_at_a_site(dated, make, form,
     np.testing.assert_array_equal(at_site.times, mine.dataset.times["a"])
 
 
+@pytest.mark.slow
 def test_scores_equal_sklearns_where_sites_have_one_side_only(dated, make):
     late = dated.admitted.dt.year >= 2020
     table = pd.concat([dated, dated[late][:40].assign(site="new", age=dated.age + 1)], ignore_index=True)

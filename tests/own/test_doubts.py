@@ -100,6 +100,7 @@ def test_sound_measurements_hold_no_code(seed, count):
     assert [codes_in(values.astype(float)) for values in (saturation, base_excess, *others)] == [[]] * 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "third", "flags"),
     [
@@ -123,6 +124,7 @@ def test_an_outcome_that_is_named_neither_way_is_refused(cohort, table, define, 
     assert named[name].tolist() == cohort.died.mask(SOME, 0).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("leak", "flags"),
     [
@@ -202,6 +204,7 @@ def test_a_month_that_a_spreadsheet_made_a_number_is_a_date_and_a_year_is_not(ta
     assert define(table.assign(**years, ratio=draw(3).uniform(1, 12, 240).round(4)), BINARY).year.max() == 2021
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "form", ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y", "%d/%m/%y", "%Y%m%d", "%d %b %Y", "%Y-%m-%d %H:%M"]
 )

@@ -54,6 +54,7 @@ def plain():
     return scores_of(patients())
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(st.sampled_from(["a", "gappy"]), st.floats(-9, 9), st.floats(-1e6, 1e6))
 def test_rescaling_or_shifting_a_column_changes_no_score(plain, column, magnitude, shift):
@@ -63,6 +64,7 @@ def test_rescaling_or_shifting_a_column_changes_no_score(plain, column, magnitud
     pd.testing.assert_series_equal(scores_of(table), plain, atol=1e-6, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("column", "scale", "offset"),
     [("gappy", 3, 139), ("a", 0.05, 7.4), ("b", 100, 20240115), ("gappy", 1e5, 1.7e9), ("a", -1e-150, 0)],
@@ -74,6 +76,7 @@ def test_columns_as_hospitals_record_them(plain, column, scale, offset):
     pd.testing.assert_series_equal(scores_of(table), plain, atol=1e-6, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("constant", [20251130, 0.1, 0])
 def test_a_constant_column_changes_nothing(plain, constant):
     pd.testing.assert_series_equal(scores_of(patients().assign(day=float(constant))), plain, atol=1e-6, rtol=1e-6)
@@ -90,6 +93,7 @@ def test_repeated_columns_run_and_lose_little(plain):
     assert (found - plain).xs("auc", level="metric").groupby("method", observed=True).mean().abs().max() < 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("value", "model"), [(1e200, "logistic"), (-1e30, "logistic"), (1e200, "mlp")])
 def test_one_huge_value_costs_only_its_column(value, model):
     table = patients()

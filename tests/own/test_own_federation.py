@@ -90,6 +90,7 @@ def test_the_reference_level_is_the_commonest_or_the_users(patients):
             fedbench.new_benchmark("mine", "all.csv", **ONE_TABLE, references=[chosen])
 
 
+@pytest.mark.slow
 def test_every_command_works_and_site_names_stay_text(patients, command, tmp_path):
     patients.to_csv("all.csv", index=False)
     lines = [

@@ -18,6 +18,7 @@ def numbers(rows, columns):
     return pd.DataFrame(np.random.default_rng(0).normal(size=(rows, columns)).round(4))
 
 
+@pytest.mark.slow
 def test_a_thousand_columns_are_read():
     table = numbers(20, 1000)
     define(table)

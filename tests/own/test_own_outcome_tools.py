@@ -17,6 +17,7 @@ FEATURES = ["age", "marker"]
 COLUMNS = {"classes": ["label"], "labels": ["stroke", "bleed"], "number": ["label"], "survival": ["months", "died"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", COLUMNS)
 def test_info_and_export(cohort, make, kind, monkeypatch):
     rows = make(cohort, kind)[:80]

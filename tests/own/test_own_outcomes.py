@@ -10,6 +10,7 @@ import fedbench
 from fedbench import FedbenchError
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "unused", "metric", "bounds"),
     [

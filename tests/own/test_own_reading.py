@@ -122,6 +122,7 @@ def test_the_labels_mapping_is_printed_by_site(table, command):
     assert "'c': positive none; negative '0' (100)" in printed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "values"),
     [

@@ -84,6 +84,7 @@ def assert_usable(page, path):
     assert [(one["id"], one["nodes"][0]["html"]) for one in found if one["impact"] in ("serious", "critical")] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["index", "suite", "metabric", "picai", "glossary", "entries/prostate/log-shrinkage", "datasets/prostate"]
 )
@@ -91,6 +92,7 @@ def test_the_sites_pages_are_usable(page, site, name):
     assert_usable(page, site / f"{name}.html")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["run", "compare", "study", "reproduction", "advice"])
 def test_reports_are_usable(page, reports, name):
     assert_usable(page, reports / name / "report.html")
@@ -146,6 +148,7 @@ def test_a_board_is_sorted_filtered_and_left_by_keyboard(page, site):
     assert page.locator("polyline").count() == 2
 
 
+@pytest.mark.slow
 def test_a_runs_report_says_what_ran_and_its_command_gives_the_same_run(command, tmp_path):
     given = [
         "--method",
@@ -167,6 +170,7 @@ def test_a_runs_report_says_what_ran_and_its_command_gives_the_same_run(command,
     assert ("departs from the board's protocol" in text, "95% intervals: blue" in text) == (True, False)
 
 
+@pytest.mark.slow
 def test_markup_stays_text_in_pages_and_in_latex(page, command, tmp_path):
     frames = dict(zip((MARKUP, "北京医院", "c"), benchmark_of("binary").dataset.values(), strict=True))
     benchmark = fedbench.federation(dataset_of(frames, None))

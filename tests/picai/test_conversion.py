@@ -66,6 +66,7 @@ def check_scans_survive_conversion(studies, settings, folder):
             np.testing.assert_allclose(converted.image, original.image, atol=1e-3, rtol=0)
 
 
+@pytest.mark.slow
 def test_phantom_scans_survive_conversion(phantoms, tmp_path):
     studies = {study.case: study.scans for study in phantoms.studies}
     check_scans_survive_conversion(studies, phantoms.preprocessing, tmp_path)
@@ -79,12 +80,14 @@ def test_a_scan_that_ends_on_half_a_slice_survives_conversion(tmp_path, slices, 
     check_scans_survive_conversion(find_scans(tmp_path), Preprocessing((20, 8, 8)), tmp_path)
 
 
+@pytest.mark.slow
 def test_real_scans_survive_conversion(samples, tmp_path):
     studies = find_scans(samples / "bpmri")
     assert studies
     check_scans_survive_conversion(studies, Preprocessing(), tmp_path)
 
 
+@pytest.mark.slow
 def test_real_maps_survive_conversion(samples, tmp_path):
     maps = [*(samples / "softmax").iterdir(), samples / "bright_speck.mha"]
     for folder in ("original", "masks"):

@@ -84,6 +84,7 @@ WAYS_TO_STORE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS_TO_STORE)
 def test_the_way_a_study_is_stored_changes_no_voxel(exported, way):
     folder, scans, files = exported
@@ -115,6 +116,7 @@ B_VALUES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("maker", B_VALUES)
 def test_each_makers_b_value_is_read(exported, maker):
     for path in exported[2][6]:
@@ -153,6 +155,7 @@ def test_a_real_enhanced_file_lies_where_nibabel_puts_it(tmp_path):
 FAT = "series 4 .* is a fat-suppressed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
@@ -243,6 +246,7 @@ def test_faulty_studies_can_be_skipped(export, tmp_path, caplog):
     assert "three: there is no three_hbv.nii.gz" in caplog.text
 
 
+@pytest.mark.slow
 def test_real_studies_give_the_same_prediction_as_dicom(samples, saved_model, tmp_path):
     for case, scans in (studies := find_scans(samples / "bpmri")).items():
         files = write_study(tmp_path / "export" / case, *map(read_volume, scans))

@@ -39,6 +39,7 @@ def store(folder, case, scans, codes, endings):
     return paths
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", SCAN_EXTENSIONS)
 def test_all_48_orientations_give_one_crop_and_the_way_back(tmp_path, ending):
     random = np.random.default_rng(SCAN_EXTENSIONS.index(ending))

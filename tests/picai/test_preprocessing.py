@@ -121,12 +121,14 @@ def many():
     return datasets.load("picai-phantom", cases=150, size=32)
 
 
+@pytest.mark.slow
 def test_phantoms_have_picais_proportions_and_patient_disjoint_folds(many):
     assert many.summary()[["cases", "positive"]].to_numpy().tolist() == [[80, 24], [35, 8], [35, 11]]
     assert len({(study.patient, study.fold) for study in many.studies}) == many.summary().patients.sum() < 150
     assert all(any(study.positive for study in many.select(silo, fold=fold)) for silo in many for fold in range(5))
 
 
+@pytest.mark.slow
 def test_lesions_need_all_three_channels(many):
     volumes = dict(preprocess(many))
     z, y, x = np.ogrid[:16, :32, :32]

@@ -16,6 +16,7 @@ from fedbench.reproductions.prostate import figure4, figure5
 KEYS = ["table", "row", "column"]
 
 
+@pytest.mark.slow
 def test_figure_4_matches_the_authors_results(reference, command, tmp_path):
     done = command("reproduce", "prostate", "--out", tmp_path)
     assert (done.returncode, "Reproduced: all 264" in done.stdout) == (0, True)
@@ -27,6 +28,7 @@ def test_figure_4_matches_the_authors_results(reference, command, tmp_path):
     assert (cells["published"] - cells["auc"]).abs().max() < 0.0501
 
 
+@pytest.mark.slow
 def test_figure_5_matches_the_authors_results(reference, tmp_path):
     result = fedbench.reproduce("prostate", tmp_path, figure=5)
     authors = pd.read_csv(reference / "prostate/figure5.csv").set_axis(["table", "column", "row", "auc"], axis=1)
@@ -46,6 +48,7 @@ def paper_design(frame):
     return np.column_stack([frame[["age", "psa", "volume"]], *splines, *(frame["pirads"] == k for k in (3, 4, 5))])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*ill-conditioned")
 @pytest.mark.parametrize("name", ["prostate-synthetic", "prostate"])
 def test_another_seed_agrees_with_sklearn(name, request, tmp_path):
@@ -104,6 +107,7 @@ def test_an_undefined_figure_is_a_miss():
     assert judge(comparison, 1)[0] is False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("figure", [4, 5])
 def test_synthetic_output_is_labelled(figure, no_data, command, tmp_path):
     done = command("reproduce", "prostate-synthetic", "--figure", figure, "--repeats", 3, "--out", tmp_path / "out")

@@ -4,7 +4,7 @@ import itertools
 
 from fedbench.deployment import coordinator, serving
 from fedbench.deployment.simulation import write_sites
-from fedbench.deployment.study import Study
+from fedbench.deployment.study import DeployedStudy
 from fedbench.engine.options import Options
 from fedbench.runtimes.transport import Undelivered
 from tests.runtimes.support import assert_same, in_process
@@ -43,7 +43,7 @@ class Handover:
 
 
 def lay_out(folder, benchmark, method, **options):
-    study = Study.plan(benchmark, [method], Options(REPEATS, 7, runtime="flower", **options))
+    study = DeployedStudy.plan(benchmark, [method], Options(REPEATS, 7, runtime="flower", **options))
     study.write(folder / "server")
     write_sites(study, folder / "sites")
 

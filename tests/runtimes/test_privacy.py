@@ -17,7 +17,7 @@ import fedbench
 from fedbench.api.serve import result_of
 from fedbench.deployment import private, risk_counts, serving, table_files
 from fedbench.deployment.simulation import write_sites
-from fedbench.deployment.study import Study
+from fedbench.deployment.study import DeployedStudy
 from fedbench.engine.options import Options
 from fedbench.runtimes import node, wire
 from fedbench.runtimes.ledger import ledger_of
@@ -40,13 +40,13 @@ def deploy(folder, methods="fedavg", repeats=2, channel="plain", **settings):
     settings = {"epsilon": 3} | settings
     options = {"repeats": repeats, "settings": settings, "channel": channel, "with_rows": True}
     fedbench.deploy(small(), methods, folder, runtime="nvflare", **options)
-    Study.read(folder / "sites" / "gb").write(folder / "server")
+    DeployedStudy.read(folder / "sites" / "gb").write(folder / "server")
     return folder / "sites" / "gb"
 
 
 def carry_out(folder, fault=lambda silo, number: None):
     serving.serve(folder / "server", transport := Handover(folder / "sites", fault))
-    study = Study.read(folder / "server")
+    study = DeployedStudy.read(folder / "server")
     return result_of(study, study.methods[0], folder / "server" / "state"), transport
 
 
@@ -68,6 +68,7 @@ def test_no_copy_of_a_sites_files_gives_its_noise(tmp_path):
     assert (ask(site) - ask(twin)).abs().min() > 1e-9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch_size", ["none", 32])
 def test_every_draw_is_new_and_is_accounted_for(tmp_path, monkeypatch, batch_size):
     from opacus.accountants import RDPAccountant
@@ -101,11 +102,12 @@ def test_every_draw_is_new_and_is_accounted_for(tmp_path, monkeypatch, batch_siz
 
 def test_full_batches_meet_epsilon_for_a_changed_row_by_the_exact_gaussian_formula(tmp_path):
     """Balle and Wang 2018, theorem 8."""
-    plan = private.NoisePlan.of(Study.read(deploy(tmp_path, repeats=5)), 400)
+    plan = private.NoisePlan.of(DeployedStudy.read(deploy(tmp_path, repeats=5)), 400)
     for mu in (2 * math.sqrt(5 * 3 * 15) / plan.noise_multiplier, math.sqrt(2 * 5 * 2) / plan.count_deviation):
         assert 1e-7 < stats.norm.cdf(mu / 2 - 3 / mu) - math.exp(3) * stats.norm.cdf(-mu / 2 - 3 / mu) <= 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("epsilon", "rate", "steps"), [(3, 0.08, 100), (1, 0.5, 15), (8, 0.01, 1000), (3, 1.0, 100)])
 def test_sampled_batches_meet_epsilon_for_a_changed_row_by_integration(epsilon, rate, steps):
     """At worst, the row's gradient turns from +1 to −1. This integrates the Rényi divergence of those two mixtures."""
@@ -125,7 +127,7 @@ def test_sampled_batches_meet_epsilon_for_a_changed_row_by_integration(epsilon, 
 def test_masks_are_on_with_an_epsilon_too(tmp_path):
     site = deploy(tmp_path, channel=None)
     assert carry_out(tmp_path)[0].manifest["details"]["privacy"]["sites"]["gb"]["federations"] == 2
-    assert Study.read(site).masked and "masked" in (site / "sent.log").read_text()
+    assert DeployedStudy.read(site).masked and "masked" in (site / "sent.log").read_text()
 
 
 def test_the_secret_draws_have_the_right_distributions():
@@ -137,7 +139,10 @@ def test_the_counts_carry_the_stated_noise(tmp_path):
     site = deploy(tmp_path, repeats=12)
     counts = torch.stack([ask(site, FINISH, repeat=repeat)[0] for repeat in range(12)])
     # Zero weights put every patient at a risk of one half, which leaves the other bands empty.
-    noise = counts[:, :, [0, 1, 2, 3, 4, 6, 7]].ravel() / private.NoisePlan.of(Study.read(site), 400).count_deviation
+    noise = (
+        counts[:, :, [0, 1, 2, 3, 4, 6, 7]].ravel()
+        / private.NoisePlan.of(DeployedStudy.read(site), 400).count_deviation
+    )
     assert 0.65 < noise.std() < 1.4
 
 
@@ -183,7 +188,7 @@ def test_estimates_count_every_patient_and_are_exact_without_noise(seed, patient
 
 def test_labels_have_no_say_in_the_split(tmp_path):
     site = deploy(tmp_path)
-    study, federation = Study.read(site), {"method": 0, "candidate": 0, "repeat": 1}
+    study, federation = DeployedStudy.read(site), {"method": 0, "candidate": 0, "repeat": 1}
     frame = pd.read_parquet(site / table_files.TABLE)
     positions = []
     for labels in (frame["label"], frame["label"].mask(frame.index < 9, 1 - frame["label"])):
@@ -277,13 +282,15 @@ def test_nothing_resets_what_was_spent(tmp_path, change, message):
     elif change == "study":
         (site / "study.json").write_text((site / "study.json").read_text().replace('"rounds": 3', '"rounds": 9'))
     else:
-        ledger_of(site, Study.read(site).id).unlink()
+        ledger_of(site, DeployedStudy.read(site).id).unlink()
     with pytest.raises(FedbenchError, match=message):
         fedbench.site(site, unmasked=True)
 
 
 def test_a_folder_cannot_switch_a_site_to_seeded_noise(tmp_path):
-    study = Study.plan(small(), [method_of(small(), "fedavg", epsilon=3.0)], Options(range(1), 7, runtime="flower"))
+    study = DeployedStudy.plan(
+        small(), [method_of(small(), "fedavg", epsilon=3.0)], Options(range(1), 7, runtime="flower")
+    )
     site = write_sites(study, tmp_path)["gb"]
     with pytest.raises(FedbenchError, match="follows from the seed"):
         fedbench.site(site)
@@ -304,4 +311,4 @@ def test_a_patient_may_not_have_several_rows(tmp_path):
 
 
 def test_a_private_study_has_one_repeat_by_default(tmp_path):
-    assert list(Study.read(deploy(tmp_path, repeats=None)).options.repeats) == [0]
+    assert list(DeployedStudy.read(deploy(tmp_path, repeats=None)).options.repeats) == [0]

@@ -12,6 +12,7 @@ from tests.runtimes.support import LONG
 pytest.importorskip("ray")
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(tmp_path, namespace, nothing_left, pytestconfig):
     if "--pid" not in isolation():
         pytest.skip("needs a namespace of processes, to end the daemons that `ray start` leaves")

@@ -13,7 +13,7 @@ from fedbench.api.compare_runtimes import compare_runtimes
 from fedbench.deployment.simulation import simulate
 from fedbench.engine.options import Options
 from fedbench.engine.timing import PARTS
-from fedbench.report.runtimes import Comparison
+from fedbench.report.runtimes import RuntimeComparison
 from fedbench.running.run import Run
 from fedbench.runtimes.processes import last_lines, running
 from fedbench.utils.batching import one_thread
@@ -25,6 +25,7 @@ pytest.importorskip("nvflare")
 pytestmark = pytest.mark.usefixtures("namespace", "nothing_left")
 
 
+@pytest.mark.slow
 def test_both_give_the_in_process_result_and_the_report_says_so(tmp_path):
     benchmark = small(silos=2, rounds=2, trials=2)
     comparison = compare_runtimes(benchmark, ["fedavg", "scaffold", "shrinkage"], tmp_path / "out", repeats=2)
@@ -43,9 +44,10 @@ def test_both_give_the_in_process_result_and_the_report_says_so(tmp_path):
 
     values = {series: part + 1e-8 for series, part in local[0].scores.values.items()}
     moved = dataclasses.replace(local[0], scores=dataclasses.replace(local[0].scores, values=values))
-    assert not Comparison(benchmark, {"local": local[:1], "flower": [moved]}).agree
+    assert not RuntimeComparison(benchmark, {"local": local[:1], "flower": [moved]}).agree
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "runtime"), [("classes", "flower"), ("survival", "nvflare")])
 def test_other_outcomes_give_the_in_process_result(kind, runtime):
     """A simulator is slow to start, so each gets one. `test_study.py` has the messages of every outcome."""
@@ -55,6 +57,7 @@ def test_other_outcomes_give_the_in_process_result(kind, runtime):
     assert_same(found, in_process(benchmark, method, Options(range(2), 7)))
 
 
+@pytest.mark.slow
 def test_run_takes_lf2l_to_flower(tmp_path, command):
     runs = {}
     for runtime in ("local", "flower"):
@@ -70,6 +73,7 @@ def test_run_takes_lf2l_to_flower(tmp_path, command):
         np.testing.assert_allclose(runs["flower"].scores.values[series], values, rtol=0, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_small_nnunet_trains_for_two_rounds_on_nvflare():
     """On Flower, that is `python perf/flower_deployment.py nnunet`."""
     pytest.importorskip("nnunetv2")
@@ -83,6 +87,7 @@ def test_a_small_nnunet_trains_for_two_rounds_on_nvflare():
         assert_same(found, in_process(benchmark, method, Options(range(3), 7)))
 
 
+@pytest.mark.slow
 def test_the_example_learns_with_a_stock_flower_strategy(tmp_path, pytestconfig):
     example = pytestconfig.rootpath / "examples" / "flower_stock_strategy.py"
     with running([sys.executable, example], tmp_path / "log", isolated=True) as process:

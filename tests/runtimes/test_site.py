@@ -12,7 +12,7 @@ import fedbench
 from fedbench.api.final import write_final
 from fedbench.api.serve import result_of
 from fedbench.deployment import serving
-from fedbench.deployment.study import Study
+from fedbench.deployment.study import DeployedStudy
 from fedbench.runtimes import wire
 from fedbench.runtimes.refusal import ERRORS, FAILED
 from fedbench.utils.errors import FedbenchError
@@ -59,7 +59,7 @@ def join(folders, made_up=(), **options):
 def carry_out(folders, transport=None):
     study, state = folders["server"] / "app/config/study", Path("state")
     serving.serve_in(study, state, transport or Handover(folders["north"].parent), write_final)
-    found = Study.read(study)
+    found = DeployedStudy.read(study)
     return state / "results" / found.methods[0].name if found.final else result_of(found, found.methods[0], state)
 
 
@@ -89,6 +89,7 @@ def test_a_run_is_marked_as_the_sites_say(made_up, word):
     assert ("synthetic" in report_in(Path("run"))) == (word == "synthetic")
 
 
+@pytest.mark.slow
 def test_a_model_of_real_tables_is_marked_real(command):
     join(folders := deploy(method=None, train=True, settings={}))
     transport = Handover(folders["north"].parent, lambda silo, number: "node restarted")
@@ -112,7 +113,7 @@ def test_a_mixture_of_real_and_synthetic_data_is_refused_until_it_is_mended(ship
 
 
 def test_masks_are_on_by_default_and_going_without_takes_each_sites_word():
-    assert Study.read(deploy("masked")["north"]).masked
+    assert DeployedStudy.read(deploy("masked")["north"]).masked
     for channel in ("plain", "int8"):
         site = deploy(channel, channel=channel, with_rows=True)["north"]
         with pytest.raises(FedbenchError, match="--unmasked"):
@@ -136,7 +137,7 @@ def test_masks_are_on_by_default_and_going_without_takes_each_sites_word():
 def test_what_masks_cannot_do_is_refused_with_a_remedy_that_works(options, cause):
     with pytest.raises(FedbenchError, match=f"{cause}.*--channel plain"):
         deploy(**options)
-    assert not Study.read(deploy(**options, channel="plain")["north"]).masked
+    assert not DeployedStudy.read(deploy(**options, channel="plain")["north"]).masked
 
 
 @pytest.mark.parametrize("change", ["before joining", "after joining", "with its study", "the study alone"])

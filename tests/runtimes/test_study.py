@@ -13,7 +13,7 @@ from fedbench.benchmarks import own
 from fedbench.benchmarks.federation import federation
 from fedbench.deployment import serving
 from fedbench.deployment.simulation import write_sites
-from fedbench.deployment.study import Study
+from fedbench.deployment.study import DeployedStudy
 from fedbench.engine.options import Options
 from fedbench.outcomes.binary import Binary
 from fedbench.utils.batching import one_thread
@@ -29,6 +29,7 @@ from tests.runtimes.support import assert_same, in_process, method_of, small, su
 pytestmark = pytest.mark.usefixtures("ticking_clock")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", strategies.summaries())
 def test_every_method_gives_its_in_process_result(tmp_path, name):
     benchmark, method = suited_to(name, tmp_path, trials=3)
@@ -41,6 +42,7 @@ def test_hospitals_with_their_own_scales_or_columns(tmp_path, mirror, name):
     check_against_in_process(tmp_path, benchmark, method_of(benchmark, "fedavg-finetune"), chunk=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["prostate-synthetic", "spc-synthetic"])
 def test_a_users_own_tables_need_no_definition_at_the_sites(tmp_path, name):
     benchmark = own.of_dataset("ours", small(name, silos=2).dataset)
@@ -48,6 +50,7 @@ def test_a_users_own_tables_need_no_definition_at_the_sites(tmp_path, name):
     check_against_in_process(tmp_path, benchmark, method_of(benchmark, "fedavg", pace=1.0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", OUTCOMES)
 @pytest.mark.parametrize(("method", "network"), [("shrinkage", False), ("scaffold", False), ("fedavg", True)])
 def test_every_outcome_gives_its_in_process_result(tmp_path, kind, method, network):
@@ -55,6 +58,7 @@ def test_every_outcome_gives_its_in_process_result(tmp_path, kind, method, netwo
     check_against_in_process(tmp_path, benchmark, method_of(benchmark, method))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("channel", ["plain", "topk:0.3", "int8"])
 def test_sampling_channels_and_curves_survive_restarts_of_the_nodes(tmp_path, channel):
     benchmark = small(silos=4, trials=2, participation=0.5, channel=channel)
@@ -65,6 +69,7 @@ def test_sampling_channels_and_curves_survive_restarts_of_the_nodes(tmp_path, ch
     pd.testing.assert_frame_equal(found.curves, expected.curves, atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["fedbn", "scaffold"])
 def test_a_files_datasets_give_their_in_process_result_and_a_site_opens_only_its_own(tmp_path, name, monkeypatch):
     lazy = FEDERATION.replace('"south": (', '"south": lambda: (open("south.txt").close() or ')
@@ -75,7 +80,7 @@ def test_a_files_datasets_give_their_in_process_result_and_a_site_opens_only_its
     method, options = method_of(benchmark, name), Options(range(5), 7, curves=True)
     # These sites share the server's one thread, and in float32 the number of threads changes the weights.
     with one_thread():
-        expected, study = in_process(benchmark, method, options), Study.plan(benchmark, [method], options)
+        expected, study = in_process(benchmark, method, options), DeployedStudy.plan(benchmark, [method], options)
     study.write(tmp_path / "server")
     write_sites(study, tmp_path / "sites")
     monkeypatch.chdir(tmp_path / "server")
@@ -108,7 +113,7 @@ def test_a_patients_rows_stay_together_at_a_site(tmp_path):
     benchmark = own.of_dataset("ours", dataclasses.replace(dataset, patient_ids=ids))
     benchmark = benchmark.with_budget(rounds=1, trials=2)
     check_against_in_process(tmp_path, benchmark, method_of(benchmark, "fedavg"))
-    study = Study.read(site := tmp_path / "sites" / "gb")
+    study = DeployedStudy.read(site := tmp_path / "sites" / "gb")
     trained = serving.open_hospital(study, "gb", site).site({"method": 0, "candidate": 0, "repeat": 1}).rows.index
     assert not set(ids["gb"][trained]) & set(np.delete(ids["gb"], trained))
 
@@ -119,7 +124,7 @@ def test_a_study_keeps_its_metrics_and_refuses_another_version_of_its_benchmark(
     path = tmp_path / "server" / "study.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"benchmark_version": 99}))
     with pytest.raises(FedbenchError, match="follows version 99 of ours"):
-        Study.read(path.parent)
+        DeployedStudy.read(path.parent)
 
 
 def test_a_simulated_private_method_draws_the_same_noise(tmp_path):

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedbench.api.serve import result_of
-from fedbench.deployment.study import Study
+from fedbench.deployment.study import DeployedStudy
 from fedbench.designs.repeated import RepeatedSplits
 from fedbench.engine.options import Options
 from fedbench.engine.scores import Series
@@ -39,6 +39,7 @@ class Faulty(Base):
 FAULTS = st.sampled_from(["absent", "node restarted", "reply lost", "doubled", "server killed"])
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(st.dictionaries(st.integers(0, 40), FAULTS, min_size=3, max_size=12))
 def test_no_mix_of_faults_changes_the_result(faults):
@@ -95,7 +96,7 @@ def test_a_silo_lost_in_training_leaves_a_free_rider_without_a_score(tmp_path):
     benchmark = small(silos=2, trials=1)
     lay_out(tmp_path, benchmark, method := method_of(benchmark, "fedavg"), patience=5, quorum=1)
     scores = carry_out(tmp_path, method, gone("gb", 6)).scores
-    result = result_of(Study.read(tmp_path / "server"), method, tmp_path / "server" / "state")
+    result = result_of(DeployedStudy.read(tmp_path / "server"), method, tmp_path / "server" / "state")
     result.save(tmp_path / "run")
     assert Run.read(tmp_path / "run").manifest.lost_silos == ["gb"]
     for text in (str(result), (tmp_path / "run" / "report.html").read_text()):
@@ -184,7 +185,7 @@ def test_what_another_process_cannot_rebuild_is_refused():
 
     options, benchmark = Options(REPEATS, 7, runtime="flower"), small()
     with pytest.raises(FedbenchError, match=r"Save it as a \.py file"):
-        Study.plan(benchmark, [method_of(benchmark, Unsaved)], options)
+        DeployedStudy.plan(benchmark, [method_of(benchmark, Unsaved)], options)
     changes = {
         "data": dataclasses.replace(benchmark.data, rescale=dict),
         "design": RepeatedSplits(0.5),
@@ -192,4 +193,6 @@ def test_what_another_process_cannot_rebuild_is_refused():
     }
     for part, changed in changes.items():
         with pytest.raises(FedbenchError, match="could not rebuild"):
-            Study.plan(dataclasses.replace(benchmark, **{part: changed}), [method_of(benchmark, "fedavg")], options)
+            DeployedStudy.plan(
+                dataclasses.replace(benchmark, **{part: changed}), [method_of(benchmark, "fedavg")], options
+            )

@@ -160,6 +160,7 @@ def test_taiwan_needs_the_tumours_of_other_organs(tmp_path):
     assert read_taiwan(path)[0].label.sum() == 12
 
 
+@pytest.mark.slow
 def test_generated_exports_load_back_equal_with_no_arguments(command, tmp_path, monkeypatch):
     assert command("write-registries", "--out", tmp_path / "out", "--size", 0.2, "--seed", 3).returncode == 0
     monkeypatch.setenv("FEDBENCH_SPC", str(tmp_path / "out"))

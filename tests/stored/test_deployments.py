@@ -10,7 +10,7 @@ import pytest
 import fedbench
 from fedbench.api.final import serve_in
 from fedbench.deployment import serving
-from fedbench.deployment.study import Study
+from fedbench.deployment.study import DeployedStudy
 from fedbench.runtimes import wire
 from fedbench.utils.errors import FedbenchError
 from tests.runtimes.handover import Handover
@@ -29,7 +29,7 @@ def test_an_old_study_opens_and_says_what_to_do_instead_of_going_on(release, nam
     monkeypatch.delenv("FEDBENCH_BENCHMARKS")
     before = contents(deployed)
     for path in deployed.rglob("study.json"):
-        study, stored = Study.read(path.parent), read_json(path)
+        study, stored = DeployedStudy.read(path.parent), read_json(path)
         assert (study.benchmark.name, list(study.silos)) == (stored["benchmark"]["name"], stored["silos"])
         assert (study.schema, study.options.seed) == (stored["schema"], stored["options"]["seed"])
         assert stored["budget"].items() <= vars(study.benchmark.budget).items()
@@ -45,6 +45,7 @@ def test_an_old_study_opens_and_says_what_to_do_instead_of_going_on(release, nam
         serve_in(server, deployed / "server" / "state", Handover(deployed / "sites"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "how"), [("finished", "unpacked"), ("private", "unpacked"), ("private", "replaced")])
 def test_the_new_study_that_the_message_names_keeps_a_sites_table_log_and_ledger(name, how, v2, command):
     old = v2 / "deployments" / name

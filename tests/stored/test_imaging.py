@@ -82,6 +82,7 @@ def test_a_run_with_predictions_is_rescored_and_filed(v1):
     )
 
 
+@pytest.mark.slow
 def test_training_that_stopped_between_two_silos_needs_only_the_missing_step(v1, training_cache, steps_taken):
     undisturbed, resumed = v1 / "imaging" / "trained", v1 / "resumed"
     fedbench.train("picai-phantom", v1 / "programs" / "counted.py", out=resumed)

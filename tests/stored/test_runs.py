@@ -8,13 +8,18 @@ from tests.stored import internals
 from tests.stored.support import read_json
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["built-in", "method-file", "gaps", "mixed"])
 def test_a_run_is_checked_filed_and_shown(name, v1, monkeypatch):
     internals.change_prostate_synthetic(monkeypatch, repeats=2)
     run, boards = v1 / "runs" / name, v1 / "new-boards"
     manifest = read_json(run / "manifest.json")
     entry = fedbench.submit(run, boards=boards, rerun=False)
-    if manifest["benchmark"] == "prostate-synthetic":
+    if name == "method-file":
+        # It draws silos by `fed.shuffled`, to which the first release gave the first repeat's order in all repeats.
+        with pytest.raises(fedbench.Rejected, match="in repeat 1 is given as"):
+            fedbench.verify(entry)
+    elif manifest["benchmark"] == "prostate-synthetic":
         verification = fedbench.verify(entry)
         assert (verification.status, verification.repeats_checked) == ("rerun", manifest["repeats"])
     else:

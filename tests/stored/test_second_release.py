@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import fedbench
+from fedbench.engine.curves import read_curves
 from fedbench.running.run import Run
 from fedbench.running.suite_folder import runs_in
 from tests.stored.support import assert_has_scores, read_json
@@ -25,7 +26,7 @@ def test_a_definition_keeps_its_patients_splits_model_and_scores(name, v2):
 def test_curves_open_and_are_compared(v2):
     stored = v2 / "runs" / "survival"
     again = fedbench.run("survival", "fedavg", curves=True, out=v2 / "again", **BRIEF)
-    pd.testing.assert_frame_equal(Run.read(stored).curves, again.curves, atol=1e-6)
+    pd.testing.assert_frame_equal(read_curves(stored), again.curves, atol=1e-6)
     assert len(fedbench.compare([stored, v2 / "again"], out=v2 / "compared")) == 2
 
 

@@ -44,6 +44,7 @@ def lacking(name, column):
     return {silo for silo, frame in fedbench.load(name).items() if column not in frame}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", plugins.STUDIES)
 def test_sites_patients_card_export_and_adapters(name, tmp_path):
     benchmark = benchmarks.get(name)
@@ -74,6 +75,7 @@ def test_deaths():
     assert [frame["event"][tcga_brca.is_tested(silo)].sum() for silo, frame in regions.items()] == [14, 4, 8, 3, 2, 1]
 
 
+@pytest.mark.slow
 def test_columns_that_sites_lack_stay_absent():
     countries = set(fedbench.load("malaria"))
     for column in ("lactate", "creatinine"):
@@ -125,6 +127,7 @@ def test_malaria_is_reproduced_and_its_complete_cases_equal_statsmodels(tmp_path
     np.testing.assert_allclose(malaria.odds_ratios(terms), np.exp(np.c_[fit.params, fit.conf_int()][:7]), rtol=0.02)
 
 
+@pytest.mark.slow
 def test_tcga_brca_is_near_flambys_released_results(reference, tmp_path):
     released = pd.read_csv(reference / "tcga-brca" / "flamby.csv")
     names = released["method"].str.lower().str.removesuffix("100").str.replace("local ", "local region-")
@@ -138,6 +141,7 @@ def test_tcga_brca_is_near_flambys_released_results(reference, tmp_path):
     np.testing.assert_allclose(steady["obtained"], steady["published"], atol=0.04)
 
 
+@pytest.mark.slow
 def test_the_suites_board_ranks_only_whole_rows(command):
     table = pd.read_csv(io.StringIO(command("leaderboard", "suite", "--format", "csv", "--boards", BOARDS).stdout))
     assert (table["rank"].notna() == (table["boards"] == 13)).all()

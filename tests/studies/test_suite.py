@@ -53,6 +53,7 @@ def boards(filed, tmp_path):
     return shutil.copytree(filed / "boards", tmp_path / "boards")
 
 
+@pytest.mark.slow
 def test_ranks_and_counts_follow_from_the_scores(filed):
     means = {}
     for name in KINDS:
@@ -78,6 +79,7 @@ def test_ranks_and_counts_follow_from_the_scores(filed):
     assert list(table.loc["shared-slopes", ["wins_vs_fedavg", "ties_vs_fedavg", "losses_vs_fedavg"]]) == counts
 
 
+@pytest.mark.slow
 def test_the_commands_take_the_suite(filed, boards, command, tmp_path):
     assert "3 passed" in command("verify", filed / "fedavg").stdout
     assert "9 passed" in command("verify", boards / "suite", "--repeats", 0).stdout
@@ -100,6 +102,7 @@ def test_references_are_computed_once_and_equal_a_plain_runs(filed, monkeypatch)
     np.testing.assert_array_equal(scores.query("benchmark == 'warfarin'")["value"], plain["value"])
 
 
+@pytest.mark.slow
 def test_a_missing_dataset_is_named_and_nothing_is_ranked(boards, command, tmp_path, monkeypatch):
     monkeypatch.delenv("FEDBENCH_MIRROR", raising=False)
     monkeypatch.setenv("FEDBENCH_DATA", str(tmp_path / "empty"))

@@ -4,7 +4,7 @@ import pandas as pd
 
 from fedbench.columns import LABEL, Column
 from fedbench.datasets.fetch import Remote, fetch
-from fedbench.reading.cells import Codes, Number, Reader, each, yes_or_no
+from fedbench.reading.cells import Codes, NumberReader, Reader, each, yes_or_no
 from fedbench.reading.engine import apply_schema
 from fedbench.reading.layout import Layout
 from fedbench.reading.schema import Field, Schema, Step
@@ -62,7 +62,7 @@ _RANGES = {
 def _reader(column: Column) -> Reader:
     if column.levels:
         return Codes(dict(zip(_CODES[column.name], column.levels, strict=True)))
-    return Number(*_RANGES[column.name]) if column.name in _RANGES else Codes(yes_or_no())
+    return NumberReader(*_RANGES[column.name]) if column.name in _RANGES else Codes(yes_or_no())
 
 
 def read(silo: str, columns: tuple[Column, ...], *steps: Step) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from fedbench.utils.scalars import number, whole
 
 
 @dataclass(frozen=True)
-class Profile:
+class CohortProfile:
     """A hospital's summary figures. Pairs are a mean and a standard deviation."""
 
     patients: int
@@ -28,19 +28,19 @@ class Profile:
 
 
 PROFILES = {
-    "es": Profile(1640, 0.46, (67.8, 7.9), (2.21, 0.85), (4.00, 0.51), (0.14, 0.19, 0.43, 0.24)),
-    "kr": Profile(999, 0.33, (66.2, 8.4), (2.06, 0.84), (3.71, 0.42), (0.08, 0.38, 0.38, 0.16)),
-    "de1": Profile(774, 0.43, (64.6, 9.2), (2.13, 0.58), (3.86, 0.51), (0.03, 0.23, 0.49, 0.25)),
-    "ch2": Profile(530, 0.33, (67.4, 8.4), (2.44, 0.67), (3.72, 0.49), (0.29, 0.28, 0.29, 0.13)),
-    "ch1": Profile(312, 0.27, (66.1, 9.0), (2.29, 0.77), (3.84, 0.53), (0.42, 0.15, 0.22, 0.21)),
-    "us2": Profile(310, 0.48, (65.4, 7.6), (2.04, 0.67), (3.84, 0.46), (0.11, 0.07, 0.63, 0.19)),
-    "us1": Profile(280, 0.45, (62.0, 8.3), (1.73, 0.49), (3.82, 0.50), (0.15, 0.23, 0.49, 0.13)),
-    "nl": Profile(266, 0.26, (65.4, 6.5), (2.47, 0.60), (4.00, 0.55), (0.54, 0.11, 0.19, 0.17)),
-    "it": Profile(218, 0.12, (64.8, 7.1), (2.08, 0.60), (4.00, 0.46), (0.20, 0.42, 0.26, 0.12)),
-    "de2": Profile(162, 0.47, (64.2, 8.3), (1.98, 0.72), (3.73, 0.53), (0.10, 0.20, 0.33, 0.36)),
-    "gb": Profile(133, 0.29, (63.7, 8.9), (2.21, 0.90), (3.83, 0.48), (0.17, 0.35, 0.22, 0.26)),
+    "es": CohortProfile(1640, 0.46, (67.8, 7.9), (2.21, 0.85), (4.00, 0.51), (0.14, 0.19, 0.43, 0.24)),
+    "kr": CohortProfile(999, 0.33, (66.2, 8.4), (2.06, 0.84), (3.71, 0.42), (0.08, 0.38, 0.38, 0.16)),
+    "de1": CohortProfile(774, 0.43, (64.6, 9.2), (2.13, 0.58), (3.86, 0.51), (0.03, 0.23, 0.49, 0.25)),
+    "ch2": CohortProfile(530, 0.33, (67.4, 8.4), (2.44, 0.67), (3.72, 0.49), (0.29, 0.28, 0.29, 0.13)),
+    "ch1": CohortProfile(312, 0.27, (66.1, 9.0), (2.29, 0.77), (3.84, 0.53), (0.42, 0.15, 0.22, 0.21)),
+    "us2": CohortProfile(310, 0.48, (65.4, 7.6), (2.04, 0.67), (3.84, 0.46), (0.11, 0.07, 0.63, 0.19)),
+    "us1": CohortProfile(280, 0.45, (62.0, 8.3), (1.73, 0.49), (3.82, 0.50), (0.15, 0.23, 0.49, 0.13)),
+    "nl": CohortProfile(266, 0.26, (65.4, 6.5), (2.47, 0.60), (4.00, 0.55), (0.54, 0.11, 0.19, 0.17)),
+    "it": CohortProfile(218, 0.12, (64.8, 7.1), (2.08, 0.60), (4.00, 0.46), (0.20, 0.42, 0.26, 0.12)),
+    "de2": CohortProfile(162, 0.47, (64.2, 8.3), (1.98, 0.72), (3.73, 0.53), (0.10, 0.20, 0.33, 0.36)),
+    "gb": CohortProfile(133, 0.29, (63.7, 8.9), (2.21, 0.90), (3.83, 0.48), (0.17, 0.35, 0.22, 0.26)),
 }
-TYPICAL = Profile(2000, 0.4, (65.0, 8.0), (2.2, 0.8), (3.8, 0.5), (0.2, 0.25, 0.35, 0.2))
+TYPICAL = CohortProfile(2000, 0.4, (65.0, 8.0), (2.2, 0.8), (3.8, 0.5), (0.2, 0.25, 0.35, 0.2))
 """No hospital in particular: round figures for men referred for biopsy."""
 
 TRUE_SLOPES = {"age": 0.05, "log_psa": 0.7, "log_volume": -1.5, "pirads_3": 1.0, "pirads_4": 2.5, "pirads_5": 3.7}
@@ -79,7 +79,7 @@ CARD = Card(
 )
 
 
-def draw_patients(profile: Profile, count: int, random: np.random.RandomState) -> pd.DataFrame:
+def draw_patients(profile: CohortProfile, count: int, random: np.random.RandomState) -> pd.DataFrame:
     """Unlabelled patients. RandomState is used because NumPy has frozen its stream."""
     age, psa, volume, suspicion = np.linalg.cholesky(_CORRELATION) @ random.standard_normal((4, count))
     edges = np.cumsum(profile.pirads_shares)[:3] / sum(profile.pirads_shares)

@@ -13,7 +13,17 @@ from fedbench.datasets.spc.codes import feature
 from fedbench.datasets.spc.columns import BMI_EDGES, BY_NAME, COLUMNS, SIZE_EDGES
 from fedbench.datasets.spc.patients import forget_false_ids, patient_id
 from fedbench.datasets.spc.treatments import TREATMENTS, with_flags_as_words
-from fedbench.reading.cells import Changed, Codes, Notation, Number, Unreadable, Value, each, whole_number, yes_or_no
+from fedbench.reading.cells import (
+    Changed,
+    Codes,
+    Notation,
+    NumberReader,
+    Unreadable,
+    Value,
+    each,
+    whole_number,
+    yes_or_no,
+)
 from fedbench.reading.engine import Harmonized, apply_schema
 from fedbench.reading.ledger import PATIENT, KeptRows
 from fedbench.reading.mapping import MappingSource, read_mapping
@@ -46,7 +56,7 @@ def _size(text: str, notation: Notation) -> Value | Changed:
     """The registry's codes are in mm. In another unit a cell is a plain measurement."""
     if notation.factor == 1:
         return codes.size(text, notation)
-    read = Number(0, 887, unknown=(999,))(text, notation)
+    read = NumberReader(0, 887, unknown=(999,))(text, notation)
     millimetres = read.value if isinstance(read, Changed) else read
     band = codes.band("size", SIZE_EDGES, millimetres) if isinstance(millimetres, float) else None
     return Changed(band, read.reason) if isinstance(read, Changed) else band
@@ -193,9 +203,9 @@ _FEATURES = (
         ),
         several="first",
     ),
-    Field("height", Number(50, 250, unknown=(0, 999)), ("身高",), {"cm": 1.0, "m": 100.0}),
-    Field("weight", Number(10, 400, unknown=(0, 999)), ("體重",), {"kg": 1.0}),
-    Field("bmi", Number(8, 90, unknown=(0, 999)), units={"kg/m2": 1.0}),
+    Field("height", NumberReader(50, 250, unknown=(0, 999)), ("身高",), {"cm": 1.0, "m": 100.0}),
+    Field("weight", NumberReader(10, 400, unknown=(0, 999)), ("體重",), {"kg": 1.0}),
+    Field("bmi", NumberReader(8, 90, unknown=(0, 999)), units={"kg/m2": 1.0}),
     feature("smoking", _habit, "Smoking behavior", "吸菸行為"),
     feature("betel_nut", _habit, "Betel", "Betel nut chewing behavior", "嚼檳榔行為"),
     feature(
@@ -214,7 +224,7 @@ def _schema(min_survival: int) -> Schema:
         Field("sequence", _sequence, ("Sequence number", "癌症發生順序號碼")),
         Field(LABEL, Codes(yes_or_no()), ("SPC", "Second primary")),
         feature("sex", _SEXES, "Sex", "Gender", "性別"),
-        Field("age", Number(0, 120, unknown=(999,)), ("Age", "Age at diagnosis", "診斷年齡"), {"years": 1.0}),
+        Field("age", NumberReader(0, 120, unknown=(999,)), ("Age", "Age at diagnosis", "診斷年齡"), {"years": 1.0}),
         _require_ids,
         forget_false_ids,
         _link_tumours,

@@ -18,7 +18,7 @@ from fedbench.importing.tables.doubts import Doubts, in_file
 from fedbench.importing.tables.target import OutcomeColumns, code_of
 from fedbench.reading.cells import tidy
 from fedbench.reading.remedies import Remedy
-from fedbench.reading.report import Action, Finding, quoted
+from fedbench.reading.report import Action, RowFinding, quoted
 from fedbench.reading.table import FileTable
 from fedbench.utils.errors import FedbenchError
 from fedbench.utils.progress import log
@@ -36,7 +36,7 @@ class Rows(NamedTuple):
     """Each site's rows that have an outcome, by row number, in the columns in which it recorded some value."""
     patient_ids: dict[str, np.ndarray] | None
     times: dict[str, np.ndarray] | None
-    findings: dict[FileTable, list[Finding]]
+    findings: dict[FileTable, list[RowFinding]]
     left_out: dict[str, dict[str, int]]
 
 
@@ -135,7 +135,7 @@ def _unexpected_gaps(definition: Definition, frames: files.Frames) -> Iterator[s
             )
 
 
-def _patients(definition: Definition, table: FileTable, doubts: Doubts) -> tuple[pd.DataFrame, list[Finding]]:
+def _patients(definition: Definition, table: FileTable, doubts: Doubts) -> tuple[pd.DataFrame, list[RowFinding]]:
     target, index, values = definition.target, pd.Index(table.rows, name="row"), {}
     for column in definition.columns:
         with doubts.noting():
@@ -223,7 +223,7 @@ def _decode(
     return decoded
 
 
-def _site_findings(site: str, table: FileTable, labelled: pd.Series) -> list[Finding]:
+def _site_findings(site: str, table: FileTable, labelled: pd.Series) -> list[RowFinding]:
     cells = files.cells_of(table, files.required_header(table, site))
     respelled = cells.notna() & ~cells.isin(list(files.spellings(cells[labelled].dropna().unique()).values()))
     return [
@@ -232,8 +232,8 @@ def _site_findings(site: str, table: FileTable, labelled: pd.Series) -> list[Fin
     ]
 
 
-def _finding(action: Action, where: pd.Series, reason: str) -> list[Finding]:
-    return [Finding(action, reason, where.index[where].to_numpy())] if where.any() else []
+def _finding(action: Action, where: pd.Series, reason: str) -> list[RowFinding]:
+    return [RowFinding(action, reason, where.index[where].to_numpy())] if where.any() else []
 
 
 def _card(definition: Definition, sites: list[str]) -> Card:

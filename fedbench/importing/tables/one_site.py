@@ -28,7 +28,7 @@ from fedbench.reading.cells import (
 )
 from fedbench.reading.headers import check_mapping, match_headers, needs_met
 from fedbench.reading.mapping import FileMapping, MappingSource, entries_of, read_mapping
-from fedbench.reading.report import Finding, Report, quoted
+from fedbench.reading.report import Report, RowFinding, quoted
 from fedbench.reading.schema import Field, Schema
 from fedbench.reading.sources import grids_of
 from fedbench.reading.table import FileTable, table_in
@@ -219,7 +219,7 @@ def _rows_of(silo: str | None, table: FileTable, site: str | None) -> FileTable:
         table,
         rows=table.rows[ours],
         columns={place: column.of_rows(ours) for place, column in table.columns.items()},
-        findings=(*table.findings, Finding("dropped", f"{site} is not {silo}", table.rows[~ours])),
+        findings=(*table.findings, RowFinding("dropped", f"{site} is not {silo}", table.rows[~ours])),
     )
 
 

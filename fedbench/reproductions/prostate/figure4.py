@@ -20,7 +20,7 @@ from fedbench.metrics.averages import av_diag, av_h, av_off_diagonal, av_w, lso_
 from fedbench.report.figures import figure, heat_map
 from fedbench.report.numbers import fixed, with_interval
 from fedbench.report.page import Picture
-from fedbench.reproductions.base import Reproduction, Request
+from fedbench.reproductions.base import Reproduction, ReproductionRequest
 from fedbench.reproductions.prostate import published
 from fedbench.strategies.one_shot import OneShot
 
@@ -71,7 +71,7 @@ def compute(benchmark: Benchmark, options: Options) -> Matrices:
     return Matrices(local.reshape(count, count), left_out.reshape(count, -1)[:, :count], centralized, federated, gaps)
 
 
-def reproduce(request: Request, folder: Path) -> Reproduction:
+def reproduce(request: ReproductionRequest, folder: Path) -> Reproduction:
     benchmark, options = request.benchmark, request.options(REPEATS)
     silos, result = benchmark.silos, compute(benchmark, options)
     tables = {
@@ -103,7 +103,7 @@ def reproduce(request: Request, folder: Path) -> Reproduction:
     return Reproduction(title, comparison, summary, *verdict, blocks)
 
 
-def _summary(request: Request, result: Matrices) -> pd.DataFrame:
+def _summary(request: ReproductionRequest, result: Matrices) -> pd.DataFrame:
     obtained: dict[str, float | np.ndarray] = {
         "centralized": av_h(result.centralized),
         "federated (one-shot)": av_h(result.federated),

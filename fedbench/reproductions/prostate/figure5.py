@@ -17,7 +17,7 @@ from fedbench.references.fixed import calculators_of
 from fedbench.report.figures import COLOURS, figure
 from fedbench.report.numbers import fixed
 from fedbench.report.page import Block, Picture, Table
-from fedbench.reproductions.base import Reproduction, Request
+from fedbench.reproductions.base import Reproduction, ReproductionRequest
 from fedbench.reproductions.prostate import published
 from fedbench.strategies.one_shot import OneShot
 from fedbench.utils.errors import FedbenchError
@@ -78,7 +78,7 @@ def overtaking(lead: pd.Series) -> tuple[str, str]:
     return str(ahead.idxmax()) if ahead.any() else never, str(stays.idxmax()) if stays.any() else never
 
 
-def reproduce(request: Request, folder: Path) -> Reproduction:
+def reproduce(request: ReproductionRequest, folder: Path) -> Reproduction:
     benchmark, options = request.benchmark, request.options(REPEATS)
     curves = compute(benchmark, options)
     cells = (((arm, size, silo), value) for arm in curves for (silo, size), value in curves[arm].items())

@@ -13,7 +13,7 @@ import pandas as pd
 from fedbench.datasets.prostate import cohorts
 from fedbench.report.numbers import fixed
 from fedbench.report.page import Block, Heading, Table
-from fedbench.reproductions.base import COMPARISON_COLUMNS, Request, judge
+from fedbench.reproductions.base import COMPARISON_COLUMNS, ReproductionRequest, judge
 
 Key = tuple[str, str | int, str]
 """A figure's table, row and column."""
@@ -51,17 +51,17 @@ def _figures(number: int) -> dict[Key, float]:
     }
 
 
-def is_published(request: Request) -> bool:
+def is_published(request: ReproductionRequest) -> bool:
     return request.benchmark.name == "prostate"
 
 
-def compare(request: Request, figure: int, obtained: Iterable[tuple[Key, float]]) -> pd.DataFrame:
+def compare(request: ReproductionRequest, figure: int, obtained: Iterable[tuple[Key, float]]) -> pd.DataFrame:
     published = _figures(figure) if is_published(request) else {}
     rows = [(*key, published.get(key, float("nan")), value) for key, value in obtained]
     return pd.DataFrame(rows, columns=COMPARISON_COLUMNS)
 
 
-def opening(request: Request) -> list[Block]:
+def opening(request: ReproductionRequest) -> list[Block]:
     return [PAPER if is_published(request) else f"{PAPER} Here its design is applied to other data."]
 
 
@@ -79,7 +79,9 @@ def beside(comparison: pd.DataFrame, tolerance: float) -> list[Block]:
     return [Heading("Every published figure"), Table(shown.rename(columns=names), caption, meanings=_MEANINGS)]
 
 
-def verdict(request: Request, comparison: pd.DataFrame, repeats: int, tolerance: float) -> tuple[bool | None, str]:
+def verdict(
+    request: ReproductionRequest, comparison: pd.DataFrame, repeats: int, tolerance: float
+) -> tuple[bool | None, str]:
     if not is_published(request):
         return None, f"Nothing is published for {request.benchmark.name}. No verdict."
     if reason := request.why_no_verdict(repeats):
