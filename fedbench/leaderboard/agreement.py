@@ -55,7 +55,8 @@ def require_agreement(
     excuse = _beyond_the_reruns if loose else _not_from_rounding
     for (_, row), fault in excuse(faults, claimed, found, benchmark, map(of_rows, nudges)).items():
         raise Rejected(f"A score differs when computed again: {fault.replace('<repeat>', str(repeats[row]))}.")
-    log.warning("In %d repeats, scores agree only as far as unstable training allows.", len({row for _, row in faults}))
+    unstable = len({row for _, row in faults})
+    log.warning("In %d of %d repeats, scores agree only as far as unstable training allows.", unstable, len(repeats))
     return False
 
 

@@ -112,7 +112,7 @@ def _model(folder: Path, final: Final, tables: Mapping[str, pd.DataFrame]) -> It
         if len(drawn := rows[(rows["term"] != "intercept") & rows["se"].notna()]):
             study_plots.draw_terms(path := _picture(folder, "terms", position, suffix), final, drawn)
             most = f" It has the {study_plots.MOST_TERMS} clearest." if len(drawn) > study_plots.MOST_TERMS else ""
-            yield Picture(path, f"A forest plot of the terms{suffix}. A stated step is one standard deviation.{most}")
+            yield Picture(path, f"A forest plot of the terms{suffix}. Measurements are per standard deviation.{most}")
     if "site_coefficients" in tables:
         yield "Each site's own version is in site_coefficients.csv. The command fedbench predict --site takes it."
 
