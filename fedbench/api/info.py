@@ -1,4 +1,4 @@
-"""A dataset's card, or a method's settings, as text."""
+"""A dataset's card, or a method's source, workings and settings, as text."""
 
 import dataclasses
 import inspect
@@ -84,9 +84,11 @@ def _card_text(card: Card, dataset: Dataset | None) -> str:
 
 def _method_text(name: str) -> str:
     method = strategies.built_in(name)
-    citation = " ".join((inspect.getdoc(inspect.getmodule(method)) or "").split())
+    # A dataclass with no docstring gets its signature as one.
+    own = "" if (method.__doc__ or "").startswith(f"{method.__name__}(") else method.__doc__
+    account = [" ".join(text.split()) for text in (inspect.getdoc(inspect.getmodule(method)), own) if text]
     settings = ", ".join(f"{field.name}={field.default}" for field in dataclasses.fields(method))
     tuned = "; ".join(", ".join(f"{key}={value}" for key, value in one.items()) for one in method.candidates)
     facts = {"Needs:      ": ", ".join(sorted(method.needs)), "Settings:   ": settings, "Tuned over: ": tuned}
-    lines = [f"{name}: {strategies.summaries()[name]}", _wrapped(citation)]
+    lines = [f"{name}: {strategies.summaries()[name]}", *map(_wrapped, account)]
     return "\n".join([*lines, *(_wrapped(text, label) for label, text in facts.items() if text)])

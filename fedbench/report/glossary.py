@@ -2,6 +2,11 @@
 
 TERMS = {
     "silo": "A hospital, or another site, as a party to a federation. It keeps its own patients' rows.",
+    "member": "A silo that trains in the federation.",
+    "arm": "Who trains together and who is scored, as in local, federated, centralized or free-riding.",
+    "budget": "What a benchmark gives every method: its rounds, local steps, learning rate and tuning.",
+    "pace": "A method's factor on the budget's learning rate.",
+    "learner": "A model, and the way that one silo trains it.",
     "round": "One exchange: the server sends the model, each silo works on it, and the server combines the replies.",
     "rounds": "The exchanges between the server and the silos that one federation took.",
     "repeat": "One split of each silo's patients into training and test rows. All rows of a board share the splits.",
@@ -20,6 +25,9 @@ TERMS = {
     "iwpc": "The published warfarin dosing formula of the IWPC, which was fitted on most of these patients.",
     "rank": "The place by the mean. A fixed formula has none.",
     "mean": "The ranking metric, averaged over silos and repeats.",
+    "division": "A group of a board's rows that are ranked together, as they may use the same columns and models.",
+    "best method": "The federated row with the best mean that did not diverge, in any division but adapters.",
+    "lead": "Whether the best method is clearly ahead of every other federated method, by paired 95% intervals.",
     "tie": "Not clearly worse than the leader, within the leader's own interval, and below no row that loses to it.",
     "diverged": "In some repeat, training blew up to over ten times the usual loss. It counts as a loss.",
     "joining": "The mean of the silos that were left out in turn, when they take part. Free-riding compares with it.",
