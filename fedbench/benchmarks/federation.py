@@ -74,6 +74,9 @@ def federation(
     default, and none with a `loss`. `loss(outputs, targets)` and `metric(targets, outputs)` are your own; `metric` may
     be a dict of them, and the first ranks, with `better` as its direction. `seeds` is how often each arm is trained.
 
+    `collate` makes a batch of inputs and targets from a list of items. `budget` replaces 20 rounds of 16 steps.
+    `name` is the leaderboard's, by default the file's. `synthetic` marks the data as generated.
+
     `encoder` is a pretrained encoder of the items' images or texts: an ID on the Hugging Face hub, a folder, an
     `ImageEncoder` or a `TextEncoder`. `model` is then `head` by default, `lora`, or a network on the encodings.
 

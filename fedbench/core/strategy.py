@@ -29,7 +29,9 @@ class Silo(Protocol):
     steps: int
     """The gradient steps in one call of `train`."""
     budget: Budget
+    """The benchmark's rounds, steps and learning rate."""
     model: Model
+    """The model. A linear one also has `inputs(rows)` and `with_terms(count, terms)`, and a network `batches(rows)`."""
     offers: frozenset[str]
     """The learner's `offers`, for a method that uses more than it `needs` where it can."""
     state: dict[str, Tensor]
@@ -93,7 +95,9 @@ class Federation(Protocol):
     """What a strategy sees at the server. It holds no rows."""
 
     budget: Budget
+    """The benchmark's rounds, steps and learning rate."""
     random: Random
+    """Random draws, as in `random.about("purpose").normal(3)`. There are also `uniform` and `permutation`."""
     patients: int
     """The training patients of all members."""
 
@@ -102,13 +106,16 @@ class Federation(Protocol):
         """Each member's training patients, sorted by name. It lists only those that take part in this round."""
 
     @property
-    def rounds(self) -> int: ...
+    def rounds(self) -> int:
+        """The number of rounds that the budget allows."""
 
     @property
-    def initial_weights(self) -> Tensor: ...
+    def initial_weights(self) -> Tensor:
+        """The weights from which training starts, as one flat tensor."""
 
     @property
-    def model(self) -> Model: ...
+    def model(self) -> Model:
+        """The model that the silos train."""
 
     def part(self, *names: str) -> Tensor:
         """A mask of weights, as `Silo.part` gives. Leave "buffers" at their mean, or variances may fall below 0."""
