@@ -32,6 +32,7 @@ def train(
     overwrite: bool = False,
     model: ModelLike | None = None,
     encoder: str | Path | None = None,
+    device: str | None = None,
     penalty: float | None = None,
     channel: str | None = None,
     free_riders: int | None = None,
@@ -48,8 +49,8 @@ def train(
     or `indicator`. `penalty` is a ridge penalty. `formula` is its right-hand side, such as `log(crp) + rcs(age, 4) +
     treated * sex`. `published` is a given model, as a file of `term, estimate` or as a mapping. Only its recalibration
     is fitted, and the result is its validation. For survival, `at` is the time at which the report judges calibration.
-    `free_riders` is the most sites that are left out in turn to validate it. `model`, `encoder` and `channel` are
-    `run`'s.
+    `free_riders` is the most sites that are left out in turn to validate it. `model`, `encoder`, `device` and
+    `channel` are `run`'s.
 
     On torch datasets, it is the network of `run`'s first repeat, and the result is each silo's scores of it. A head
     is also kept as `head.safetensors`, and adapters in `peft`'s format.
@@ -63,6 +64,8 @@ def train(
     standard = standard.with_budget(with_traffic(standard.budget, None, channel))
     terms = terms_of(penalty, incomplete, formula, published, at)
     standard, method, terms = chosen(standard, method, model, terms, settings)
+    # Only now, since the default fit of a table replaces the model.
+    standard = with_model(standard, None, device)
     folder = None if out is None else Path(out)
     if standard.data.kind == "scans":
         _refuse("images", penalty=penalty)

@@ -38,6 +38,10 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", metavar="NAME_OR_FILE.py", help=text)
 
 
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", metavar="cpu|cuda|mps", help="where a torch network runs")
+
+
 def add_encoder(parser: argparse.ArgumentParser) -> None:
     text = "another pretrained encoder, from the Hugging Face hub (ID or ID@REVISION) or a folder; none for raw inputs"
     parser.add_argument("--encoder", metavar="HUB_ID_OR_FOLDER", help=text)

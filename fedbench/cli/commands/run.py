@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--method", required=True, metavar="NAME_OR_FILE.py", help="see `fedbench list`")
     options.add_model(parser)
     options.add_encoder(parser)
-    parser.add_argument("--device", metavar="cpu|cuda|mps", help="where a torch network runs")
+    options.add_device(parser)
     options.add_settings(parser)
     options.add_traffic(parser)
     text = "spoil training by label-noise:0.3, faulty:1, dropout:0.2 or dirichlet:0.5; test rows stay as they are"

@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--method", metavar="NAME_OR_FILE.py", help=text)
     options.add_model(parser)
     options.add_encoder(parser)
+    options.add_device(parser)
     add_regression_options(parser)
     options.add_channel(parser)
     text = "on tables, the most sites that are left out in turn to validate the model (default: 50)"
@@ -66,7 +67,7 @@ def main(arguments: argparse.Namespace) -> None:
         overwrite=arguments.overwrite,
         **{
             name: getattr(arguments, name)
-            for name in ("model", "encoder", "channel", "free_riders", *REGRESSION_OPTIONS)
+            for name in ("model", "encoder", "device", "channel", "free_riders", *REGRESSION_OPTIONS)
         },
     )
     print(render(significant(table) if {"estimate", "site"} & {*table} else table), end="")
