@@ -1,7 +1,7 @@
 """Seeding the generators from which other people's networks and datasets draw."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
@@ -75,3 +75,12 @@ def reseeded(generators: Sequence[Generator], advance: bool = True) -> Iterator[
                 restoring.callback(generator.set_state, generator.get_state())
                 generator.seed(seed)
         yield
+
+
+def draws_in(call: Callable[[], object]) -> bool:
+    """Return whether the call draws from the global generator of Python or of NumPy."""
+    with seeded(0):
+        untouched = random.random(), np.random.random()
+    with seeded(0):
+        call()
+        return (random.random(), np.random.random()) != untouched

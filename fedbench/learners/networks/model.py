@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch.nn.functional import hardshrink
 from fedbench.core import Batch, Loss, Rows, Training
 from fedbench.learners.descent import checked_loss, minibatches
 from fedbench.learners.networks.inputs import Inputs, moved
-from fedbench.learners.networks.network import HEAD, Network, Pass
+from fedbench.learners.networks.network import HEAD, Network, Pass, dropout_mask
 from fedbench.learners.networks.optimizers import Optimizer
 from fedbench.learners.seeding import seeded_unless_batching
 from fedbench.outcomes.base import Outcome
@@ -84,8 +85,8 @@ class _Batch:
         weights = weights.to(network.device, network.dtype)
         if not weights.requires_grad:
             return network.run(weights, self.x, layer=layer)
-        random = self.random and self.random.about(len(self.pushes))
-        done = network.run(weights, self.x, self.notes, random=random, layer=layer)
+        masks = partial(_drawn_mask, self.random.about(len(self.pushes))) if self.random else None
+        done = network.run(weights, self.x, self.notes, masks=masks, layer=layer)
         if done.buffers:
             before = done.given_buffers
             change = before.detach() - torch.cat([buffer.detach().reshape(-1) for buffer in done.buffers])
@@ -93,6 +94,10 @@ class _Batch:
         else:
             self.pushes.append(weights.new_zeros(()))
         return done
+
+
+def _drawn_mask(random: Random, call: int, share: float, shape: torch.Size) -> Tensor:
+    return dropout_mask(random.about(call).uniform(*shape), share)
 
 
 def _plain_loss(weights: Tensor, batch: Batch) -> Tensor:

@@ -9,18 +9,19 @@ import fnmatch
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from fedbench.learners.networks.architecture import Architecture
+from fedbench.learners.networks.held_objects import held_by
 from fedbench.learners.networks.inputs import Inputs, described, outputs_of, tensors_in
 from fedbench.learners.networks.modes import set_training_modes
-from fedbench.learners.seeding import seeded
+from fedbench.learners.seeding import draws_in, is_generator, seeded
 from fedbench.utils.batching import outside_batching
 from fedbench.utils.errors import FedbenchError, listed
-from fedbench.utils.randomness import Random
 
 MAX_WEIGHTS = 500_000_000
 _MOST_KEPT_WEIGHTS = 2_000_000
@@ -28,6 +29,14 @@ HEAD = "<head>"
 """Stands for the output layer's input, among the names of layers."""
 _BATCH_NORM = nn.modules.batchnorm._BatchNorm
 _NORMS = (nn.modules.batchnorm._NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm)
+
+Masks = Callable[[int, float, torch.Size], Tensor]
+"""Takes the number of a pass's call of `nn.Dropout`, its share and its input's shape, and returns its mask."""
+
+
+def dropout_mask(draws: Tensor, share: float) -> Tensor:
+    """Return dropout's factors, from these uniform draws."""
+    return (draws >= share).double().mul_(1 / (1 - share))
 
 
 class NetworkError(FedbenchError):
@@ -68,6 +77,8 @@ class Network:
         self._held = [layer for layer in self._layers.values() if not layer.training]
         self._masks: dict[str, Tensor] = {}
         self._initial: dict[int, Tensor] = {}
+        self.recorded: dict[Any, Any] = {}
+        """The passes that `stacked` has recorded, by the shapes of their inputs."""
         shared = {id(owner[key]) for places in self._places for owner, key in places}
         self._first_notes = {name: one for name, one in self._module.named_buffers() if id(one) not in shared}
 
@@ -113,11 +124,11 @@ class Network:
         x: Inputs,
         notes: dict[str, Tensor] | None = None,
         *,
-        random: Random | None = None,
+        masks: Masks | None = None,
         layer: str | None = None,
         measuring: int = 0,
     ) -> Pass:
-        """Make one pass, in training mode if there are `notes` to update. With `random`, `nn.Dropout` draws from it.
+        """Make one pass, in training mode if there are `notes` to update. `nn.Dropout` takes any `masks`.
 
         `measuring` counts the batches so far, if batch norm is only to take the mean of their statistics.
         """
@@ -135,8 +146,8 @@ class Network:
             self._module.train(notes is not None)
             for held in self._held:
                 held.training = False
-            if random is not None or measuring:
-                self._rewire(random, measuring)
+            if masks is not None or measuring:
+                self._rewire(masks, measuring)
             if layer is not None:
                 stack.enter_context(self._watch(layer, seen))
             outputs = self._call(self._module, x)
@@ -144,6 +155,21 @@ class Network:
         if layer is not None and not seen:
             raise NetworkError(f"{self.called} never calls its layer {layer!r}.")
         return Pass(outputs, seen[-1] if seen else None, given, buffers)
+
+    def dropouts(self, weights: Tensor, x: Tensor) -> list[tuple[float, torch.Size]] | None:
+        """Return the share and shape of each `nn.Dropout` in a pass, or None if it draws from Python or NumPy."""
+        found = []
+
+        def noted(_: int, share: float, shape: torch.Size) -> Tensor:
+            found.append((share, shape))
+            return torch.ones(shape)
+
+        draws = draws_in(lambda: self.run(weights, x.clone(), self.notes(), masks=noted))
+        return None if draws or self._holds_generator else found
+
+    @cached_property
+    def _holds_generator(self) -> bool:
+        return any(map(is_generator, held_by(self._module)))
 
     def has_negative_variance(self, weights: Tensor) -> Tensor:
         return (weights[self.part("<variances>")] < 0).any()
@@ -167,18 +193,17 @@ class Network:
                 owner.clear()
                 owner.update(before)
 
-    def _rewire(self, random: Random | None, measuring: int) -> None:
+    def _rewire(self, masks: Masks | None, measuring: int) -> None:
         calls = itertools.count()
 
         def dropout(share: float) -> Callable[[Tensor], Tensor]:
-            assert random is not None
-            kept = torch.tensor(1 / (1 - share), dtype=self.dtype)
-            return lambda x: x * torch.where(random.about(next(calls)).uniform(*x.shape) >= share, kept, 0.0).to(x)
+            assert masks is not None
+            return lambda x: x * masks(next(calls), share, x.shape).to(x)
 
         for layer in self._layers.values():
             if measuring and isinstance(layer, _BATCH_NORM) and layer not in self._held:
                 layer.training, layer.momentum = True, 1 / measuring
-            elif random is not None and type(layer) is nn.Dropout and layer.training and 0 < layer.p < 1:
+            elif masks is not None and type(layer) is nn.Dropout and layer.training and 0 < layer.p < 1:
                 vars(layer)["forward"] = dropout(layer.p)
 
     def _watch(self, name: str, seen: list[Tensor]) -> Any:

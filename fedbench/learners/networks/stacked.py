@@ -3,11 +3,10 @@
 A step of such a network is mostly torch's overhead, which they then share. `TorchModel.train` defines the result.
 """
 
-import itertools
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import hardshrink
@@ -16,10 +15,12 @@ from torch.optim.adam import adam
 from fedbench.core import Rows, Training
 from fedbench.learners.descent import minibatches
 from fedbench.learners.networks.model import NOISE, NOTE, TorchModel
-from fedbench.learners.networks.network import Network
+from fedbench.learners.networks.network import Network, NetworkError, dropout_mask
+from fedbench.outcomes.base import Outcome
 from fedbench.utils.batching import differentiated, is_batching, rebatched, unbatched
 from fedbench.utils.interleaving import is_gathered, together
 from fedbench.utils.randomness import Random, uniform_of_each
+from fedbench.utils.replay import Replayed
 
 _MOST_VALUES = 2_000_000
 """Of a batch's weights and inputs. Beyond that, torch's overhead no longer counts."""
@@ -74,48 +75,34 @@ def _train_all(jobs: list[_Job]) -> list[_Job | None]:
     """Return the jobs with their new weights and memory, or None for each if the network cannot be batched."""
     first = jobs[0]
     size = max(_MOST_VALUES // (4 * first.weights.numel() + first.x.numel()), 1)
-    by_rate = sorted(range(len(jobs)), key=lambda position: jobs[position].training.rate)
-    trained: dict[int, _Job] = {}
     try:
-        for start in range(0, len(jobs), size):
-            some = by_rate[start : start + size]
-            trained |= zip(some, _train([jobs[position] for position in some]), strict=True)
+        return [job for start in range(0, len(jobs), size) for job in _train(jobs[start : start + size])]
     except Exception:
         # It draws for itself, or branches on data. A real fault comes up again when it trains alone.
         _UNFIT.add(first.model.network)
         return [None] * len(jobs)
-    return [trained[position] for position in range(len(jobs))]
 
 
 def _train(jobs: list[_Job]) -> list[_Job]:
-    model, counts = jobs[0].model, [len(job.repeats) for job in jobs]
-    network = model.network
-    weights, x, y = (torch.cat([getattr(job, name) for job in jobs]) for name in ("weights", "x", "y"))
+    network, counts = jobs[0].model.network, [len(job.repeats) for job in jobs]
+    weights = torch.cat([job.weights for job in jobs])
+    x, y = (torch.cat([getattr(job, name).transpose(0, 1) for job in jobs], 1) for name in ("x", "y"))
     memory = {key: torch.cat([job.memory[key] for job in jobs]) for key in jobs[0].memory}
-    notes = {key.removeprefix(NOTE): value for key, value in memory.items() if key.startswith(NOTE)}
-    moments = [value for key, value in memory.items() if not key.startswith(NOTE)]
-    rates = [job.training.rate for job in jobs for _ in job.repeats]
-    lengths = {rate: len(list(alike)) for rate, alike in itertools.groupby(rates)}
-    steps_so_far, total = [torch.tensor(jobs[0].steps_so_far) for _ in lengths], weights.new_zeros(len(weights))
-
-    def one_pass(own: Tensor, x: Tensor, y: Tensor, notes: dict[str, Tensor], step: int) -> Any:
-        done = network.run(own, x, notes, random=cast(Random, _Draws(jobs, own, ("dropout", step, 0))))
-        loss = model.outcome.loss(model.feed.conformed(done.outputs), y) / len(y)
-        return loss, [buffer.detach().reshape(-1) for buffer in done.buffers], notes
-
-    for step in range(x.shape[1]):
-        with torch.enable_grad():
-            leaf = weights.detach().requires_grad_()
-            losses, buffers, notes = torch.func.vmap(one_pass)(leaf, x[:, step], y[:, step], notes, step=step)
-            gradient = hardshrink(torch.autograd.grad(losses.sum(), leaf)[0], NOISE)
-        total += losses.detach()
-        parts = (whole.split(list(lengths.values())) for whole in (weights, gradient, *moments))
-        for rate, count, own, slope, first, second in zip(lengths, steps_so_far, *parts, strict=True):
-            adam([own], [slope], [first], [second], [], [count], lr=rate, **_ADAM)
-        if buffers:
-            weights[:, network.trainable :] = torch.cat(buffers, 1)
-    memory |= {NOTE + name: note for name, note in notes.items()}
-    shares = {key: value.split(counts) for key, value in memory.items()}
+    notes = {key: value for key, value in memory.items() if key.startswith(NOTE)}
+    first, second = ([value] for key, value in memory.items() if not key.startswith(NOTE))
+    rates = weights.new_tensor([[job.training.rate] for job in jobs for _ in job.repeats])
+    steps_so_far, total = [torch.tensor(jobs[0].steps_so_far)], weights.new_zeros(len(weights))
+    if (shape := x.shape[1:]) not in network.recorded:
+        network.recorded[shape] = _Passes(network, jobs[0].model.outcome, weights[0], x[0, 0])
+    passes, masks = network.recorded[shape], _Masks(jobs)
+    for step in range(len(x)):
+        dropped = [masks.of(("dropout", step, 0, call), *layer) for call, layer in enumerate(passes.dropouts)]
+        losses, gradient, buffers, *left = passes.run(weights, x[step], y[step], *notes.values(), *dropped)
+        notes, change = dict(zip(notes, left, strict=True)), torch.zeros_like(weights)
+        adam([change], [gradient], first, second, [], steps_so_far, lr=1.0, **_ADAM)
+        total += losses
+        weights.addcmul_(change, rates)[:, network.trainable :] = buffers
+    shares = {key: value.split(counts) for key, value in (memory | notes).items()}
     # A loss can be NaN while its gradient is finite, and that must not pass for training.
     trained = (weights + 0 * total[:, None]).split(counts)
     return [
@@ -124,17 +111,44 @@ def _train(jobs: list[_Job]) -> list[_Job]:
     ]
 
 
-@dataclass(frozen=True)
-class _Draws:
-    """Stands for a `Random`, and gives each job the draws that it would get alone."""
+class _Passes:
+    """The forward and backward passes of a batch of trainings, for inputs of one shape."""
 
-    jobs: list[_Job]
-    batched_like: Tensor
-    key: tuple[str | int, ...]
+    def __init__(self, network: Network, outcome: Outcome, weights: Tensor, x: Tensor) -> None:
+        if (dropouts := network.dropouts(weights, x)) is None:
+            raise NetworkError("A record would repeat the draws of one pass.")
+        self._network, self._outcome, self.dropouts = network, outcome, dropouts
+        self.run = Replayed(self._run)
 
-    def about(self, *purpose: str | int) -> "_Draws":
-        return replace(self, key=(*self.key, *purpose))
+    def _run(self, weights: Tensor, *others: Tensor) -> list[Tensor]:
+        """Return the losses, the gradients, the buffers and each note."""
+        with torch.enable_grad():
+            leaf = weights.detach().requires_grad_()
+            losses, *left = torch.func.vmap(self._forward)(leaf, *others)
+            gradient = hardshrink(torch.autograd.grad(losses.sum(), leaf)[0], NOISE)
+        return [losses.detach(), gradient, *left]
 
-    def uniform(self, *shape: int) -> Tensor:
-        sources = [(job.training.random, job.repeats.numpy()) for job in self.jobs]
-        return rebatched(uniform_of_each(sources, self.key, shape), self.batched_like)
+    def _forward(self, weights: Tensor, x: Tensor, y: Tensor, *others: Tensor) -> list[Tensor]:
+        notes = dict(zip(self._network.notes(), others, strict=False))
+        masks = others[len(notes) :]
+        done = self._network.run(weights, x.clone(), notes, masks=lambda call, *_: masks[call])
+        buffers = [buffer.detach().reshape(-1) for buffer in done.buffers]
+        loss = self._outcome.loss(done.outputs.reshape(len(y), *self._outcome.shape), y) / len(y)
+        return [loss, torch.cat(buffers) if buffers else weights.detach()[:0].clone(), *notes.values()]
+
+
+class _Masks:
+    """Gives each job the dropout masks that it would get alone. Candidates share theirs, so each is drawn once."""
+
+    def __init__(self, jobs: list[_Job]) -> None:
+        sources: dict[Any, tuple[int, Random, np.ndarray]] = {}
+        places, drawn = list[int](), 0
+        for job in jobs:
+            key = (job.training.random.key, *job.repeats.tolist())
+            if key not in sources:
+                sources[key], drawn = (drawn, job.training.random, job.repeats.numpy()), drawn + len(job.repeats)
+            places += range(sources[key][0], sources[key][0] + len(job.repeats))
+        self._sources, self._places = [source[1:] for source in sources.values()], torch.tensor(places)
+
+    def of(self, purpose: tuple[str | int, ...], share: float, shape: torch.Size) -> Tensor:
+        return dropout_mask(uniform_of_each(self._sources, purpose, shape), share).index_select(0, self._places)
