@@ -53,7 +53,7 @@ def test_every_listed_name_exists():
         (["reproduce", "prostate-synthetic", "--figure", "3"], "Choose 4 or 5"),
         (["info", "prostate", "--silo", "fr"], "Unknown silo of prostate 'fr'"),
         (["info", "prostate-synthetic", "--plot", "plot.txt"], "must end in .png"),
-        (["leaderboard"], "no entries"),
+        (["leaderboard", "--site", "site"], "no entries in leaderboards. Run this in a clone"),
         (["verify", "."], "not a run"),
         (["new-method", "method.txt"], "ends in .py"),
     ],

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from fedbench.references.filed import ENTRY
+
 ROOT = Path(__file__).parents[1]
 # The libraries of the extras are in this environment, so the installed copy is told that they are not.
 WITHOUT_EXTRAS = """
@@ -17,6 +19,7 @@ for name in "SimpleITK monai nnunetv2 flwr nvflare ray datasets opacus pyreadsta
 import fedbench
 assert fedbench.__file__.startswith(sys.argv.pop(1)), fedbench.__file__
 from fedbench.cli import main
+assert all(fedbench.standings(name)["rank"].min() == 1 for name in ("gusto", "suite", "deep-suite"))
 for line in sys.argv[1:]:
     print("status", main(line.split()), line)
 """
@@ -31,14 +34,13 @@ def pip(*arguments):
 def source(tmp_path_factory):
     """A repository with what the package is built from."""
     folder = tmp_path_factory.mktemp("source")
-    shutil.copytree(ROOT / "fedbench", folder / "fedbench", ignore=shutil.ignore_patterns("__pycache__"))
-    shutil.copytree(ROOT / "leaderboards" / "heart", folder / "leaderboards" / "heart")
+    for name in ("fedbench", "leaderboards"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, folder)
     for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "All"]):
-        subprocess.run(
-            ["git", "-c", "user.name=t", "-c", "user.email=t@example.org", *arguments], cwd=folder, check=True
-        )
+        settings = ["-c", "user.name=t", "-c", "user.email=t@example.org", "-c", "core.compression=0"]
+        subprocess.run(["git", *settings, *arguments], cwd=folder, check=True)
     return folder
 
 
@@ -51,6 +53,17 @@ def from_wheel(source, tmp_path_factory):
 
 
 @pytest.mark.slow
+def test_the_wheel_is_small_and_has_the_references_that_runs_read(from_wheel):
+    (wheel,) = from_wheel.parent.glob("*.whl")
+    assert wheel.stat().st_size < 10_000_000
+
+    def scored(root):
+        return {path.relative_to(root).parent for path in root.glob("leaderboards/*/*/scores.parquet")}
+
+    assert scored(from_wheel / "fedbench") == {path for path in scored(ROOT) if path.name == ENTRY} != set()
+
+
+@pytest.mark.slow
 def test_the_wheel_runs_and_names_each_missing_extra(from_wheel, tmp_path):
     working = [
         "demo --repeats 2",
@@ -59,6 +72,9 @@ def test_the_wheel_runs_and_names_each_missing_extra(from_wheel, tmp_path):
         "reproduce prostate-synthetic --repeats 2",
         "list",
         "leaderboard heart",
+        "leaderboard suite",
+        "leaderboard deep-suite --format latex",
+        "leaderboard --by-silo --format csv",
         "info picai",
     ]
     needing = {

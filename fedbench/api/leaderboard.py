@@ -1,5 +1,6 @@
 """Reading the boards, and writing their tables and web pages."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
@@ -10,6 +11,7 @@ from fedbench.benchmarks.suites import Suite
 from fedbench.engine.benchmark import Benchmark
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.entries import entry_folders
+from fedbench.leaderboard.stored import BY_BOARD, BY_SILO, FORMATS, StoredTables
 from fedbench.leaderboard.suite import SuiteBoard
 from fedbench.models.choice import slug
 from fedbench.report.standings import board_text, rounded
@@ -24,22 +26,59 @@ from fedbench.utils.errors import FedbenchError
 from fedbench.utils.files import write_text
 from fedbench.utils.outputs import output_folder
 
-TABLES = {"README.md": "markdown", "results.csv": "csv"}
-SUITE_TABLES = (*TABLES, "by-board.csv")
 DEFAULT_BOARDS = Path("leaderboards")
 
 
 def standings(benchmark: str, *, boards: str | Path = "leaderboards") -> pd.DataFrame:
-    """A board's standings, computed from its entries. Scores are as they are stored, so an AUC runs from 0 to 1."""
-    found = read_boards(benchmark, readable(benchmark, Path(boards)))
+    """A board's or a suite's standings. Scores are as they are stored, so an AUC runs from 0 to 1.
+
+    They are computed from the entries in `boards`. Outside a clone, they are those that came with fedbench.
+    """
+    if _shipped(benchmark, Path(boards)):
+        return StoredTables.shipped(benchmark).standings()
+    found = read_boards(benchmark, Path(boards))
     return (suite_of(suite, found) if (suite := suites.named(benchmark)) else found[0]).standings()
 
 
-def readable(benchmark: str | None, boards: Path) -> Path:
-    """Outside a clone, the boards that came with the package take the place of the default folder."""
-    shipped = Path(__file__).parents[1] / "leaderboards"
-    here = boards != DEFAULT_BOARDS or (boards / (benchmark or "")).is_dir()
-    return shipped if not here and (shipped / (benchmark or "")).is_dir() else boards
+def standings_text(benchmark: str | None, boards: Path, format: str, *, by_silo: bool = False) -> str:
+    """The standings of a board, a suite or every board. In CSV and JSON, boards share one table."""
+    shipped = _shipped(benchmark, boards)
+    if (suite := suites.named(benchmark)) and not by_silo:
+        if not shipped:
+            return suite_text(read_suite(suite, boards), format)
+        stored = StoredTables.shipped(suite.name)
+        return render(stored.standings(), format) if format == "json" else stored.text(format)
+    found = shipped or {board.benchmark.name: _ComputedTables(board) for board in read_boards(benchmark, boards)}
+    if not by_silo and format not in ("csv", "json"):
+        return "\n".join(tables.text(format) for tables in found.values())
+    frames = {name: tables.by_silo() if by_silo else tables.standings() for name, tables in found.items()}
+    return render(by_benchmark(frames), format)
+
+
+@dataclass(frozen=True)
+class _ComputedTables:
+    """A board's tables as `StoredTables` has them, computed from its entries."""
+
+    board: Board
+
+    def text(self, format: str) -> str:
+        return board_text(self.board, format)
+
+    def standings(self) -> pd.DataFrame:
+        return rounded(self.board.standings(), self.board.unit)
+
+    def by_silo(self) -> pd.DataFrame:
+        return rounded(self.board.by_silo(), self.board.unit)
+
+
+def _shipped(benchmark: str | None, boards: Path) -> dict[str, StoredTables]:
+    """The tables that came with fedbench, by board. There are none if `boards` was named, or has this board."""
+    if boards != DEFAULT_BOARDS or (boards / (benchmark or "")).is_dir():
+        return {}
+    asked = suite.boards if (suite := suites.named(benchmark)) else [benchmark] if benchmark else None
+    known = benchmarks.summaries()
+    tables = {name: StoredTables.shipped(name) for name in asked or known if name in known}
+    return {name: own for name, own in tables.items() if own.exist() and not plugins.overrides(name)}
 
 
 def read_boards(benchmark: str | None, boards: Path) -> list[Board]:
@@ -79,14 +118,6 @@ def _is_of_a_federation(entry: Path) -> bool:
     return (entry / MANIFEST).is_file() and Manifest.read(entry / MANIFEST).protocol is not None
 
 
-def boards_text(boards: list[Board], format: str, *, by_silo: bool = False) -> str:
-    """For programs, several boards make one table with a `benchmark` column."""
-    if not by_silo and format not in ("csv", "json"):
-        return "\n".join(board_text(board, format) for board in boards)
-    frames = {board.benchmark.name: board.by_silo() if by_silo else board.standings() for board in boards}
-    return render(rounded(by_benchmark(frames), min(board.unit for board in boards)), format)
-
-
 def write_tables(benchmark: Benchmark, folder: Path) -> None:
     for name, text in tables_of(Board.read(benchmark, folder)).items():
         write_text(folder / name, text)
@@ -110,9 +141,10 @@ def write_suite_tables(suite: Suite, boards: Path) -> None:
 def tables_of(board: Board | SuiteBoard) -> dict[str, str]:
     """The files in a board's folder that follow from its entries, by name."""
     if isinstance(board, Board):
-        return {name: board_text(board, format) for name, format in TABLES.items()}
-    texts = [*(suite_text(board, format) for format in TABLES.values()), render(rounded(board.by_board()), "csv")]
-    return dict(zip(SUITE_TABLES, texts, strict=True))
+        texts = {name: board_text(board, format) for format, name in FORMATS.items()}
+        return texts | {BY_SILO: render(_ComputedTables(board).by_silo(), "csv")}
+    texts = {name: suite_text(board, format) for format, name in FORMATS.items()}
+    return texts | {BY_BOARD: render(rounded(board.by_board()), "csv")}
 
 
 def stale_tables(board: Board | SuiteBoard, folder: Path) -> dict[Path, str]:
@@ -121,11 +153,15 @@ def stale_tables(board: Board | SuiteBoard, folder: Path) -> dict[Path, str]:
     return {path: text for path, text in texts.items() if not path.exists() or path.read_text("utf-8") != text}
 
 
-def write_site(boards: list[Board], out: Path, *, overwrite: bool = False) -> Path:
+def write_site(
+    boards: list[Board], out: Path, *, overwrite: bool = False, manual: str | None = None, repository: str | None = None
+) -> Path:
     """Write static pages that work from `file://`, and return the first."""
     from fedbench.report.site import INDEX, write_pages
 
     together = [suite_of(suite, boards) for suite in suites.available()]
     with output_folder(out, overwrite) as folder:
-        write_pages(folder, boards, [one for one in together if len(one.boards) > 1])
+        write_pages(
+            folder, boards, [one for one in together if len(one.boards) > 1], manual=manual, repository=repository
+        )
     return out / INDEX

@@ -14,7 +14,7 @@ from fedbench.engine.overruns import overrun_notice
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.entries import Entry
 from fedbench.leaderboard.protocol import departures
-from fedbench.report import subgroups
+from fedbench.report import subgroups, would_rank
 from fedbench.report.notebook import board_html
 from fedbench.report.standings import board_text
 from fedbench.report.tables import render
@@ -81,7 +81,12 @@ class Result:
                 curves = [Heading("By round and by bytes"), draw_curves(folder / "curves.png", board, self.curves)]
             standard, title = self._standard(), f"{self._run.manifest.label} on {self._benchmark.name}"
             off = [f"This run departs from the board's protocol: {fault}." for fault in departures(self._run, standard)]
-            opening: list[Block] = [f"{self._benchmark.title}.", *self._warnings(), *off]
+            opening: list[Block] = [
+                f"{self._benchmark.title}.",
+                *self._warnings(),
+                *off,
+                *would_rank.on_its_board(board),
+            ]
             by_level = () if self.subgroups is None else subgroups.blocks(self.subgroups, self._benchmark)
             closing = [*by_level, *curves, Heading("What ran"), *what_ran(self._run, standard)]
             write_board_page(folder / "report.html", board, opening, status=False, closing=closing, title=title)
@@ -94,7 +99,8 @@ class Result:
             return self._benchmark
 
     def __repr__(self) -> str:
-        lines = [board_text(self._board(), status=False), *self._warnings()]
+        board = self._board()
+        lines = [board_text(board, status=False), *self._warnings(), *would_rank.on_its_board(board)]
         if self.subgroups is not None:
             lines += ["", render(subgroups.table_of(self.subgroups, self._benchmark))]
         return "\n".join(lines)

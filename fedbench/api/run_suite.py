@@ -13,6 +13,7 @@ from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.methods import Method
 from fedbench.engine.options import Options
 from fedbench.leaderboard.suite import SuiteBoard
+from fedbench.report import would_rank
 from fedbench.report.notebook import fragment
 from fedbench.report.suite_tables import explanation, suite_text, text_tables
 from fedbench.report.tables import by_benchmark
@@ -69,14 +70,17 @@ class SuiteResult(Result):
                 result.save(folder / name)
             write_record(folder, self.suite, self.missing)
             links = Links({name: f"{name}/report.html" for name in self.results})
-            write_suite_page(folder / "report.html", self._suite, [links, *self._warnings()])
+            write_suite_page(folder / "report.html", self._suite, [links, *self._notes()])
 
     def __repr__(self) -> str:
-        return "\n".join([suite_text(self._suite), *self._warnings()])
+        return "\n".join([suite_text(self._suite), *self._notes()])
 
     def _repr_html_(self) -> str:
         board = self._suite
-        return fragment(explanation(board), *(table for table, _ in text_tables(board).values()), *self._warnings())
+        return fragment(explanation(board), *(table for table, _ in text_tables(board).values()), *self._notes())
+
+    def _notes(self) -> list[str]:
+        return [*self._warnings(), *would_rank.on_the_suite(self._suite)]
 
     def _warnings(self) -> list[str]:
         own = [f"{name}: {text}" for name, result in self.results.items() for text in result._warnings()]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedbench.api.leaderboard import SUITE_TABLES, TABLES, suite_with_tables, write_suite_tables, write_tables
+from fedbench.api.leaderboard import suite_with_tables, write_suite_tables, write_tables
 from fedbench.benchmarks import suites
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.methods import NAME_PATTERN, RESERVED_NAMES
@@ -20,6 +20,7 @@ from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.entries import RECORD, Entry, Verification, entry_folders
 from fedbench.leaderboard.protocol import Rejected, require_place
 from fedbench.leaderboard.rows import model_name
+from fedbench.leaderboard.stored import SUITE_TABLES, TABLES
 from fedbench.leaderboard.verification import fewest_repeats, verify_run
 from fedbench.models.choice import ModelChoice
 from fedbench.references.filed import without_the_filed

@@ -22,20 +22,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from fedbench.api.leaderboard import boards_text, read_boards, readable, stale_tables, suite_of, write_site
-    from fedbench.report.suite_tables import suite_text
+    from fedbench.api.leaderboard import read_boards, stale_tables, standings_text, suite_of, write_site
 
     name, folder = arguments.benchmark, arguments.boards
-    suite = suites.named(name)
-    boards = read_boards(name, folder if arguments.update or arguments.check else readable(name, folder))
     if arguments.site:
-        print(write_site(boards, arguments.site, overwrite=arguments.overwrite))
+        print(write_site(read_boards(name, folder), arguments.site, overwrite=arguments.overwrite))
     elif arguments.update or arguments.check:
-        stale: dict[Path, str] = {}
+        boards, stale = read_boards(name, folder), dict[Path, str]()
         for board in boards:
             stale |= stale_tables(board, folder / board.benchmark.name)
         for one in suites.available():
-            if one == suite or (name is None and (folder / one.name).is_dir()):
+            if one == suites.named(name) or (name is None and (folder / one.name).is_dir()):
                 stale |= stale_tables(suite_of(one, boards), folder / one.name)
         for path, text in stale.items():
             if arguments.update:
@@ -43,8 +40,6 @@ def main(arguments: argparse.Namespace) -> int:
             else:
                 print(f"{path} differs from its entries. Run `fedbench leaderboard --update`.", file=sys.stderr)
         return int(arguments.check and bool(stale))
-    elif suite and not arguments.by_silo:
-        print(suite_text(suite_of(suite, boards), arguments.format), end="")
     else:
-        print(boards_text(boards, arguments.format, by_silo=arguments.by_silo), end="")
+        print(standings_text(name, folder, arguments.format, by_silo=arguments.by_silo), end="")
     return 0
