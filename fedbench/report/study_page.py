@@ -10,7 +10,6 @@ import pandas as pd
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.methods import Method
 from fedbench.engine.options import Options
-from fedbench.final import suppression
 from fedbench.final.fit import Final
 from fedbench.final.performance import RESAMPLES, output_names
 from fedbench.final.site import Fitted
@@ -46,7 +45,7 @@ _LINEAR_MODELS = {
 
 def write_study(folder: Path, final: Final, by_site: Mapping[str, np.ndarray]) -> None:
     """`by_site` has the coefficients of the sites whose own model differs from the shared one."""
-    final, benchmark = suppression.covered(final), final.plan.benchmark
+    benchmark = final.plan.benchmark
     tables = {
         "sites": study_tables.patients(final),
         "validation": study_tables.validation(final),

@@ -86,13 +86,13 @@ def follow_up_blocks(folder: Path, final: Final, tables: Mapping[str, pd.DataFra
         return
     found, by = tables["follow_up"], study_words.by_the_horizon(final)
     yield Heading("Follow-up")
-    if final.options.runtime != "local":
+    if final.summaries.coarsened:
         yield (
             "So that no count is small, each site gave every few patients who are neighbours in time their mean time, "
             "rounded by at most 2.5%. The curves, the baseline hazard and calibration rest on those times."
         )
     if lacking := final.rows - found["rows"][0]:
-        yield f"These figures and the baseline hazard lack {lacking:,} of the rows, as those would give a small count."
+        yield f"These figures lack {lacking:,} of the rows, as those would give a small count."
     shown = pd.DataFrame({name: found[name].map(count) for name in ("rows", "events")}).set_index(found["site"])
     shown["total time"] = [digits(time) for time in found["total_time"]]
     for name in ("median_follow_up", "median_survival"):
