@@ -1,4 +1,4 @@
-"""The same methods on every runtime."""
+"""Comparing the scores and times of methods across runtimes."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence

@@ -98,7 +98,7 @@ def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
 
 
 def _columns(path: Path, header: list[str]) -> dict[str, int]:
-    """Where each known column is, or nothing if this row is not the header."""
+    """Return the position of each known column, or nothing if this row is not the header."""
     words = [_letters(cell) for cell in header]
     found = {name: [i for i, word in enumerate(words) if word in known] for name, known in HEADERS.items()}
     present = {name for name, places in found.items() if places}

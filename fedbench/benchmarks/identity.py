@@ -26,11 +26,11 @@ class BenchmarkDescription:
     synthetic: bool
     recipe: own.Recipe | None
     model: tuple[str, str] | None = None
-    """Its kind and name."""
+    """The model's kind and name."""
     device: str | None = None
     form: Form | None = None
     hashes: dict[str, str] = dataclasses.field(default_factory=dict)
-    """Of the user's files."""
+    """The hashes of the user's files."""
     images: own_images.ImageRecipe | None = None
     design: tuple[str, dict[str, Any]] | None = None
     """The class and the fields of the user's own."""
@@ -72,7 +72,10 @@ def write_sources(benchmark: Benchmark, folder: Path) -> dict[str, str]:
 
 
 def read_sources(origins: Mapping[str, str], folder: Path) -> dict[str, Source]:
-    """On the machine that wrote the study, a file keeps its place, and so the data and the modules beside it."""
+    """Return the study's copies of the user's files.
+
+    On the machine that wrote the study, a file keeps its place, and so the data and the modules beside it.
+    """
     copies = {key: Source.read(folder / copy_of(key)) for key in _FILES if key in origins}
     return {key: Source(one.text, origins[key]) if Path(origins[key]).exists() else one for key, one in copies.items()}
 

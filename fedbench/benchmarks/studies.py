@@ -55,7 +55,10 @@ class _RootOfDose(Number):
 
 
 def iwpc(dataset: TabularDataset, silo: str) -> np.ndarray:
-    """It was fitted on most of these patients. It needs every number, so an unknown one is a typical adult's."""
+    """Return the predictions of the published IWPC formula.
+
+    It was fitted on most of these patients. It needs every number, so an unknown one is a typical adult's.
+    """
     patients = dataset[silo].reindex(columns=[*_IWPC_SLOPES, *_IWPC_LEVELS])
     root = _IWPC_INTERCEPT + sum(slope * patients[name].fillna(_TYPICAL[name]) for name, slope in _IWPC_SLOPES.items())
     for name, terms in _IWPC_LEVELS.items():
@@ -70,7 +73,7 @@ def _tcga_sides(silo: str, strata: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _study(name: str, outcome: Outcome, pace: float = 1.0, chunk: int = REPEATS) -> Benchmark:
-    """It ranks by the outcome's criterion, which is a proper score.
+    """Return a study's benchmark, which ranks by the outcome's criterion, a proper score.
 
     `pace` lowers the usual learning rate where FedAvg's tuning, on training rows, mostly took a quarter of it or less.
     """

@@ -9,7 +9,10 @@ PLAIN, MASKED = "plain", "masked"
 
 
 def channel_of(name: str) -> Channel | None:
-    """None where nothing is compressed. Masks are the runtime's work, because they take an exchange of keys."""
+    """Return the channel of this name, or None where nothing is compressed.
+
+    Masks are the runtime's work, because they take an exchange of keys.
+    """
     kind, _, share = str(name).partition(":")
     if name in (PLAIN, MASKED):
         return None

@@ -27,7 +27,7 @@ _WIDE, _NARROW = 8, 3
 
 
 def new_secret() -> bytes:
-    """From the operating system, since the server has the seed of every other draw."""
+    """Return a private key, drawn by the operating system, since the server has the seed of every other draw."""
     return X25519PrivateKey.generate().private_bytes_raw()
 
 
@@ -102,7 +102,10 @@ def _unmask(totals: np.ndarray, silos: int) -> np.ndarray:
 
 
 def _carried(digits: np.ndarray) -> np.ndarray:
-    """In place. Each limb comes to lie from 0 to 2³² − 1, and what the last one would carry is dropped."""
+    """Carry between the limbs, in place.
+
+    Each limb comes to lie from 0 to 2³² − 1, and what the last one would carry is dropped.
+    """
     for limb in range(digits.shape[1] - 1):
         digits[:, limb + 1] += digits[:, limb] >> 32
     digits &= 0xFFFFFFFF

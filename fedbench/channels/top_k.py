@@ -1,4 +1,7 @@
-"""Only the largest values, with error feedback: Stich, Cordonnier and Jaggi 2018, "Sparsified SGD with memory"."""
+"""A channel that sends the largest values, with error feedback.
+
+Stich, Cordonnier and Jaggi 2018, "Sparsified SGD with memory".
+"""
 
 import math
 from dataclasses import dataclass

@@ -31,7 +31,7 @@ class Batch(Protocol):
     """A tensor, unless a user's dataset gives several or texts."""
     y: Tensor
     positions: Tensor
-    """Of these patients among the rows that are trained on."""
+    """The positions of these patients among the rows that are trained on."""
 
     def outputs(self, weights: Tensor) -> Tensor: ...
 
@@ -117,7 +117,7 @@ class ConvexModel(Model, Protocol):
         """The (columns, rows) values that the model reads. Where it standardizes, an unknown number is 0."""
 
     def with_terms(self, count: int, terms: Callable[[Rows], Tensor]) -> ConvexModel:
-        """The same kind of model on (count, rows) `terms`, with no penalty. Its weights are plain coefficients."""
+        """Return a model of this kind on (count, rows) `terms`, with no penalty. Its weights are plain coefficients."""
 
 
 class EmbeddingModel(Model, Protocol):

@@ -127,7 +127,7 @@ class Federation(Protocol):
         """
 
     def shuffled(self, *purpose: str | int, shared: bool = False) -> list[str]:
-        """This round's members in a random order. One that is `shared` by all repeats lets those be batched."""
+        """Return this round's members in a random order. One that is `shared` by all repeats lets those be batched."""
 
     def mean(self, replies: Mapping[str, Any]) -> Any:
         """The replies' mean, weighted by training patients. Tuples are averaged part by part."""

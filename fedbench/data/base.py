@@ -59,7 +59,7 @@ class SiloData(Protocol):
 
 
 class DataSource(ABC):
-    """Where a benchmark's rows come from. Nothing is read until it is needed, so a server can hold one too."""
+    """The source of a benchmark's rows. Nothing is read until it is needed, so a server can hold one too."""
 
     kind: ClassVar[str]
     """What models may be given, as in "tables"."""

@@ -1,4 +1,4 @@
-"""From a table's raw values to the columns of a model."""
+"""Turning a table's raw values into the columns of a model."""
 
 from collections.abc import Callable, Mapping
 
@@ -19,7 +19,7 @@ Encoder = Callable[[tuple[Column, ...]], Features]
 
 
 def model_columns(features: Features | None, raw: tuple[Column, ...]) -> tuple[Column, ...]:
-    """This takes no patient, so a server can know them."""
+    """Return the columns that the model gets. No patient is read, so a server can know them."""
     return raw if features is None else tuple(map(Column, _applied(features, np.ones((1, len(raw))), raw)))
 
 

@@ -23,7 +23,7 @@ class Indicators:
 
     @staticmethod
     def of_all(dataset: TabularDataset) -> "Indicators":
-        """Of every column. One that a silo lacks is unknown there."""
+        """Return the indicators of every column. One that a silo lacks is unknown there."""
         known = set.intersection(*(set(frame.columns[frame.notna().all()]) for frame in dataset.values()))
         columns = (dataclasses.replace(one, may_be_unknown=one.name not in known) for one in dataset.all_columns)
         return Indicators(tuple(columns))

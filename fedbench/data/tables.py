@@ -130,7 +130,7 @@ class Tables(DataSource):
 
     @property
     def columns(self) -> tuple[Column, ...]:
-        """Those that some silo has."""
+        """The columns that some silo has."""
         return self.dataset.all_columns if self.declared is None else self.declared
 
     @property

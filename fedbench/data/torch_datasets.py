@@ -36,7 +36,7 @@ class Form:
     """What a machine without the datasets must know of them."""
 
     shape: tuple[int, ...]
-    """Of one input."""
+    """The shape of one input."""
     floats: bool
     outputs: int
     """The classes, the labels, or 1."""

@@ -11,7 +11,7 @@ from fedbench.utils.errors import unknown_name
 __all__ = ["Card", "card", "load", "names"]
 
 COLLECTIONS = ("skin", "skin-masks", "mitoses", "verbal-autopsy", "heart-sounds", "sepsis")
-"""Those of images, sound, text or time series, which load as a `Collection`."""
+"""The datasets of images, sound, text or time series, which load as a `Collection`."""
 _MODULES = {
     "prostate": "prostate.cohorts",
     "prostate-19": "prostate.nineteen",

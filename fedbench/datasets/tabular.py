@@ -64,7 +64,7 @@ class TabularDataset(Mapping[str, pd.DataFrame]):
         return f'<div class="tex2jax_ignore mathjax_ignore"><h4>{title}</h4>{table}</div>'
 
     def select(self, *silos: str) -> "TabularDataset":
-        """These silos alone, in this order, with their cards."""
+        """Return a dataset of these silos alone, in this order, with their cards."""
         frames = {silo: self[silo] for silo in silos}
         card = dataclasses.replace(self.card, silos={silo: self.card.silos[silo] for silo in silos})
         true_risk = self.true_risk and {silo: self.true_risk[silo] for silo in silos}

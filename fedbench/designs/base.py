@@ -26,7 +26,10 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True)
 class Design(ABC):
-    """Which rows train, tune and test in each repeat, with a suitable interval. Subclass it as a frozen dataclass."""
+    """A rule for the rows that train, tune and test in each repeat, with a suitable interval.
+
+    Subclass it as a frozen dataclass.
+    """
 
     resamples: ClassVar[bool] = False
     """Whether several repeats score one trained model, on bootstrap draws of its test rows."""

@@ -50,7 +50,7 @@ def _with_total(silo: str, rows: np.ndarray, wanted: int, random: np.random.Rand
 
 
 def hold_out(rows: np.ndarray, patients: np.ndarray, size: int, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Some of each repeat's `rows` to train on, and up to `size` to tune on.
+    """Return each repeat's `rows` split into a part to train on, and up to `size` to tune on.
 
     Patients are laid out in a random order. Between the sides lies a gap that no patient's rows can span.
     """

@@ -72,7 +72,7 @@ class FixedTest(Design):
         return np.argsort(owner, kind="stable")[np.repeat(starts, lengths) + within]
 
     def digest(self, indexes: Mapping[str, RowIndex], seed: int, repeats: np.ndarray) -> str:
-        """The data's own hash covers which rows are tested."""
+        """Return the key of the draws. The data's own hash covers which rows are tested."""
         return keys.digest(seed, self.seeds, repeats.tolist())
 
 

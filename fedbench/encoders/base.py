@@ -31,7 +31,7 @@ class PretrainedEncoder(ABC):
     main_input: ClassVar[str]
 
     name: str
-    """Its ID on the Hugging Face hub, or its folder."""
+    """The encoder's ID on the Hugging Face hub, or its folder."""
     revision: str | None = None
     """A commit, branch or tag on the hub. Once `pinned`, it is a commit, or a sha256 of the folder's files."""
     _: KW_ONLY

@@ -22,6 +22,6 @@ def arithmetic_of(device: str) -> str:
 
 
 def threads_in(arithmetic: object) -> int:
-    """Those that `arithmetic_of` recorded, or else this process's."""
+    """Return the number of threads that `arithmetic_of` recorded, or else this process's."""
     stated = re.search(r", ([1-9][0-9]?) threads,", str(arithmetic))
     return int(stated[1]) if stated else torch.get_num_threads()

@@ -34,7 +34,7 @@ class Arm:
 
     @property
     def hospitals(self) -> tuple[str, ...]:
-        """Those that train."""
+        """The hospitals that train."""
         return tuple(hospital for member in self.members for hospital in member.hospitals)
 
 
@@ -68,7 +68,7 @@ def free_riding(hospital: str, hospitals: Sequence[str]) -> Arm:
 
 
 def free_riders(hospitals: Sequence[str], most: int, seed: int) -> list[str]:
-    """Those that are left out in turn. The seed picks them, and a larger number only adds to them."""
+    """Return the hospitals that are left out in turn. The seed picks them, and a larger number only adds to them."""
     picked = set(sorted(hospitals, key=lambda hospital: keys.digest("free-rider", seed, hospital))[:most])
     return [hospital for hospital in hospitals if hospital in picked and len(hospitals) > 1]
 

@@ -37,7 +37,7 @@ SITE_DIFFERENCES = "site_differences"
 CALCULATOR = "calculator"
 """The key in a run's details for `Strategy.calculator`."""
 REFERENCES_VERSION = 1
-"""Of the references in the cache. Raise it when a change moves one's scores."""
+"""The version of the references in the cache. Raise it when a change moves one's scores."""
 _MOST_KEPT_SCORES = 2_000_000
 
 
@@ -58,7 +58,7 @@ class Evaluator:
 
     @property
     def details(self) -> dict[str, Any]:
-        """For the manifest of any run on this machine. What is not batched computes in float32."""
+        """Return a manifest's facts about the arithmetic of a local run. What is not batched computes in float32."""
         return {} if self.benchmark.data.batched else {ARITHMETIC: arithmetic_of(self.benchmark.device or "cpu")}
 
     def fingerprint(self, options: Options) -> Mapping[str, str]:

@@ -32,7 +32,7 @@ from fedbench.utils.interleaving import Result, gather
 from fedbench.utils.progress import progress_bar
 
 MOST_WEIGHTS_IN_MEMORY = 30_000_000
-"""Of all members together. Each has a reply and two moments, so that is about 0.4 GB."""
+"""The limit on the weights of all members together. Each has a reply and two moments, so that is about 0.4 GB."""
 
 
 @dataclass(frozen=True)

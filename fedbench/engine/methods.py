@@ -62,7 +62,7 @@ class Method:
 
     @property
     def sha256(self) -> str | None:
-        """Of the file that defines it, if there is one."""
+        """The hash of the file that defines the method, if there is one."""
         source = Path(inspect.getfile(type(self.strategy))).read_bytes() if self.built_in else self.source
         return None if source is None else hashlib.sha256(source).hexdigest()
 

@@ -15,7 +15,7 @@ FREE_RIDERS = 20
 
 @dataclass(frozen=True)
 class Options:
-    """Only `repeats` and `seed` can change a score, and `quorum` if a silo is lost.
+    """The options of a run. Only `repeats` and `seed` can change a score, and `quorum` if a silo is lost.
 
     Imaging is the exception: workers can get fewer threads, and a network's weights depend on their number.
     """

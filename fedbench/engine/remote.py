@@ -104,7 +104,7 @@ class RemoteSilos:
         }
 
     def likely_cause(self) -> str | None:
-        """Of an exception in the method, if the last replies explain it."""
+        """Return the likely cause of an exception in the method, if the last replies explain it."""
         asked, replies = self._last
         if gone := [repr(silo) for silo in asked if silo not in replies]:
             return f"{self._trial.strategy.name} cannot go on without silo {', '.join(gone)}."

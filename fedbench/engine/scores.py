@@ -70,7 +70,7 @@ class Scores:
         return Scores(self.silos, self.metrics, {series: self.values[series] for series in wanted}, self.reasons)
 
     def arranged(self, silos: tuple[str, ...], metrics: tuple[str, ...]) -> "Scores":
-        """The same scores, with silos and metrics in this order. A metric that was not computed is undefined."""
+        """Return these scores with silos and metrics in this order. A metric that was not computed is undefined."""
         if (silos, metrics) == (self.silos, self.metrics):
             return self
         rows = [self.silos.index(silo) for silo in silos]

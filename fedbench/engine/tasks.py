@@ -44,7 +44,7 @@ class Evaluation:
     values: np.ndarray
     """(repeats, targets of all arms, metrics), with NaN for a silo that was lost."""
     cost: Cost
-    """Of the first arm."""
+    """The cost of the first arm."""
     looped_because: str | None = None
     choices: np.ndarray | None = None
     """Which candidate each repeat took."""
@@ -122,7 +122,10 @@ keys.freeze(Task, "Task", "candidates", "arms")
 
 @np.errstate(invalid="ignore", over="ignore")
 def best_candidates(losses: np.ndarray, patients: np.ndarray, in_units: bool = False) -> np.ndarray:
-    """From (candidates, repeats, silos) losses. A silo where no candidate has a defined one has no say."""
+    """Return each repeat's best candidate, from (candidates, repeats, silos) losses.
+
+    A silo where no candidate has a defined one has no say.
+    """
     means = np.where(np.isnan(losses).all(0), 0.0, losses) @ patients / patients.sum()
     means[np.isnan(means)] = np.inf
     least = means.min(0)

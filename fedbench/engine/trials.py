@@ -23,7 +23,7 @@ class Cost:
 
     rounds: int = 0
     bytes: int = 0
-    """Of all tensors sent either way, with the set-up exchange and the final model."""
+    """The size of all tensors sent either way, with the set-up exchange and the final model."""
     trainings: int = 0
     """Calls of `Silo.train` at the busiest silo, with personalization."""
     tuning_bytes: int = 0
@@ -50,7 +50,7 @@ class Conditions:
     seed: int
 
     def random(self, repeat: Tensor) -> Random:
-        """The same in every arm, so that arms are paired."""
+        """Return a repeat's random draws, which are the same in every arm, so that arms are paired."""
         return Random(repeat, (self.seed,))
 
 
@@ -89,7 +89,10 @@ class Finished(NamedTuple):
 
 
 class TrialData(Protocol):
-    """Some hospitals' data in some repeats. It is the only code that sees the labels of the rows that are scored."""
+    """The data of some hospitals in some repeats.
+
+    It is the only code that sees the labels of the rows that are scored.
+    """
 
     def training(self, member: Member) -> Rows: ...
 
@@ -102,7 +105,7 @@ class Engine(Protocol):
     def conditions(self) -> Conditions: ...
 
     def run(self, trials: Sequence[Trial]) -> Iterator[Finished]:
-        """In any order."""
+        """Yield the finished trials, in any order."""
 
 
 class Silos(Link, Protocol):
@@ -110,7 +113,7 @@ class Silos(Link, Protocol):
 
     @property
     def trainings(self) -> int:
-        """At the busiest member, once it has finished."""
+        """The number of trainings at the busiest member, once it has finished."""
 
     def score(self, request: Request) -> ByTarget: ...
 
@@ -122,7 +125,10 @@ Checkpoint = Callable[[Round, Tensor, Setup], Round]
 def run_trial(
     trial: Trial, conditions: Conditions, repeat: Tensor, silos: Silos, checkpoint: Checkpoint | None = None
 ) -> Finished:
-    """The one loop from sites to scores. What is scored on the way never reaches the strategy."""
+    """Run a trial and return its scores. This is the one loop from sites to scores.
+
+    What is scored on the way never reaches the strategy.
+    """
     shared = (trial.strategy, conditions.learner, conditions.budget)
     server = Server(*shared, silos, conditions.random(repeat))
     rounds = []

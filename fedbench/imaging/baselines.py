@@ -70,7 +70,7 @@ def best_threshold(prepared: Volumes, clients: Sequence[str], scorer: Scorer) ->
 
 
 def _bands(prepared: Volumes, studies: Sequence[Study], classes: int) -> Iterator[Bands]:
-    """Those that a small tree finds in each channel, with voxels counted as they come and with labels counted alike."""
+    """Yield the bands that a small tree finds in each channel, once weighting voxels alike and once labels."""
     from sklearn.tree import DecisionTreeClassifier
 
     random, values, codes = np.random.default_rng(0), [], []

@@ -132,7 +132,7 @@ class History:
         self.chosen_round = best_round(self.curve)
 
     def details(self, own_models: Mapping[str, float]) -> dict[str, Any]:
-        """For a manifest."""
+        """Return the chosen round and the validation curve, for a manifest."""
         chosen = {"chosen_round": self.chosen_round, "validation_by_round": self.curve.tolist()}
         return strict(chosen | {"members_own_models": dict(own_models)})
 

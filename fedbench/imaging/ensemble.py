@@ -52,7 +52,7 @@ class FoldEnsemble:
         return float(np.median([round[clock] for rounds in self.history.rounds for round in rounds]))
 
     def timing(self) -> dict[str, object]:
-        """For a manifest. It is of the training itself, which an earlier command may have done."""
+        """The timing for a manifest. It is of the training itself, which an earlier command may have done."""
         seconds = sum(round["seconds"] for rounds in self.history.rounds for round in rounds)
         parts = {"computing": round(self.seconds_per_round(), 5), "transfer": 0.0, "waiting": 0.0}
         return {
@@ -86,7 +86,7 @@ class FoldEnsemble:
 def mean_of(
     predictors: Sequence[Predictor], spacing: tuple[float, ...], scorer: Scorer = LESIONS
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """From an image to the ensemble's maps."""
+    """Return a function from an image to the ensemble's maps."""
     return lambda image: scorer.mean(outputs_of(predictor, image, spacing) for predictor in predictors)
 
 

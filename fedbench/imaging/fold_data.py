@@ -44,7 +44,7 @@ def outputs_of(predictor: Predictor, image: np.ndarray, spacing: tuple[float, ..
 
 
 def validate(prepared: Volumes, studies: Sequence[Study], predictor: Predictor, scorer: Scorer = LESIONS) -> Results:
-    """On the preprocessed grid, which spares every round the resampling."""
+    """Return the predictor's results on the preprocessed grid, which spares every round the resampling."""
 
     def predicted(study: Study) -> tuple[str, np.ndarray, np.ndarray]:
         volume = prepared[study.case]

@@ -51,7 +51,7 @@ class FoldJob:
     folder: Path
     scorer: Scorer = LESIONS
     threads: int = field(default_factory=torch.get_num_threads)
-    """Its weights depend on their number, so a worker takes this many."""
+    """The number of threads that a worker takes, since the weights depend on it."""
 
     @property
     def done(self) -> bool:

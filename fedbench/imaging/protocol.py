@@ -84,7 +84,7 @@ class ScanEvaluator(Evaluator):
 
     @property
     def details(self) -> dict[str, Any]:
-        """No facts of this machine, since a run is verified from its predictions."""
+        """Return no facts of the hardware, since a run is verified from its predictions."""
         return {}
 
     @property

@@ -87,7 +87,7 @@ _FOR_ARI = (
 
 
 def before_biopsy() -> Schema:
-    """For patients to predict. No row is dropped or merged, so an unreadable cell stops the file."""
+    """Return the schema for patients to predict. No row is dropped or merged, so an unreadable cell stops the file."""
     known = COLUMNS[:-1]
     fields = (replace(field, lenient=False) for field in _READ if field.name in (*known, "ari"))
     return Schema(
@@ -96,7 +96,10 @@ def before_biopsy() -> Schema:
 
 
 def after_biopsy(fill_median: bool = False) -> Schema:
-    """With `fill_median`, a missing volume becomes the median of all known, as in the public cohorts."""
+    """Return the schema for patients whose outcome is known.
+
+    With `fill_median`, a missing volume becomes the median of all known, as in the public cohorts.
+    """
     fill = Adjust("volume", "filled with the median", lambda f: f.volume.isna(), lambda f: f.volume.median())
     plan: tuple[Field | Step, ...] = (
         *_READ,

@@ -52,7 +52,7 @@ class _Repeats:
 
 
 class InChild:
-    """The parent's side. It has the methods of `Rerun`."""
+    """The parent's handle on a rerun in a child process. It has the methods of `Rerun`."""
 
     def __init__(self, requests: IO[bytes], answers: IO[bytes]) -> None:
         self._requests, self._answers = requests, answers

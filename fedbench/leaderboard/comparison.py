@@ -1,4 +1,4 @@
-"""Any runs of one benchmark, each against the first."""
+"""Comparing runs of one benchmark, each against the first."""
 
 import dataclasses
 from collections.abc import Mapping

@@ -53,7 +53,7 @@ class Entry:
 
     @property
     def repeats_rerun(self) -> int | None:
-        """None for an entry that was not run again."""
+        """The number of repeats that were run again, or None for an entry that was not."""
         return min(self.repeats_checked, self.run.scores.repeats) if self.status in ("rerun", "approximate") else None
 
     @staticmethod

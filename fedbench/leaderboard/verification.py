@@ -36,7 +36,7 @@ _TRIES, NETWORK_TRIES = 40, 4
 
 
 def fewest_repeats(benchmark: Benchmark) -> int:
-    """Those that are rerun by default, however long they take."""
+    """Return the number of repeats that are rerun by default, however long they take."""
     return min(benchmark.verified_repeats or benchmark.repeats, benchmark.repeats)
 
 

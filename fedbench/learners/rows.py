@@ -41,12 +41,12 @@ class TableRows:
         return self.keep("y", labels.double)
 
     def take(self, positions: Tensor) -> "TableRows":
-        """Some of these rows."""
+        """Return the rows at these positions."""
         parts = (None if part is None else part[positions] for part in (self.labels, self.averaged, self.patients))
         return TableRows(self.table, self.index[positions], *parts)
 
     def alone(self) -> "TableRows":
-        """The same rows, without the table that they lie in, which has the test rows too."""
+        """Return these rows without the table that they lie in, which has the test rows too."""
         return self.keep("alone", lambda: replace(self, table=self.x, index=torch.arange(len(self), dtype=torch.int32)))
 
     def keep(self, key: Any, compute: Callable[[], Value]) -> Value:

@@ -27,7 +27,7 @@ class Uncertainty(Protocol):
 
     @property
     def fewest_repeats(self) -> int:
-        """With fewer, there is no interval."""
+        """The fewest repeats that give an interval."""
 
     def estimate(self, values: np.ndarray) -> float: ...
 
@@ -36,7 +36,7 @@ class Uncertainty(Protocol):
 
 @dataclass(frozen=True)
 class ResampledT:
-    """For repeated random splits of the same patients (Nadeau and Bengio 2003).
+    """The interval for repeated random splits of the same patients (Nadeau and Bengio 2003).
 
     More repeats shrink only the simulation noise, so the variance keeps a term for the overlap between splits.
     """
@@ -49,7 +49,7 @@ class ResampledT:
         return float(mean_of_defined(values))
 
     def variance_factor(self, repeats: int) -> float:
-        """From the variance between repeats to that of their mean."""
+        """Return the factor from the variance between repeats to that of their mean."""
         return 1 / repeats + self.test_share / (1 - self.test_share)
 
     def interval(self, values: np.ndarray) -> Interval:
@@ -65,7 +65,7 @@ class ResampledT:
 
 @dataclass(frozen=True)
 class Bootstrap:
-    """For a fixed test set, where each repeat scores a resample of its patients."""
+    """The interval for a fixed test set, where each repeat scores a resample of its patients."""
 
     n_seeds: int = 0
     """So many repeats come first that score the test set as it is. Their mean is the estimate, or else that of all.

@@ -50,7 +50,7 @@ def on_datasets(architecture: Maker, budget: Budget, at_once: int | None = None)
 
 
 def wider_batches(budget: Budget, silos: int) -> Budget:
-    """In a step, the pooled model sees as many patients as all silos of a federation do."""
+    """Return a budget in which one step of the pooled model sees as many patients as all silos of a federation do."""
     return replace(budget, batch_size=budget.batch_size and budget.batch_size * silos)
 
 

@@ -40,4 +40,4 @@ class ModelSpec:
     pooled_budget: Callable[[Budget, int], Budget] = _same_budget
     """The budget of the `centralized` arm, from that of a federation and its number of silos."""
     devices: tuple[str, ...] = ()
-    """Those that it can run on, beside the CPU."""
+    """The devices that the model can run on, beside the CPU."""

@@ -20,7 +20,7 @@ Kernel = Callable[[np.ndarray, np.ndarray, np.ndarray, bool], tuple[np.ndarray, 
 
 
 class Profile(NamedTuple):
-    """Some of an outcome's metrics, which a report draws side by side."""
+    """A group of an outcome's metrics, which a report draws side by side."""
 
     title: str
     axis: str
@@ -53,17 +53,17 @@ class Outcome(ABC):
 
     @property
     def columns(self) -> tuple[Column, ...]:
-        """Those of a table that hold it."""
+        """The columns of a table that hold the outcome."""
         return (Column(LABEL),)
 
     @property
     def flags(self) -> tuple[Column, ...]:
-        """Those of its columns that hold 0 or 1, which a file may spell as no and yes."""
+        """The outcome's columns that hold 0 or 1, which a file may spell as no and yes."""
         return ()
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one patient's outputs."""
+        """The shape of one patient's outputs."""
         return ()
 
     @property
@@ -73,7 +73,7 @@ class Outcome(ABC):
     @property
     @abstractmethod
     def metrics(self) -> Mapping[str, Metric]:
-        """By their names in `scores.parquet`. The first ranks a board."""
+        """The metrics, by their names in `scores.parquet`. The first ranks a board."""
 
     def metric(self, name: str) -> Metric:
         if name not in (known := self.metrics):

@@ -38,7 +38,7 @@ _METRICS = {
 
 @dataclass(frozen=True)
 class Binary(Outcome):
-    """Its linear model has kernels of its own, in `learners.logistic_kernels`."""
+    """An outcome of 0 or 1. Its linear model has kernels of its own, in `learners.logistic_kernels`."""
 
     name = "binary"
     criterion = "log_loss"

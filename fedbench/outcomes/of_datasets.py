@@ -25,9 +25,9 @@ class DatasetOutcome(Outcome):
 
     base: Outcome | None
     own_loss: Callable[[Tensor, Tensor], Tensor] | None = None
-    """Of a batch's outputs and targets, as a mean."""
+    """The user's loss of a batch's outputs and targets, as a mean."""
     own_metrics: Mapping[str, Callable[[np.ndarray, np.ndarray], Any]] = field(default_factory=dict)
-    """Of all targets and then all outputs, as in scikit-learn and FLamby."""
+    """The user's metrics, which take all targets and then all outputs, as in scikit-learn and FLamby."""
     better: Literal["higher", "lower"] = "higher"
     squashing: str | None = None
     """What the network ends in, where that is a sigmoid or a softmax. `base` needs it undone."""
@@ -109,7 +109,7 @@ def _own_metric(compute: Callable[..., Any], outputs: np.ndarray, targets: np.nd
 
 
 def shaped(outcome: Outcome, targets: Tensor) -> Tensor:
-    """Without an axis of length 1 for the one target, or for a mask's one channel."""
+    """Return the targets without an axis of length 1 for the one target, or for a mask's one channel."""
     return targets.squeeze(1) if targets.ndim > 1 and outcome.name != "labels" else targets
 
 

@@ -13,7 +13,7 @@ from fedbench.outcomes.base import Outcome
 from fedbench.outcomes.of_datasets import DatasetOutcome
 
 OwnMetric = Callable[[np.ndarray, np.ndarray], Any]
-"""Of one silo's targets and then its outputs, as in scikit-learn."""
+"""A function of one silo's targets and then its outputs, as in scikit-learn."""
 
 
 def with_own_metrics(

@@ -21,7 +21,7 @@ class RowFinding:
 
     action: Action
     reason: str
-    """It never quotes a patient's cell, so it can be shown where patient rows may not be."""
+    """The reason, which never quotes a patient's cell, so it can be shown where patient rows may not be."""
     rows: np.ndarray
     column: str = ""
     found: Sequence[str] | None = None

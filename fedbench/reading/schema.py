@@ -21,13 +21,13 @@ class Field:
     name: str
     read: Reader
     headers: tuple[str, ...] = ()
-    """Its usual headers besides its name, where `*` stands for any text. Case and punctuation do not count."""
+    """The field's usual headers besides its name, where `*` stands for any text. Case and punctuation do not count."""
     units: Mapping[str, float] = field(default_factory=dict)
     """What may follow a header or a number, with the factor to the schema's unit, which comes first."""
     levels: tuple[str, ...] = ()
     ordered: bool = False
     several: Several = "refuse"
-    """Of several columns, take the highest value, or the first known in the order of `headers`."""
+    """The rule for several columns: take the highest value, or the first known in the order of `headers`."""
     lenient: bool = False
     """Whether a few unreadable cells only drop their patients. Otherwise one stops the file."""
 
@@ -42,7 +42,7 @@ class Field:
 
     @cached_property
     def patterns(self) -> list[re.Pattern[str]]:
-        """For each header, a pattern over `key_of` a header that captures its unit, and one from a row of units."""
+        """A pattern for each header, over `key_of` a header, that captures its unit and one from a row of units."""
         names = [".*".join(map(key_of, header.split("*"))) for header in (*self.headers, self.name)]
         unit = f"({'|'.join(sorted(self.factors, key=len, reverse=True))})?"
         return [re.compile(f"{name}(?:in)?{unit}{unit}") for name in names]

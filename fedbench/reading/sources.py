@@ -22,7 +22,7 @@ from fedbench.reading.remedies import Unsettled
 from fedbench.utils.errors import FedbenchError, require, unknown_name
 
 MAX_BYTES = 2**30
-"""Of a file, and of what it unpacks to."""
+"""The limit on the size of a file, and of what it unpacks to."""
 MAX_ROWS = 5_000_000
 MAX_CELLS = 50_000_000
 SEPARATORS = ",;\t|"

@@ -25,7 +25,7 @@ class Suspect(NamedTuple):
     """A row whose first filled cell is one of `WORDS`."""
 
     place: int
-    """Its position among the rows of data."""
+    """The row's position among the rows of data."""
     column: int
     word: Cell
 
@@ -62,7 +62,7 @@ def _holds_no_categories(column: ColumnCells, ordinary: np.ndarray) -> bool:
 
 
 def _summarize(columns: Sequence[ColumnCells], ordinary: np.ndarray, places: list[int]) -> np.ndarray:
-    """For each of the rows at `places`, whether most of its numbers sum up others, or it is mostly empty."""
+    """Return, for each row at `places`, whether most of its numbers sum up others, or it is mostly empty."""
     numbers, matches, emptied = np.zeros((3, len(places)))
     for column in columns:
         values = np.array([_number(cell) for cell in column.distinct])[column.codes]

@@ -63,7 +63,7 @@ class FileTable:
         return set().union(*self._marks.values())
 
     def headers_like(self, name: str) -> list[str]:
-        """Those that differ from `name` only in letter case, spaces or a repeated unit."""
+        """Return the headers that differ from `name` only in letter case, spaces or a repeated unit."""
         return self._headers_by_key.get(tidy(with_one_unit(name)), [])
 
     @cached_property

@@ -30,7 +30,10 @@ def check_suited(estimator: Any, outcome: Outcome) -> None:
 
 
 def can_score(estimator: Any, outcome: Outcome, metric: str) -> bool:
-    """Without risks, two classes still have a ranking, and more have only the predicted class."""
+    """Return whether the estimator's outputs suit the metric.
+
+    Without risks, two classes still have a ranking, and more have only the predicted class.
+    """
     if outcome.name == "number" or hasattr(estimator, "predict_proba"):
         return True
     if outcome.name == "classes":

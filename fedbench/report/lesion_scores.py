@@ -42,7 +42,7 @@ class LesionScores:
 
     @cached_property
     def differences(self) -> dict[str, Difference]:
-        """These predictions minus the baseline's, on all cases."""
+        """The scores of these predictions minus the baseline's, on all cases."""
         if self.baseline is None:
             return {}
         return compare(self.cohort, self.baseline, self.draws, seed=self.seed, patients=self.patients)

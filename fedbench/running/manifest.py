@@ -50,7 +50,7 @@ class Manifest:
     built_in: bool
     own_features: bool
     settings: dict[str, Any]
-    """Those that the user fixed. The others are tuned, or the method's defaults."""
+    """The settings that the user fixed. The others are tuned, or the method's defaults."""
     epsilon: float | int | None
     delta: float | int | None
     budget: dict[str, Any]
@@ -67,7 +67,7 @@ class Manifest:
     files: dict[str, str] = dataclasses.field(default_factory=dict)
     """Where the user had the files of the `model` and the `benchmark`, as they gave it."""
     protocol: dict[str, Any] | None = None
-    """Of a user's own federation of datasets."""
+    """The protocol of a user's own federation of datasets."""
     patients: dict[str, Annotated[int, msgspec.Meta(ge=0)]]
     hashes: dict[str, str | None]
     """sha256 of `data`, `splits`, `scores` (the Parquet file), and the files of `method`, `model` and `benchmark`."""
@@ -92,7 +92,10 @@ class Manifest:
 
     @property
     def references_entry(self) -> str | None:
-        """Where a board keeps this run's references. None if they need the user's files, and so stay with the run."""
+        """The name of the entry in which a board keeps this run's references.
+
+        None if they need the user's files, and so stay with the run.
+        """
         if self.own_features or (self.model and not self.model.is_built_in):
             return None
         # No method's entry can have an underscore in its name.
@@ -104,7 +107,7 @@ class Manifest:
 
     @property
     def lost_silos(self) -> list[str]:
-        """Those that a quorum let the run go on without. Such a run is not the benchmark's protocol."""
+        """The silos that a quorum let the run go on without. Such a run is not the benchmark's protocol."""
         return list(self.details.get(SHORTFALL) or ())
 
     def write(self, path: Path) -> None:

@@ -15,7 +15,7 @@ from fedbench.utils.files import sha256_of
 
 MANIFEST, SCORES, SOURCE, PREDICTIONS = "manifest.json", "scores.parquet", "method.py", "predictions"
 OPTIONAL_FILES = (SOURCE, PREDICTIONS)
-"""Those that a run of the first release may have, and that must not outlast it."""
+"""The files that a run may have, and that must not outlast it."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -79,7 +79,7 @@ class StatedData(DataSource):
 
 
 def benchmark_of(run: Run) -> Benchmark:
-    """Under its own model. `as_it_ran` puts the run's in its place."""
+    """Return the run's benchmark under its own model. `as_it_ran` puts the run's in its place."""
     manifest = run.manifest
     if manifest.protocol is None:
         return benchmarks.get(manifest.benchmark)
@@ -108,7 +108,10 @@ def benchmark_to_show(run: Run) -> Benchmark:
 
 
 def source_of(run: Run, key: str) -> Source | None:
-    """Its `__file__` is where the user had it, so that it finds data and modules that lie beside it there."""
+    """Return the run's copy of a user's file.
+
+    Its `__file__` is where the user had it, so that it finds data and modules that lie beside it there.
+    """
     return Source(run.sources[key], run.manifest.files.get(key, f"{key}.py")) if key in run.sources else None
 
 

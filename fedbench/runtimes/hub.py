@@ -179,7 +179,7 @@ class Hub:
 
 
 def _kept_exchange(store: Store) -> tuple[Record, dict[str, Record]] | None:
-    """Its record and each silo's answer, if all are there and whole."""
+    """Return a stored exchange's record and each silo's answer, if all are there and whole."""
     try:
         record = read_json(store.folder / _RECORD)
     except (FileNotFoundError, FedbenchError):

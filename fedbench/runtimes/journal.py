@@ -19,7 +19,10 @@ from fedbench.utils.errors import FedbenchError
 
 
 class JournalLink(LocalLink):
-    """Only the site at work has its reply and its memory in RAM. One record holds both, so neither is saved alone."""
+    """A link that stores each reply, so that a run can resume.
+
+    Only the site at work has its reply and its memory in RAM. One record holds both, so neither is saved alone.
+    """
 
     def __init__(self, sites: Iterable[Site], store: Store) -> None:
         super().__init__(sites)

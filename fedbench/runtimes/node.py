@@ -29,7 +29,7 @@ class Hospital(Protocol):
 
     @property
     def ledger(self) -> Ledger | None:
-        """Of a deployed site in a study with an epsilon."""
+        """The ledger of a deployed site in a study with an epsilon."""
 
     @property
     def facts(self) -> Mapping[str, Any]:

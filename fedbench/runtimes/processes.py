@@ -84,7 +84,7 @@ def running(
 
 
 def _ray_home(folder: Path) -> dict[str, object]:
-    """With these, Ray keeps to loopback and does not ask which cloud it is on."""
+    """Return the variables with which Ray keeps to loopback, and does not ask which cloud it is on."""
     (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
     return {
         "HOME": folder,

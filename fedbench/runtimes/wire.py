@@ -25,7 +25,7 @@ class Damaged(FedbenchError):
 
 
 def encode(message: Mapping[str, Any]) -> bytes:
-    """The same message always gives the same bytes. Tuples come back as lists."""
+    """Return a message's bytes. The same message always gives the same bytes. Tuples come back as lists."""
     tensors: dict[str, Tensor] = {}
 
     def set_aside(value: Any) -> dict[str, str]:

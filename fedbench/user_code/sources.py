@@ -51,7 +51,10 @@ class Source:
         return keys.digest(self.sha256, sorted((name, helper.sha256) for name, helper in found.items()))
 
     def execute(self) -> dict[str, Any]:
-        """Its global names. What it draws without a seed of its own is the same in every process."""
+        """Execute the file, and return its global names.
+
+        What it draws without a seed of its own is the same in every process.
+        """
         module = types.ModuleType(f"fedbench_file_{self.sha256[:16]}")
         module.__file__ = str(Path(self.path).resolve())
         sys.modules[module.__name__] = module

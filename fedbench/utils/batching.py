@@ -98,7 +98,7 @@ def rebatched(tensor: torch.Tensor, repeat: torch.Tensor) -> torch.Tensor:
 
 
 def outside_batching() -> AbstractContextManager[Any]:
-    """For code that touches no batched tensor, and draws from torch's own generator, as building a network does."""
+    """Return a context for code that touches no batched tensor and draws from torch's own generator."""
     return temporarily_clear_interpreter_stack()
 
 

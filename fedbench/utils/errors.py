@@ -27,7 +27,7 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> FedbenchError:
 
 
 def listed(names: Sequence[str], most: int = 10) -> str:
-    """Some of many names, for a message."""
+    """Return the first few of many names, for a message."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 

@@ -41,7 +41,10 @@ def writing_to(path: Path) -> Iterator[None]:
 
 
 def writable(folder: Path) -> Path:
-    """This folder of the cache, created, or a temporary one if it is read-only. That one ends with the process."""
+    """Return this folder of the cache, created, or a temporary one if it is read-only.
+
+    That one ends with the process.
+    """
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with writing_to(folder), tempfile.TemporaryFile(dir=folder):

@@ -14,6 +14,9 @@ def kernel(function: Function) -> Function:
 
 
 def vectorized_kernel(function: Function) -> Function:
-    """As `kernel`, and sums may be reordered, which lets loops use SIMD. NaN and inf keep their meaning."""
+    """Compile as `kernel` does, but let sums be reordered, so that loops can use SIMD.
+
+    NaN and inf keep their meaning.
+    """
     options = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
     return cast(Function, numba.njit(cache=True, nogil=True, **options)(function))

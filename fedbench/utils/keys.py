@@ -96,7 +96,10 @@ def stated(record: Any) -> dict[str, Any]:
 
 
 def defaults(kind: Any) -> dict[str, Any]:
-    """Of those fields of a dataclass that have one. A field that a stored file lacks has this value."""
+    """Return the defaults of those fields of a dataclass that have one.
+
+    A field that a stored file lacks has this value.
+    """
     return {
         field.name: field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
         for field in dataclasses.fields(kind)
@@ -138,7 +141,10 @@ def _is_ours(kind: type) -> bool:
 
 
 def _has_own_repr(kind: type) -> bool:
-    """The one that `dataclass` writes is wrapped in a guard against recursion."""
+    """Return whether a class has a `__repr__` of its own.
+
+    The one that `dataclass` writes is wrapped in a guard against recursion.
+    """
     return not hasattr(kind.__repr__, "__wrapped__")
 
 

@@ -1,4 +1,4 @@
-"""Which fields a dataclass was given. Its values cannot tell, when one that was passed equals the default."""
+"""The fields that a dataclass was given. Its values cannot tell, when one that was passed equals the default."""
 
 import dataclasses
 import inspect

@@ -37,7 +37,7 @@ def registered(group: str) -> dict[str, EntryPoint]:
 
 @lru_cache(maxsize=8)
 def _scan(group: str, places: tuple[tuple[Path, int], ...]) -> dict[str, EntryPoint]:
-    """This reads a file of every package. Installing one changes its folder's time in `places`, so it is seen."""
+    """Return a group's entry points. `places` keys the cache: installing a package changes its folder's time there."""
     return {point.name: point for point in entry_points(group=f"fedbench.{group}")}
 
 

@@ -7,7 +7,7 @@ from fedbench.benchmarks import suites
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
+    """The command takes no arguments."""
 
 
 def main(arguments: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""The same group's later release, in which Spain is eight hospitals."""
+"""The prostate cohorts as their authors published them later, with Spain as eight hospitals."""
 
 from fedbench.datasets.base import Card, SiloCard
 from fedbench.datasets.fetch import Remote

@@ -24,7 +24,7 @@ class CohortProfile:
     log_psa: tuple[float, float]
     log_volume: tuple[float, float]
     pirads_shares: tuple[float, float, float, float]
-    """Of PI-RADS 2 or less, 3, 4 and 5."""
+    """The shares of PI-RADS 2 or less, 3, 4 and 5."""
 
 
 PROFILES = {

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 FOLDS = 5
 TEST_FOLD = -1
-"""Of a study that no fold trains on or validates."""
+"""The fold of a study that is neither trained on nor validated."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class Studies(Mapping[str, tuple[Study, ...]]):
         return tuple(study for study in chosen if fold is None or study.fold in wanted)
 
     def only(self, studies: Iterable[Study]) -> Studies:
-        """The same dataset, cut down to `studies`."""
+        """Return this dataset, cut down to `studies`."""
         return replace(self, studies=tuple(sorted(studies, key=lambda study: study.case)))
 
     def summary(self) -> pd.DataFrame:

@@ -28,7 +28,7 @@ def itk() -> Any:
 
 @dataclass(frozen=True)
 class Grid:
-    """Where the voxels of an array lie. Only `shape` is (z, y, x); the rest is ITK's: (x, y, z), in mm."""
+    """The positions of an array's voxels. Only `shape` is (z, y, x); the rest is ITK's: (x, y, z), in mm."""
 
     shape: tuple[int, ...]
     spacing: tuple[float, ...]
@@ -57,7 +57,7 @@ class Grid:
         return (indices * self.spacing) @ np.reshape(self.direction, (3, 3)).T + self.origin
 
     def upright(self, towards: Sequence[float] = AXIAL) -> "Grid":
-        """The same voxels, with the axes swapped and flipped to run as near as they can to the direction `towards`."""
+        """Return this grid with its axes swapped and flipped to run as near as they can to the direction `towards`."""
         order, signs = _axes_towards(self, towards)
         if order == [0, 1, 2] and min(signs) > 0:
             return self
@@ -68,7 +68,7 @@ class Grid:
         return Grid(*(tuple(values.tolist()) for values in fields))
 
     def differences(self, other: "Grid") -> list[str]:
-        """Those of shape, spacing, origin and direction in which the two differ."""
+        """Return the names of what differs between the grids, among shape, spacing, origin and direction."""
         size, limit = np.array(self.shape[::-1]), TOLERANCE_VOXELS * min(self.spacing)
         differs = {
             "shape": self.shape != other.shape,
@@ -80,7 +80,7 @@ class Grid:
 
 
 def _axes_towards(grid: Grid, direction: Sequence[float]) -> tuple[list[int], np.ndarray]:
-    """For each column of `direction`, the grid's nearest axis, and 1 or -1 for the way in which that runs."""
+    """Return the grid's nearest axis to each column of `direction`, and 1 or -1 for the way in which it runs."""
     cosines = np.reshape(direction, (3, 3)).T @ np.reshape(grid.direction, (3, 3))
     order = list(max(itertools.permutations(range(3)), key=lambda order: abs(cosines[range(3), order]).sum()))
     return order, np.where(cosines[range(3), order] < 0, -1, 1)

@@ -1,4 +1,4 @@
-"""Which rows of a registry are one patient's. A placeholder in the ID column joins no rows."""
+"""Finding the rows of a registry that are one patient's. A placeholder in the ID column joins no rows."""
 
 import re
 

@@ -53,7 +53,10 @@ def _sequence(text: str, notation: Notation) -> Value | Changed:
 
 
 def _size(text: str, notation: Notation) -> Value | Changed:
-    """The registry's codes are in mm. In another unit a cell is a plain measurement."""
+    """Return the band of a tumour's size.
+
+    The registry's codes are in mm. In another unit a cell is a plain measurement.
+    """
     if notation.factor == 1:
         return codes.size(text, notation)
     read = NumberReader(0, 887, unknown=(999,))(text, notation)

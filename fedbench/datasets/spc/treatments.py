@@ -137,7 +137,10 @@ def _decode_radiation(ledger: KeptRows) -> None:
 
 @dataclass(frozen=True)
 class _DecodeChemotherapy:
-    """Both readings agree on 0 and 1, so only a 9 depends on the choice."""
+    """A step that decodes the chemotherapy column.
+
+    Both readings agree on 0 and 1, so only a 9 depends on the choice.
+    """
 
     name: str
 

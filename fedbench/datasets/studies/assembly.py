@@ -1,4 +1,4 @@
-"""From a study's one table to a dataset with a table for each site."""
+"""Splitting a study's one table into a dataset with a table for each site."""
 
 import dataclasses
 import re

@@ -1,4 +1,4 @@
-"""Where the studies' files are, and how R's are read."""
+"""The addresses of the studies' files, and a reader for R's."""
 
 import warnings
 from collections.abc import Callable

@@ -43,7 +43,7 @@ def _table() -> pd.DataFrame:
 
 
 def is_tested(silo: str) -> np.ndarray:
-    """Which of a region's rows FLamby tests on."""
+    """Return a mask of the region's rows that FLamby tests on."""
     table = _table()
     return (table.fold[table.site == silo] == "test").to_numpy()
 

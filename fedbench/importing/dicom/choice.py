@@ -115,7 +115,7 @@ def _channel_of(series: DicomSeries) -> str | None:
 
 
 def _best(channel: str, series: list[DicomSeries]) -> list[DicomSeries]:
-    """Of diffusion images, those of the highest b-value, and of these the trace."""
+    """Return the channel's best series: of diffusion images, those of the highest b-value, and of these the trace."""
     # One number may hold the ADC beside the images that it was made from.
     series = [one for one in series if _channel_of(one) == channel] or series
     if channel != "hbv":

@@ -62,7 +62,7 @@ class Frame:
 
     path: Path
     index: int | None
-    """Its place in an enhanced file."""
+    """The frame's place in an enhanced file."""
     instance_uid: str
     contrast: Contrast
     reference: str

@@ -195,6 +195,6 @@ def studies_of(
 
 
 def fingerprint_of(studies: Studies, site: str) -> dict[str, Any]:
-    """Of all that it may train on, so that the five folds share one plan."""
+    """Return the fingerprint of all that the site may train on, so that the five folds share one plan."""
     own = (one for one in studies[site] if one.fold != TEST_FOLD and isinstance(one, RawStudy))
     return fingerprints.of_site(fingerprints.facts_of(one.scans, one.mask, one.description) for one in own)

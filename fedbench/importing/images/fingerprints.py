@@ -24,7 +24,7 @@ _LEVELS = (np.arange(1000) + 0.5) / 1000
 @dataclass(frozen=True)
 class CaseFacts:
     sha256: str
-    """Of its files."""
+    """The hash of the case's files."""
     voxels: str
     """A hash of its image, whatever the format."""
     geometry: Geometry
@@ -33,7 +33,7 @@ class CaseFacts:
     kept: float
     """The share of its voxels that this leaves."""
     quantiles: list[list[float]]
-    """Of each channel within the labels. There are none if it has no label."""
+    """The quantiles of each channel within the labels. There are none if it has no label."""
 
 
 def facts_of(scans: Sequence[Path], mask: Path, description: Description) -> CaseFacts:
@@ -76,7 +76,7 @@ def of_site(cases: Iterable[CaseFacts]) -> dict[str, Any]:
 
 
 def merged(sites: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """As nnU-Net's `dataset_fingerprint.json`."""
+    """Return the sites' fingerprints merged into one, as nnU-Net's `dataset_fingerprint.json`."""
     _require_one_unit(sites)
     shapes, spacings, kept = zip(*sorted(size for site in sites for size in site["sizes"]), strict=True)
     if not (labelled := [site for site in sites if site["labelled"]]):
@@ -94,7 +94,10 @@ def merged(sites: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 
 def _require_one_unit(sites: Sequence[Mapping[str, Any]]) -> None:
-    """In a deployment, nothing else sees the sites' spacings side by side."""
+    """Refuse sites whose spacings are in different units.
+
+    In a deployment, nothing else sees the sites' spacings side by side.
+    """
     cases = ([Geometry(shape, spacing, shape[0] == 1, True) for shape, spacing, _ in site["sizes"]] for site in sites)
     usual = doubts.typical(each := list(map(doubts.typical, cases)))
     if odd := [one for one in each if doubts.in_another_unit(one, usual)]:

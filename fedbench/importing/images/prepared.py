@@ -55,7 +55,7 @@ class Preparation:
 
     @property
     def usual(self) -> Geometry:
-        """That of the median training case."""
+        """The geometry of the median training case."""
         shape, spacing = (
             [self.plans[f"original_median_{name}_after_transp"][axis] for axis in self.plans["transpose_backward"]]
             for name in ("shape", "spacing")

@@ -36,7 +36,7 @@ class Case:
     geometry: Geometry
     grid: Grid
     stored: Scan
-    """Its first file."""
+    """The case's first file."""
 
     def as_stored(self, values: np.ndarray) -> np.ndarray:
         """Return values on the voxels of `image`, with their axes as in the case's files."""
@@ -147,7 +147,7 @@ class Description:
 
 
 PLAIN = Description({"0": "R", "1": "G", "2": "B"}, {"background": 0, "foreground": 1}, ".png", plain=True)
-"""That of pictures with black and white masks, which come with none."""
+"""The description of pictures with black and white masks, which come with none."""
 
 
 def read_description(folder: Path) -> Description:

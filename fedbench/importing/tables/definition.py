@@ -126,7 +126,7 @@ class Definition(Settings):
 
     @property
     def outcome(self) -> "Outcome | None":
-        """None is binary."""
+        """The outcome, or None for a binary one."""
         return self.target.outcome
 
     @property

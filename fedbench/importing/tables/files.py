@@ -35,7 +35,7 @@ class RowsOfSite(NamedTuple):
     rows: pd.Index
     """The numbers of the table's rows that are this site's."""
     places: np.ndarray
-    """Their positions in the table."""
+    """The positions of the rows in the table."""
 
 
 def read_tables(data: Path, site: str | None, outcome: Sequence[str], **reading: Any) -> dict[str, FileTable]:
@@ -115,7 +115,7 @@ def header_of(table: FileTable, name: str) -> str | None:
 
 
 def role_header(table: FileTable, name: str) -> str | None:
-    """As `header_of`, but the name may lack what a row of units has added, such as `(0/1)`."""
+    """Return the header as `header_of` does, for a name that may lack what a row of units adds, such as `(0/1)`."""
     if (header := header_of(table, name)) is not None:
         return header
     longer = [header for header in table.headers if header and tidy(without_unit(header)) == tidy(name)]
@@ -173,7 +173,7 @@ def values_by_site(
     read: Callable[[FileTable, str], pd.Series] = cells_of,
     find: Callable[[FileTable, str], str | None] = header_of,
 ) -> dict[str, np.ndarray]:
-    """As arrays, since a Series for each of many sites and columns takes longer than reading the file."""
+    """Return a column's values by site, as arrays: a Series for each would take longer than reading the file."""
     whole = {table: read(table, header).to_numpy() for table in tables_of(sites) if (header := find(table, name))}
     return {site: whole[table][places] for site, (table, _, places) in sites.items() if table in whole}
 

@@ -1,4 +1,4 @@
-"""Which of a label's values are positive, given that sites may not write them alike."""
+"""Finding a label's positive values, given that sites may not write them alike."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import combinations

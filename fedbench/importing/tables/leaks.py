@@ -10,7 +10,7 @@ from fedbench.importing.tables.target import OutcomeColumns
 from fedbench.reading.remedies import Remedy
 
 _FEWEST_ROWS = 10
-"""Of each side of an outcome. Fewer may be set apart by chance."""
+"""The fewest rows on each side of an outcome. Fewer may be set apart by chance."""
 _MOST_MISSED = 0.05
 """The errors of a rule on one column, as a share of those made without it."""
 _SAME_ORDER = 0.998

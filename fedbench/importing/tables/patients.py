@@ -1,4 +1,4 @@
-"""Which rows are one patient's: by the column of IDs, or by the signs that such a column should have been named."""
+"""Finding one patient's rows: by the column of IDs, or by the signs that such a column should have been named."""
 
 from collections.abc import Callable, Iterator, Mapping
 

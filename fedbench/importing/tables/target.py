@@ -1,4 +1,4 @@
-"""Which of a user's columns hold the outcome, and how they spell it."""
+"""The user's columns that hold the outcome, and how they spell it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

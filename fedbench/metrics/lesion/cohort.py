@@ -74,7 +74,7 @@ class Cohort:
         return Cohort({name: self.cases[name] for name in names})
 
     def weighted(self, weights: Mapping[str, float]) -> "Cohort":
-        """The same results with a weight for each case. Weights change AUROC and AP, but not FROC or the counts."""
+        """Return these results with a weight for each case. Weights change AUROC and AP, but not FROC or the counts."""
         if absent := [name for name in self.cases if name not in weights]:
             raise FedbenchError(f"There is no weight for {listed(absent)}.")
         return Cohort({n: replace(case, weight=weights[n], record_weights=None) for n, case in self.cases.items()})

@@ -1,4 +1,4 @@
-"""From a probability map to a detection map, by the rules of Bosma et al.'s Report-Guided-Annotation."""
+"""Turning a probability map into a detection map, by the rules of Bosma et al.'s Report-Guided-Annotation."""
 
 import math
 from dataclasses import dataclass

@@ -19,7 +19,7 @@ class Ranking(NamedTuple):
 
     @classmethod
     def of(cls, rows: ArrayLike) -> "Ranking":
-        """From rows of (confidence, is positive, weight, case)."""
+        """Return the ranking of rows of (confidence, is positive, weight, case)."""
         table = np.array(rows, dtype=float).reshape(-1, 4)
         confidence, truth, weight, case = table[np.argsort(-table[:, 0], kind="stable")].T.copy()
         return cls(confidence, weight * truth, weight * (1 - truth), case.astype(np.int64))

@@ -1,4 +1,4 @@
-"""Where a SuperLink listens."""
+"""The address at which a SuperLink listens."""
 
 import re
 from dataclasses import dataclass
