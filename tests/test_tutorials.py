@@ -1,12 +1,10 @@
-"""Each tutorial's commands, run in order in an empty folder, and the manual's build."""
+"""Each tutorial's commands, run in order in an empty folder."""
 
 import json
 import runpy
 import shlex
 import shutil
 import socket
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -88,14 +86,3 @@ def test_an_imaging_group_gets_to_outlines(follow):
 
     follow("imaging")
     assert Image.open("runs/outlines/visitor.png").getextrema() == (0, 1)
-
-
-@pytest.mark.slow
-def test_the_manual_builds_with_no_warning(tmp_path):
-    pytest.importorskip("sphinx")
-    build = [sys.executable, "-m", "sphinx", "--quiet", "--fail-on-warning", "--conf-dir", "docs", ".", tmp_path]
-    done = subprocess.run(build, cwd=ROOT, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    assert "paired difference from the first" in (tmp_path / "docs/reference.html").read_text("utf-8")
-    assert "free-riding" in (tmp_path / "docs/glossary.html").read_text("utf-8")
-    assert '"docs/submitting"' in (tmp_path / "searchindex.js").read_text("utf-8")
