@@ -198,6 +198,14 @@ def test_a_date_is_called_a_date(table, define, form):
     assert ("'admitted' holds dates" in refusal, remedies(refusal)) == (True, ["--ignore admitted"])
 
 
+def test_a_spreadsheets_day_number_is_not_taken_for_a_length_of_follow_up(table, define):
+    table["seen"] = (days() - pd.Timestamp("1899-12-30")).dt.days
+    refusal = define(table, "--time seen --event died")
+    assert ("as dates do" in refusal, remedies(refusal)) == (True, ["--keep seen"])
+    assert len(define(table, "--time seen --event died --keep seen")) == 240
+    assert len(define(table.assign(began=43000), "--start began --time seen --event died")) == 240
+
+
 def test_a_month_that_a_spreadsheet_made_a_number_is_a_date_and_a_year_is_not(table, define):
     assert "holds dates" in define(table.assign(admitted=days().dt.strftime("%m.%Y").astype(float)), BINARY)
     years = {"year": days().dt.year, "when": (2018 + draw(2).uniform(0, 3, 240)).round(2)}

@@ -25,6 +25,8 @@ _SPAN = np.array([0.1, 0.5, 0.9])
 _FAR_OUT = 100
 """In widths of the range that holds nine in ten of a column's values."""
 _CHANCE = 1e-4
+_DAY_NUMBERS = (25_569, 54_789)
+"""What a spreadsheet stores for the first days of 1970 and of 2050."""
 
 
 def doubtful_columns(definition: Definition, frames: Frames, remedy: Remedy) -> Iterator[str]:
@@ -45,7 +47,8 @@ def doubtful_columns(definition: Definition, frames: Frames, remedy: Remedy) -> 
                 pooled[name] = values = np.where(np.isin(values, codes), np.nan, values)
         if name != MOMENT and not is_among(header, definition.keep):
             by_site = dict(zip(frames, map(without_gaps, np.split(values, ends[:-1])), strict=True))
-            for doubt in _doubts(header, pooled[name], by_site):
+            is_time = target.kind == "survival" and target.start is None and name in target.measured
+            for doubt in (*_doubts(header, pooled[name], by_site), *(_day_numbers(header, values) if is_time else ())):
                 yield f"{doubt} If it is right as it is, {remedy('keep', header)}."
     yield from leaks.giving_away(
         pooled, [one for one in features if not is_among(one, definition.keep)], target, remedy
@@ -70,6 +73,15 @@ def _doubts(name: str, column: pd.Series, by_site: BySite) -> Iterator[str]:
     yield from _far_values(name, column)
     if len(by_site) > 1:
         yield from (_other_units if len(np.unique(values)) > _FEWEST_VALUES else _other_codes)(name, by_site)
+
+
+def _day_numbers(name: str, times: np.ndarray) -> Iterator[str]:
+    known, (first, last) = without_gaps(times), _DAY_NUMBERS
+    if len(known) and first <= known.min() and known.max() <= last:
+        yield (
+            f"{name!r} lies from {known.min():g} to {known.max():g}, as dates do that a spreadsheet shows as numbers. "
+            "If it holds dates, format it as dates, and name the start of follow-up."
+        )
 
 
 def _respelled(name: str, values: np.ndarray) -> Iterator[str]:
