@@ -2,7 +2,8 @@
 
     python leaderboards/build.py linear|mlp|trees|deep|lora [BENCHMARK ...]
 
-Several of these can run at once on different benchmarks. Run `make boards` afterwards.
+The pooled trees of `linear` need the `boosting` extra. Several of these can run at once on different benchmarks.
+Run `make boards` afterwards.
 """
 
 import sys
@@ -17,7 +18,7 @@ from fedbench.benchmarks import suites
 from fedbench.engine.methods import Method, resolve
 from fedbench.engine.options import Options
 from fedbench.leaderboard.verification import verify_run
-from fedbench.references.filed import without_the_filed
+from fedbench.references.filed import ENTRY, fitting_the_filed, without_the_filed
 from fedbench.running.manifest import REFERENCES
 from fedbench.running.perform import perform
 
@@ -50,6 +51,8 @@ def due(name: str, model: str) -> Iterator[tuple[str, Method | None]]:
     benchmark = with_model(name, None if model == DEEP else model, None)
     if not (BOARDS / name / (entry := f"{REFERENCES}_{model}" if benchmark.chosen_model else REFERENCES)).exists():
         yield entry, None
+    if model == "linear" and name in suites.TABLES.boards and not (BOARDS / name / ENTRY).exists():
+        yield ENTRY, None
     plain = {method: (method, {}) for method in CHOSEN.get(model) or strategies.summaries()}
     for title, (method, settings) in {**plain, **ABLATIONS, **EXTRA_ENTRIES.get((name, model), {})}.items():
         entry = f"{title.removesuffix(f'-{model}')}-{model}" if benchmark.chosen_model else title
@@ -59,7 +62,8 @@ def due(name: str, model: str) -> Iterator[tuple[str, Method | None]]:
 
 
 def file(name: str, model: str, entry: str, method: Method | None) -> None:
-    benchmark = without_the_filed(with_model(name, None if model == DEEP else model, None))
+    chosen = with_model(name, None if model == DEEP else model, None)
+    benchmark = fitting_the_filed(benchmarks.get(name)) if entry == ENTRY else without_the_filed(chosen)
     riders = 0 if benchmark.chosen_model and model != "linear" else benchmark.free_riders
     options = Options(range(benchmark.repeats), benchmark.seed, free_riders=riders)
     run = perform(benchmark, method, options, references=method is None or method.brings_features)

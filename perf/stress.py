@@ -1,4 +1,4 @@
-"""How much each method loses under each stress, on real tables of the suite. It prints the table of docs/robustness.md.
+"""How much each method loses under each stress, on real tables of the suite. It prints the table of docs/figures.md.
 
     python perf/stress.py [REPEATS [BENCHMARK ...]]
 

@@ -18,6 +18,7 @@ from fedbench.engine.benchmark import Benchmark
 from fedbench.learners.linear import Linear
 from fedbench.models.spec import ModelSpec, Problem
 from fedbench.outcomes.binary import Binary
+from fedbench.references.filed import STRONG_POOLED
 from fedbench.references.fixed import Calculator
 from fedbench.references.trained import LinearModels, SameModel
 from fedbench.strategies.one_shot import OneShot
@@ -72,6 +73,7 @@ def _logistic(problem: Problem) -> Linear:
     return Linear(len(problem.schema.columns), public_table=torch.tensor(problem.schema.encode(made_up)))
 
 
+_REFERENCES = (SameModel(), LinearModels(), Calculator("ettala", ettala), Calculator("noh", noh))
 PROSTATE = Benchmark(
     name="prostate",
     version=1,
@@ -86,7 +88,7 @@ PROSTATE = Benchmark(
         budget=Budget(rounds=20, steps=5, rate=2.0, server_rate=0.1),
         alone=OneShot(),
     ),
-    references=(SameModel(), LinearModels(), Calculator("ettala", ettala), Calculator("noh", noh)),
+    references=(*_REFERENCES, *STRONG_POOLED),
     metrics=(
         *("auc", "ap", "brier", "calibration_slope", "calibration_intercept", "prevalence", "avoided_10", "missed_10"),
         *(f"net_benefit_{percent}" for percent in (5, 10, 20, 30, 40)),
@@ -95,12 +97,17 @@ PROSTATE = Benchmark(
     repeats=200,
 )
 PROSTATE_19 = dataclasses.replace(
-    PROSTATE, name="prostate-19", title="Prostate biopsy, 19 hospitals", data=Tables(nineteen.load, paper_columns)
+    PROSTATE,
+    name="prostate-19",
+    title="Prostate biopsy, 19 hospitals",
+    data=Tables(nineteen.load, paper_columns),
+    references=_REFERENCES,
 )
 PROSTATE_SYNTHETIC = dataclasses.replace(
     PROSTATE,
     name="prostate-synthetic",
     title="Prostate biopsy, 11 synthetic hospitals",
     data=Tables(synthetic.load, paper_columns),
+    references=_REFERENCES,
     synthetic=True,
 )

@@ -17,7 +17,7 @@ def spec(outcome: Outcome) -> ModelSpec:
         kind="mlp",
         learner=_learner,
         offers=Mlp.offers,
-        budget=Budget(rounds=20, steps=4, rate=0.08, batch_size=128, server_rate=0.1, trials=3),
+        budget=Budget(rounds=20, steps=4, rate=0.04, batch_size=128, server_rate=0.03, trials=3),
         pooled_budget=wider_batches,
         # It computes in float64, which mps lacks.
         devices=("cuda",),
