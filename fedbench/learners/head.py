@@ -3,6 +3,7 @@
 import math
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 import torch
@@ -12,23 +13,17 @@ from torch.nn.functional import linear, softsign
 from fedbench.core import Loss, Strategy, Training, privacy_of
 from fedbench.learners import head_kernels
 from fedbench.learners.descent import checked_loss, minibatches
+from fedbench.learners.head_parts import LENGTH, ScaledFeed, drawn_weights, hidden_units, layers_of
 from fedbench.learners.networks.architecture import Architecture
 from fedbench.learners.networks.model import TorchModel
 from fedbench.learners.networks.on_samples import SampleNetwork
 from fedbench.learners.networks.optimizers import Optimizer
 from fedbench.learners.networks.samples import Samples
-from fedbench.learners.private_head import PrivateHeadModel, drawn_weights
+from fedbench.learners.private_head import PrivateHeadModel
 from fedbench.learners.seeding import seeded_unless_batching
 from fedbench.outcomes.of_datasets import DatasetOutcome
 from fedbench.utils.batching import gradient_of, without_gradient
 from fedbench.utils.randomness import Random
-
-LENGTH = 4.0
-"""The root mean square length of an input, once it is centred and scaled."""
-
-
-def hidden_units(outputs: int) -> int:
-    return 32 if outputs <= 16 else 64
 
 
 def _network(inputs: int, outputs: int) -> nn.Module:
@@ -59,57 +54,41 @@ class Head(SampleNetwork):
 
     def model(self, strategy: Strategy, survey: Tensor | None, patients: int) -> TorchModel:
         if privacy_of(strategy):
-            return PrivateHeadModel(self, hidden_units(self.outcome.outputs), LENGTH)
+            return PrivateHeadModel(self)
         assert survey is not None
         centre, squares = survey[:-1] / patients, float(survey[-1]) / patients
         # One scale for all columns: an encoder has some that are nearly constant, and hold only rounding noise.
         variance = max(squares - float(centre @ centre), 1e-6 * squares)
-        return HeadModel(self, _Standardized(self, centre.float(), LENGTH / math.sqrt(variance or 1)))
+        return HeadModel(self, centre.float(), LENGTH / math.sqrt(variance or 1))
 
 
-@dataclass(frozen=True)
-class _Standardized:
-    """Implements `Feed`."""
-
-    raw: Head
-    centre: Tensor
-    scale: float
-
-    @property
-    def at_once(self) -> int:
-        return self.raw.at_once
-
-    def read(self, rows: Samples, positions: Tensor | None, labelled: bool) -> tuple[Tensor, Tensor | None]:
-        x, y = self.raw.read(rows, positions, labelled)
-        # A batch is a copy.
-        head_kernels.standardize((x := x.float().contiguous()).numpy(), self.centre.numpy(), self.scale)
-        return x, y
-
-    def conformed(self, outputs: Tensor) -> Tensor:
-        return outputs
+def _standardized(centre: Tensor, scale: float, x: Tensor) -> Tensor:
+    head_kernels.standardize((x := x.contiguous()).numpy(), centre.numpy(), scale)
+    return x
 
 
 class HeadModel(TorchModel):
-    """Has a quick way to train for a binary outcome and for classes. For any other, it trains as networks do."""
+    """A head with compiled training for a binary outcome and for classes. For any other, it trains as networks do."""
 
     reads_encodings = True
-    feed: _Standardized
+    feed: ScaledFeed
 
-    def __init__(self, learner: Head, feed: _Standardized) -> None:
+    def __init__(self, learner: Head, centre: Tensor, scale: float) -> None:
+        feed = ScaledFeed(learner, partial(_standardized, centre, scale))
         super().__init__(learner.network, feed, outcome := learner.outcome)
-        self._hidden = hidden_units(outcome.outputs)
+        self._centre, self._scale, self._hidden = centre, scale, hidden_units(outcome.outputs)
         plain = isinstance(outcome, DatasetOutcome) and outcome.own_loss is None
         self._compiled = plain and outcome.name in ("binary", "classes") and self.network.device.type == "cpu"
 
     def initial_weights(self, random: Random) -> Tensor:
-        return drawn_weights(len(self.feed.centre), self._hidden, self.network.size, random)
+        return drawn_weights(len(self._centre), self.outcome.outputs, random)
 
     def module_with(self, weights: Tensor) -> nn.Module:
         """Return the head as a module that reads the encodings as they are."""
         module = super().module_with(weights)
         first = module.get_submodule("0").state_dict()
-        first["weight"] *= self.feed.scale
-        first["bias"] -= first["weight"] @ self.feed.centre
+        first["weight"] *= self._scale
+        first["bias"] -= first["weight"] @ self._centre
         return module
 
     def train(self, weights: Tensor, rows: Samples, training: Training) -> Tensor:
@@ -134,8 +113,8 @@ class HeadModel(TorchModel):
                 x.float().contiguous().numpy(),
                 y.view(-1).numpy(),
                 order.contiguous().numpy(),
-                self.feed.centre.numpy(),
-                self.feed.scale,
+                self._centre.numpy(),
+                self._scale,
                 self._hidden,
                 training.rate,
                 training.weight_decay,
@@ -145,14 +124,14 @@ class HeadModel(TorchModel):
         pieces = ((*self._batches(rows, some), some) for some in order.split(max(256 // order.shape[1], 1)))
         # torch's optimizers take longer over a step than the head does.
         optimizer = None if training.optimizer == "sgd" and not training.weight_decay else Optimizer(weights, training)
-        for batch in (_Batch(self, *own) for piece in pieces for own in zip(*piece, strict=True)):
+        for batch in (_HeadBatch(self, *own) for piece in pieces for own in zip(*piece, strict=True)):
             current = optimizer.weights if optimizer else weights
             gradient = self._gradient(current, batch, training.loss)
             gradient = training.adjust(current.clone(), gradient).float() if training.adjust else gradient
             optimizer.step(gradient) if optimizer else weights.sub_(gradient, alpha=training.rate)
         return optimizer.leave() if optimizer else weights
 
-    def _gradient(self, weights: Tensor, batch: "_Batch", loss: Loss | None) -> Tensor:
+    def _gradient(self, weights: Tensor, batch: "_HeadBatch", loss: Loss | None) -> Tensor:
         if loss:
             gradient, value = gradient_of(lambda at: (found := checked_loss(loss(at, batch)), found), weights)
             # A loss can be NaN while its gradient is finite, and that must not pass for training.
@@ -168,7 +147,7 @@ class HeadModel(TorchModel):
 
 
 @dataclass
-class _Batch:
+class _HeadBatch:
     """Implements `Batch`. The head has no buffers and draws nothing, so it needs no module to run."""
 
     model: HeadModel
@@ -183,12 +162,9 @@ class _Batch:
         network, inputs, outputs = self.model.network, self.x.shape[1], self.model.outcome.outputs
         if layer or weights.shape != (network.size,):
             return cast(tuple[Tensor, Tensor], network.run(weights.float(), self.x, layer=layer)[:2])
-        hidden = hidden_units(outputs)
-        first, first_bias, second, second_bias = weights.float().split(
-            [hidden * inputs, hidden, outputs * hidden, outputs]
-        )
-        units = softsign(linear(self.x, first.view(hidden, inputs), first_bias))
-        return linear(units, second.view(outputs, hidden), second_bias), units
+        first, first_bias, last, last_bias = layers_of(weights.float(), inputs, outputs)
+        units = softsign(linear(self.x, first, first_bias))
+        return linear(units, last, last_bias), units
 
     def loss(self, outputs: Tensor) -> Tensor:
         return self.model.outcome.loss(outputs, self.y) / len(self.y)

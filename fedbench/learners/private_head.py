@@ -1,12 +1,11 @@
 """A head on a frozen encoder's outputs, trained by DP-SGD."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
 
 from fedbench.core import Training
 from fedbench.learners.descent import private_mean
+from fedbench.learners.head_parts import LENGTH, ScaledFeed, drawn_weights, layers_of
 from fedbench.learners.networks.model import TorchModel
 from fedbench.learners.networks.on_samples import SampleNetwork
 from fedbench.learners.networks.optimizers import Optimizer
@@ -16,44 +15,24 @@ from fedbench.utils.errors import FedbenchError
 from fedbench.utils.randomness import Random
 
 
-def drawn_weights(inputs: int, hidden: int, size: int, random: Random) -> Tensor:
-    """Return a head's initial weights, drawn as `nn.Linear` does."""
-    fan_in = torch.where(torch.arange(size) < hidden * (inputs + 1), inputs, hidden)
-    return ((2 * random.uniform(size) - 1) / fan_in.sqrt()).float()
-
-
-@dataclass(frozen=True)
-class _OfOneLength:
-    """Implements `Feed`. Each input is scaled by itself, since a centre or a spread of all would spend privacy."""
-
-    raw: SampleNetwork
-    length: float
-
-    @property
-    def at_once(self) -> int:
-        return self.raw.at_once
-
-    def read(self, rows: Samples, positions: Tensor | None, labelled: bool) -> tuple[Tensor, Tensor | None]:
-        x, y = self.raw.read(rows, positions, labelled)
-        return self.length * nn.functional.normalize(x.float()), y
-
-    def conformed(self, outputs: Tensor) -> Tensor:
-        return outputs
+def _of_one_length(x: Tensor) -> Tensor:
+    """Return each input scaled by itself, since a centre or a spread of all would spend privacy."""
+    return LENGTH * nn.functional.normalize(x)
 
 
 class PrivateHeadModel(TorchModel):
-    """Two linear layers with a softsign between them, whose weights lie flat in torch's order."""
+    """Two linear layers with a softsign between them."""
 
     reads_encodings = True
 
-    def __init__(self, learner: SampleNetwork, hidden: int, length: float) -> None:
-        super().__init__(learner.network, _OfOneLength(learner, length), learner.outcome)
-        self._loss, self._inputs, self._hidden = learner.outcome, learner.example.shape[1], hidden
+    def __init__(self, learner: SampleNetwork) -> None:
+        super().__init__(learner.network, ScaledFeed(learner, _of_one_length), learner.outcome)
+        self._loss, self._sizes = learner.outcome, (learner.example.shape[1], learner.outcome.outputs)
         if getattr(self._loss, "own_loss", None) or self._loss.name == "survival":
             raise FedbenchError("An epsilon needs a loss that is a sum over patients: no survival, and no own loss=.")
 
     def initial_weights(self, random: Random) -> Tensor:
-        return drawn_weights(self._inputs, self._hidden, self.network.size, random)
+        return drawn_weights(*self._sizes, random)
 
     def train(self, weights: Tensor, rows: Samples, training: Training) -> Tensor:
         if training.noise is None:
@@ -72,22 +51,21 @@ class PrivateHeadModel(TorchModel):
 
     def private_gradient(self, weights: Tensor, rows: Samples, training: Training, random: Random) -> Tensor:
         """Return the noised mean of clipped gradients. Only the rows that are sampled are read."""
-        noise, hidden = training.noise, self._hidden
+        noise = training.noise
         assert noise
-        outputs = (len(weights) - hidden * (self._inputs + 1)) // (hidden + 1)
-        first, first_bias, last, last_bias = weights.split([hidden * self._inputs, hidden, outputs * hidden, outputs])
+        first, first_bias, last, last_bias = layers_of(weights, *self._sizes)
 
         def clipped_sum(sampled: Tensor) -> Tensor:
             if not len(positions := sampled.nonzero()[:, 0]):
                 return torch.zeros_like(weights)
             x, y = self.feed.read(rows, positions, True)
             assert y is not None
-            before = x @ first.view(hidden, -1).T + first_bias
+            before = x @ first.T + first_bias
             after = nn.functional.softsign(before)
             with torch.enable_grad():
-                logits = (after @ last.view(outputs, -1).T + last_bias).detach().requires_grad_()
+                logits = (after @ last.T + last_bias).detach().requires_grad_()
                 (outer,) = torch.autograd.grad(self._loss.loss(logits, y), logits)
-            inner = outer @ last.view(outputs, -1) / (1 + before.abs()).square()
+            inner = outer @ last / (1 + before.abs()).square()
             # A layer's gradient for one row is an outer product, whose norm is the product of the two norms.
             squares = sum(a.square().sum(1) * (1 + b.square().sum(1)) for a, b in ((inner, x), (outer, after)))
             factors = (noise.clip / torch.as_tensor(squares).sqrt().clamp(min=noise.clip))[:, None]
