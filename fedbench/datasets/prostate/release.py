@@ -5,14 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 
 from fedbench.columns import LABEL, Column
 from fedbench.datasets.base import Card
 from fedbench.datasets.fetch import Remote, fetch
+from fedbench.datasets.studies.sources import converted_once
 from fedbench.datasets.tabular import TabularDataset
 from fedbench.utils.errors import FedbenchError
-from fedbench.utils.files import atomic_file
 
 COLUMNS = (Column("age", unit="years"), Column("psa", unit="ng/ml"), Column("volume", unit="ml"), Column("pirads"))
 CACHE_VERSION = 1
@@ -51,14 +50,8 @@ def read_pickle(path: Path) -> pd.DataFrame:
 
 def read_release(remote: Remote) -> dict[str, pd.DataFrame]:
     """The release's cohorts by key. The verified pickle is converted once, and read as Parquet from then on."""
-    source = fetch(remote)
-    converted = source.with_name(f"cohorts-{remote.sha256[:12]}-v{CACHE_VERSION}.parquet")
-    try:
-        table = pd.read_parquet(converted, page_checksum_verification=True)
-    except (OSError, pa.ArrowException):
-        table = read_pickle(source)
-        with atomic_file(converted) as scratch:
-            table.to_parquet(scratch, write_page_checksum=True)
+    name = f"cohorts-{remote.sha256[:12]}-v{CACHE_VERSION}.parquet"
+    table = converted_once(remote, lambda: read_pickle(fetch(remote)), name)
     return {str(key): rows.drop(columns="key").reset_index(drop=True) for key, rows in table.groupby("key", sort=False)}
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 import pandas as pd
+import pyarrow as pa
 
 from fedbench.datasets.fetch import Remote, fetch
 from fedbench.utils.files import atomic_file
@@ -30,12 +31,13 @@ def r_object(remote: Remote, name: str) -> Any:
         return rdata.read_rda(fetch(remote))[name]
 
 
-def converted_once(remote: Remote, convert: Callable[[], pd.DataFrame]) -> pd.DataFrame:
-    """Keeps the whole table of a file that is slow to read beside it, as Parquet."""
+def converted_once(remote: Remote, convert: Callable[[], pd.DataFrame], name: str = "") -> pd.DataFrame:
+    """Return the table of a file that is slow to read. It is kept beside the file as Parquet, under `name` if given."""
     path = fetch(remote).with_suffix(f".{remote.sha256[:12]}.v{CACHE_VERSION}.parquet")
+    path = path.with_name(name or path.name)
     try:
         return pd.read_parquet(path, page_checksum_verification=True)
-    except (OSError, ValueError):
+    except (OSError, ValueError, pa.ArrowException):
         table = convert()
     with atomic_file(path) as scratch:
         table.to_parquet(scratch, write_page_checksum=True)
