@@ -10,7 +10,7 @@ from fedbench.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("method", metavar="FILE.py")
+    parser.add_argument("method", metavar="NAME_OR_FILE.py", help="such as the file that `new-method` wrote")
     options.add_settings(parser)
 
 

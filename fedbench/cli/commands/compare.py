@@ -7,7 +7,8 @@ from pathlib import Path
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="the folder of a run or of an entry")
     parser.add_argument("--metric", metavar="NAME", help="default: the one that ranks the benchmark")
-    parser.add_argument("--format", choices=["table", "markdown", "csv", "json", "latex"], default="table")
+    formats = ["table", "markdown", "csv", "json", "latex"]
+    parser.add_argument("--format", choices=formats, default="table", help="what is printed (default: table)")
     parser.add_argument("--out", type=Path, metavar="DIR", help="also write every format there, with vector plots")
     parser.add_argument("--overwrite", action="store_true", help="replace that folder, if fedbench wrote it")
 

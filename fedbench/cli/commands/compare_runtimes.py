@@ -10,7 +10,7 @@ from fedbench.cli import options, runtime_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("benchmark")
+    parser.add_argument("benchmark", help="a name from `fedbench list`")
     runtime_options.add_methods(parser)
     runtimes = ("flower", "nvflare")
     parser.add_argument("--runtimes", nargs="+", choices=runtimes, default=runtimes, help="default: both")

@@ -9,9 +9,9 @@ from fedbench.cli.commands.train import REGRESSION_OPTIONS, add_regression_optio
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("benchmark")
+    parser.add_argument("benchmark", help="a name from `fedbench list`, or a .py file that calls federation")
     runtime_options.add_methods(parser, required=False)
-    parser.add_argument("--runtime", choices=("flower", "nvflare"), default="flower")
+    parser.add_argument("--runtime", choices=("flower", "nvflare"), default="flower", help="default: flower")
     text = "the hospitals that take part (default: the dataset's)"
     parser.add_argument("--silos", nargs="+", metavar="NAME", help=text)
     text = "put each silo's rows of the dataset into its folder (default: each hospital brings its own)"

@@ -10,7 +10,7 @@ from fedbench.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("benchmark")
+    parser.add_argument("benchmark", help="a name from `fedbench list`")
     options.add_output(parser, "runs/export-BENCHMARK")
     text = "how many repeats' splits to list (default: the protocol's)"
     parser.add_argument("--repeats", type=int, metavar="N", help=text)

@@ -24,11 +24,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_reading_options(parser: argparse.ArgumentParser) -> None:
     """The options of every command that harmonizes a file."""
-    parser.add_argument("--mapping", type=Path, metavar="TOML", help="names the headers, units and words not known")
+    parser.add_argument("--mapping", type=Path, metavar="TOML", help="a file that names unknown headers and words")
     parser.add_argument("--fill-median", action="store_true", help="fill missing volumes instead of dropping the rows")
     parser.add_argument("--sheet", help="the workbook's sheet (default: the one that has the columns)")
-    parser.add_argument("--encoding", help="of a text file (default: UTF-8)")
-    parser.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="'.' or ',', which settles 1,234")
+    parser.add_argument("--encoding", help="a text file's encoding (default: UTF-8)")
+    parser.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark, '.' or ','")
 
 
 def reading_options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", help="what the other commands will call it")
-    parser.add_argument("data", type=Path, metavar="FOLDER_OR_FILE")
+    parser.add_argument("data", type=Path, metavar="FOLDER_OR_FILE", help="the data, which stays where it is")
     parser.add_argument(
         "--label", action="append", default=[], metavar="COLUMN", help="the outcome; repeat it for --outcome labels"
     )
@@ -51,11 +51,13 @@ def main(arguments: argparse.Namespace) -> None:
     from fedbench.importing.catalog import load
     from fedbench.importing.images.definition import defines_images
     from fedbench.importing.tables.definition import read_definition
+    from fedbench.report.tables import render
 
     plurals = {"column": "columns", "class": "classes", "reference": "references"}
     path = new_benchmark(**{plurals.get(key, key): value for key, value in vars(arguments).items() if key != "main"})
     if defines_images(path):
-        print(f"{load(path.stem)!r}\nWrote {path}. Check the rounds and steps there.")
+        counts = load(path.stem).summary().drop(columns=["positive", "with images"])
+        print(f"{render(counts.reset_index(names='silo'))}\nWrote {path}. Check the rounds and steps there.")
         print(f"Next: fedbench train {path.stem} --out runs/{path.stem}")
         return
     definition = read_definition(path)

@@ -8,7 +8,7 @@ from fedbench.api.new_method import new_method
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE.py")
+    parser.add_argument("file", type=Path, metavar="FILE.py", help="a new file")
 
 
 def main(arguments: argparse.Namespace) -> None:

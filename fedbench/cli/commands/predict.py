@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--id", metavar="COLUMN", help="for a table: carry this column into the output")
     text = "for survival: add the column risk_T, the probability of the event by this time. It may be repeated"
     parser.add_argument("--at", type=float, action="append", default=[], metavar="T", help=text)
-    parser.add_argument("--mapping", type=Path, metavar="TOML", help="for a table: names headers and words not known")
+    parser.add_argument("--mapping", type=Path, metavar="TOML", help="for a table: a file that names unknown headers")
     options.add_series(parser)
     parser.add_argument("--probabilities", action="store_true", help="for images: also keep the probability maps")
     text = "a CSV file, or for scans a folder (default: runs/predictions.csv, or runs/predictions)"

@@ -10,7 +10,7 @@ from fedbench.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("benchmark")
+    parser.add_argument("benchmark", help="prostate, heart, malaria, tcga-brca, spc or picai, or a synthetic stand-in")
     parser.add_argument("--figure", type=int, help="for prostate: 4 (the default) or 5")
     options.add_repeats(parser)
     options.add_ray(parser)

@@ -7,7 +7,8 @@ from fedbench.cli import options, runtime_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("benchmark", help="suite, deep-suite, a name from `fedbench list`, or a .py file of federation")
+    text = "a name from `fedbench list`, such as suite, or a .py file that calls federation"
+    parser.add_argument("benchmark", help=text)
     parser.add_argument("--method", required=True, metavar="NAME_OR_FILE.py", help="see `fedbench list`")
     options.add_model(parser)
     options.add_encoder(parser)

@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="replace an earlier --out folder")
     add("--images", metavar="DIR", help="the scans to draw overlays on")
     add("--baseline", metavar="PREDICTIONS", help="other predictions to test these against")
-    add("--draws", type=int, default=1000, metavar="N", help="of the bootstrap (default: 1000)")
-    add("--seed", type=int, default=0, metavar="N")
+    add("--draws", type=int, default=1000, metavar="N", help="the bootstrap's draws (default: 1000)")
+    add("--seed", type=int, default=0, metavar="N", help="the bootstrap's seed (default: 0)")
     add("--jobs", type=int, default=1, metavar="N", help="cases read at once; -1 for every core")
     add("--synthetic", action="store_true", help="label the output as made from generated data")
 
@@ -42,9 +42,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--factor", type=float, metavar="X", help="a dynamic threshold is the peak divided by this (default: 2.5)")
 
     add = parser.add_argument_group("matching").add_argument
-    add("--min-overlap", type=float, default=0.1, metavar="X", help="for a hit (default: 0.1)")
-    add("--overlap", type=str.lower, choices=("iou", "dsc"), default="iou")
-    add("--case-confidence", choices=("max", "bayesian"), default="max")
+    add("--min-overlap", type=float, default=0.1, metavar="X", help="the least overlap of a hit (default: 0.1)")
+    add("--overlap", type=str.lower, choices=("iou", "dsc"), default="iou", help="its measure (default: iou)")
+    text = "how a case's confidence follows from its candidates' (default: max)"
+    add("--case-confidence", choices=("max", "bayesian"), default="max", help=text)
     add("--count-extra-candidates", action="store_true", help="a second candidate on a lesion is a false positive")
 
 

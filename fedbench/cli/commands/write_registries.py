@@ -9,8 +9,10 @@ from pathlib import Path
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
-    parser.add_argument("--size", type=float, default=1.0, help="multiplies the published numbers of patients")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "--size", type=float, default=1.0, metavar="X", help="multiplies the published numbers of patients"
+    )
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="the generator's seed (default: 0)")
     parser.add_argument("--overwrite", action="store_true", help="replace a folder that fedbench wrote")
 
 
