@@ -36,8 +36,7 @@ verify: .venv/.dev
 
 site: .venv/.docs
 	rm -rf site
-	$(BIN)/fedbench leaderboard --site site
-	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs --doctree-dir build/manual . site/manual
+	$(BIN)/python -m docs.build_site
 	cp site/manual/README.html site/manual/index.html
 
 $(BIN)/python:

@@ -1,29 +1,43 @@
 """Sphinx builds the manual from the repository's root, so that its links also work in the files themselves."""
 
+import os
+import re
+from pathlib import Path
 from typing import Any
 
 import fedbench
+from fedbench.benchmarks.suites import SUITES
+from fedbench.report.addresses import Addresses
 from fedbench.report.glossary import TERMS
+from fedbench.report.page import menu_bar
 
-project = html_title = "fedbench"
+REPOSITORY = os.environ.get("FEDBENCH_REPOSITORY", "").rstrip("/") or None
+"""The repository's web address. This is the one place that knows it."""
+MANUAL = "manual"
+"""The manual's folder in the site."""
+
+project, html_title = "fedbench", "fedbench manual"
 extensions = ["myst_parser", "sphinx.ext.autodoc"]
 root_doc = "README"
-include_patterns = ["*.md", "docs/*.md", "download/*.md", "leaderboards/*/README.md"]
+include_patterns = ["*.md", "docs/*.md", "download/*.md"]
 exclude_patterns = [".*", "build", "site", "runs"]
 default_role = "literal"
-myst_heading_anchors = 3
+myst_heading_anchors, myst_enable_extensions = 3, ["attrs_inline"]
 autodoc_member_order, autodoc_typehints = "bysource", "none"
 html_theme = "furo"
+html_static_path = ["manual.css", str(Path(fedbench.__file__).parent / "report" / "templates" / "bar.css")]
+html_css_files = ["bar.css", "manual.css"]
+html_theme_options = {"source_edit_link": f"{REPOSITORY}/edit/main/{{filename}}"} if REPOSITORY else {}
 html_copy_source = html_show_copyright = html_use_index = False
 
 CHAPTERS = {
-    "Tutorials": "tutorial-researcher tutorial-consortium tutorial-imaging",
+    "Start": "install tutorial-researcher tutorial-consortium tutorial-imaging",
     "For researchers": "suite methods encoders networks outcomes robustness submitting reproducing metrics",
-    "For hospitals": "harmonize advise study deployment",
-    "For imaging groups": "images nnunet picai-data lesion-scoring",
-    "Data": "datasets deep-data ../download/README mixed-features registries adapters",
-    "Reference": "glossary api reference performance architecture ../CONTRIBUTING ../CHANGELOG",
+    "For hospitals": "harmonize advise study deployment disclosure",
+    "Imaging and data": "imaging datasets mixed-features adapters ../download/README",
+    "Reference": "figures glossary api reference architecture ../CONTRIBUTING ../CHANGELOG",
 }
+_BOARD_LINK = re.compile(r"\]\((?:\.\./)?leaderboards/([\w-]+)/README\.md\)")
 
 
 def _directive(name: str, *lines: str) -> str:
@@ -50,12 +64,30 @@ def _reference() -> str:
     )
 
 
+def _site(page: str) -> Addresses:
+    return Addresses(list(SUITES.values()), MANUAL, REPOSITORY).seen_from(f"{MANUAL}/{page}")
+
+
+def _board_link(page: str, name: str) -> str:
+    """In the repository a board is a Markdown file, and on the site it is a page outside the manual."""
+    site = _site(page)
+    return f"]({site.suite(SUITES[name]) if name in SUITES else site.board(name)}){{.external}}"
+
+
 def _complete(app: Any, page: str, source: list[str]) -> None:
+    text = _BOARD_LINK.sub(lambda link: _board_link(page, link[1]), source[0])
+    text = text.replace("REPOSITORY_URL", REPOSITORY) if REPOSITORY else text
     if generate := {"README": _contents, "docs/glossary": _glossary, "docs/reference": _reference}.get(page):
-        source[0] += generate()
-    elif page.startswith(("download/", "leaderboards/")):
-        source[0] = "---\norphan: true\n---\n" + source[0]
+        text += generate()
+    source[0] = "---\norphan: true\n---\n" + text if page.startswith("download/") else text
+
+
+def _add_menu(app: Any, page: str, template: str, context: dict[str, Any], doctree: Any) -> None:
+    bar = menu_bar(_site(page).menu, "Glossary" if page == "docs/glossary" else "Manual")
+    # The boards' plots are drawn on white, so the site has no dark theme.
+    context["theme_announcement"] = f'{bar}<script>document.body.dataset.theme = "light"</script>'
 
 
 def setup(app: Any) -> None:
     app.connect("source-read", _complete)
+    app.connect("html-page-context", _add_menu)

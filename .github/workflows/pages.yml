@@ -14,7 +14,7 @@ concurrency:
 jobs:
   build:
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 75
     steps:
       - uses: actions/checkout@v4
         with:
@@ -22,7 +22,16 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
+      - run: make .venv/.docs
+      - name: Fetch the data for the examples. A page whose data is missing says so.
+        run: |
+          for name in $(ls leaderboards); do
+            case $name in *.*|_*|*suite|picai*) continue ;; esac
+            timeout 120 .venv/bin/fedbench download "$name" || echo "::warning::No examples of $name"
+          done
       - run: make site
+        env:
+          FEDBENCH_REPOSITORY: ${{ github.server_url }}/${{ github.repository }}
       - uses: actions/upload-pages-artifact@v3
         with:
           path: site

@@ -10,6 +10,8 @@ class Suite:
     name: str
     title: str
     summary: str
+    data: str
+    """The kind of data that its benchmarks hold, as a heading."""
     development: tuple[str, ...]
     """Develop a method on these alone. Its results on the others are then a fair test."""
     held_back: tuple[str, ...]
@@ -32,6 +34,7 @@ TABLES = Suite(
     name="suite",
     title="The suite",
     summary="One method on 13 of the real tables below, ranked together",
+    data="Tabular data",
     development=("prostate", "heart-mixed", "stroke", "warfarin", "metabric"),
     held_back=(
         *("malaria", "brain-injury", "gusto", "tcga-pancancer"),
@@ -43,6 +46,7 @@ DEEP = Suite(
     name="deep-suite",
     title="The deep suite",
     summary="One method on 7 benchmarks of real images, sound, text and time series, ranked together",
+    data="Images, sound, text and time series",
     development=("skin", "verbal-autopsy", "sepsis"),
     held_back=("mitoses", "heart-sounds", "skin-masks", "blood-cells"),
     with_encoders=("skin", "verbal-autopsy", "mitoses"),

@@ -33,6 +33,8 @@ class Card:
     silos: Mapping[str, SiloCard]
     notes: tuple[str, ...] = ()
     synthetic: bool = False
+    joined: Mapping[str, SiloCard] = field(default_factory=dict)
+    """The silos of its benchmark that are made of several of its own."""
 
 
 class Dataset(Protocol):

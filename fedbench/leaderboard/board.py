@@ -39,6 +39,8 @@ class Board:
         self._weights = self._patients(self.rows[0]) if benchmark.by_patients and self.rows else None
         self.unit = self.unit_of(self.metric)
         self._means: dict[tuple[Row, Series], float] = {}
+        self._counted: dict[tuple[Row, Series, str], np.ndarray] = {}
+        self._pooled: dict[Row, Row | None] = {}
         self._diverged: dict[tuple[Row, Series], int] = {}
         self.rows = sorted(self.rows, key=lambda row: (DIVISIONS.index(row.division), -self._mean(row), row.name))
 
@@ -85,7 +87,7 @@ class Board:
 
     @cached_property
     def thin_silos(self) -> dict[str, float]:
-        """Those whose test rows hold too few of one class, with the mean count. If all do, none is named."""
+        """The silos whose test rows hold too few of one class, with the mean count. If all do, none is named."""
         if not self.rows or "prevalence" not in self.benchmark.metrics:
             return {}
         row = self.rows[0]
@@ -163,10 +165,13 @@ class Board:
 
     def counted(self, row: Row, series: Series | None = None, metric: str | None = None) -> np.ndarray:
         """The (repeats, silos) scores that enter a mean. By default they are the row's own, in the ranking metric."""
-        metric = metric or self.metric
-        needs_both = self.benchmark.outcome.metric(metric).needs_both_classes
-        thin = [needs_both and silo in self.thin_silos for silo in row.scores.silos]
-        return np.where(thin | self.only_testing, np.nan, row.of(metric, series))
+        series, metric = series or row.series, metric or self.metric
+        if (key := (row, series, metric)) not in self._counted:
+            needs_both = self.benchmark.outcome.metric(metric).needs_both_classes
+            thin = [needs_both and silo in self.thin_silos for silo in row.scores.silos]
+            self._counted[key] = np.where(thin | self.only_testing, np.nan, row.of(metric, series))
+            self._counted[key].flags.writeable = False
+        return self._counted[key]
 
     def alone(self, row: Row) -> Series:
         """The stronger of the local references that a row is compared with."""
@@ -174,6 +179,11 @@ class Board:
 
     def pooled(self, row: Row) -> Row | None:
         """The pooled reference with the best mean: among the row's own, and the board's on any model but adapters."""
+        if row not in self._pooled:
+            self._pooled[row] = self._best_pooled(row)
+        return self._pooled[row]
+
+    def _best_pooled(self, row: Row) -> Row | None:
         filed = [
             other
             for other in self.rows
@@ -185,23 +195,43 @@ class Board:
         return max([*filed, *own], key=self._mean, default=None)
 
     def leader(self, rows: Iterable[Row]) -> Row | None:
-        """The ranked row with the best mean. One that diverged leads only if all did. All pages ask this."""
+        """The ranked row with the best mean. One that diverged leads only if all did."""
         return max(
             (row for row in rows if row.ranked), key=lambda row: (not self.diverged(row), self._mean(row)), default=None
         )
 
     @property
     def leading_method(self) -> Row | None:
-        """The leader of the federated methods. Adapters are a contest of their own."""
-        methods = [row for row in self.rows if row.method]
-        return self.leader([row for row in methods if row.division != ADAPTERS] or methods)
+        """The board's best method, as every page and table names it. An unranked board has none."""
+        return None if self.benchmark.unranked_because else self.leader(self.contenders)
+
+    @property
+    def contenders(self) -> list[Row]:
+        """The ranked federated rows of all divisions, from the best mean. Adapters are a contest of their own."""
+        methods = sorted((row for row in self.rows if row.method and row.ranked), key=self._mean, reverse=True)
+        return [row for row in methods if row.division != ADAPTERS] or methods
+
+    def close_rivals(self, row: Row) -> list[Row]:
+        """The best row of each other method that is not clearly behind `row`, from the best."""
+        close: dict[object, Row] = {}
+        for rival in self.contenders:
+            if rival.family != row.family and self.standing(row, row.series, rival, rival.series) != 1:
+                close.setdefault(rival.family, rival)
+        return list(close.values())
+
+    def filed_row(self, row: Row, series: Series | None = None) -> Row:
+        """The first row that shows a series of `row`. Many entries carry a reference, and several divisions show it."""
+        series = series or row.series
+        scores, references = row.of(self.metric, series), (one for one in self.rows if not one.method)
+        equal = (one for one in references if np.allclose(one.of(self.metric), scores, atol=0, equal_nan=True))
+        return min(equal, key=lambda one: one.series != series, default=row) if series.is_reference else row
 
     def over_silos(self, by_silo: np.ndarray) -> np.ndarray:
         """The board's mean over the last axis."""
         return mean_of_defined(by_silo, weights=self._weights)
 
     def interval(self, by_silo: np.ndarray) -> Interval:
-        """Of the mean over silos of (repeats, silos) scores or paired differences."""
+        """Return the interval of the mean over silos of (repeats, silos) scores or paired differences."""
         return self.benchmark.uncertainty.interval(self.over_silos(by_silo))
 
     def per_silo(self, values: np.ndarray, metric: str = "") -> np.ndarray:
@@ -213,6 +243,10 @@ class Board:
 
     def standings(self) -> pd.DataFrame:
         """One row per method, with every figure of the board. Scores are as they are stored."""
+        return self._standings.copy()
+
+    @cached_property
+    def _standings(self) -> pd.DataFrame:
         records = [record for rows in self.divisions.values() for record in self._division(rows)]
         for name, figures in self.benchmark.published.items():
             main = figures[self.metric]

@@ -36,8 +36,15 @@ class Row:
 
     @property
     def method(self) -> Manifest | None:
-        """None for a reference."""
+        """The method's manifest, or None for a reference."""
         return self.entry.run.manifest if self.series.arm == "federated" else None
+
+    @property
+    def family(self) -> tuple[str, str | None]:
+        """What the rows of one method share, whatever their settings, channel and model."""
+        if self.method is None:
+            return self.series.method, None
+        return self.method.method, None if self.method.built_in else self.method.hashes.get("method")
 
     @property
     def ranked(self) -> bool:

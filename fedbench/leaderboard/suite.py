@@ -96,14 +96,14 @@ class SuiteBoard:
         return one.gain_over(self.placing(rival, board)) if one else Interval(math.nan)
 
     def results(self, name: str, rival: str) -> dict[str, int]:
-        """By board: 1 for a win over the rival, 0 for a tie, and -1 for a loss."""
+        """Return the result on each board: 1 for a win over the rival, 0 for a tie, and -1 for a loss."""
         pairs = ((board, own, self.placing(rival, board)) for board, own in self.placings[name].items())
         found = {board: own.standing_against(theirs) for board, own, theirs in pairs if theirs and name != rival}
         return {board: result for board, result in found.items() if result is not None}
 
     @cached_property
     def ranks(self) -> pd.DataFrame:
-        """Of the rows that are on every board, by board. Scores that agree to rounding share their ranks."""
+        """The ranks of the rows that are on every board, by board. Scores that agree to rounding share their ranks."""
         ranks = {}
         for name, board in self.boards.items():
             merits = board.merit(np.array([self.placings[row][name].score for row in self.whole]))
@@ -117,6 +117,27 @@ class SuiteBoard:
     def ranked_methods(self) -> pd.DataFrame:
         """The standings of the federated methods that have a rank, from the best."""
         return self._standings.dropna(subset=["rank", "rounds"])
+
+    @property
+    def leading_method(self) -> str | None:
+        """The federated method with the best mean rank, as every page and table names it."""
+        return next(iter(self.ranked_methods()["method"]), None)
+
+    def distinct_methods(self) -> list[str]:
+        """The ranked methods from the best, each by the best of its settings and models."""
+        best: dict[object, str] = {}
+        for name in self.ranked_methods()["method"]:
+            best.setdefault(self.any_row(name).family, name)
+        return list(best.values())
+
+    def close_rivals(self, name: str) -> list[str]:
+        """The other methods that `name` does not clearly outrank, by a paired t interval over the benchmarks."""
+        rivals = [one for one in self.distinct_methods() if self.any_row(one).family != self.any_row(name).family]
+        gaps = {rival: self.ranks.loc[rival] - self.ranks.loc[name] for rival in rivals}
+        return [rival for rival, gap in gaps.items() if not gap.mean() > _reach(gap)]
+
+    def any_row(self, name: str) -> Row:
+        return next(iter(self.placings[name].values())).row
 
     def best_thrifty(self) -> str | None:
         methods = self.ranked_methods()
@@ -152,7 +173,7 @@ class SuiteBoard:
 
     def _ranking(self, name: str) -> dict[str, Any]:
         ranks = self.ranks.loc[name] if name in self.whole else pd.Series(math.nan, self.suite.boards)
-        reach = scipy.special.stdtrit(len(ranks) - 1, 0.975) * ranks.sem()
+        reach = _reach(ranks)
         return {
             "method": name,
             "boards": len(self.placings[name]),
@@ -193,6 +214,11 @@ class SuiteBoard:
         }
 
 
+def _reach(values: pd.Series) -> float:
+    """Half the width of the 95% t interval of their mean."""
+    return scipy.special.stdtrit(len(values) - 1, 0.975) * values.sem()
+
+
 def _other_model(board: Board, row: Row, usual: str | None) -> str | None:
     """The name of the row's model, unless that is the suite's."""
     model = row.entry.run.manifest.model
@@ -201,7 +227,7 @@ def _other_model(board: Board, row: Row, usual: str | None) -> str | None:
 
 
 def _references(boards: Mapping[str, Board], model: str | None) -> Placings:
-    """Those of the suite's model on the benchmark's own columns, wherever a board has them."""
+    """Return the references of the suite's model on the benchmark's own columns, wherever a board has them."""
     found: Placings = defaultdict(dict)
     for name, board in boards.items():
         if rows := [row for row in board.rows if LOCAL in row.scores.values]:

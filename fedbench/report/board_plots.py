@@ -82,7 +82,7 @@ def draw_profile(path: Path, board: Board, rows: Sequence[Row], profile: Profile
 
 
 def draw_decision_curves(path: Path, board: Board, rows: Sequence[Row]) -> None:
-    """For the best methods, and for local and pooled training."""
+    """Draw the decision curves of the best methods, and of local and pooled training."""
     percents = thresholds_in(board.benchmark.metrics, "net_benefit")
     shown = _best_and_references(board, rows)
     curves = [np.array([board.per_silo(row.of(f"net_benefit_{percent}")) for percent in percents]) for row in shown]

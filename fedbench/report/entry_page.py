@@ -1,9 +1,11 @@
-"""One entry of a board as a web page."""
+"""Each entry of a board as a web page."""
 
 import inspect
 import shlex
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from urllib.parse import quote
 
 import pandas as pd
 
@@ -15,33 +17,66 @@ from fedbench.leaderboard.entries import Entry
 from fedbench.leaderboard.rerun import CURVE_REPEATS
 from fedbench.leaderboard.rows import Row
 from fedbench.report import standings
+from fedbench.report.addresses import REFERENCES_ANCHOR, Addresses
+from fedbench.report.answer import is_own
 from fedbench.report.board_page import table_of
 from fedbench.report.explanation import scaled
 from fedbench.report.glossary import TERMS
-from fedbench.report.names import method_meanings, silo_titles
+from fedbench.report.names import DIVISION_TITLES, card_of, meaning_of, silo_names
 from fedbench.report.numbers import with_interval
-from fedbench.report.page import Block, Code, Heading, Line, Table, write_page
+from fedbench.report.page import Block, Code, Heading, Line, Links, Table, Text, write_page
 from fedbench.report.provenance import what_ran
 
 _SUMMARY = ("rank", "method", "mean", "tie", "vs local", "vs pooled", "rounds", "bytes", "ε, δ")
 
 
-def write_entry_page(path: Path, board: Board, entry: Entry, opening: Sequence[Block]) -> None:
-    rows, benchmark = [row for row in board.rows if row.entry is entry], board.benchmark
-    folder = f"leaderboards/{benchmark.name}/{entry.name}"
+def write_entry_pages(folder: Path, board: Board, site: Addresses) -> None:
+    """Write the page of each entry to which a row of the board leads."""
+    entries: dict[str, list[Row]] = defaultdict(list)
+    for row in board.rows:
+        entries[board.filed_row(row).entry.name].append(row)
     tables = standings.text_tables(board, _SUMMARY)
-    shown = tables[standings.DIVISION_TITLES[rows[0].division]] if rows else pd.DataFrame({"method": []})
-    blocks: list[Block] = [
-        *opening,
-        method_meanings(board).get(entry.name, "What the board's methods are compared with."),
-    ]
-    caption = f"The mean {board.ranking.title}{scaled(board.ranking)}. Differences have paired 95% intervals."
-    blocks += [table_of(board, shown[shown["method"].isin([row.name for row in rows])], caption)]
-    blocks += [Heading("Verification"), _checks(entry), Code(shlex.join(["fedbench", "verify", folder]))]
-    if method := next((row for row in rows if row.method), None):
-        blocks += [Heading("By hospital"), _by_hospital(board, method), Heading("Curves"), *_curves(board, entry)]
-    blocks += [Heading("Settings"), *what_ran(entry.run, benchmark, f"{folder}/"), *_sources(entry)]
-    write_page(path, f"{entry.name} on {benchmark.name}", blocks, synthetic=benchmark.synthetic)
+    for name, rows in entries.items():
+        page = site.entry(board.benchmark.name, name)
+        here = site.seen_from(page)
+        blocks = _blocks(board, board.filed_row(rows[0]).entry, rows, tables, here)
+        title = f"{name} on {board.benchmark.name}"
+        write_page(folder / page, title, list(blocks), synthetic=board.benchmark.synthetic, menu=here.menu)
+
+
+def _blocks(
+    board: Board, entry: Entry, rows: Sequence[Row], tables: Mapping[str, pd.DataFrame], site: Addresses
+) -> Iterator[Block]:
+    name = board.benchmark.name
+    folder = f"leaderboards/{name}/{entry.name}"
+    links = {f"Its board: {board.benchmark.title}": site.board(name)}
+    links |= {"Its dataset": site.dataset(name)} if card_of(board) else {}
+    yield Links(links | ({"Its files": f"{site.repository}/tree/main/{quote(folder)}"} if site.repository else {}))
+    method, references = next((row for row in rows if row.method), None), [row for row in rows if not row.method]
+    if method:
+        yield Text(meaning_of(method) + " It is one of fedbench's own methods." * is_own(method), lead=True)
+        yield from _standing(board, [method], tables)
+        yield from (Heading("By hospital"), _by_hospital(board, method), Heading("Curves"), *_curves(board, entry))
+        yield from [Heading("The references that were run with it", REFERENCES_ANCHOR)] * bool(references)
+    else:
+        yield Text("These are the references that the board's methods are compared with.", lead=True)
+    yield from _standing(board, references, tables)
+    yield from (Heading("Verification"), _checks(entry), Code(shlex.join(["fedbench", "verify", folder])))
+    yield from (Heading("Settings"), *what_ran(entry.run, board.benchmark, f"{folder}/"), *_sources(entry))
+
+
+def _standing(board: Board, rows: Sequence[Row], tables: Mapping[str, pd.DataFrame]) -> Iterator[Block]:
+    """Yield the lines that these rows have on the board, under the name of their division."""
+    for division, own in board.divisions.items():
+        if places := [place for place, row in enumerate(own) if row in rows]:
+            shown, title = tables[DIVISION_TITLES[division]].iloc[places], DIVISION_TITLES[division]
+            among = f" The rank is among the {sum(row.ranked for row in own)} ranked rows of "
+            caption = (
+                f"The mean {board.ranking.title}{scaled(board.ranking)}, measured on "
+                f"{'synthetic' if board.benchmark.synthetic else 'real'} data. Differences have paired 95% intervals."
+            ) + (f"{among}{'this division' if len(board.divisions) > 1 else 'the board'}." if "rank" in shown else "")
+            yield from [Heading(f'In the division "{title}"', level=3)] * (len(board.divisions) > 1)
+            yield table_of(board, shown.loc[:, (shown != "").any()], caption)
 
 
 def _checks(entry: Entry) -> str:
@@ -55,8 +90,8 @@ def _checks(entry: Entry) -> str:
 
 
 def _by_hospital(board: Board, row: Row) -> Table:
-    titles, patients, metric = silo_titles(board), row.entry.run.manifest.patients, board.metric
-    table = pd.DataFrame({"silo": [f"{one} ({titles[one]})" if one in titles else one for one in row.scores.silos]})
+    patients, metric = row.entry.run.manifest.patients, board.metric
+    table = pd.DataFrame({"silo": silo_names(board, row.scores.silos)})
     table["patients"] = [f"{patients[silo]:,}" for silo in row.scores.silos]
     alone = board.alone(row)
     arms = {"federated": row.series, FREE_RIDING: Series(row.series.method, FREE_RIDING), alone.method: alone}

@@ -1,4 +1,4 @@
-"""Some training items of each silo, side by side: images, sound, text or hourly values."""
+"""A plot of training items from each silo, side by side: images, sound, text or hourly values."""
 
 import textwrap
 from collections.abc import Sequence

@@ -20,7 +20,7 @@ def explanation(board: Board) -> str:
         else []
     )
     if board.benchmark.published:
-        sentences.append("Rows marked published are a paper's figures × 100, and were not rerun.")
+        sentences.append("Rows marked published are a paper's figures × 100 on real data, and were not rerun.")
         sentences.append(
             f"Their mean is the {board.ranking.title} at the external centre, and the brackets hold its 95% interval."
         )
@@ -95,7 +95,7 @@ def free_riders_note(board: Board) -> Iterator[str]:
 
 
 def _seeds(board: Board) -> Iterator[str]:
-    """For networks on a fixed test set, whose first repeats are the training seeds."""
+    """Yield sentences on the seeds of networks on a fixed test set, whose first repeats are the training seeds."""
     if not (seeds := getattr(board.benchmark.uncertainty, "n_seeds", 0)):
         return
     if seeds == 1 or board.rows[0].scores.repeats < seeds:

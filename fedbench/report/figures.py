@@ -19,6 +19,7 @@ from fedbench.utils.files import atomic_file
 
 # Okabe and Ito's palette, which stays distinct with any kind of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
+_LETTER_WIDTH, _LEAST_SHARE = 0.65, 0.8
 
 _STYLE: dict[Any, Any] = {
     "axes.prop_cycle": f"cycler('color', {list(COLOURS)})",
@@ -53,6 +54,10 @@ def figure(
         canvas = Figure(figsize=size, layout="constrained" if auto_layout else None)
         canvas.suptitle(f"{title} (synthetic data)" if synthetic else title, fontweight="bold", fontsize=11)
         yield canvas
+        if engine := canvas.get_layout_engine():
+            # Left to `savefig`, the layout takes one more drawing of everything.
+            engine.execute(canvas)
+            canvas.set_layout_engine(None)
         with atomic_file(path) as scratch:
             canvas.savefig(scratch, dpi=DOTS_PER_INCH, metadata={"Date": None} if path.suffix == ".svg" else None)
 
@@ -79,3 +84,15 @@ def heat_map(
     plot.set_yticks(range(len(rows)), rows)
     plot.tick_params(length=0)
     plot.spines[:].set_visible(False)
+    slant_if_crowded(plot)
+
+
+def slant_if_crowded(plot: Axes) -> None:
+    """Slant the labels of the horizontal axis, if upright ones could touch."""
+    labels = plot.get_xticklabels()
+    longest = max((len(line) for label in labels for line in label.get_text().splitlines()), default=0)
+    # The layout is not known yet, so the plot is taken to be as narrow as long row labels leave it.
+    points = _LEAST_SHARE * plot.bbox.width * 72 / plot.figure.dpi
+    if labels and longest * _LETTER_WIDTH * float(labels[0].get_fontsize()) > points / len(labels):
+        for label in labels:
+            label.set(rotation=45, horizontalalignment="right", rotation_mode="anchor")

@@ -32,3 +32,11 @@ def with_interval(interval: Interval, scale: float = 1.0, decimals: int = 2) -> 
     """A difference, such as `+0.31 [-0.10, +0.72]`."""
     estimate, low, high = (fixed(scale * value, decimals, signed=True) for value in vars(interval).values())
     return f"{estimate} [{low}, {high}]" if low else estimate
+
+
+def size_text(count: float) -> str:
+    """Bytes to two or three digits, such as `1.1 MB`."""
+    for unit, size in {"GB": 1e9, "MB": 1e6, "kB": 1e3}.items():
+        if count >= size:
+            return f"{count / size:.{int(count < 10 * size)}f} {unit}"
+    return f"{count:.0f} bytes"

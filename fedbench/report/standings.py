@@ -10,17 +10,13 @@ import numpy as np
 import pandas as pd
 
 from fedbench.leaderboard.board import Board
-from fedbench.leaderboard.rows import ADAPTERS, OPEN, STANDARD
 from fedbench.metrics.intervals import Interval
+from fedbench.report.answer import divisions_text, verdict
 from fedbench.report.explanation import explanation
+from fedbench.report.names import DIVISION_TITLES
 from fedbench.report.numbers import fixed, with_interval
 from fedbench.report.tables import render
 
-DIVISION_TITLES = {
-    STANDARD: "The benchmark's own columns and model",
-    OPEN: "Open features and models",
-    ADAPTERS: "Adapters",
-}
 BRIEF = (
     *("rank", "method", "mean", "tie", "joining", "free-riding", "vs local", "weighted vs local", "vs pooled"),
     *("better than alone", "log loss", "ε, δ", "status"),
@@ -146,10 +142,8 @@ def board_text(board: Board, format: str = "table", *, status: bool = True) -> s
         else [[c for c in BRIEF if status or c != "status"]]
     )
     tables_by_view = [text_tables(board, columns) for columns in views]
-    parts = [
-        f"# {title}\n" if markdown else f"{title}\n",
-        textwrap.fill(explanation(board), 110, break_on_hyphens=False) + "\n",
-    ]
+    opening = (verdict(board), f"{explanation(board)} {divisions_text(board)}")
+    parts = [f"# {title}\n" if markdown else f"{title}\n", *map(wrapped, filter(None, opening))]
     for division in tables_by_view[0]:
         if len(tables_by_view[0]) > 1:
             parts.append(f"## {division}\n" if markdown else f"{division}:\n")
@@ -157,8 +151,12 @@ def board_text(board: Board, format: str = "table", *, status: bool = True) -> s
     return "\n".join(parts)
 
 
+def wrapped(text: str) -> str:
+    return textwrap.fill(text, 110, break_on_hyphens=False) + "\n"
+
+
 def rounded(frame: pd.DataFrame, unit: float = 1.0) -> pd.DataFrame:
-    """To six decimals, or more in a small `unit`, so that a committed table is the same on every machine."""
+    """Return the scores to six decimals, or more in a small `unit`, so that a table is the same on every machine."""
     decimals = 6 - 2 * min(round(math.log10(unit)), 0)
     scores = [name for name in frame.select_dtypes("float").columns if name not in ("epsilon", "delta")]
     return frame.assign(**{name: frame[name].round(decimals) + 0.0 for name in scores})

@@ -1,7 +1,7 @@
 """A suite's board as tables of text."""
 
+import functools
 import math
-import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,14 +10,15 @@ import pandas as pd
 from fedbench.benchmarks.suites import Suite
 from fedbench.leaderboard.suite import THRIFTY, Placing, SuiteBoard
 from fedbench.metrics.intervals import Interval
+from fedbench.report.answer import headline
 from fedbench.report.numbers import fixed, with_interval
-from fedbench.report.standings import metric_texts, rounded, status_text
+from fedbench.report.standings import metric_texts, rounded, status_text, wrapped
 from fedbench.report.tables import render
 from fedbench.utils.errors import listed
 
-STANDINGS, BYTES = "Standings", "Rank against bytes"
+STANDINGS, BYTES, BEST = "Standings", "Rank against bytes", "The best federated method on each benchmark"
 _SHOWN_RIVALS = ("local", "pooled", "centralized", "fedavg")
-_GAINS = "A gain is in percent of the other's score, with its paired 95% interval. Above 0 is better."
+GAINS = "A gain is in percent of the other's score, with its paired 95% interval. Above 0 is better."
 _COUNTS = (
     '"vs" counts wins, ties and losses: a win or a loss has a paired 95% interval wholly on one side of 0, and a row '
     "that diverged loses. Pooled is the pooled reference with the best mean on each benchmark."
@@ -25,6 +26,10 @@ _COUNTS = (
 _BYTES = (
     "Beside FedAvg, the table has the methods that no cheaper one outranks. A ratio is of the bytes of one federation "
     "to FedAvg's on the same benchmark."
+)
+_BEST = (
+    "Each is the best method of its board, under its name there, and may be one that was filed on that board alone. "
+    "Local and pooled are the references that its board compares it with."
 )
 _PAYS = "Pooling is centralized against local, and personalizing is centralized-mixed against centralized."
 _DIFFERENCES = (
@@ -44,6 +49,7 @@ def explanation(board: SuiteBoard) -> str:
     return f"{text} Only a row that is on every benchmark is ranked."
 
 
+@functools.lru_cache(maxsize=1)
 def text_tables(board: SuiteBoard) -> dict[str, tuple[pd.DataFrame, str]]:
     """Each table with its caption, by its title. Tables and columns that are empty are left out."""
     several = sum(map(board.is_method, board.placings)) > 1
@@ -54,11 +60,11 @@ def text_tables(board: SuiteBoard) -> dict[str, tuple[pd.DataFrame, str]]:
     if (apart := board.with_encoders) and apart.whole:
         caption = f"The same, on {', '.join(apart.boards)} alone, which have a pretrained encoder."
         tables["The boards with an encoder"] = _standings(apart, several), caption
-    best = "The best federated method on each benchmark" if several else "Each benchmark"
-    tables[best] = [_best(board, name) for name in board.boards], _GAINS
+    leaders = [_best(board, name) for name in board.boards]
+    tables |= {BEST: (leaders, f"{_BEST} {GAINS}")} if several else {"Each benchmark": (leaders, GAINS)}
     tables["When federating and personalizing pay"] = (
         [_sites(board, name) for name in by_difference(board)],
-        f"{_DIFFERENCES * any(board.differences.values())}{_PAYS} {_GAINS}",
+        f"{_DIFFERENCES * any(board.differences.values())}{_PAYS} {GAINS}",
     )
     frames = {title: (pd.DataFrame(rows).fillna(""), caption) for title, (rows, caption) in tables.items() if rows}
     return {title: (frame.loc[:, (frame != "").any()], caption) for title, (frame, caption) in frames.items()}
@@ -108,14 +114,10 @@ def suite_text(board: SuiteBoard, format: str = "table") -> str:
     if format == "latex":
         return "\n".join(f"% {title} (real data)\n{render(table, format)}" for title, (table, _) in tables.items())
     marks = ("# ", "## ") if format == "markdown" else ("", "")
-    parts = [f"{marks[0]}{board.suite.title}\n", _wrapped(explanation(board))]
+    parts = [f"{marks[0]}{board.suite.title}\n", *map(wrapped, [*headline(board).values(), explanation(board)])]
     for title, (table, caption) in tables.items():
-        parts += [f"{marks[1]}{title}\n", _wrapped(caption), render(table, format)]
+        parts += [f"{marks[1]}{title}\n", wrapped(caption), render(table, format)]
     return "\n".join(parts)
-
-
-def _wrapped(text: str) -> str:
-    return textwrap.fill(text, 110, break_on_hyphens=False) + "\n"
 
 
 def _standings_caption(suite: Suite) -> str:
@@ -183,24 +185,29 @@ def _frontier(board: SuiteBoard) -> list[dict[str, str]]:
     ]
 
 
-def _percent(gain: Interval) -> str:
+def percent(gain: Interval) -> str:
     return with_interval(gain, 100, 1)
 
 
+def score_text(placing: Placing) -> str:
+    (score,) = metric_texts(placing.board, placing.board.metric, [placing.score])
+    return f"{placing.board.ranking.title} {score}"
+
+
 def _best(board: SuiteBoard, name: str) -> dict[str, str]:
-    own, pooled = board.boards[name], board.placing("pooled", name)
+    own = board.boards[name]
     cells = {"benchmark": name, "group": "development" if name in board.suite.development else "held back"}
     if (row := own.leading_method) is None:
         return cells
-    leader = Placing(own, row, row.series)
-    (score,) = metric_texts(own, own.metric, [leader.score])
-    cells |= {"method": row.name, "score": f"{own.ranking.title} {score}"}
-    for rival in _SHOWN_RIVALS:
-        other = board.placing(rival, name)
+    leader, pooled = Placing(own, row, row.series), own.pooled(row)
+    cells |= {"method": row.name, "score": score_text(leader)}
+    rivals = {rival: board.placing(rival, name) for rival in _SHOWN_RIVALS}
+    rivals |= {"local": Placing(own, row, own.alone(row)), "pooled": pooled and Placing(own, pooled, pooled.series)}
+    for rival, other in rivals.items():
         cells[f"vs {rival}"] = (
-            "" if other and other.row is row and rival == "fedavg" else _percent(leader.gain_over(other))
+            "" if other and other.row is row and rival == "fedavg" else percent(leader.gain_over(other))
         )
-    return cells | {"best pooled": pooled.row.name if pooled else ""}
+    return cells | {"best pooled": pooled.name if pooled else ""}
 
 
 def _sites(board: SuiteBoard, name: str) -> dict[str, str]:
@@ -214,6 +221,6 @@ def _sites(board: SuiteBoard, name: str) -> dict[str, str]:
         "outcome differs": shares.get("outcome", ""),
         "columns differ": shares.get("columns", ""),
         "columns unshared": shares.get("unshared", ""),
-        "pooling gains": _percent(board.gain("centralized", "local", name)),
-        "personalizing gains": _percent(board.gain("centralized-mixed", "centralized", name)),
+        "pooling gains": percent(board.gain("centralized", "local", name)),
+        "personalizing gains": percent(board.gain("centralized-mixed", "centralized", name)),
     }

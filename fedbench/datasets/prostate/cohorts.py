@@ -36,6 +36,7 @@ CARD = Card(
         "PSA reaches 1891 ng/ml.",
         "The release's column for 5-ARI use is 0 throughout, and is left out.",
     ),
+    joined={"kr": SiloCard("Korea", {"country": "South Korea"}, ("kr1, then kr2.",))},
 )
 
 HOSPITALS = ("es", "kr", "de1", "ch2", "ch1", "us2", "us1", "nl", "it", "de2", "gb")
@@ -53,6 +54,6 @@ def load() -> TabularDataset:
 def load_hospitals() -> TabularDataset:
     """The benchmark's 11 hospitals, largest first."""
     cohorts = load()
-    cards = COHORTS | {"kr": SiloCard("Korea", {"country": "South Korea"}, ("kr1, then kr2.",))}
+    cards = {**COHORTS, **CARD.joined}
     frames = {**cohorts, "kr": pd.concat([cohorts["kr1"], cohorts["kr2"]], ignore_index=True)}
-    return as_dataset(dataclasses.replace(CARD, silos={silo: cards[silo] for silo in HOSPITALS}), frames)
+    return as_dataset(dataclasses.replace(CARD, silos={silo: cards[silo] for silo in HOSPITALS}, joined={}), frames)
