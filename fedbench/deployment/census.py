@@ -27,7 +27,11 @@ from fedbench.designs.fixed_test import FixedTest
 from fedbench.engine.benchmark import Benchmark
 from fedbench.runtimes import wire
 from fedbench.small_cells import Rules, patients_in_both
+from fedbench.strategies.fed3r import Fed3R
 from fedbench.strategies.fedgamm import FedGamm
+from fedbench.strategies.fedpool import FedPool
+from fedbench.strategies.fedproto import FedProto
+from fedbench.strategies.fedrod import FedRod
 from fedbench.strategies.ifca import Ifca
 from fedbench.utils.errors import listed
 
@@ -36,6 +40,8 @@ MOST_REPEATS = 20
 KEY = "census"
 """In a federation's description: true for the census itself, and afterwards the digest of its sums."""
 ALLOWS_FACT = "allows"
+# All sites get these methods' pooled sums or shares by class, and each can subtract its own.
+_BY_CLASS = (Fed3R, FedPool, FedProto, FedRod)
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ class Allowance:
     tuning: bool
     notes: Sequence[str] = ()
     digest: str | None = None
-    """Of the pooled counts, if there were any."""
+    """The digest of the pooled counts, if there were any."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +71,7 @@ class CensusRows(NamedTuple):
     sets: RowSets
     """The training rows of each split, and then those of its tuning."""
     frame: pd.DataFrame | None
-    """Of a table."""
+    """The rows, if the data is a table."""
 
 
 def is_census(federation: Mapping[str, Any]) -> bool:
@@ -81,8 +87,8 @@ def is_pooled(study: DeployedStudy) -> bool:
     return study.masked and not any(isinstance(method.strategy, Ifca) for method in study.methods)
 
 
-def beyond_counting(study: DeployedStudy) -> str | None:
-    """Return why a study has cells that no census covers, with a remedy, if it has."""
+def beyond_counting(study: DeployedStudy, rows: Callable[[], CensusRows], rules: Rules) -> str | None:
+    """Return why a study has cells at this site that no census covers, with a remedy, if it has."""
     if "trees" in study.benchmark.offers:
         return (
             "The histograms of trees have cells of one patient even when all sites' are summed, and those spell out "
@@ -90,6 +96,19 @@ def beyond_counting(study: DeployedStudy) -> str | None:
         )
     if not is_pooled(study) and any(isinstance(method.strategy, FedGamm) for method in study.methods):
         return "The knots of fedgamm suit all sites together, and can set one patient here apart. Ask for masks"
+    in_batches = study.benchmark.budget.batch_size is not None or study.kind == "scans"
+    if in_batches and any(isinstance(method.strategy, FedProto) for method in study.methods):
+        return (
+            "fedproto sums each class's features over a round's batches, where one patient can be alone in a class. "
+            "Ask for another method"
+        )
+    if by_class := [method.name for method in study.methods if isinstance(method.strategy, _BY_CLASS)]:
+        cells, sets, _ = rows()
+        if (small := rules.is_small(patients_in_both(sets.members.T, cells.members, cells.patients)).any(0)).any():
+            return (
+                f"It would train on too few patients with {listed(np.compress(small, cells.names).tolist())}, whom the "
+                f"sums by class of {listed(by_class)} would give away even under masks. Ask for another method"
+            )
     return None
 
 

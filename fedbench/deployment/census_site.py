@@ -50,7 +50,8 @@ class SiteCensus:
 
     def begin(self) -> dict[str, Any]:
         """Return the facts for the greeting of a site that trains. Where its own sums leave, it counts itself now."""
-        if self._least and self._least.min_count > 1 and (reason := beyond_counting(self._study)):
+        strict = self._least if self._least and self._least.min_count > 1 else None
+        if strict and (reason := beyond_counting(self._study, self._rows, strict)):
             raise Refused(f"This site allows {self._least}. {reason}, or give --min-count 1.")
         if not self._least or is_pooled(self._study):
             return {}

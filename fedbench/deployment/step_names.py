@@ -27,6 +27,7 @@ _GAMM = (
     "the mean loss",
 )
 _GAMM_WHOLE = (*_GAMM, "the information above its diagonal, per patient")
+_CALIBRATION = ("the mean loss at each temperature and intercepts that are tried", "its gradient", "its Hessian")
 # By the class that defines the step. Any other built-in step returns trained weights.
 _METHODS = {
     "Glore.local": ("the mean loss", "its gradient", "its Hessian"),
@@ -38,6 +39,13 @@ _METHODS = {
     "QFfl.local": ("the change in the model's weights, scaled by the loss", "the size of that change"),
     "Ifca.local": ("which cluster's model suits this site", _TRAINED),
     "Ifca.in_its_row": (f"{_TRAINED}, in its cluster's row", "which cluster's model suits this site"),
+    "FedProto.local": ("each class's summed features and then its count, per row",),
+    "FedRod.first": (_TRAINED, "each class's share of this site's patients"),
+    "FedPool.first": (_TRAINED, "each class's share of this site's patients, and its square"),
+    "FedPool.judged": (_TRAINED, "what held-out patients say of the shared and the own network's worth"),
+    "Fed3R.moments": ("mean products of the features with themselves, and with each class",),
+    "Fed3R.scored": _CALIBRATION,
+    "Fed3R.derivatives": _CALIBRATION,
     "Boosting.begin": ("summed gradients and curvatures, for each leaf, column and bin",),
     "Boosting.deepen": ("summed gradients and curvatures, for each leaf, column and bin",),
     "FedGamm.describe": ("each scaled column's three moments, its share of known values, and whether it may bend",),

@@ -7,7 +7,7 @@ from torch.utils.data import TensorDataset
 
 import fedbench
 from fedbench import FedbenchError
-from fedbench.deployment import coordinator, disclosure
+from fedbench.deployment import coordinator, disclosure, serving
 from fedbench.deployment.outcome_cells import outcome_cells
 from fedbench.deployment.study import DeployedStudy
 from fedbench.engine import remote
@@ -94,6 +94,25 @@ def test_eight_items_of_two_patients_are_too_few_to_train_on(tmp_path, channel):
     study_of(tmp_path, silos, "four_each", channel=channel, repeats=1, free_riders=0)
     with pytest.raises(FedbenchError, match="fewer than 3 patients with label = 1"):
         conducted(tmp_path)
+
+
+@pytest.mark.parametrize("method", ["fed3r", "fedpool", "fedproto", "fedrod"])
+def test_sums_by_class_need_enough_patients_of_each_class_at_each_site(tmp_path, method):
+    def opened(events, min_count=3, **settings):
+        silos = f"{{'north': (items(40, 20), items(12, 6)), 'south': (items(30, {events}), items(16, 4))}}"
+        (folder := tmp_path / f"{events}-{min_count}-{len(settings)}").mkdir()
+        (path := folder / "clinics.py").write_text(FILE.format(silos=silos, patients=None))
+        site = deployed(path, folder, method, settings=BRIEF | {"trials": 1} | settings, repeats=1)["south"]
+        disclosure.write_rules(Rules(min_count), site)
+        return serving.open_hospital(DeployedStudy.read(site), "south", site)
+
+    whole = {"batch_size": None}
+    with pytest.raises(FedbenchError, match=f"too few patients with label = 1, whom the sums by class of {method}"):
+        opened(2, **whole)
+    assert opened(2, min_count=1) and opened(3, **whole) and opened(0, **whole)
+    if method == "fedproto":
+        with pytest.raises(FedbenchError, match="over a round's batches"):
+            opened(9)
 
 
 def test_a_site_holds_the_server_to_its_first_word_on_who_only_tests(tmp_path, monkeypatch):
