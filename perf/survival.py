@@ -1,7 +1,7 @@
-"""A survival study's cost as its rows grow, and the error of what a deployment computes from coarsened counts.
+"""A survival study's cost as its rows grow, and the error of what is computed from coarsened counts.
 
     python perf/survival.py scaling   # the CPU time of `train` with its report, for 20,000 and for 200,000 rows
-    python perf/survival.py grid      # Kaplan-Meier curves and risks on a deployment's grid, against the exact ones
+    python perf/survival.py grid      # Kaplan-Meier curves and risks from coarsened times, against the exact ones
     python perf/survival.py benefit   # decision curves from calibration groups, against the exact ones
 
 The data is synthetic: three sites, Weibull times, and censoring that is uniform.
@@ -14,7 +14,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from lifelines import KaplanMeierFitter
 from scipy.special import expit
+from sksurv.linear_model.coxph import BreslowEstimator
 
 import fedbench
 from fedbench.final import benefit, life_table, performance
@@ -56,30 +58,31 @@ def scaling() -> None:
     sys.exit(large / small > MOST_RATIO)
 
 
-def pooled(frame: pd.DataFrame, grid: LifeTable, least: int) -> LifeTable:
+def errors_of(frame: pd.DataFrame, sites: np.ndarray) -> list[float]:
+    """Return the largest errors of the coarsened curve and risks against lifelines' and scikit-survival's."""
+    times, events, scores = (frame[name].to_numpy() for name in ("time", "event", "score"))
+    grid = LifeTable.empty(life_table.default_horizon(times.mean()), life_table.round_times(times.mean()))
     each = (
-        SiteTimes(grid, Survival().targets(own), least).with_hazards(np.exp(own["score"].to_numpy()))[2:]
-        for _, own in frame.groupby("site")
+        SiteTimes(grid, Survival().targets(own), Rules().min_count).with_hazards(np.exp(own["score"].to_numpy()))[2:]
+        for _, own in frame.groupby(sites)
     )
-    return grid.filled(*np.sum(list(each), 0))
+    table, at = grid.filled(*np.sum(list(each), 0)), np.linspace(times.min(), np.quantile(times, 0.9), 50)
+    curve = np.append(1, table.survival)[np.searchsorted(table.times, at, "right")]
+    typical, baseline = np.quantile(scores, [0.1, 0.5, 0.9]), table.baseline()
+    assert baseline
+    risks = np.array([baseline.risks(typical, moment) for moment in at]).T
+    exact = [1 - one(at) for one in BreslowEstimator().fit(scores, events > 0, times).get_survival_function(typical)]
+    return [np.abs(curve - KaplanMeierFitter().fit(times, events).predict(at)).max(), np.abs(risks - exact).max()]
 
 
 def grid() -> None:
     print("The largest error in each dataset, while a tenth of the patients are at risk: median, and most")
-    for rows in SIZES:
-        errors = []
-        for seed in range(DATASETS):
-            frame = patients(rows, np.random.default_rng(seed))
-            horizon, times = life_table.default_horizon(mean := frame["time"].mean()), frame["time"].to_numpy()
-            exact = pooled(frame, LifeTable.empty(horizon, np.unique(times)), 1)
-            coarse = pooled(frame, LifeTable.empty(horizon, life_table.round_times(mean)), Rules().min_count)
-            at = np.linspace(0, np.quantile(times, 0.9), 50)
-            curves = [np.append(1, one.survival)[np.searchsorted(one.times, at, "right")] for one in (exact, coarse)]
-            scores, baselines = np.quantile(frame["score"], [0.1, 0.5, 0.9]), (exact.baseline(), coarse.baseline())
-            risks = [[one.risks(scores, moment) for moment in at] for one in baselines if one]
-            errors.append([np.abs(np.subtract(*pair)).max() for pair in (curves, risks)])
+    for rows, sites in (*((rows, sites) for rows in SIZES[:3] for sites in (1, SITES)), (600, 30)):
+        frames = (patients(rows, np.random.default_rng(seed)) for seed in range(DATASETS))
+        errors = [errors_of(frame, np.arange(rows) % sites) for frame in frames]
         (curve, risk), (worst_curve, worst_risk) = np.median(errors, 0), np.max(errors, 0)
-        print(f"{rows:>6,} rows: Kaplan-Meier {curve:.3f}, {worst_curve:.3f}; risks {risk:.3f}, {worst_risk:.3f}")
+        where = f"{rows:>6,} rows, " + (f"{sites} deployed sites" if sites > 1 else "one process")
+        print(f"{where}: Kaplan-Meier {curve:.3f}, {worst_curve:.3f}; risks {risk:.3f}, {worst_risk:.3f}")
 
 
 def decision_curves() -> None:

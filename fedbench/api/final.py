@@ -16,7 +16,7 @@ from fedbench.engine.options import Options
 from fedbench.final import network, network_model, table_model
 from fedbench.final.fit import Final
 from fedbench.final.formulas.published import Published, estimates_of
-from fedbench.final.in_process import fit_in_process
+from fedbench.final.in_process import USUAL_RULES, fit_in_process
 from fedbench.final.plan import DEFAULT_METHOD, DROP, IMPUTE, INDICATOR, LEFT_OUT, FinalTerms, has_intercept
 from fedbench.models.choice import ModelChoice, ModelLike
 from fedbench.utils.errors import FedbenchError, listed
@@ -75,6 +75,7 @@ def train_final(
     free_riders: int | None,
     out: Path | None,
     overwrite: bool,
+    min_count: int | None = None,
 ) -> pd.DataFrame:
     from fedbench.report import study_tables
 
@@ -88,7 +89,8 @@ def train_final(
         identity.require_portable(resolved, benchmark)
     riders = 0 if terms.published else LEFT_OUT if free_riders is None else free_riders
     options = Options(range(1), benchmark.seed if seed is None else seed, free_riders=riders)
-    final = fit_in_process(plan, options) if plan else network.fit_in_process(benchmark, resolved, options)
+    rules = USUAL_RULES if min_count is None else replace(USUAL_RULES, min_count=min_count)
+    final = fit_in_process(plan, options, rules) if plan else network.fit_in_process(benchmark, resolved, options)
     if out is None:
         log.info("The model was not saved. --out saves it, with the study's report.")
     else:

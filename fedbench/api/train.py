@@ -40,6 +40,7 @@ def train(
     formula: str | None = None,
     published: Published | None = None,
     at: float | None = None,
+    min_count: int | None = None,
 ) -> pd.DataFrame:
     """Train a model to keep, and save it in `out` for `predict`.
 
@@ -49,8 +50,9 @@ def train(
     or `indicator`. `penalty` is a ridge penalty. `formula` is its right-hand side, such as `log(crp) + rcs(age, 4) +
     treated * sex`. `published` is a given model, as a file of `term, estimate` or as a mapping. Only its recalibration
     is fitted, and the result is its validation. For survival, `at` is the time at which the report judges calibration.
-    `free_riders` is the most sites that are left out in turn to validate it. `model`, `encoder`, `device` and
-    `channel` are `run`'s.
+    `free_riders` is the most sites that are left out in turn to validate it. `min_count` is the fewest patients behind
+    a term, a site's figure or a step of a survival curve, 3 by default. `model`, `encoder`, `device` and `channel` are
+    `run`'s.
 
     On torch datasets, it is the network of `run`'s first repeat, and the result is each silo's scores of it. A head
     is also kept as `head.safetensors`, and adapters in `peft`'s format.
@@ -68,15 +70,15 @@ def train(
     standard = with_model(standard, None, device)
     folder = None if out is None else Path(out)
     if standard.data.kind == "scans":
-        _refuse("images", penalty=penalty)
+        _refuse("images", min_count=min_count, penalty=penalty)
         given = (arm, folds, network, schedule, seed, jobs, ray_address, free_riders, folder, overwrite)
         return train_scans(standard, method, settings, *given)
     own = {"arm": None if arm == "federated" else arm, "fold": folds, "network": network, "schedule": schedule}
     _refuse(standard.data.kind, **own, ray=ray_address)
     if standard.data.kind != "tables":
-        _refuse(standard.data.kind, penalty=penalty, free_riders=free_riders)
+        _refuse(standard.data.kind, penalty=penalty, free_riders=free_riders, min_count=min_count)
     method = default_method_for(method, standard)
-    return train_final(standard, method, settings or {}, terms, seed, free_riders, folder, overwrite)
+    return train_final(standard, method, settings or {}, terms, seed, free_riders, folder, overwrite, min_count)
 
 
 def _refuse(kind: str, **given: object) -> None:

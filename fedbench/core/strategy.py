@@ -250,6 +250,10 @@ class Learner:
         """Return the summed survey as a saved model keeps it, with zeros for what `model` does not read."""
         return survey
 
+    def coarsened(self, survey: Tensor, patients: int, least: int, alone: bool) -> Tensor:
+        """Return the survey for a model that is to be saved: with no count below `least`, or `alone` no exact one."""
+        return survey
+
     def model(self, strategy: Strategy, survey: Tensor | None, patients: int) -> Model:
         """Return the model of a federation with this summed survey and this many training patients."""
         raise NotImplementedError

@@ -120,7 +120,7 @@ class Coordinator:
 
 def _final_model(study: DeployedStudy, hub: Hub) -> Any:
     if study.kind == "tables":
-        return final_fit.conduct(study, hub, lambda: Coordinator(study, 0, hub))
+        return final_fit.run_study(study, hub, lambda: Coordinator(study, 0, hub))
     engine = Coordinator(study, 0, hub)
 
     def run(trial: Trial, checkpoint: Checkpoint) -> Finished:

@@ -117,7 +117,7 @@ class _AllSites:
         return self.ask(silos, call_of(_FEDERATION, request, finite=request.step not in REPORTING))
 
 
-def conduct(study: DeployedStudy, hub: Hub, make_engine: Callable[[], Any]) -> Final:
+def run_study(study: DeployedStudy, hub: Hub, make_engine: Callable[[], Any]) -> Final:
     """Return the study's final model. `make_engine` gives its coordinator, which only a method's fit needs."""
     plan = plan_of(study)
     own = {silo: Rules(**facts[RULES_FACT]) for silo, facts in hub.facts.items() if RULES_FACT in facts}

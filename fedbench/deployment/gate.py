@@ -33,7 +33,10 @@ class SiteGate:
                 raise Refusal("It was asked to mask its reply among other silos than the study's, and refused.")
 
     def _are_all(self, members: set[str], federation: Mapping[str, Any]) -> bool:
-        """Only the server knows which silos have no training rows. It is held to what it says first."""
+        """Return whether `members` are all the silos that train.
+
+        Only the server knows which silos have no training rows. It is held to what it says first.
+        """
         testers = [] if census.is_census(federation) else list(federation.get("testers", ()))
         if members != set(self.study.silos) - set(testers) or len(members) < 2:
             return False

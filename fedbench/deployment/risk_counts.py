@@ -9,7 +9,7 @@ from fedbench.outcomes.base import score
 from fedbench.outcomes.binary import Binary
 
 _EDGES = np.array([0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.6, 0.8, 1])
-"""Of the bands of risk. They include the thresholds of the prostate benchmarks' clinical metrics."""
+"""The edges of the bands of risk. They include the thresholds of the prostate benchmarks' clinical metrics."""
 SHAPE = (2, len(_EDGES) - 1)
 
 

@@ -51,7 +51,7 @@ class DeployedStudy:
     schema: Mapping[str, Any]
     options: Options
     address: Mapping[str, Any] | None = None
-    """Of a Flower deployment's SuperLink."""
+    """The address of a Flower deployment's SuperLink."""
     simulated: bool = True
     """Whether one machine plays all parts, as opposed to a deployment."""
     directory: str = dataclasses.field(default_factory=lambda: str(Path.cwd()))

@@ -98,7 +98,7 @@ class Coding:
 
     @property
     def variances(self) -> np.ndarray:
-        """Of the terms as they are fitted."""
+        """The variances of the terms as they are fitted."""
         return np.where(self.is_number, 1.0, self.centres * (1 - self.centres))
 
     @cached_property

@@ -26,7 +26,7 @@ class Parameters(NamedTuple):
     """One draw for each chain."""
 
     precisions: np.ndarray
-    """Of the terms, within sites."""
+    """The precisions of the terms, within sites."""
     slopes: np.ndarray
     noise: np.ndarray
     """The variance of a numeric outcome about the model."""

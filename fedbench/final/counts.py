@@ -1,6 +1,6 @@
 """The first sums of a final fit: counts of patients, and then the means that those counts allow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
 from typing import Annotated, NamedTuple
@@ -19,7 +19,7 @@ from fedbench.small_cells import Rules, patients_in
 from fedbench.utils.errors import FedbenchError, listed
 
 LARGEST = 1e15
-"""Of a value's size. The square of a larger one would not fit into a masked sum."""
+"""The limit on a value's size. The square of a larger one would not fit into a masked sum."""
 
 
 class Counts(NamedTuple):
@@ -39,18 +39,18 @@ class Counts(NamedTuple):
     nonzero: Annotated[np.ndarray, "patients with a value other than 0"]
     zero: Annotated[np.ndarray, "patients with the value 0"]
     not_flags: Annotated[np.ndarray, "rows with a value other than 0 and 1"]
-    published: Annotated[np.ndarray, "rows behind a mean that the site shows"]
-    unpublished: Annotated[np.ndarray, "patients off the usual value, where the site withholds its mean"]
+    showing: Annotated[np.ndarray, "sites that can show their mean"]
+    withholding: Annotated[np.ndarray, "sites that have too few patients to show it"]
     varied: Annotated[np.ndarray, "patients off the site's usual value, for any output and for each"]
 
 
 class Sums(NamedTuple):
-    """For each counted entry, over the sites that may add to it."""
+    """The sums of each counted entry, over the sites that may add to it."""
 
     rows: Annotated[np.ndarray, "rows with a value"]
     values: Annotated[np.ndarray, "sum"]
-    within: Annotated[np.ndarray, "sum of squares about the site's mean"]
-    between: Annotated[np.ndarray, "rows times the site's squared mean"]
+    within: Annotated[np.ndarray, "sum of squares about the site's mean, unless all values are 0 or 1"]
+    between: Annotated[np.ndarray, "the rest of the sum of squares"]
 
     @property
     def means(self) -> np.ndarray:
@@ -68,6 +68,20 @@ def usual_value(values: np.ndarray) -> float:
     return distinct[counts.argmax()] if len(distinct) else np.nan
 
 
+def _are_flags(values: np.ndarray) -> np.ndarray:
+    """Return the columns that have no value but 0 and 1."""
+    return np.isin(np.nan_to_num(values), (0, 1)).all(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Peers:
+    """What the sites of a fit share if they are in one process."""
+
+    rows: dict[str, "SiteRows"] = field(default_factory=dict)
+    places: dict["SiteRows", np.ndarray] = field(default_factory=dict)
+    """Their places in the pooled life table."""
+
+
 @dataclass(frozen=True, eq=False)
 class SiteRows:
     """The rows of one site that a final fit uses."""
@@ -80,8 +94,12 @@ class SiteRows:
     dropped: tuple[int, int]
     hides_events: bool = False
     """Whether the site withholds all that would give its count of events."""
-    exact: bool = False
-    """Whether all sites are in one process, where nothing is sent, and so times and counts need no coarsening."""
+    peers: Peers | None = field(default=None, repr=False)
+
+    @property
+    def exact(self) -> bool:
+        """Whether all sites are in one process, where nothing is sent, and only what is published needs protection."""
+        return self.peers is not None
 
     @staticmethod
     def of(plan: FinalPlan, rules: Rules, frame: pd.DataFrame, patients: np.ndarray | None) -> "SiteRows":
@@ -93,7 +111,13 @@ class SiteRows:
             kept[:] = False
         repeated = len(np.unique(ids[kept])) < kept.sum()
         dropped = (len(frame) - whole, whole - int(kept.sum()))
-        return SiteRows(plan, rules, frame[kept], ids[kept] if repeated else None, dropped)
+        frame, patients = frame[kept], ids[kept] if repeated else None
+        if plan.is_default:
+            # One or two measurements enter no sum. Counted as known, they would be the known rows less the summed.
+            numbers = as_numbers(frame, plan.columns)
+            few = rules.is_small(patients_in(~np.isnan(numbers), patients)) & ~_are_flags(numbers)
+            frame = frame.assign(**{one.name: np.nan for one in compress(plan.columns, few) if not one.levels})
+        return SiteRows(plan, rules, frame, patients, dropped)
 
     @cached_property
     def likelihood(self) -> Likelihood:
@@ -111,6 +135,16 @@ class SiteRows:
 
     def patients_in(self, cells: np.ndarray) -> np.ndarray:
         return patients_in(cells, self.patients)
+
+    @cached_property
+    def flags(self) -> np.ndarray:
+        """The entries that have no value here but 0 and 1."""
+        return _are_flags(self.values)
+
+    @property
+    def constant(self) -> np.ndarray:
+        """The entries that have one value here, or none."""
+        return self._variation[0] < 2
 
     @cached_property
     def few_known(self) -> np.ndarray:
@@ -131,7 +165,7 @@ class SiteRows:
     def _of_numbers(self, marked: np.ndarray) -> np.ndarray:
         """Return the columns that have a marked entry, and a value other than 0 and 1 in it."""
         at = [self.plan.counted.of_column(position)[0] for position in range(len(self.plan.columns))]
-        return marked[at] & ~np.isin(np.nan_to_num(self.values[:, at]), (0, 1)).all(0)
+        return marked[at] & ~self.flags[at]
 
     @cached_property
     def withheld_numbers(self) -> set[str]:
@@ -142,6 +176,18 @@ class SiteRows:
     def withheld(self) -> np.ndarray:
         """The entries whose mean would tell of single patients."""
         return self.few_known | self.few_unusual
+
+    @cached_property
+    def undescribed(self) -> np.ndarray:
+        """The entries whose mean, share or count of gaps rests on too few patients, or would give such a one away."""
+        entries, is_small = self.plan.counted, self.rules.is_small
+        ones, zeros = self.patients_in(self.values == 1), self.patients_in(self.values == 0)
+        hidden = np.where(entries.level == NUMBER, self.withheld, self.few_known | is_small(ones))
+        hidden |= (entries.level == GAP) & is_small(zeros)
+        for column in np.flatnonzero(np.bincount(entries.column, hidden & (entries.level >= 0)) == 1):
+            at = entries.of_column(column)
+            hidden[at[np.where(hidden[at] | (ones[at] == 0), np.inf, ones[at]).argmin()]] = True
+        return hidden
 
     @cached_property
     def _variation(self) -> np.ndarray:
@@ -177,8 +223,8 @@ class SiteRows:
             nonzero=self.patients_in(used & (values != 0)),
             zero=self.patients_in(used & (values == 0)),
             not_flags=(known & (values != 0) & (values != 1)).sum(0),
-            published=known.sum(0) * ~self.withheld,
-            unpublished=self._variation[1] * self.withheld,
+            showing=known.any(0) & ~self.withheld,
+            withholding=self.undescribed,
             varied=np.array([varied[one.tobytes()] for one in (rows, *likelihood.informative.T)]),
         )
 
@@ -187,18 +233,21 @@ class SiteRows:
         known = ~np.isnan(self.values) & (by_all | ~self.withheld)
         rows, values = known.sum(0), np.where(known, self.values, 0.0)
         means = values.sum(0) / np.maximum(rows, 1)
-        return Sums(rows, rows * means, (np.square(values - means) * known).sum(0), rows * means**2)
+        # A flag's squares about the site's own share would be a second equation for the sites' counts.
+        within = (np.square(values - means) * known).sum(0) * ~self.flags
+        return Sums(rows, rows * means, within, rows * np.where(self.flags, means, means**2))
 
 
 def summed_by_all(plan: FinalPlan, rules: Rules, counts: Counts) -> np.ndarray:
     """Return the entries to which a site adds even what it withholds.
 
     A pooled sum, less the sums that sites show, is the sum of those that withhold theirs. So that must be of enough
-    patients, or a mere count.
+    sites, or a mere count.
     """
-    by_all = (counts.not_flags == 0) | (counts.unpublished >= rules.min_count)
+    is_count = (counts.not_flags == 0) | ((counts.many == 0) & (counts.varied[0] >= rules.min_count))
+    by_all = is_count | (counts.withholding >= rules.min_count)
     # A method's model has the mean in the place of each gap, and cannot be saved without it.
-    needed = (counts.published == 0) & (counts.known > 1) & (counts.known < counts.rows)
+    needed = (counts.showing == 0) & (counts.known > 1) & (counts.known < counts.rows)
     return by_all if plan.is_default else by_all | needed
 
 

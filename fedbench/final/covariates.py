@@ -14,7 +14,7 @@ import numpy as np
 
 from fedbench.final.coding import Coding
 from fedbench.final.counts import SiteRows, summed_by_all, usual_value
-from fedbench.final.formulas.expressions import OF_POSITIVES, Evaluator, called, column_name, columns_in, within
+from fedbench.final.formulas.expressions import OF_POSITIVES, ColumnEvaluator, called, column_name, columns_in, within
 from fedbench.final.formulas.factors import Factor
 from fedbench.final.formulas.model_formula import ModelFormula, main_effects
 from fedbench.utils.errors import FedbenchError
@@ -36,7 +36,7 @@ class Covariate(NamedTuple):
     def key(self) -> tuple[str, float | None]:
         return ast.dump(self.node), self.level
 
-    def values(self, evaluate: Evaluator) -> np.ndarray:
+    def values(self, evaluate: ColumnEvaluator) -> np.ndarray:
         x = evaluate(self.node)
         return x if self.level is None else np.where(np.isnan(x), np.nan, x == self.level)
 
@@ -111,7 +111,7 @@ def require_compatible(coding: Coding, is_drawn: np.ndarray, fewest_drawn: int, 
 
 
 @dataclass(frozen=True)
-class _Given(Evaluator):
+class _Given(ColumnEvaluator):
     """Computes expressions from the values of covariates."""
 
     given: Mapping[tuple[str, float | None], np.ndarray]
@@ -129,7 +129,7 @@ class _Given(Evaluator):
 
 @dataclass(frozen=True, eq=False)
 class Covariates:
-    """Those of one site, centred and scaled by about their pooled means and standard deviations."""
+    """One site's covariates, centred and scaled by about their pooled means and standard deviations."""
 
     coding: Coding
     rows: SiteRows
@@ -148,8 +148,8 @@ class Covariates:
         return {column.name: plan.counted.of_column(at) for at, column in enumerate(plan.columns)}
 
     @cached_property
-    def _evaluator(self) -> Evaluator:
-        """It has none of the values that `Coding.values` keeps out of all sums."""
+    def _evaluator(self) -> ColumnEvaluator:
+        """The formula's evaluator, without the values that `Coding.values` keeps out of all sums."""
         evaluate, coding, rows = self._formula.evaluator(self.rows.frame), self.coding, self.rows
         values, by_all = dict(evaluate.values), summed_by_all(coding.plan, coding.rules, coding.counts)
         for name in rows.withheld_numbers:
@@ -219,7 +219,7 @@ class Covariates:
 
     @cached_property
     def gaps(self) -> np.ndarray:
-        """For each covariate, the most patients of all sites who lack one of its columns."""
+        """The most patients of all sites who lack one of a covariate's columns, for each covariate."""
         gaps = self.coding.counts.nonzero[self.coding.plan.counted.gap]
         return np.array([max(gaps[self._entries[name][0]] for name in columns_in(one.node)) for one in self._each])
 

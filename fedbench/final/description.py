@@ -1,6 +1,8 @@
 """A site's patients as counts, means and variances. There is no median or extreme, which would be one patient's."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,30 +12,40 @@ from fedbench.columns import Column
 from fedbench.final.column_profile import ColumnProfile
 from fedbench.final.counts import Counts, SiteRows, Sums
 from fedbench.final.plan import FinalPlan
+from fedbench.final.plausible import is_indicator
+from fedbench.small_cells import Rules
 
 
-def describe(rows: SiteRows) -> list[ColumnProfile]:
-    """Return a site's profile of each described column."""
-    entries, is_small, profiles = rows.plan.counted, rows.rules.is_small, []
-    for position, column in enumerate(rows.plan.described):
+def describe(rows: SiteRows, withheld: np.ndarray) -> list[ColumnProfile]:
+    """Return a site's profile of each described column, without the figures of these counted entries."""
+    entries, profiles = rows.plan.counted, []
+    for position in range(len(rows.plan.described)):
         at = entries.of_column(position)
         values = rows.values[:, at]
         known = ~np.isnan(values[:, 0])
-        means, variance = (values[known].mean(0), values[known].var(0).sum()) if known.any() else (0.0 * at, 0.0)
-        hidden = rows.withheld[at]
-        if column.levels:
-            counts = rows.patients_in(values == 1)
-            hidden = rows.few_known[at] | is_small(counts)
-            if hidden.sum() == 1:
-                # The other shares would give it away.
-                hidden[np.where(hidden | (counts == 0), np.inf, counts).argmin()] = True
+        if not known.any():
+            profiles.append(ColumnProfile(len(values), 0, (0.0,) * len(at), 0.0))
+            continue
         # The mean of a survival time gives no count.
         is_time = rows.plan.outcome.name == "survival" and position == len(rows.plan.columns)
-        hidden = hidden | (rows.hides_events and position >= len(rows.plan.columns) and not is_time)
-        count = np.nan if is_small(rows.patients_in(np.column_stack([known, ~known]))).any() else int(known.sum())
-        shown = tuple(np.where(hidden, np.nan, means).tolist())
-        profiles.append(ColumnProfile(len(values), count, shown, np.nan if hidden.any() else float(variance)))
+        hidden = withheld[at] | (rows.hides_events and position >= len(rows.plan.columns) and not is_time)
+        means = tuple(np.where(hidden, np.nan, values[known].mean(0)).tolist())
+        variance = np.nan if hidden.any() else float(values[known].var(0).sum())
+        found = ColumnProfile(len(values), int(known.sum()), means, variance)
+        profiles.append(_without_count(found, rows.flags[at].all()) if withheld[entries.gap[at[0]]] else found)
     return profiles
+
+
+def _without_count(profile: ColumnProfile, is_share: bool) -> ColumnProfile:
+    """Return the profile without its count, and rounded, since an exact mean is a fraction with that denominator."""
+    digits, means = int(math.log10(max(profile.patients - 2, 1))), np.array(profile.means)
+    if is_share:
+        means = means.round(digits) if digits else np.full_like(means, np.nan)
+        variance = float(means @ (1 - means))
+    else:
+        means = means.round(digits - math.floor(math.log10(profile.variance) / 2)) if profile.variance > 0 else means
+        variance = float(f"{profile.variance:.2g}")
+    return replace(profile, known=math.nan, means=tuple(means.tolist()), variance=variance)
 
 
 def pooled_profiles(plan: FinalPlan, counts: Counts, sums: Sums) -> list[ColumnProfile]:
@@ -49,9 +61,23 @@ def pooled_profiles(plan: FinalPlan, counts: Counts, sums: Sums) -> list[ColumnP
     return profiles
 
 
-def for_a_saved_model(profile: ColumnProfile) -> ColumnProfile:
-    """Return the profile without NaN: a column whose mean is withheld counts as unknown."""
-    return ColumnProfile(profile.patients, 0, (0.0,), 0.0, profile.signed) if np.isnan(profile.variance) else profile
+def for_a_saved_model(profile: ColumnProfile, rules: Rules) -> ColumnProfile:
+    """Return the profile without NaN or small counts.
+
+    A column whose mean is withheld counts as unknown. A small count becomes half the minimum, so that its level is
+    still known, and the commonest level takes up the difference.
+    """
+    if np.isnan(profile.variance):
+        return ColumnProfile(profile.patients, 0, (0.0,), 0.0, profile.signed)
+    shares = np.array(profile.means)
+    shares = np.append(shares, 1 - shares) if len(shares) == 1 and is_indicator(profile) else shares
+    if len(shares) == 1 or not (small := rules.is_small((shares * profile.known).round())).any():
+        return profile
+    commonest = shares.argmax()
+    shares[small] = min(rules.min_count / 2 / profile.known, 1 / len(shares))
+    shares[commonest] += 1 - shares.sum()
+    shares = shares[: len(profile.means)].round(12)
+    return replace(profile, means=tuple(shares.tolist()), variance=float(shares @ (1 - shares)))
 
 
 def packed(profiles: Sequence[ColumnProfile]) -> Tensor:

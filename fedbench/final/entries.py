@@ -30,7 +30,7 @@ def gap_name(column: Column) -> str:
 
 @dataclass(frozen=True)
 class Entries:
-    """For each column: its number or an indicator for every level, and then an indicator for its gaps."""
+    """The entries of each column: its number or an indicator for every level, and then an indicator for its gaps."""
 
     columns: tuple[Column, ...]
 

@@ -29,7 +29,7 @@ class Imputed(NamedTuple):
     tables: int
     means: np.ndarray
     covariance: np.ndarray
-    """Of the terms, within sites."""
+    """The covariance of the terms, within sites."""
 
 
 class Optimum(NamedTuple):
@@ -104,7 +104,7 @@ class Estimation:
 
     @cached_property
     def _screened(self) -> tuple[Screen, np.ndarray]:
-        """With the patients whose gaps are drawn, for each variable that may be."""
+        """The screen, and the patients whose gaps are drawn, for each variable that may be."""
         cells, screen = self.cells, self.cells.screen(self.crossed, self._admitted)
         drawn = self.crossed.gaps[:, -1]
         while self.coding.rules.min_count > 1 and (self.coding.discrete.any() or len(drawn)):
@@ -207,7 +207,7 @@ class Estimation:
 
     @cached_property
     def penalties(self) -> np.ndarray:
-        """Of each slope. The penalty is on terms with a standard deviation of 1."""
+        """The penalty of each slope. The penalty is on terms with a standard deviation of 1."""
         return ((self.coding.plan.penalty or 0.0) * self.coding.variances * self.free).ravel()
 
     def whole(self, products: np.ndarray, hidden: np.ndarray) -> np.ndarray:

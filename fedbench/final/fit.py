@@ -15,7 +15,7 @@ from fedbench.engine import arms
 from fedbench.engine.options import Options
 from fedbench.engine.tasks import SplitEngine, Task
 from fedbench.engine.trials import Trial
-from fedbench.final import description, hidden_events, statement, summaries
+from fedbench.final import description, statement, summaries, suppression, units
 from fedbench.final.coding import Coding
 from fedbench.final.column_profile import ColumnProfile
 from fedbench.final.counts import Counts, Sums, require_summable, summed_by_all
@@ -79,13 +79,13 @@ class Final:
     site_tables: dict[str, LifeTable]
     """For survival. That of a site which withholds its events is empty."""
     apparent: dict[str, list[Performance]]
-    """Of the final model, on the patients that it was fitted to."""
+    """The performance of the final model, on the patients that it was fitted to."""
     rounds: int
     bytes: int
     left_out: dict[str, list[Performance]]
-    """Of the model that was fitted without that site."""
+    """The performance of the model that was fitted without that site."""
     hashes: dict[str, str] = dataclasses.field(default_factory=dict)
-    """Of each site's table."""
+    """The hash of each site's table."""
     rules: dict[str, str] = dataclasses.field(default_factory=dict)
     """The disclosure rules of each site that has any."""
 
@@ -106,6 +106,18 @@ class Final:
 
 def _performances(sent: Tensor) -> list[Performance]:
     return list(map(Performance.unpacked, sent.numpy()))
+
+
+def _profiles(plan: FinalPlan, described: Mapping[str, Sequence[Tensor]]) -> dict[str, list[ColumnProfile]]:
+    return {silo: description.unpacked(sent, plan.described) for silo, (_, sent, _) in described.items()}
+
+
+def _described(summing: Summing, silos: Sequence[str]) -> dict[str, tuple[Tensor, ...]]:
+    """Return each site's patients, packed profiles and life table. Tables in one process were compared when read."""
+    described = summing.sites.each(silos, DESCRIBE, summing.sites.covering, *summing.grid)
+    if not summing.exact:
+        units.require_one_unit(summing.plan, _profiles(summing.plan, described))
+    return described
 
 
 def _final(
@@ -133,7 +145,7 @@ def _final(
         site_patients={silo: int(patients) for silo, (patients, *_) in described.items()},
         dropped={reason: int(rows) for reason, rows in zip(reasons, counts.dropped, strict=True) if rows},
         pooled=description.pooled_profiles(plan, counts, sums),
-        profiles={silo: description.unpacked(sent, plan.described) for silo, (_, sent, _) in described.items()},
+        profiles=_profiles(plan, described),
         site_tables={silo: fields["summaries"].table.filled(*own[2].numpy()) for silo, own in described.items()},
         apparent={silo: _performances(judged[silo][0]) for silo in silos},
         left_out=left_out,
@@ -143,12 +155,16 @@ def _final(
 
 
 def counted(sites: Sites, plan: FinalPlan) -> tuple[Sites, tuple[Counts, Sums]]:
-    """Return the sites once they know who withholds their events, and the pooled counts and sums."""
+    """Return the sites once it is known who withholds what, and the pooled counts and sums."""
     counts = Counts(*sites.total(COUNT))
     require_summable(plan, counts)
     by_all = summed_by_all(plan, sites.rules, counts)
-    sums, hiding = together(lambda: sites.total(SUM, by_all), lambda: hidden_events.hiding_size(sites))
-    return dataclasses.replace(sites, hiding=hiding), (counts, Sums(*sums))
+    sums, hiding, covering = together(
+        lambda: sites.total(SUM, by_all),
+        lambda: suppression.hiding_size(sites),
+        lambda: suppression.covering_sizes(sites, plan, counts),
+    )
+    return dataclasses.replace(sites, hiding=hiding, covering=tuple(covering)), (counts, Sums(*sums))
 
 
 def regression_sites(plan: FinalPlan, seed: int, rules: Rules, link: Link) -> Sites:
@@ -168,17 +184,18 @@ def fit_regression(plan: FinalPlan, silos: Sequence[str], options: Options, rule
         sites, pooled = counted(sites, plan)
         fit = Estimation(sites, Coding(plan, rules, *pooled), options.seed)
         summing = Summing(sites, plan, *pooled, options.runtime == "local")
-        summed, _ = together(lambda: fit.information, lambda: summing.allowed)
+        described, summed, _ = together(
+            lambda: _described(summing, silos), lambda: fit.information, lambda: summing.allowed
+        )
         model = (*fit.agreed, *(found := Inference(fit)).solution)
-        table = summing.life_table(*model)
-        left_out, others, totals, described, further, _ = together(
+        shown, table = summing.life_tables(*model)
+        left_out, others, totals, further, _ = together(
             lambda: sites.each(
                 riders, EVALUATE, *model, *table, summed.hessian.mean(0), summed.weights, summed.response
             ),
             lambda: sites.each([silo for silo in silos if silo not in riders], EVALUATE, *model, *table),
             lambda: sites.totals(*model),
-            lambda: sites.each(silos, DESCRIBE, *summing.grid),
-            lambda: summing.summaries(table, found, *model),
+            lambda: summing.summaries(shown, table, found, *model),
             lambda: sites.each(silos, KEEP, *model, *table),
         )
         fitted = regression_fitted(fit.coding, found.solution)._replace(baselines=summaries.baselines(table))
@@ -188,6 +205,17 @@ def fit_regression(plan: FinalPlan, silos: Sequence[str], options: Options, rule
         said = statement.FITTED_AGAIN if options.runtime == "local" else statement.NOT_VALIDATED
         return dataclasses.replace(final, statement=[*final.statement, said.format(listed(too_far))])
     return final
+
+
+class _SavingServer(Server):
+    """A server whose model is saved with its survey, which so must have no small count."""
+
+    rules: Rules
+
+    def _pooled_survey(self) -> Tensor | None:
+        if (survey := super()._pooled_survey()) is None:
+            return None
+        return self._learner.coarsened(survey, self.patients, self.rules.min_count, alone=False)
 
 
 def fit_by_method(
@@ -200,22 +228,22 @@ def fit_by_method(
     strategy, riders = task.candidates[choice], arms.free_riders(silos, options.free_riders, options.seed)
     diverged = f"{strategy.name} diverged. Take a lower rate or a --penalty above 0, or leave out --method."
 
-    def program(trial: Trial, link: Link) -> Final | list[Performance]:
-        server = Server(strategy, conditions.learner, conditions.budget, link, conditions.random(torch.tensor(0)))
+    def program(trial: Trial, link: Link) -> tuple[Sites, Final | Tensor]:
+        server = _SavingServer(
+            strategy, conditions.learner, conditions.budget, link, conditions.random(torch.tensor(0))
+        )
+        server.rules = rules
         sites = Sites(server, link, rules)
         sites, pooled = counted(sites, plan) if trial.arm is everyone else (sites, None)
         if not (weights := _converged(server, strategy)).isfinite().all():
             raise FedbenchError(diverged)
         if pooled is None:
-            ((judged,),) = sites.each(
-                [trial.arm.targets[0].hospital], EVALUATE, weights, True, *LifeTable.empty()
-            ).values()
-            return _performances(judged)
+            return sites, weights
         summing = Summing(sites, plan, *pooled, options.runtime == "local")
-        totals, described, table, _ = together(
+        totals, described, (shown, table), _ = together(
             lambda: sites.totals(weights),
-            lambda: sites.each(silos, DESCRIBE, *summing.grid),
-            lambda: summing.life_table(weights),
+            lambda: _described(summing, silos),
+            lambda: summing.life_tables(weights),
             lambda: summing.allowed,
         )
         if any(_has_diverged(plan, own, *pooled) for own in totals):
@@ -227,18 +255,27 @@ def fit_by_method(
             lambda: sites.each(silos, KEEP, weights, *pooled[0], *pooled[1], infinite, *table),
             # A fit without a site has no baseline hazard, and so no calibration groups.
             lambda: sites.each(silos, EVALUATE, weights, not riders or len(table.times) > 0, *table),
-            lambda: summing.summaries(table, None, weights),
+            lambda: summing.summaries(shown, table, None, weights),
         )
-        fitted = method_fitted(plan, strategy, server.setup, weights, *pooled, infinite)
+        fitted = method_fitted(plan, rules, strategy, server.setup, weights, *pooled, infinite)
         own = {"totals": totals, "summaries": further, "fitted": fitted._replace(baselines=summaries.baselines(table))}
-        return _final(
+        return sites, _final(
             sites, silos, pooled, found, sent, described, plan=plan, options=options, rounds=server.rounds_used, **own
         )
 
     memberships = (everyone, *(arms.free_riding(rider, silos) for rider in riders))
+    trials = [Trial(strategy, arm, ONLY_REPEAT, choice) for arm in memberships]
     with one_thread(), blamed_on_user():
-        final, *others = carry([Trial(strategy, arm, ONLY_REPEAT, choice) for arm in memberships], program)
-    return dataclasses.replace(final, left_out=dict(zip(riders, others, strict=True)))
+        (counted_sites, final), *others = carry(trials, program)
+        without = dict(zip(riders, others, strict=True))
+
+        def judged(trial: Trial, link: Link) -> list[Performance]:
+            """A rider is asked last, since only the fit of all sites finds whether it must withhold its events."""
+            sites, weights = without[rider := trial.arm.targets[0].hospital]
+            sites = dataclasses.replace(sites, link=link, hiding=counted_sites.hiding)
+            return _performances(*sites.each([rider], EVALUATE, weights, True, *LifeTable.empty())[rider])
+
+        return dataclasses.replace(final, left_out=dict(zip(riders, carry(trials[1:], judged), strict=True)))
 
 
 def _converged(server: Server, strategy: Strategy) -> Tensor:

@@ -32,11 +32,14 @@ class Formula:
     coefficients: np.ndarray
     """(outputs, 1 + columns): the intercept, and then the slopes."""
     weights: Tensor
-    """The same model, as `Model.predict` takes it."""
+    """The weights of the same model, as `Model.predict` takes them."""
 
 
 def formula_of(model: Model, strategy: Strategy, weights: Tensor, features: Features | None) -> Formula | None:
-    """None unless the strategy predicts with one linear model. Its weights may be the first row of a stack."""
+    """Return the strategy's formula, or None unless it predicts with one linear model.
+
+    Its weights may be the first row of a stack.
+    """
     if not hasattr(model, "units") or weights.ndim not in (1, 2) or weights.shape[-1:] != model.head.shape:
         return None
     plain, units = weights.reshape(-1, len(model.head))[0].double(), cast(LinearModel, model).units()
@@ -56,13 +59,13 @@ class Errors:
     se: np.ndarray
     """Shaped as the coefficients, with NaN for one that gets no interval. Classes are against the first."""
     freedom: np.ndarray
-    """Of each one's t distribution. It may be infinite."""
+    """The degrees of freedom of each error's t distribution. It may be infinite."""
     distance: float
     """From the estimates to the exact fit, in standard errors."""
     missing_information: np.ndarray | None = None
     """The share of each variance that is due to imputed values."""
     covariance: np.ndarray | None = None
-    """Of the default fit's slopes, if it has one output. A curve's interval needs it."""
+    """The covariance of the default fit's slopes, if it has one output. A curve's interval needs it."""
 
 
 def class_contrasts(outcome: Outcome) -> np.ndarray:

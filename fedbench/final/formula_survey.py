@@ -22,7 +22,7 @@ from fedbench.utils.errors import FedbenchError
 MOST_LEVERAGE = 0.95
 """The largest share that one patient may have in the sum of squares of any combination of a family's terms."""
 MOST_SPREAD = 10.0
-"""Of an offset or a published model's output, as a standard deviation on the scale of the logit or the logarithm."""
+"""The limit on an offset's or a published model's standard deviation, on the scale of the logit or the logarithm."""
 _MOST_CELLS, _MOST_WIDTH = 100_000, 200
 # At a site with this many rows, one row with this share of the expected events is no accident.
 _MANY_ROWS, _NEARLY_ALL = 30, 0.99

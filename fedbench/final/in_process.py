@@ -14,6 +14,7 @@ from fedbench.engine.local import LocalEngine
 from fedbench.engine.options import Options
 from fedbench.engine.trial_data import SplitData
 from fedbench.engine.trials import Trial
+from fedbench.final.counts import Peers
 from fedbench.final.fit import ONLY_REPEAT, Final, Program, fit_by_method, fit_regression
 from fedbench.final.performance import Performance
 from fedbench.final.plan import FinalPlan
@@ -40,12 +41,12 @@ class _Members(LocalLink):
 
 
 def fit_in_process(plan: FinalPlan, options: Options, rules: Rules = USUAL_RULES) -> Final:
-    """Its `fitted` has every site's own model."""
+    """Return the final model, whose `fitted` has every site's own."""
     dataset, kept = plan.benchmark.dataset, list[Fitted]()
     for silo in dataset:
         # This refuses a table with a target that the outcome cannot have.
         plan.benchmark.data.index(silo, plan.outcome)
-    parts: dict[str, Any] = {"plan": plan, "dataset": dataset, "keep": kept.append, "exact": True}
+    parts: dict[str, Any] = {"plan": plan, "dataset": dataset, "keep": kept.append}
     final = (_by_default if plan.is_default else _by_method)(plan, options, rules, parts)
     dropped = sum(map(Counter, (dataset.left_out or {}).values()), Counter[str]()) + Counter(final.dropped)
     hashes = {silo: dataset.select(silo).digest() for silo in dataset}
@@ -58,15 +59,20 @@ def fit_in_process(plan: FinalPlan, options: Options, rules: Rules = USUAL_RULES
 
 
 def _by_default(plan: FinalPlan, options: Options, rules: Rules, parts: Mapping[str, Any]) -> Final:
-    """Where a site cannot leave itself out by one step, the others are fitted again, which no deployment may do."""
+    """Return the default fit.
+
+    Where a site cannot leave itself out by one step, the others are fitted again, which no deployment may do.
+    """
     silos = plan.benchmark.silos
+    parts = {**parts, "peers": Peers()}
     sites = {silo: regression_site(silo, options.seed, **parts) for silo in silos}
     final, left_out = fit_regression(plan, silos, options, rules, LocalLink(sites.values())), {}
     for silo in arms.free_riders(silos, options.free_riders, options.seed):
         if silo in final.left_out:
             left_out[silo] = final.left_out[silo]
             continue
-        others, unkept = [other for other in silos if other != silo], {**parts, "keep": lambda fitted: None}
+        others = [other for other in silos if other != silo]
+        unkept = {**parts, "peers": Peers(), "keep": lambda fitted: None}
         link = LocalLink(regression_site(other, options.seed, **unkept) for other in others)
         # The others alone may be too few to fit.
         with suppress(FedbenchError):
@@ -81,9 +87,8 @@ def _by_method(plan: FinalPlan, options: Options, rules: Rules, parts: Mapping[s
     shared = (plan.learner, plan.benchmark.budget, engine.conditions.random(torch.tensor(0)))
 
     def link(trial: Trial) -> Link:
-        sites = [
-            FinalSite(silo, data.training(arms.Member((silo,))), trial.strategy, *shared, **parts) for silo in silos
-        ]
+        own = {**parts, "peers": Peers()}
+        sites = [FinalSite(silo, data.training(arms.Member((silo,))), trial.strategy, *shared, **own) for silo in silos]
         return _Members(sites, trial.arm.hospitals)
 
     def carry(trials: Sequence[Trial], program: Program) -> list[Any]:

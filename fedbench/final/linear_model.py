@@ -36,11 +36,14 @@ class Regression:
     references: dict[str, str]
     """The level of each column that the others stand against."""
     intercepts: list[float]
-    """Of each output, averaged over the sites. For survival, it gives the average patient a hazard ratio of 1."""
+    """The intercept of each output, averaged over the sites.
+
+    For survival, it gives the average patient a hazard ratio of 1.
+    """
     slopes: list[list[float]]
     means: list[float]
     covariance: list[list[float]]
-    """Of the terms, within sites."""
+    """The covariance of the terms, within sites."""
     incomplete: str
     formula: ModelFormula | None = None
     """The user's, with its knots and centres."""

@@ -80,7 +80,7 @@ class MethodEstimates:
 
     @cached_property
     def infinite(self) -> np.ndarray:
-        """As a `Solution` has it, for `term_names`."""
+        """A mask of the infinite coefficients among `term_names`, as a `Solution` has it."""
         plan, outcome = self.plan, self.plan.outcome
         terms, contrasts = method_terms(plan, references_of(plan, self.counts, commonest=True))
         typical = commonest_values(plan, self.counts, self.sums.means)

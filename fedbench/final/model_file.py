@@ -33,7 +33,7 @@ class ModelFile:
     patients: int
     """The training rows."""
     sites: dict[str, bool]
-    """Those that it may be asked for, and whether their own model could be saved."""
+    """The sites that the model may be asked for, and whether their own model could be saved."""
     weights_sha256: str | None = None
     origins: dict[str, str] = field(default_factory=dict)
     """Where the user has the files that the folder holds copies of, as paths from the folder."""
@@ -42,7 +42,7 @@ class ModelFile:
     penalty: float | None = None
     columns: tuple[Column, ...] = ()
     profiles: list[ColumnProfile] = field(default_factory=list)
-    """Of each column, in all sites' patients."""
+    """The profile of each column, in all sites' patients."""
     terms: list[str] = field(default_factory=list)
     coefficients: dict[str, list[list[float]]] | None = None
     """A method's linear model, shared and at each site: for each output, the intercept and then the terms'."""
@@ -63,7 +63,7 @@ class ModelFile:
 
     @property
     def saved_sites(self) -> list[str | None]:
-        """None for the shared model, and each site that has its own."""
+        """The sites that have their own model, after None for the shared one."""
         return [None, *(site for site, has_own in self.sites.items() if has_own)]
 
     def has_its_parts(self, outputs: int) -> bool:

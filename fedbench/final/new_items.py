@@ -33,7 +33,7 @@ class _WithTargets:
 
     dataset: Any
     names: frozenset[str] = frozenset()
-    """Those of the network's inputs, if an item that has just these is the input itself."""
+    """The names of the network's inputs, if an item that has just these is the input itself."""
 
     def __len__(self) -> int:
         return len(self.dataset)

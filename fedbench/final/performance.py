@@ -29,7 +29,7 @@ _DISCRIMINATION = {"binary": "auc", "number": "r2", "survival": "c_index"}
 
 
 class Performance(NamedTuple):
-    """Of one output. What is undefined, or withheld for a small cell, is NaN."""
+    """The performance of one output. What is undefined, or withheld for a small cell, is NaN."""
 
     patients: float
     events: float
@@ -86,7 +86,7 @@ def discrimination_of(outcome: Outcome) -> str:
 
 
 def each_output(outcome: Outcome, outputs: np.ndarray, targets: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Its outputs and targets under `judged_as`, for the patients whose target is known."""
+    """Yield each output and its targets under `judged_as`, for the patients whose target is known."""
     for position in range(outcome.outputs):
         if not isinstance(outcome, Classes | Labels):
             yield outputs, targets

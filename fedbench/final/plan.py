@@ -76,7 +76,7 @@ class FinalPlan:
     benchmark: Benchmark
     method: Method
     penalty: float | None = None
-    """Of a linear model. None is the method's default."""
+    """The penalty of a linear model. None is the method's default."""
     incomplete: str | None = None
     """What the default fit does with rows that have gaps. With None, the method fits the model."""
     formula: ModelFormula | None = None

@@ -138,7 +138,7 @@ class RegressionSite(FinalSite):
 
     @property
     def cells(self) -> Cells:
-        """Those of the latest request."""
+        """The cells of the latest request."""
         assert self._cells
         return self._cells[1].cells
 
@@ -241,9 +241,7 @@ class RegressionSite(FinalSite):
             own = solution.in_units(coding, self.memory.model[_OWN[2]].numpy())
             finite = table.likelihood.informative.any(0) | (not has_intercept(plan.outcome))
             by_site = {self.name: torch.from_numpy(np.where(finite, own, np.nan))}
-            baselines = summaries.baselines(LifeTable(*pooled)) | summaries.own_baselines(
-                rows, self.name, lambda: model
-            )
+            baselines = summaries.own_baselines(rows, self.name, LifeTable(*pooled), lambda: model)
             self.keep(regression_fitted(coding, solution)._replace(by_site=by_site, baselines=baselines))
             return torch.empty(0)
         if step == TOTALS:
@@ -303,7 +301,7 @@ def regression_fitted(coding: Coding, solution: Solution) -> Fitted:
     """Return the default fit's shared model."""
     plan, regression = coding.plan, solution.regression(coding)
     shared = (plan.method.strategy, Setup(int(coding.counts.rows)), torch.empty(0))
-    profiles = saved_profiles(plan, coding.counts, coding.sums)
+    profiles = saved_profiles(plan, coding.rules, coding.counts, coding.sums)
     return Fitted(*shared, profiles, {}, regression, *solution.without_support(coding))
 
 

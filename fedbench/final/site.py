@@ -11,14 +11,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from fedbench.core import ConvexModel, Predictor, Strategy
+from fedbench.core import ConvexModel, Predictor, Rows, Strategy
 from fedbench.core.own_model import tensors_of
 from fedbench.data.tables import checked
 from fedbench.datasets.tabular import TabularDataset
-from fedbench.final import description, hidden_events, performance, summaries
+from fedbench.final import description, performance, summaries, suppression
 from fedbench.final.baseline import Baseline
 from fedbench.final.benefit import TimedRisks
-from fedbench.final.counts import Counts, SiteRows, Sums
+from fedbench.final.counts import Counts, Peers, SiteRows, Sums
 from fedbench.final.description import ColumnProfile
 from fedbench.final.formula import term_names
 from fedbench.final.life_table import LifeTable
@@ -48,7 +48,7 @@ class Fitted(NamedTuple):
     setup: Setup
     weights: Tensor
     profiles: list[ColumnProfile]
-    """Of each column, in all sites' patients."""
+    """The profile of each column, in all sites' patients."""
     by_site: Mapping[str, Tensor | Mapping[str, Tensor] | None]
     """Personalized weights, or the default fit's intercepts, which are NaN where a site's outcomes are all alike.
 
@@ -64,10 +64,9 @@ class Fitted(NamedTuple):
     """For survival: each site's, and under "" the shared one."""
 
 
-def saved_profiles(plan: FinalPlan, counts: Counts, sums: Sums) -> list[ColumnProfile]:
-    return list(map(description.for_a_saved_model, description.pooled_profiles(plan, counts, sums)))[
-        : len(plan.columns)
-    ]
+def saved_profiles(plan: FinalPlan, rules: Rules, counts: Counts, sums: Sums) -> list[ColumnProfile]:
+    pooled = description.pooled_profiles(plan, counts, sums)[: len(plan.columns)]
+    return [description.for_a_saved_model(one, rules) for one in pooled]
 
 
 def taken(kind: Any, arrays: Iterator[np.ndarray]) -> Any:
@@ -86,12 +85,16 @@ class FinalSite(Site):
     """Gets the model with this site's own version, which is sent nowhere."""
     min_count: int = 1
     """The lowest that this site lets a study have."""
-    exact: bool = False
-    """As in `SiteRows`."""
+    peers: Peers | None = field(default=None, repr=False)
     _kept_rows: tuple[list[float], SiteRows] | None = field(default=None, init=False, repr=False)
 
     def handle(self, request: Request) -> Reply:
         return self._answer(request) if request.step in REPORTING else super().handle(request)
+
+    def own_survey(self, rows: Rows) -> Tensor | None:
+        """Return it without exact counts, since a model of this site alone is saved with it."""
+        survey, rules = super().own_survey(rows), self._kept_rows[1].rules if self._kept_rows else Rules()
+        return survey if survey is None else self.learner.coarsened(survey, len(rows), rules.min_count, alone=True)
 
     def _step(self, request: Request) -> Reply:
         ours = request.step in (COUNT, SUM, TOTALS, INFORMATION, *SUMMED_STEPS)
@@ -105,10 +108,10 @@ class FinalSite(Site):
         if self._kept_rows is None or self._kept_rows[0] != opening:
             self.plan, ids = self.plan.with_learned(learned), (self.dataset.patient_ids or {}).get(self.name)
             rows = SiteRows.of(self.plan, Rules(int(least)), self.dataset[self.name], ids)
-            self._kept_rows = (
-                opening,
-                replace(rows, exact=self.exact, hides_events=hidden_events.hides_events(rows, hiding)),
-            )
+            rows = replace(rows, peers=self.peers, hides_events=suppression.hides_events(rows, hiding))
+            if self.peers:
+                self.peers.rows[self.name] = rows
+            self._kept_rows = opening, rows
         rows = self._kept_rows[1]
         if request.step == COUNT:
             return as_reply(*rows.counts())
@@ -118,8 +121,9 @@ class FinalSite(Site):
             return as_reply(*step.answer(rows, *(one.numpy() for one in tensors)))
         if request.step == DESCRIBE:
             patients = rows.patients_in(np.ones((len(rows.frame), 1), bool))
-            times = summaries.shown_times(rows, LifeTable(*(one.numpy() for one in tensors)))
-            return as_reply(patients, description.packed(description.describe(rows)), times)
+            covering, *grid = (one.numpy() for one in tensors)
+            profiles = description.describe(rows, suppression.withheld_entries(rows, covering))
+            return as_reply(patients, description.packed(profiles), summaries.shown_times(rows, LifeTable(*grid)))
         return self._of_the_model(request, rows, tensors)
 
     def _of_the_model(self, request: Request, rows: SiteRows, tensors: Sequence[Tensor]) -> Reply:
@@ -131,9 +135,9 @@ class FinalSite(Site):
         if request.step == KEEP:
             arrays = (one.numpy() for one in others)
             pooled = (taken(Counts, arrays), taken(Sums, arrays), next(arrays))
-            fitted = method_fitted(self.plan, self.strategy, setup, weights, *pooled)
-            own, baselines = self.personalized(setup, weights), summaries.baselines(taken(LifeTable, arrays))
-            baselines |= summaries.own_baselines(rows, self.name, lambda: self._model(setup, own))
+            fitted = method_fitted(self.plan, rows.rules, self.strategy, setup, weights, *pooled)
+            own, table = self.personalized(setup, weights), taken(LifeTable, arrays)
+            baselines = summaries.own_baselines(rows, self.name, table, lambda: self._model(setup, own))
             self.keep(fitted._replace(by_site={self.name: tensors_of(own)}, baselines=baselines))
             return torch.empty(0)
         model, arrays = self._model(setup, weights), (one.numpy() for one in others)
@@ -166,8 +170,7 @@ class FinalSite(Site):
         found = found if grouped or rows.exact else performance.without_groups(found)
         if rows.hides_events:
             found = np.array([performance.without_events(Performance.unpacked(one)).packed() for one in found])
-        measured = ~np.isin(np.nan_to_num(rows.values), (0, 1)).all(0)
-        if outcome.in_units and (rows.withheld & measured).any():
+        if outcome.in_units and (rows.withheld & ~rows.flags).any():
             # The mean prediction of a linear model, less the part of the means on show, would give the withheld one.
             return performance.without_level(found)
         return found
@@ -196,8 +199,15 @@ class FinalSite(Site):
 
 
 def method_fitted(
-    plan: FinalPlan, strategy: Strategy, setup: Setup, weights: Tensor, counts: Counts, sums: Sums, infinite: np.ndarray
+    plan: FinalPlan,
+    rules: Rules,
+    strategy: Strategy,
+    setup: Setup,
+    weights: Tensor,
+    counts: Counts,
+    sums: Sums,
+    infinite: np.ndarray,
 ) -> Fitted:
     """Return a method's shared model. `infinite` is as a `Solution` has it, for `term_names`."""
     support = without_support(plan, counts, term_names(plan), infinite)
-    return Fitted(strategy, setup, weights, saved_profiles(plan, counts, sums), {}, None, *support)
+    return Fitted(strategy, setup, weights, saved_profiles(plan, rules, counts, sums), {}, None, *support)

@@ -46,13 +46,13 @@ def summed_step(meaning: str, *parts: str, of_the_model: bool = False) -> Callab
 
 
 class Totals(NamedTuple):
-    """Of one output of the final model, in all sites' rows."""
+    """The totals of one output of the final model, in all sites' rows."""
 
     rows: float
     events: float
     loss: float
     null_loss: float
-    """That of a model which gives all of a site's patients the same output."""
+    """The loss of a model which gives all of a site's patients the same output."""
 
 
 def as_tensors(*arrays: Any) -> tuple[Tensor, ...]:
@@ -73,6 +73,8 @@ class Sites:
     rules: Rules
     hiding: float = 0.0
     """The rows up to which a site withholds its events."""
+    covering: tuple[float, ...] = ()
+    """The same for each counted entry of the sites' descriptions."""
     learned: tuple[float, ...] = ()
     """A formula's knots and centres."""
 

@@ -42,7 +42,7 @@ class Splits(NamedTuple):
 
 
 class Subgroup(NamedTuple):
-    """In all sites' rows. What is withheld is NaN."""
+    """A subgroup's performance in all sites' rows. What is withheld is NaN."""
 
     column: int
     name: str
@@ -88,7 +88,7 @@ class Candidates:
 
     @cached_property
     def _of_columns(self) -> list[tuple[str, list[tuple[str, int, float]]]]:
-        """For each column: the name of its rest, and each other subgroup's name, entry and cut."""
+        """The subgroups of each column: the name of its rest, and each other one's name, entry and cut."""
         entries, counts, found = self.plan.counted, self.counts, []
         for position, column in enumerate(self.plan.columns):
             at = entries.of_column(position)

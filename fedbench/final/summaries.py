@@ -4,11 +4,12 @@ Each step stands here twice: as a site answers it, and as the server asks for it
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from fedbench.final import life_table, performance, proportional, subgroups
 from fedbench.final.baseline import Baseline
@@ -23,6 +24,8 @@ from fedbench.final.subgroups import Candidates, Splits, Subgroup
 from fedbench.outcomes import Labels, Survival
 from fedbench.outcomes.survival import TIME
 from fedbench.runtimes.lockstep import together
+
+_PERIODS = 4
 
 
 class SiteModel(NamedTuple):
@@ -43,14 +46,26 @@ class SiteModel(NamedTuple):
 
 
 def site_times(rows: SiteRows, grid: LifeTable) -> SiteTimes:
-    least = 1 if rows.exact else rows.rules.min_count
-    return SiteTimes(grid, rows.likelihood.targets, least, rows.patients, rows.hides_events and not rows.exact)
+    return SiteTimes(grid, rows.likelihood.targets, rows.rules.min_count, rows.patients, rows.hides_events)
+
+
+def _pooled_times(rows: SiteRows, grid: LifeTable) -> SiteTimes:
+    """Return a site's part in the pooled table. In one process, neighbours in time may be of different sites."""
+    if not (peers := rows.peers):
+        return site_times(rows, grid)
+    if rows not in peers.places:
+        group = [peers.rows[site] for site in sorted(peers.rows)]
+        sizes, targets = [len(one.frame) for one in group], np.concatenate([one.likelihood.targets for one in group])
+        each = [np.arange(len(one.frame)) if one.patients is None else pd.factorize(one.patients)[0] for one in group]
+        patients = np.concatenate(each) * len(group) + np.repeat(np.arange(len(group)), sizes)
+        places = SiteTimes(grid, targets, rows.rules.min_count, patients).places
+        peers.places.update(zip(group, np.split(places, np.cumsum(sizes)[:-1]), strict=True))
+    return replace(site_times(rows, grid), given=peers.places[rows])
 
 
 def shown_times(rows: SiteRows, grid: LifeTable) -> np.ndarray:
     """Return (2, times): the events and the censorings that a site shows as its own."""
-    shown = len(grid.times) and not rows.hides_events
-    return np.array((site_times(rows, grid).table() if shown else grid)[2:4])
+    return np.array((site_times(rows, grid).table() if len(grid.times) else grid)[2:4])
 
 
 def timed_risks(rows: SiteRows, table: LifeTable, outputs: np.ndarray, baseline: Baseline | None) -> TimedRisks | None:
@@ -64,7 +79,7 @@ def others_baseline(rows: SiteRows, table: LifeTable, model: SiteModel, left_out
     """Return nearly the baseline of the other sites under the model without this one, whose outputs are `left_out`."""
     if not table.events.any():
         return None
-    others = table.without((own := site_times(rows, table)).with_hazards(model.ratios))
+    others = table.without((own := _pooled_times(rows, table)).with_hazards(model.ratios))
     # A risk set's weighted mean is about that of the patients with events, and both models are 0 at the plain mean.
     change = left_out - model.outputs
     shift = change[own.events].mean() - change.mean() if own.events.any() else 0.0
@@ -76,13 +91,33 @@ def baselines(table: LifeTable) -> dict[str, Baseline]:
     return {"": found} if (found := table.baseline()) else {}
 
 
-def own_baselines(rows: SiteRows, site: str, model: Callable[[], SiteModel]) -> dict[str, Baseline]:
-    """Return `Fitted.baselines` of a site's own model. That stays at the site, so it has the patients' own times."""
-    if not isinstance(rows.plan.outcome, Survival) or rows.likelihood.sides[:, 0].sum() < rows.rules.min_count:
+def own_baselines(rows: SiteRows, site: str, pooled: LifeTable, model: Callable[[], SiteModel]) -> dict[str, Baseline]:
+    """Return `Fitted.baselines` of the shared model and of a site's own."""
+    if not len(pooled.times):
         return {}
-    targets = rows.likelihood.targets
-    times = SiteTimes(LifeTable.empty(targets[:, TIME].max(), life_table.own_times(targets[:, TIME])), targets, 1)
-    return {site: found} if (found := times.with_hazards(model().ratios).baseline()) else {}
+    own = replace(site_times(rows, pooled), withheld=False).with_hazards(model().ratios)
+    if rows.hides_events and rows.exact:
+        own = _shaped_like(pooled, own, 2 * rows.rules.min_count)
+    return baselines(pooled) | ({site: found} if (found := own.baseline()) else {})
+
+
+def _shaped_like(pooled: LifeTable, own: LifeTable, least: int) -> LifeTable:
+    """Return a site's table with its events spread over each of a few periods as the pooled ones are.
+
+    The steps of its baseline then cannot be counted, which would give the events that it withholds.
+    """
+    expected = pooled.events * own.hazards_at_risk / pooled.hazards_at_risk * (own.at_risk > 0)
+    periods = _PERIODS * (pooled.events.cumsum() - pooled.events) // (pooled.events.sum() + 1)
+    for run in performance.merged(np.bincount(periods.astype(int), own.events)[:, None], [least]):
+        at = (periods >= run.start) & (periods < run.stop)
+        expected[at] *= own.events[at].sum() / (expected[at].sum() or 1.0)
+    return own._replace(events=expected)
+
+
+def _expected_events(rows: SiteRows, model: SiteModel, baseline: Baseline) -> np.ndarray:
+    """Return each row's cumulative hazard at its own time."""
+    reached = np.searchsorted(baseline.times, rows.likelihood.targets[:, TIME], "right")
+    return np.append(0.0, baseline.hazards)[reached] * model.ratios
 
 
 @summed_step(
@@ -93,7 +128,20 @@ def own_baselines(rows: SiteRows, site: str, model: Callable[[], SiteModel]) -> 
     of_the_model=True,
 )
 def LIFE_TABLE(rows: SiteRows, model: SiteModel, *grid: np.ndarray) -> tuple[np.ndarray, ...]:
-    return site_times(rows, LifeTable(*grid)).with_hazards(model.ratios)[2:]
+    return _pooled_times(rows, LifeTable(*grid)).with_hazards(model.ratios)[2:]
+
+
+@summed_step(
+    "what the shared baseline hazard needs of a site that is in no life table",
+    "the events that the others' baseline expects of it, rounded up to ten, and those with its excess added",
+    of_the_model=True,
+)
+def UNLISTED(rows: SiteRows, model: SiteModel, *table: np.ndarray) -> tuple[np.ndarray]:
+    baseline = LifeTable(*table).baseline()
+    assert baseline
+    expected = _expected_events(rows, model, baseline).sum()
+    excess = rows.likelihood.observed[rows.likelihood.targets[:, TIME] <= baseline.end].sum() - expected
+    return ((10 * np.ceil(expected / 10) + np.array([0.0, excess])) * rows.hides_events,)
 
 
 @summed_step(
@@ -138,8 +186,7 @@ def SUBGROUPS(
 ) -> tuple[np.ndarray]:
     expected = performance.expected_targets(rows.plan.outcome, model.outputs) if len(judged) else None
     if baseline := LifeTable(*table).baseline():
-        reached = np.searchsorted(baseline.times, rows.likelihood.targets[:, TIME], "right")
-        expected = np.append(0.0, baseline.hazards)[reached] * model.ratios
+        expected = _expected_events(rows, model, baseline)
     expected = np.zeros(len(rows.frame)) if expected is None else expected
     return (subgroups.subgroup_sums(rows, Splits(entries, cuts), judged, model.outputs, expected),)
 
@@ -150,6 +197,8 @@ class Summaries(NamedTuple):
     moments: dict[int, np.ndarray]
     """By the position of a column of measurements: (classes, 3), which are rows, mean and variance."""
     trends: Trends | None
+    coarsened: bool
+    """Whether the life tables have other times than the patients' own."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,6 +215,10 @@ class Summing:
     def _candidates(self) -> Candidates:
         return Candidates(self.plan, self.counts, self.sums)
 
+    @property
+    def _coarsens(self) -> bool:
+        return self.sites.rules.min_count > 1 or not self.exact
+
     @cached_property
     def grid(self) -> LifeTable:
         plan = self.plan
@@ -173,7 +226,7 @@ class Summing:
         if not isinstance(plan.outcome, Survival) or not mean > 0:
             return LifeTable.empty()
         horizon = plan.at or life_table.default_horizon(mean)
-        if not self.exact:
+        if self._coarsens:
             return LifeTable.empty(horizon, life_table.round_times(mean))
         times = [plan.outcome.targets(frame)[:, TIME] for frame in plan.benchmark.dataset.values()]
         return LifeTable.empty(horizon, life_table.own_times(np.concatenate(times)))
@@ -186,18 +239,25 @@ class Summing:
         vouched, classes = self.sites.total(VOUCH, *self._candidates.splits)
         return self._candidates.allowed(vouched, classes, self.sites.rules, self.exact)
 
-    def life_table(self, *model: Any) -> LifeTable:
-        return (
-            self.grid.filled(*self.sites.total(LIFE_TABLE, *model, *self.grid)) if len(self.grid.times) else self.grid
-        )
+    def life_tables(self, *model: Any) -> tuple[LifeTable, LifeTable]:
+        """Return the pooled table, and the one that gives the baseline hazard of all sites.
 
-    def summaries(self, table: LifeTable, found: Inference | None, *model: Any) -> Summaries:
-        return Summaries(
-            table,
-            *together(
-                lambda: self._subgroups(table, found, model), self._moments, lambda: self._trends(table, found, model)
-            ),
+        In a deployment, the first lacks the sites that withhold their events. The second is scaled to stand for them.
+        """
+        if not len(self.grid.times):
+            return self.grid, self.grid
+        table = self.grid.filled(*self.sites.total(LIFE_TABLE, *model, *self.grid))
+        if self.exact or not self.sites.hiding or not table.events.any():
+            return table, table
+        expected, observed = 1 + self.sites.total(UNLISTED, *model, *table)[0] / table.events.sum()
+        return table, table.filled(observed * table.events, observed * table.censored, expected * table.hazards)
+
+    def summaries(self, shown: LifeTable, table: LifeTable, found: Inference | None, *model: Any) -> Summaries:
+        """Return the further sums, given the two `life_tables`."""
+        by_subgroup, moments, trends = together(
+            lambda: self._subgroups(table, found, model), self._moments, lambda: self._trends(table, found, model)
         )
+        return Summaries(shown, by_subgroup, moments, trends, self._coarsens)
 
     def _subgroups(self, table: LifeTable, found: Inference | None, model: tuple[Any, ...]) -> list[Subgroup]:
         if self.allowed is None:

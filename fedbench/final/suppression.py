@@ -1,82 +1,88 @@
-"""Complementary suppression in a study's report, by which a withheld count is not the total less the others' counts.
+"""Complementary suppression, by which a site's withheld count is not the total less the other sites' counts.
 
 Beside the sites that withhold a figure, the smallest sites that have enough such patients withhold it too. If no site
-has enough, all withhold it.
+has enough, all withhold it. The sites do so before they send anything of their own, so this holds for the server too.
 """
-
-import math
-from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
-from fedbench.columns import Column
-from fedbench.final import performance
-from fedbench.final.description import ColumnProfile
-from fedbench.final.fit import Final
-from fedbench.final.plausible import is_indicator
+from fedbench.final.counts import Counts, SiteRows
+from fedbench.final.entries import GAP, Entries
+from fedbench.final.plan import FinalPlan
+from fedbench.final.steps import Sites, summed_step
+
+# Each is about a fifth above the one before. The last stands for all sites.
+_SIZES = 2 ** (np.arange(128) / 4)
 
 
-def covered(final: Final) -> Final:
-    """Return the final model with the sites' figures as they may be published. The sites see to their events."""
-    profiles = {site: list(own) for site, own in final.profiles.items()}
-    for position, column in enumerate(final.plan.described):
-        shown = {site: own[position] for site, own in final.profiles.items()}
-        is_share = bool(column.levels) or is_indicator(final.pooled[position])
-        of_shares = _share_covers(column, shown) if is_share and position < len(final.plan.columns) else {}
-        of_gaps = _gap_covers(shown)
-        for site, one in (shown | of_shares).items():
-            profiles[site][position] = _without_count(one, is_share) if site in of_gaps else one
-    # A fit without a site takes no counts, so there the site has not heard that it must withhold.
-    left_out = {
-        site: [
-            performance.without_events(one) if math.isnan(apparent.events) else one
-            for one, apparent in zip(own, final.apparent[site], strict=True)
-        ]
-        for site, own in final.left_out.items()
-    }
-    return replace(final, profiles=profiles, left_out=left_out)
+def _by_size(rows: SiteRows, flags: np.ndarray) -> np.ndarray:
+    """Return (sizes, flags), with the flags in the row of this site's size."""
+    return np.outer(np.arange(len(_SIZES)) == np.searchsorted(_SIZES, len(rows.frame)), flags)
 
 
-def _covers(needed: np.ndarray, offered: Mapping[str, np.ndarray], sizes: Mapping[str, int]) -> list[str] | None:
-    """Return few and small sites that together offer each needed cell, or None if some cell is offered by none."""
-    chosen = list[str]()
-    while needed.any():
-        best = min(offered, key=lambda site: (-(offered[site] & needed).sum(), sizes[site], site), default=None)
-        if best is None or not (offered[best] & needed).any():
-            return None
-        chosen.append(best)
-        needed = needed & ~offered[best]
-    return chosen
+def _smallest(enough: np.ndarray) -> np.ndarray:
+    """Return, from the sum of `_by_size`, the size of the smallest site with each flag."""
+    return _SIZES[np.where(enough.any(0), (enough > 0).argmax(0), -1)]
 
 
-def _share_covers(column: Column, shown: Mapping[str, ColumnProfile]) -> dict[str, ColumnProfile]:
-    """Return the profiles of the sites that must withhold more shares. All hide the same ones, which sum to 1."""
-    means = {site: np.array(one.means) for site, one in shown.items() if one.known != 0}
-    hidden = np.isnan(sum(means.values(), np.zeros(max(len(column.levels), 1))))
-    offered = {site: (own > 0) & (own < 1) for site, own in means.items()}
-    chosen = _covers(hidden, offered, {site: one.patients for site, one in shown.items()})
-    return {
-        site: replace(shown[site], means=tuple(np.where(hidden, np.nan, means[site]).tolist()), variance=math.nan)
-        for site in (means if chosen is None else chosen)
-    }
+def _patients(rows: SiteRows) -> np.ndarray:
+    """Return (2, outputs): the patients with each event, and without it."""
+    observed, known = rows.likelihood.observed, rows.likelihood.known & (not rows.plan.outcome.in_units)
+    return np.array([rows.patients_in(known & (observed != 0)), rows.patients_in(known & (observed == 0))])
 
 
-def _gap_covers(shown: Mapping[str, ColumnProfile]) -> list[str]:
-    """Return all sites that withhold their count of known values."""
-    own = [site for site, one in shown.items() if math.isnan(one.known)]
-    offered = {site: np.array([0 < one.known < one.patients]) for site, one in shown.items()}
-    chosen = _covers(np.array([bool(own)]), offered, {site: one.patients for site, one in shown.items()})
-    return [site for site, one in shown.items() if one.known != 0] if chosen is None else own + chosen
+@summed_step(
+    "flags, by which the server finds the sites that withhold their events",
+    "1 for each outcome that too few patients here have or lack",
+    "1 for each that enough have and enough lack, in the row of this site's size",
+)
+def few_events(rows: SiteRows) -> tuple[np.ndarray, np.ndarray]:
+    patients = _patients(rows)
+    return np.any(rows.rules.is_small(patients), axis=0), _by_size(rows, (patients >= rows.rules.min_count).all(0))
 
 
-def _without_count(profile: ColumnProfile, is_share: bool) -> ColumnProfile:
-    """Return the profile without its count, and rounded, since an exact mean is a fraction with that denominator."""
-    digits, means = int(math.log10(max(profile.patients - 2, 1))), np.array(profile.means)
-    if is_share:
-        means = means.round(digits) if digits else np.full_like(means, np.nan)
-        variance = float(means @ (1 - means))
-    else:
-        means = means.round(digits - math.floor(math.log10(profile.variance) / 2)) if profile.variance > 0 else means
-        variance = float(f"{profile.variance:.2g}")
-    return replace(profile, known=math.nan, means=tuple(means.tolist()), variance=variance)
+def hiding_size(sites: Sites) -> float:
+    """Return the rows up to which a site withholds its events, so that one with enough does wherever one has few."""
+    few, enough = sites.total(few_events)
+    return float(_smallest(enough)[few > 0].max(initial=0.0))
+
+
+def hides_events(rows: SiteRows, size: float) -> bool:
+    return len(rows.frame) <= size or bool(rows.rules.is_small(_patients(rows)).any())
+
+
+def _groups(entries: Entries, needed: np.ndarray) -> np.ndarray:
+    """Return the group of each needed entry. A column's shares add up to 1, so one site must withhold them together."""
+    return np.unique((2 * entries.column + (entries.level == GAP))[needed], return_inverse=True)[1]
+
+
+def _can_cover(rows: SiteRows, needed: np.ndarray) -> np.ndarray:
+    """Return the groups for which this site has enough patients on both sides of every entry."""
+    return np.bincount(_groups(rows.plan.counted, needed), (rows.undescribed | rows.constant)[needed]) == 0
+
+
+@summed_step(
+    "flags, by which the server finds the sites that withhold a share or a count of gaps beside those that must",
+    "1 for each such figure that enough patients here have and lack, in the row of this site's size",
+)
+def can_cover(rows: SiteRows, needed: np.ndarray) -> tuple[np.ndarray]:
+    return (_by_size(rows, _can_cover(rows, needed)),)
+
+
+def covering_sizes(sites: Sites, plan: FinalPlan, counts: Counts) -> np.ndarray:
+    """Return, for each counted entry, the rows up to which a site that can cover it withholds it, or else 0."""
+    entries, sizes = plan.counted, np.zeros(len(plan.counted.column))
+    needed = (counts.withholding > 0) & (counts.many == 0) & (entries.column < len(plan.described))
+    needed &= (entries.level < 0) | (counts.ones > 0)
+    if needed.any():
+        sizes[needed] = _smallest(*sites.total(can_cover, needed))[_groups(entries, needed)]
+    return sizes
+
+
+def withheld_entries(rows: SiteRows, sizes: np.ndarray) -> np.ndarray:
+    """Return the entries that a site leaves out of its description, given the `covering_sizes`."""
+    hidden, needed = rows.undescribed.copy(), sizes > 0
+    if needed.any():
+        covers = _can_cover(rows, needed)[_groups(rows.plan.counted, needed)] & (len(rows.frame) <= sizes[needed])
+        hidden[needed] |= covers | (sizes[needed] == _SIZES[-1])
+    return hidden

@@ -91,7 +91,7 @@ def _formulas(plan: FinalPlan, fitted: Fitted) -> dict[str, np.ndarray] | None:
 
 
 class TableModel(SavedModel, TablePredictor):
-    """Any model of a table, with its benchmark and its method rebuilt."""
+    """A saved model of a table, with its benchmark and its method rebuilt."""
 
     def __init__(self, folder: Path, file: ModelFile) -> None:
         super().__init__(folder, file)

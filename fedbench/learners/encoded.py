@@ -52,6 +52,14 @@ class EncodingLearner(Learner):
         kept = encoding.without_few_values(*self._sums_and_scatter(survey)).flatten()
         return torch.cat([survey[:2], kept, survey[2 + len(kept) :]])
 
+    def coarsened(self, survey: Tensor, patients: int, least: int, alone: bool) -> Tensor:
+        if least == 1:
+            return survey
+        sums, scatter = encoding.coarsened(*self._sums_and_scatter(survey), patients, least, alone)
+        classes = encoding.rough_shares(torch.stack([survey[1], patients - survey[1]]), least)
+        positives = patients * classes[:1] if alone else survey[1:2]
+        return torch.cat([survey[:1], positives, sums.flatten(), *[scatter] * self.any_offset])
+
     def encoding_from(self, strategy: Strategy, survey: Tensor, patients: int) -> encoding.Encoding:
         sums, scatter = self._sums_and_scatter(survey)
         # The survey decides, and not this learner, so that a saved model keeps the columns that it was trained on.

@@ -45,7 +45,10 @@ class Declared(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
-    """In each column a patient fills one slot: a level's, or the last one if unknown. Numbers have a single level."""
+    """The coding of a table's columns as a network's inputs.
+
+    In each column a patient fills one slot: a level's, or the last one if unknown. Numbers have a single level.
+    """
 
     names: tuple[str, ...]
     plan: Tensor
@@ -71,13 +74,13 @@ class Encoding:
         return rows.table, self.plan, self.centres, self.basis, self.spans
 
     def only(self, columns: Collection[str]) -> "Encoding":
-        """The same inputs, in which every other column stays at its training mean."""
+        """Return an encoding with the same inputs, in which every other column stays at its training mean."""
         kept = torch.tensor([name in columns for name in self.names])
         names = tuple(name for name in self.names if name in columns)
         return Encoding(names, self.plan[kept], self.centres[kept.nonzero()[:, 0]], self.basis)
 
     def without_flags(self, columns: Collection[str], ordinal: Collection[str]) -> "Encoding":
-        """Without the inputs that say whether these columns are unknown."""
+        """Return this encoding without the inputs that say whether these columns are unknown."""
         kept = []
         for name, levels in zip(self.names, self.plan[:, 2].tolist(), strict=True):
             kept += [True] * max(levels - (name in ordinal), 1 - bool(levels)) + [name not in columns]
@@ -112,6 +115,36 @@ def without_few_values(summed: Tensor, scattered: Tensor | None) -> Tensor:
     """The `summed` survey, with 0 for the sums over too few known values. No encoding reads those."""
     unread = (summed[:, 1] < FEWEST_VALUES) & (_spreads(summed, scattered) == 0)
     return torch.cat([summed[:, :2], torch.where(unread[:, None], 0.0, summed[:, 2:4]), summed[:, 4:]], 1)
+
+
+def rough_shares(counts: Tensor, least: int) -> Tensor:
+    """Return the shares along the last axis, of counts that are rounded to powers of 2. Small ones are all alike."""
+    rounded = counts.clamp(min=least + 1).log2().round().exp2() * (counts > 0)
+    return rounded / rounded.sum(-1, keepdim=True).clamp(min=1)
+
+
+def coarsened(
+    summed: Tensor, scattered: Tensor | None, patients: int, least: int, every_column: bool
+) -> tuple[Tensor, Tensor]:
+    """Return the survey and scatter with only rough figures of the columns that have a small count, or of all.
+
+    They only centre and scale the inputs. It is kept which levels occur, and whether any value is unknown.
+    """
+    spreads, summed = _spreads(summed, scattered), without_few_values(summed, scattered)
+    known, means = summed[:, 1], _means(summed)
+    is_flag = torch.isclose(spreads.square(), means * (1 - means)) & (spreads > 0)
+    sides = (torch.stack([means, 1 - means], 1) * (known * is_flag)[:, None]).round()
+    counts = torch.cat([torch.stack([known, patients - known], 1), sides, summed[:, 4:]], 1)
+    rough = (((counts > 0) & (counts < least)).any(1) | every_column) & (known > 0)
+    known = torch.full_like(known, patients).where(known == patients, patients / 2)
+    spreads = torch.where(is_flag, 0.5, spreads.log2().round().exp2())
+    means = torch.where(spreads > 0, (4 * means / spreads).round() * spreads / 4, means)
+    means = torch.where(is_flag, rough_shares(sides, least)[:, 0], means)
+    squares = (spreads.square() + means.square()) * known if scattered is None else 0 * known
+    figures = torch.stack([summed[:, 0], known, means * known, squares], 1)
+    found = torch.cat([figures, rough_shares(summed[:, 4:], least) * known[:, None]], 1)
+    scatter = known * (spreads / _unit(found)).square()
+    return found.where(rough[:, None], summed), scatter if scattered is None else scatter.where(rough, scattered)
 
 
 def _means(summed: Tensor) -> Tensor:

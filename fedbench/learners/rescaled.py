@@ -42,6 +42,9 @@ class Rescaled(Learner):
     def needed_of(self, survey: Tensor, strategy: Strategy) -> Tensor:
         return torch.cat([survey[:2], self.inner.needed_of(survey[2:-1], strategy), survey[-1:]])
 
+    def coarsened(self, survey: Tensor, patients: int, least: int, alone: bool) -> Tensor:
+        return torch.cat([survey[:2], self.inner.coarsened(survey[2:-1], patients, least, alone), survey[-1:]])
+
     def model(self, strategy: Strategy, survey: Tensor | None, patients: int) -> Model:
         assert survey is not None
         inner, convex = self.inner.model(strategy, survey[2:-1], patients), "convex" in self.offers

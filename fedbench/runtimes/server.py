@@ -125,7 +125,7 @@ class Server:
 
     def checkpoints(self) -> Iterator[Tensor]:
         """Run the set-up exchange and the strategy, and yield each global model."""
-        if (survey := surveyed(self._learner, self._strategy, self._survey)) is not None:
+        if (survey := self._pooled_survey()) is not None:
             self.setup = Setup(self.setup.patients, survey)
             self.bytes_down += self.bytes_to_hand_out(survey)
         rounds = self._strategy.federate(self)
@@ -168,6 +168,9 @@ class Server:
                 "fed.sizes or fed.shuffled anew in each round."
             )
         return silo
+
+    def _pooled_survey(self) -> Tensor | None:
+        return surveyed(self._learner, self._strategy, self._survey)
 
     def _survey(self, *earlier: Tensor) -> Tensor:
         summed = self.total(SURVEY, *earlier)

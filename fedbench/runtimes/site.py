@@ -112,7 +112,7 @@ class Site:
         )
 
     def personalized(self, setup: Setup, weights: Tensor) -> Tensor | Predictor:
-        """This member's own model. It stays here, so it needs no noise."""
+        """Return this member's own model. It stays here, so it needs no noise."""
         silo = SiteSilo(self, setup, None, self.budget.rounds if self.budget.participation < 1 else None)
         personal = self.strategy.personalize(silo, _copy(weights).to(self._settled()))
         if isinstance(personal, Tensor) or callable(personal):
@@ -133,6 +133,10 @@ class Site:
             return self.predictor(setup, weights)
         so_far = replace(self.budget, rounds=request.round or self.budget.rounds)
         return replace(self, budget=so_far, memory=self.memory.copy()).predictor(setup, weights)
+
+    def own_survey(self, rows: Rows) -> Tensor | None:
+        """Return the survey of a federation of this site alone."""
+        return surveyed(self.learner, self.strategy, lambda *earlier: self.learner.survey(rows, *earlier))
 
     def count_training(self) -> None:
         self.memory.trainings += 1
@@ -277,7 +281,7 @@ class SiteAlone:
     """Implements `Alone`. Its keys are those of a federation of this site only, and its rounds count as the site's."""
 
     def __init__(self, site: Site, rows: Rows) -> None:
-        self.survey = surveyed(site.learner, site.strategy, lambda *earlier: site.learner.survey(rows, *earlier))
+        self.survey = site.own_survey(rows)
         self.model = site.learner.model(site.strategy, self.survey, len(rows))
         self.initial_weights = initial_weights(self.model, site.random)
         self._site, self._rows, self._memory = site, rows, Memory()

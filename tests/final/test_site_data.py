@@ -11,6 +11,7 @@ from fedbench import FedbenchError
 from fedbench.deployment import coordinator, images, serving, table_files
 from fedbench.deployment.study import DeployedStudy
 from tests.final.deployed import conducted, deployed
+from tests.final.reports import without_plots
 from tests.imaging.raw_datasets import write_balls
 from tests.runtimes.conftest import ticking_clock  # noqa: F401
 
@@ -96,3 +97,22 @@ def test_the_cases_of_a_patient_stay_together_and_no_cases_own_size_is_sent(tmp_
 
     sizes = images.open_hospital(DeployedStudy.read(site), "north", site).facts["fingerprint"]["sizes"]
     assert (len(sizes), pd.Series(map(str, sizes)).value_counts().min() >= 5) == ((found["fold"] >= 0).sum(), True)
+
+
+@pytest.mark.usefixtures("ticking_clock")
+def test_a_site_in_other_units_is_refused_unless_the_study_keeps_the_column(sites, tmp_path, monkeypatch):
+    def fitted(name):
+        folders = deployed(name, tmp_path / name, None, with_rows=False, train=True)
+        for seed, site in enumerate(("north", "south"), 5):
+            ours = visits(seed)
+            ours.assign(crp=ours["crp"] / 10 ** (seed - 5)).to_csv("ours.csv", index=False)
+            fedbench.site(folders[site], data="ours.csv")
+        conducted(tmp_path / name)
+
+    with pytest.raises(FedbenchError, match=r"'crp' may be in different units: its mean is [6-9].* at 'north'"):
+        fitted("visits")
+    assert not list(tmp_path.rglob("model.json"))
+    without_plots(monkeypatch)
+    fedbench.new_benchmark("kept", "made-up", label="readmitted", patient="pid", synthetic=True, keep=["crp"])
+    fitted("kept")
+    assert len(list(tmp_path.rglob("model.json"))) == 3

@@ -57,9 +57,9 @@ def kaplan_meier(frame):
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
-    """The patients, their model's folder, its tables, and lifelines' fit."""
+    """The patients, their model's folder with exact times, its tables, and lifelines' fit."""
     frame, folder = followed(), tmp_path_factory.mktemp("survival") / "model"
-    fedbench.train(federation_of(frame, Survival()), out=folder, at=12)
+    fedbench.train(federation_of(frame, Survival()), out=folder, at=12, min_count=1)
     return frame, folder, read_tables(folder), CoxPHFitter().fit(frame, "time", "event", strata="site")
 
 
@@ -124,15 +124,74 @@ def test_calibration_and_net_benefit_are_nearly_those_of_a_fit_without_the_site(
 def test_a_methods_model_has_risks_too(tmp_path, monkeypatch):
     without_plots(monkeypatch)
     frame = followed((150, 100))
-    fedbench.train(federation_of(frame, Survival()), "shrinkage", out=tmp_path / "model", free_riders=0)
+    fedbench.train(federation_of(frame, Survival()), "shrinkage", out=tmp_path / "model", free_riders=0, min_count=1)
     for site, own in ((None, frame), ("site1", frame[frame["site"] == "site1"])):
         risks = risks_of(tmp_path / "model", own, tmp_path, site=site)
         np.testing.assert_allclose(risks, breslow(pd.read_csv(tmp_path / "risks.csv")["prediction"], own), atol=1e-6)
 
 
+def with_few_events(events):
+    """Return patients with distinct times, of whom the last site's have only so many events."""
+    frame = followed((260, 200, 140, 60))
+    frame["time"] += np.random.default_rng(0).random(len(frame)) / 5
+    frame.loc[600:, "event"] = [1] * events + [0] * (60 - events)
+    return frame
+
+
+def test_by_default_no_file_has_a_patients_time_or_a_step_of_few_and_risks_stay_near(tmp_path, monkeypatch):
+    without_plots(monkeypatch)
+    frame, folder = with_few_events(2), tmp_path / "model"
+    fedbench.train(federation_of(frame, Survival()), out=folder, at=12, free_riders=0)
+    tables, saved = read_tables(folder), json.loads((folder / "model.json").read_text())["baselines"]
+    written = [time for one in saved.values() for time in (*one["times"], one["end"])]
+    written += [*tables["kaplan_meier"]["time"], *tables["baseline"]["time"], *tables["follow_up"]["median_survival"]]
+    assert not np.isclose(frame["time"].to_numpy()[:, None], written, 1e-7).any()
+
+    curves, events = tables["kaplan_meier"], {}
+    for site, own in curves.groupby("site"):
+        steps = own["at_risk"] * (1 - own["survival"] / own["survival"].shift(fill_value=1))
+        events[site] = pd.Series(steps.round().to_numpy(), own["time"])
+    events = pd.DataFrame(events)
+    assert list(events) == ["all sites", "site0", "site1"] and events.min().min() == 3
+    assert events["all sites"].sum() == frame["event"].sum()
+
+    cox = CoxPHFitter().fit(frame, "time", "event", strata="site")
+    exact = breslow(frame[COLUMNS].to_numpy() @ cox.params_[COLUMNS], frame)
+    assert np.abs(risks_of(folder, frame, tmp_path) - exact).max() < 0.015
+    # The third site withholds its events, to cover the fourth's.
+    for site, most in (("site1", 0.03), ("site2", 0.06)):
+        own = frame[frame["site"] == site]
+        expected = 1 - cox.predict_survival_function(own, TIMES)[own.index].T
+        assert np.abs(risks_of(folder, own, tmp_path, site=site) - expected).max().max() < most
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("ticking_clock")
-def test_a_masked_study_with_gaps_is_near_the_exact_one_and_sends_no_small_count(tmp_path, monkeypatch):
+def test_a_deployed_baseline_stands_for_the_sites_that_withhold_their_events(tmp_path, monkeypatch):
+    without_plots(monkeypatch)
+    frame = with_few_events(2)
+    frame.loc[frame["site"] == "site2", "time"] *= 3
+    deployed(federation_of(frame, Survival()), tmp_path, None, train=True)
+    conducted(tmp_path)
+    (model,) = (tmp_path / "state" / "results").iterdir()
+    outputs = frame[COLUMNS].to_numpy() @ CoxPHFitter().fit(frame, "time", "event", strata="site").params_[COLUMNS]
+    exact = breslow(outputs, frame)
+    assert np.abs(breslow(outputs[:460], frame[:460]) - exact[:460]).mean(0).max() > 0.1
+    assert np.abs((risks_of(model, frame, tmp_path) - exact).mean(0)).max() < 0.04
+
+
+def test_the_events_of_a_visit_count_in_the_risk_by_its_day():
+    days = np.repeat([365, 730, 1095, 1461, 1826, 1826], 30)
+    events = np.arange(len(days)) < 150
+    grid = LifeTable.empty(1000, life_table.round_times(days.mean()))
+    baseline = SiteTimes(grid, np.column_stack([days, events]), 3).with_hazards(np.ones(len(days))).baseline()
+    exact = np.cumsum(1 / np.arange(6, 1, -1))
+    np.testing.assert_allclose([baseline.hazard(day) for day in np.unique(days)], exact, rtol=0.03)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("ticking_clock")
+def test_a_masked_study_with_gaps_is_near_that_of_one_process_and_sends_no_small_count(tmp_path, monkeypatch):
     without_plots(monkeypatch)
     whole = followed()
     frame = whole.assign(sodium=whole["sodium"].mask(whole.index % 3 == 0))
@@ -141,14 +200,14 @@ def test_a_masked_study_with_gaps_is_near_the_exact_one_and_sends_no_small_count
     fedbench.train(benchmark, out=(here := tmp_path / "here"), at=12)
     (there,) = (tmp_path / "state" / "results").iterdir()
 
-    exact, on_the_grid = (risks_of(model, whole, tmp_path) for model in (here, there))
-    assert 0 < np.abs(on_the_grid - exact).max() < 0.02
+    risks = risks_of(here, whole, tmp_path)
+    assert np.abs(risks_of(there, whole, tmp_path) - risks).max() < 0.025
     np.testing.assert_allclose(
         *(risks_of(one, whole, tmp_path, site="site1") for one in (here, folders["site1"] / "model")), atol=1e-6
     )
     # Imputation restores the risks of the complete table, within less than their standard error of 0.02.
     slopes = CoxPHFitter().fit(whole, "time", "event", strata="site").params_[COLUMNS]
-    assert np.abs((exact - breslow(whole[COLUMNS].to_numpy() @ slopes, whole)).mean(0)).max() < 0.015
+    assert np.abs((risks - breslow(whole[COLUMNS].to_numpy() @ slopes, whole)).mean(0)).max() < 0.015
     curve = read_tables(there)["kaplan_meier"].query("site == 'all sites' and at_risk >= 60")
     assert np.abs(curve["survival"] - kaplan_meier(whole).predict(curve["time"]).to_numpy()).max() < 0.015
     tests = (read_tables(one)["proportional_hazards"]["chi2"] for one in (there, here))
@@ -185,4 +244,12 @@ def test_no_cell_of_a_sites_life_table_is_small(seed):
     assert (cells >= least).all()
     if all(len(set(patients[events == kind])) >= least for kind in (True, False)):
         assert (places >= 0).all()
-        assert grid.times[places].mean() == pytest.approx(times.mean(), rel=0.35)
+        assert grid.times[places[~events]].mean() == pytest.approx(times[~events].mean(), rel=0.35)
+
+
+def test_the_curve_of_many_sites_with_a_few_events_each_is_unbiased():
+    random, grid = np.random.default_rng(0), LifeTable.empty(2, life_table.round_times(10))
+    times = random.exponential(10, (400, 5))
+    events = sum(SiteTimes(grid, np.column_stack([own, np.ones(5)]), 3).table().events for own in times)
+    for time in (2, 5, 10, 20):
+        assert events[grid.times <= time].sum() / times.size == pytest.approx((times <= time).mean(), abs=0.05)

@@ -32,13 +32,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_device(parser)
     add_regression_options(parser)
     options.add_channel(parser)
-    text = "on tables, the most sites that are left out in turn to validate the model (default: 50)"
+    text = "the most sites that are left out in turn to validate the model (default: 50 on tables, 4 on images)"
     parser.add_argument("--free-riders", type=int, metavar="N", help=text)
+    text = "on tables, the fewest patients behind a term, a site's figure or a step of a survival curve (default: 3)"
+    parser.add_argument("--min-count", type=int, metavar="N", help=text)
     text = "federated (the default), local-rumc, local-zgt, centralized, or the groups references and leave-centre-out"
-    parser.add_argument("--arm", default="federated", help=text)
-    parser.add_argument("--fold", type=int, action="append", metavar="K", help="only this fold, from 0 to 4")
-    parser.add_argument("--network", help="paper, small, planned or monai (default: the benchmark's)")
-    parser.add_argument("--schedule", help="restart in each round, or continuous (default: the benchmark's)")
+    scans = parser.add_argument_group("for scans")
+    scans.add_argument("--arm", default="federated", help=text)
+    scans.add_argument("--fold", type=int, action="append", metavar="K", help="only this fold, from 0 to 4")
+    scans.add_argument("--network", help="paper, small, planned or monai (default: the benchmark's)")
+    scans.add_argument("--schedule", help="restart in each round, or continuous (default: the benchmark's)")
     options.add_settings(parser)
     parser.add_argument("--seed", type=int, metavar="N", help="the seed of the training (default: the protocol's)")
     options.add_jobs(parser)
@@ -67,7 +70,7 @@ def main(arguments: argparse.Namespace) -> None:
         overwrite=arguments.overwrite,
         **{
             name: getattr(arguments, name)
-            for name in ("model", "encoder", "device", "channel", "free_riders", *REGRESSION_OPTIONS)
+            for name in ("model", "encoder", "device", "channel", "free_riders", "min_count", *REGRESSION_OPTIONS)
         },
     )
     print(render(significant(table) if {"estimate", "site"} & {*table} else table), end="")

@@ -227,7 +227,7 @@ def _fault(node: ast.expr, why: str) -> FedbenchError:
 
 
 @dataclass(frozen=True)
-class Evaluator:
+class ColumnEvaluator:
     """Computes checked expressions in one table. A gap gives NaN, and so may a value that has no logarithm."""
 
     columns: Mapping[str, Column]

@@ -12,7 +12,7 @@ from fedbench.columns import Column
 from fedbench.final.formulas import splines
 from fedbench.final.formulas.expressions import (
     Checker,
-    Evaluator,
+    ColumnEvaluator,
     called,
     is_number,
     level_of,
@@ -47,7 +47,7 @@ class Factor:
     reference: int = 0
     knot_count: int = 0
     knots: tuple[float, ...] = ()
-    """Those that the formula states. Without them, they are learned."""
+    """The knots that the formula states. Without them, they are learned."""
 
     @cached_property
     def node(self) -> ast.expr:
@@ -55,7 +55,10 @@ class Factor:
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """Of its columns, which a term's name has in square brackets. A number has one column, and no label."""
+        """The labels of the factor's columns, which a term's name has in square brackets.
+
+        A number has one column, and no label.
+        """
         return self.levels or tuple(map(str, range(1, self.knot_count + (self.kind == "cr"))))
 
     @property
@@ -64,7 +67,7 @@ class Factor:
         return self.kind in ("levels", "cr")
 
     @np.errstate(all="ignore")
-    def basis(self, evaluate: Evaluator) -> np.ndarray:
+    def basis(self, evaluate: ColumnEvaluator) -> np.ndarray:
         """Return (rows, columns). They are NaN for a gap, and for a value that is none of the levels."""
         x = evaluate(self.node)
         if self.kind == "levels":

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedbench.final.formulas.expressions import (
-    Evaluator,
+    ColumnEvaluator,
     called,
     column_name,
     columns_in,
@@ -44,7 +44,7 @@ class Cut(NamedTuple):
     code: str
     points: tuple[float, ...]
     classes: tuple[int, ...]
-    """Of the values below the first point, at it, between it and the next, and so on. -1 is in no cell."""
+    """The classes of the values below the first point, at it, between it and the next, and so on. -1 is in no cell."""
 
     @staticmethod
     def of(code: str, tests: Collection[Test]) -> "Cut":
@@ -64,7 +64,7 @@ class Cut(NamedTuple):
     def size(self) -> int:
         return max(self.classes) + 1
 
-    def of_rows(self, evaluate: Evaluator) -> np.ndarray:
+    def of_rows(self, evaluate: ColumnEvaluator) -> np.ndarray:
         x = evaluate(parsed(self.code))
         positions = np.searchsorted(self.points, x, "left") + np.searchsorted(self.points, x, "right")
         return np.where(np.isnan(x), -1, np.array(self.classes)[positions])
@@ -83,7 +83,7 @@ class Partition(NamedTuple):
     def size(self) -> int:
         return math.prod(cut.size for cut in self.cuts)
 
-    def cells(self, evaluate: Evaluator) -> np.ndarray:
+    def cells(self, evaluate: ColumnEvaluator) -> np.ndarray:
         """Return each row's cell, or -1 if it is in none."""
         gaps = np.isnan(list(evaluate.values.values()))
         known: np.ndarray = gaps[np.isin(list(evaluate.values), self.columns)].sum(0) == 0
@@ -105,7 +105,7 @@ class Family(NamedTuple):
     def width(self) -> int:
         return 1 + sum(len(one.terms) for one in self.products)
 
-    def values(self, evaluate: Evaluator) -> np.ndarray:
+    def values(self, evaluate: ColumnEvaluator) -> np.ndarray:
         """Return (rows, width), where the first is 1."""
         return np.insert(np.concatenate([one.values(evaluate) for one in self.products], 1), 0, 1.0, 1)
 
@@ -156,7 +156,7 @@ class Isolation:
 
     @cached_property
     def _cuts(self) -> list[tuple[Cut, ...]]:
-        """Those of each product. A column is cut alike in all, so no two cells differ by a few patients."""
+        """The cuts of each product. A column is cut alike in all, so no two cells differ by a few patients."""
         each, tests = [list(self._tests(one)) for one in self._products], defaultdict(set)
         for code, test in chain(*each):
             tests[code].add(test)
@@ -212,7 +212,7 @@ class Isolation:
 
     @cached_property
     def families(self) -> list[Family]:
-        """Those in which no patient may have a leverage near 1. A column by itself is none."""
+        """The families in which no patient may have a leverage near 1. A column by itself is none."""
         grouped = defaultdict(list)
         for product in self._products:
             grouped[self._measured_in(product)].append(product)

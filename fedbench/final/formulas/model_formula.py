@@ -12,7 +12,7 @@ import pandas as pd
 
 from fedbench.columns import Column, as_numbers
 from fedbench.final.entries import NamedLevels
-from fedbench.final.formulas.expressions import CENTRED, Evaluator, called, code_of, columns_in, within, written
+from fedbench.final.formulas.expressions import CENTRED, ColumnEvaluator, called, code_of, columns_in, within, written
 from fedbench.final.formulas.factors import Factor
 
 INTERCEPT, LINEAR_PREDICTOR = "intercept", "linear predictor"
@@ -60,7 +60,7 @@ class Product:
         return np.prod([basis[:, at] for basis, at in zip(bases, positions, strict=True)], 0)
 
     @np.errstate(all="ignore")
-    def values(self, evaluate: Evaluator) -> np.ndarray:
+    def values(self, evaluate: ColumnEvaluator) -> np.ndarray:
         """Return (rows, terms), with NaN where a column that it reads has a gap, and infinity for no finite value."""
         values = self.multiplied([one.basis(evaluate) for one in self.factors])
         values[~np.isfinite(values).all(1)] = np.inf
@@ -130,9 +130,11 @@ class ModelFormula:
         """Numbers for `with_learned` under which each term has a value, before the real ones are known."""
         return tuple(float(at) for one in self.to_learn for at in range(one.knot_count or 2))
 
-    def evaluator(self, frame: pd.DataFrame) -> Evaluator:
+    def evaluator(self, frame: pd.DataFrame) -> ColumnEvaluator:
         columns = {column.name: column for column in self.columns}
-        return Evaluator(columns, dict(zip(columns, as_numbers(frame, self.columns).T, strict=True)), self.learned)
+        return ColumnEvaluator(
+            columns, dict(zip(columns, as_numbers(frame, self.columns).T, strict=True)), self.learned
+        )
 
     def terms(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Return the design matrix without its intercept, marked as in `Product.values`."""

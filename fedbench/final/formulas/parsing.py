@@ -1,4 +1,4 @@
-"""From a formula's text to its terms. formulaic expands the operators, and evaluates nothing."""
+"""Parsing a formula's text into its terms. formulaic expands the operators, and evaluates nothing."""
 
 import ast
 import itertools

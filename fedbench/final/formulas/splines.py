@@ -7,7 +7,7 @@ from statistics import NormalDist
 import numpy as np
 
 FEWEST_KNOTS, MOST_KNOTS = 3, 10
-LOG, ROOT, PLAIN = SCALES = range(3)
+LOG, ROOT, PLAIN = range(3)
 """The scales on which a column is taken to be normal: if it is above 0, if it has zeros too, and otherwise."""
 
 
