@@ -18,9 +18,11 @@ def sides(strata: np.ndarray, size: int, numbers: np.ndarray) -> tuple[np.ndarra
 
     With more than two strata, rows are laid out by stratum, and taken at even steps from a random start.
     """
-    if strata.max() <= 1:
-        return _stratify(strata, size, numbers)
     rows = strata.shape[1]
+    if strata.max() <= 1:
+        train, test = np.empty((len(numbers), size), np.int32), np.empty((len(numbers), rows - size), np.int32)
+        _stratify(strata, numbers, train, test, np.empty((2, rows), np.int32), np.empty((3, rows + _WORDS), np.uint32))
+        return train, test
     both = np.empty((len(numbers), rows), np.int32)
     for r, number in enumerate(numbers):
         random = np.random.RandomState(number)
@@ -95,29 +97,32 @@ def _share_out(
     short = draws - floor_0 - floor_1
     negatives_first = exact_0 - floor_0 > exact_1 - floor_1
     if short > 0 and exact_0 - floor_0 == exact_1 - floor_1:
-        order = np.arange(2, dtype=np.int32)
+        order = np.empty(2, np.int32)
+        order[0], order[1] = 0, 1
         used = _shuffle(order, state, words, used, partners)
         negatives_first = order[0] == 0
     return floor_0 + (short == 2 or (short == 1 and negatives_first)), used
 
 
 @kernel
-def _stratify(labels: np.ndarray, size: int, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`labels` is (1 or repeats, rows). Returns `size` row positions for each number, and the rest."""
-    rows = labels.shape[1]
-    train, test = np.empty((len(numbers), size), np.int32), np.empty((len(numbers), rows - size), np.int32)
-    state, words, partners = np.empty(_WORDS, np.uint32), np.empty(_WORDS, np.uint32), np.empty(rows + 2, np.uint32)
-    by_class, shuffled, negatives = np.empty(rows, np.int32), np.empty(rows, np.int32), 0
+def _stratify(
+    labels: np.ndarray, numbers: np.ndarray, train: np.ndarray, test: np.ndarray, orders: np.ndarray, work: np.ndarray
+) -> None:
+    """Fill `train` and `test` with each number's row positions. `labels` is (1 or repeats, rows)."""
+    rows, size, negatives = labels.shape[1], train.shape[1], 0
+    by_class, shuffled, state, words, partners = orders[0], orders[1], work[0], work[1], work[2]
     for r in range(len(numbers)):
         if r < len(labels):
-            negatives = rows - int(labels[r].sum())
+            negatives = rows
+            for i in range(rows):
+                negatives -= np.int64(labels[r, i])
             next_0, next_1 = 0, negatives
             for i in range(rows):
-                positive = int(labels[r, i])
+                positive = np.int64(labels[r, i])
                 by_class[np.uintp(next_1 if positive else next_0)] = i
                 next_0, next_1 = next_0 + 1 - positive, next_1 + positive
         _seed(state, numbers[r])
-        train_0, used = _share_out(negatives, rows - negatives, size, state, words, _WORDS, partners)
+        train_0, used = _share_out(negatives, rows - negatives, size, state, words, np.int64(_WORDS), partners)
         test_0, train_1 = negatives - train_0, size - train_0
         # The test rows are all that is left, but sharing them out can still spend a draw.
         _, used = _share_out(test_0, rows - size - test_0, rows - size, state, words, used, partners)
@@ -130,7 +135,6 @@ def _stratify(labels: np.ndarray, size: int, numbers: np.ndarray) -> tuple[np.nd
         _copy(shuffled[negatives + train_1 :], test[r, test_0:])
         used = _shuffle(train[r], state, words, used, partners)
         _shuffle(test[r], state, words, used, partners)
-    return train, test
 
 
 @kernel

@@ -77,17 +77,19 @@ def descend(
     """
     repeats, width, size = max(len(batches), len(y), len(start), len(basis)), start.shape[1], batches.shape[3]
     weights, gradients = np.empty((repeats, width)), np.empty((repeats, width))
-    raw, raw_gradient, work = np.empty(width), np.empty(width), _aligned_zeros(1, BLOCK)[0]
+    one = np.int64(1)
+    raw, raw_gradient, work = np.empty(width), np.empty(width), _aligned_zeros(one, np.int64(BLOCK))[0]
     # A batch that serves several steps is worth padding. Rows of zeros add nothing to the gradient.
     padded = -(-size // _LANES) * _LANES if batches.shape[1] == 1 and steps > 1 else 0
-    padded_x, padded_y = _aligned_zeros(width, padded), _aligned_zeros(1, padded)
+    padded_x, padded_y = _aligned_zeros(width, padded), _aligned_zeros(one, padded)
     for r in range(repeats):
         x, labels, to_raw = batches[r % len(batches)], y[r % len(y)], basis[r % len(basis)]
         if padded:
             _copy_into(padded_x, x[0])
             _copy_into(padded_y, labels)
         w, gradient = weights[r], gradients[r]
-        w[:] = start[r % len(start)]
+        for j in range(width):
+            w[j] = start[r % len(start), j]
         for step in range(steps):
             if width >= WIDE:
                 np.dot(to_raw, w, raw)

@@ -42,7 +42,8 @@ def design_of(table: np.ndarray, index: np.ndarray) -> np.ndarray:
 @kernel
 def column_sums(table: np.ndarray, index: np.ndarray, flags: np.ndarray) -> np.ndarray:
     """(3, columns): the known values' count, sum, and sum of sizes. A value is unknown where its flag's column is 1."""
-    sums = np.zeros((max(len(table), len(index)), 3, table.shape[2]))
+    sums = np.empty((max(len(table), len(index)), 3, table.shape[2]))
+    sums[:] = 0.0
     for r in range(len(sums)):
         for row in index[r % len(index)]:
             values = table[r % len(table), row]
@@ -76,7 +77,8 @@ def deviations_of(
 @kernel
 def logits_of(design: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Sums run in one fixed order, so that equal rows get equal logits and count as ties."""
-    logits = np.zeros((max(len(design), len(weights)), design.shape[2]))
+    logits = np.empty((max(len(design), len(weights)), design.shape[2]))
+    logits[:] = 0.0
     for r in range(len(logits)):
         x, w = r % len(design), r % len(weights)
         for j in range(design.shape[1]):
@@ -202,9 +204,12 @@ def _solve_in_place(matrix: np.ndarray, vector: np.ndarray) -> None:
 def _newton(x: np.ndarray, y: np.ndarray, mean: np.ndarray, precision: np.ndarray, w: np.ndarray) -> None:
     """Minimizes the summed log loss plus a Gaussian prior, halving any step that makes it worse."""
     width = len(w)
-    gradient, step, hessian, work = np.empty(width), np.zeros(width), np.empty((width, width)), np.empty((3, BLOCK))
-    w[:] = mean
-    positives = y.sum()
+    gradient, step, hessian, work = np.empty(width), np.empty(width), np.empty((width, width)), np.empty((3, BLOCK))
+    for j in range(width):
+        w[j], step[j] = mean[j], 0.0
+    positives = 0.0
+    for i in range(len(y)):
+        positives += y[i]
     if precision[0, 0] == 0 and (positives == 0 or positives == len(y)):
         # One class has no finite optimum, so the intercept is the log odds with half a patient added to each class.
         w[0] = math.log((positives + 0.5) / (len(y) - positives + 0.5))
@@ -225,13 +230,15 @@ def _newton(x: np.ndarray, y: np.ndarray, mean: np.ndarray, precision: np.ndarra
                 w[j] += step[j]
             continue
         best = loss
-        step[:] = gradient
+        for j in range(width):
+            step[j] = gradient[j]
         _solve_in_place(hessian, step)
-        decrement = 0.0
+        decrement, at_zero = 0.0, True
         for j in range(width):
             decrement += step[j] * gradient[j]
+            at_zero &= w[j] == 0
         # Curvature is greatest at zero weights, so a full step from there falls short.
-        stretch = 1.5 if decrement > 1 and not w.any() else 1.0
+        stretch = 1.5 if decrement > 1 and at_zero else 1.0
         for j in range(width):
             step[j] *= stretch
             w[j] -= step[j]
@@ -248,10 +255,12 @@ def fit(
     """Exact weights. Rows are gathered one repeat at a time, so that they never leave the cache."""
     repeats = max(len(table), len(index), len(labels), len(mean), len(precision))
     weights = np.empty((repeats, table.shape[2] + 1))
-    x = np.empty((table.shape[2] + 1, index.shape[1]))
+    x, y = np.empty((table.shape[2] + 1, index.shape[1])), np.empty(index.shape[1])
     for r in range(repeats):
         _gather(table[r % len(table)], index[r % len(index)], x)
-        y = labels[r % len(labels)].astype(np.float64)
+        own = labels[r % len(labels)]
+        for i in range(len(y)):
+            y[i] = own[i]
         _newton(x, y, mean[r % len(mean)], precision[r % len(precision)], weights[r])
     return weights
 

@@ -46,28 +46,26 @@ def _recalibrate(logits: np.ndarray, labels: np.ndarray, fit_slope: bool) -> tup
     return np.nan, np.nan
 
 
-@kernel
 def calibration_intercept(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """What must be added to every logit to get the observed rate. 0 is ideal; below 0, risks are too high."""
-    result = np.full(len(logits), np.nan)
-    for r in range(len(logits)):
-        if 0 < labels[r].sum() < labels.shape[1]:
-            result[r] = _recalibrate(logits[r], labels[r], False)[0]
-    return result
+    return _fitted(logits, labels, labels.any(1) & ~labels.all(1), False)
+
+
+def calibration_slope(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The slope of the outcome on the logit. 1 is ideal; below 1, risks are too extreme."""
+    positive = labels != 0
+    lowest = [np.where(own, logits, np.inf).min(1, initial=np.inf) for own in (positive, ~positive)]
+    highest = [np.where(own, logits, -np.inf).max(1, initial=-np.inf) for own in (positive, ~positive)]
+    # A finite slope exists only if the two classes overlap.
+    return _fitted(logits, labels, (lowest[0] < highest[1]) & (lowest[1] < highest[0]), True)
 
 
 @kernel
-def calibration_slope(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The slope of the outcome on the logit. 1 is ideal; below 1, risks are too extreme."""
+def _fitted(logits: np.ndarray, labels: np.ndarray, defined: np.ndarray, fit_slope: bool) -> np.ndarray:
+    """Each repeat's slope, or else its intercept."""
     result = np.full(len(logits), np.nan)
     for r in range(len(logits)):
-        positives, negatives = logits[r][labels[r] != 0], logits[r][labels[r] == 0]
-        # A finite slope exists only if the two classes overlap.
-        if (
-            len(positives)
-            and len(negatives)
-            and positives.min() < negatives.max()
-            and negatives.min() < positives.max()
-        ):
-            result[r] = _recalibrate(logits[r], labels[r], True)[1]
+        if defined[r]:
+            intercept, slope = _recalibrate(logits[r], labels[r], fit_slope)
+            result[r] = slope if fit_slope else intercept
     return result

@@ -1,4 +1,8 @@
-"""The one way that fedbench compiles a kernel."""
+"""The one way that fedbench compiles a kernel.
+
+A first run waits for the compiler, so the kernels that every run needs avoid what it is slow at. `a[:] = b` takes it
+seconds, each NumPy function a few tenths, and a kernel is compiled again for each literal that is passed to it.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -6,11 +10,12 @@ from typing import Any, TypeVar, cast
 import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
     """Compile on first use and keep the machine code on disk. Division by zero gives inf or NaN, as in NumPy."""
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    return cast(Function, numba.njit(**_OPTIONS)(function))
 
 
 def vectorized_kernel(function: Function) -> Function:
@@ -18,5 +23,4 @@ def vectorized_kernel(function: Function) -> Function:
 
     NaN and inf keep their meaning.
     """
-    options = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
-    return cast(Function, numba.njit(cache=True, nogil=True, **options)(function))
+    return cast(Function, numba.njit(fastmath={"reassoc", "contract", "nsz"}, **_OPTIONS)(function))
