@@ -1,4 +1,4 @@
-"""Which layers of a network train, and which stay in evaluation mode."""
+"""Choosing the layers of a network that train, and those that stay in evaluation mode."""
 
 from collections.abc import Iterator
 

@@ -96,11 +96,14 @@ class _Feed:
     def read(self, rows: TableRows, positions: Tensor | None, labelled: bool) -> tuple[Tensor, Tensor | None]:
         if not labelled:
             return self._encoding.inputs(rows.x), None
+        # A copy either way, since a network may change its inputs in place.
+        x, y = self.in_place(rows)
+        return (x.clone(), y.clone()) if positions is None else (x[positions], y[positions])
+
+    def in_place(self, rows: TableRows) -> tuple[Tensor, Tensor]:
         if rows not in self._inputs:
             self._inputs[rows] = self._encoding.inputs(rows.x)
-        # A copy either way, since a network may change its inputs in place.
-        chosen = torch.arange(len(rows)) if positions is None else positions
-        return self._inputs[rows][chosen], rows.y[chosen]
+        return self._inputs[rows], rows.y
 
     def conformed(self, outputs: Tensor) -> Tensor:
         return outputs.reshape(len(outputs), *self._shape)

@@ -99,7 +99,7 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """Some items of datasets that are laid end to end."""
+    """A selection of items from datasets that are laid end to end."""
 
     parts: Sequence[Part]
     index: Tensor

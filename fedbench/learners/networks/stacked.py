@@ -3,7 +3,7 @@
 A step of such a network is mostly torch's overhead, which they then share. `TorchModel.train` defines the result.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, cast
 from weakref import WeakSet
 
 import numpy as np
@@ -23,7 +23,7 @@ from fedbench.utils.randomness import Random, uniform_of_each
 from fedbench.utils.replay import Replayed
 
 _MOST_VALUES = 2_000_000
-"""Of a batch's weights and inputs. Beyond that, torch's overhead no longer counts."""
+"""The limit on a batch's weights and inputs. Beyond that, torch's overhead no longer counts."""
 _ADAM: dict[str, Any] = {
     **{"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0},
     **{"fused": True, "amsgrad": False, "maximize": False},
@@ -31,6 +31,11 @@ _ADAM: dict[str, Any] = {
 """torch's defaults. Its function is called without the class, whose first use imports the compiler, in seconds."""
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 _UNFIT = WeakSet[Network]()
+
+
+class _TableFeed(Protocol):
+    def in_place(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        """All inputs and targets, which must not be changed."""
 
 
 class _Job(NamedTuple):
@@ -57,18 +62,25 @@ class StackedModel(TorchModel):
             return super().train(weights, rows, training)
         order = minibatches(len(rows), training)
         order = torch.arange(len(rows)).expand(training.steps, -1) if order is None else order
-        x, y = self._read(rows, order, True)
+        x, y = (_taken(one, order, repeat) for one in cast(_TableFeed, self.feed).in_place(rows))
         prefix = f"adam {network.size}/"
         first = {NOTE + name: note for name, note in network.notes().items()}
         first |= dict.fromkeys((prefix + name for name in _MOMENTS), torch.zeros(network.size, dtype=network.dtype))
         kept = {key: unbatched(memory.get(key, value), repeat) for key, value in first.items()}
-        repeats, start, x, y = (unbatched(one, repeat) for one in (repeat, weights.to(network.dtype), x, y))
+        repeats, start = unbatched(repeat, repeat), unbatched(weights.to(network.dtype), repeat)
         job = _Job(self, training, repeats, start, x, y, kept, float(memory.get(prefix + "step", 0)))
         if (trained := together(_train_all, (network, job.x.shape[1:], job.steps_so_far), job)) is None:
             return super().train(weights, rows, training)
         memory |= {key: rebatched(value, repeat) for key, value in trained.memory.items()}
         memory[prefix + "step"] = torch.tensor(job.steps_so_far + training.steps)
         return rebatched(trained.weights, repeat)
+
+
+def _taken(values: Tensor, order: Tensor, repeat: Tensor) -> Tensor:
+    """Return `values[order]` for each repeat. This copies whole rows, and indexing under vmap copies single numbers."""
+    values, order = unbatched(values, repeat), unbatched(order, repeat)
+    starts = torch.arange(0, len(values) * values.shape[1], values.shape[1])
+    return values.flatten(0, 1).index_select(0, (order + starts[:, None, None]).flatten()).unflatten(0, order.shape)
 
 
 def _train_all(jobs: list[_Job]) -> list[_Job | None]:
