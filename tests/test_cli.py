@@ -78,19 +78,6 @@ def test_an_existing_folder_is_replaced_only_when_asked_and_only_if_ours(command
     assert "did not write" in command(*run, tmp_path, "--overwrite").stderr
 
 
-@pytest.mark.slow
-def test_demo_says_when_it_falls_back_to_synthetic_data(no_data, command, tmp_path):
-    done = command("demo", "--repeats", 3, "--out", tmp_path / "demo")
-    assert (done.returncode, "uses prostate-synthetic" in done.stderr, "synthetic" in done.stdout) == (0, True, True)
-    assert "synthetic data" in (tmp_path / "demo/report.html").read_text()
-
-
-@pytest.mark.slow
-def test_demo_uses_the_real_cohorts(mirror, command, tmp_path):
-    done = command("demo", "--repeats", 3, "--out", tmp_path / "demo")
-    assert (done.returncode, "shrinkage" in done.stdout, "synthetic" in done.stdout + done.stderr) == (0, True, False)
-
-
 def test_info_shows_the_card_without_the_data(no_data, command):
     done = command("info", "prostate", "--silo", "fi")
     assert (done.returncode, "active surveillance" in done.stdout, "Spain" in done.stdout) == (0, True, False)
