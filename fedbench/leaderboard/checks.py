@@ -1,7 +1,9 @@
 """The contract that every method must keep, as checks that anyone can run on a few synthetic patients."""
 
 import dataclasses
+import gc
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -74,7 +76,8 @@ def check(method: MethodLike, *, settings: Mapping[str, Any] | None = None) -> l
         _own_processes(silos, pristine) as elsewhere,
     ):
         _require_close(first, _federate(strategy, experiment, elsewhere), 1e-6)
-    with _failing("gives another result when repeats are batched"):
+    with _failing("gives another result when repeats are batched"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "There is a performance drop")
         together, *_ = LocalEngine(experiment, None).run([Trial(strategy, arms.federated(silos), np.arange(3))])
         _require_close(first, together, 1e-4)
     speed = (
@@ -97,11 +100,27 @@ def _small_network(inputs: int, outputs: int) -> torch.nn.Module:
     return nn.Sequential(nn.Linear(inputs, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(0.1), nn.Linear(8, outputs))
 
 
+class _AdaptedNetwork(torch.nn.Module):
+    """A frozen layer with an adapter, whose factors have `peft`'s names, and a head."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        linear = torch.nn.Linear
+        self.base = linear(inputs, 8).requires_grad_(False)
+        self.lora_A, self.lora_B, self.head = linear(inputs, 2, False), linear(2, 8, False), linear(8, outputs)
+        torch.nn.init.zeros_(self.lora_B.weight)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.head((self.base(x) + self.lora_B(self.lora_A(x))).relu())
+
+
 def _benchmarks() -> Iterator[Benchmark]:
-    """A method is checked on the first that suits it."""
+    """Yield the benchmarks to check on. A method gets the first that suits it."""
     yield (prostate := benchmarks.get("prostate-synthetic"))
     yield benchmarks.get("spc-synthetic")
     yield from (prostate.with_model(ModelChoice.of(model)) for model in ("trees", _small_network))
+    adapted = prostate.with_model(ModelChoice.of(_AdaptedNetwork))
+    yield dataclasses.replace(adapted, model=dataclasses.replace(adapted.model, offers=adapted.offers | {"adapters"}))
 
 
 def _small_experiment(method: MethodLike, settings: Mapping[str, Any]) -> tuple[Method, Experiment]:
@@ -148,7 +167,10 @@ def _pickled_by_value(strategy: Strategy) -> bytes:
 @contextmanager
 def _own_processes(silos: Sequence[str], pristine: bytes) -> Iterator[Dispatch]:
     with ExitStack() as stack:
-        workers = {silo: stack.enter_context(ProcessPoolExecutor(max_workers=1)) for silo in silos}
+        # A worker's time goes into importing torch, so it neither collects garbage nor unloads anything at its end.
+        workers = {silo: ProcessPoolExecutor(max_workers=1, initializer=gc.disable) for silo in silos}
+        for worker in workers.values():
+            stack.callback(worker.shutdown, kill_workers=True)
         yield lambda silo, *call: workers[silo].submit(_on_fresh_copy, pristine, *call).result()
 
 

@@ -56,12 +56,7 @@ def test_faults_are_caught(body, message, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_method_with_state_in_its_silo_passes():
-    assert "repeats can be batched" in fedbench.check(Scaffold())
-
-
-@pytest.mark.slow
-def test_a_class_defined_in_a_test_with_keyed_draws_and_a_branch_passes():
+def test_a_class_defined_in_a_test_with_state_keyed_draws_and_a_branch_passes():
     class Noisy(Scaffold):
         def personalize(self, silo, weights):
             return weights + silo.random.about("jitter").normal(9) if silo.loss(weights) > 0 else weights

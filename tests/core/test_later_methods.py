@@ -1,5 +1,6 @@
 """Methods with corrections or personal models, against identities and against optima that scipy finds."""
 
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import EntryPoint
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.optimize import minimize
 
 import fedbench
 from fedbench import strategies as s
+from fedbench.leaderboard import checks
 from tests.outcomes.support import benchmark_of, dataset_of, generated, mean_of
 from tests.synthetic import SILOS, OneRepeat
 
@@ -114,9 +116,16 @@ def test_ifca_finds_two_planted_clusters():
     assert means[0] < 0.62 and means[1] > 0.72
 
 
+class InProcess(ThreadPoolExecutor):
+    def shutdown(self, **_):
+        super().shutdown()
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["fedbn", "boosting"])
-def test_check_finds_a_model_for_it(name):
+@pytest.mark.parametrize("name", ["scaffold", "fedbn", "boosting", "ffa-lora", "fedsa-lora"])
+def test_check_finds_a_model_for_it(name, monkeypatch):
+    # Starting processes would be most of the time, and other tests of `check` do that.
+    monkeypatch.setattr(checks, "ProcessPoolExecutor", lambda **_: InProcess(1))
     assert "repeats can be batched" in fedbench.check(name)
 
 
