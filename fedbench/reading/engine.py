@@ -24,6 +24,7 @@ from fedbench.reading.cells import (
     text_of,
     tidy,
 )
+from fedbench.reading.file_table import FileTable
 from fedbench.reading.headers import Match, check_mapping, match_headers, needs_met
 from fedbench.reading.layout import Layout, find_layout
 from fedbench.reading.ledger import PATIENT, KeptRows, is_widespread
@@ -32,7 +33,7 @@ from fedbench.reading.remedies import Unsettled, toml_key, unclear_mark
 from fedbench.reading.report import Action, Report, quoted
 from fedbench.reading.schema import Field, Schema
 from fedbench.reading.sources import grids_of
-from fedbench.reading.table import FileTable, collect
+from fedbench.reading.table import collect
 from fedbench.utils.errors import FedbenchError
 
 

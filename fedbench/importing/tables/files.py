@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 
 from fedbench.reading.cells import MISSING, tidy
+from fedbench.reading.file_table import FileTable
 from fedbench.reading.layout import find_layout, without_unit
 from fedbench.reading.remedies import Unsettled
 from fedbench.reading.report import quoted
 from fedbench.reading.sources import SUFFIXES, WORKBOOKS, grids_of
-from fedbench.reading.table import FileTable, read_table, table_in
+from fedbench.reading.table import read_table, table_in
 from fedbench.utils import limits
 from fedbench.utils.errors import DataUnavailable, FedbenchError, unknown_name
 from fedbench.utils.progress import log

@@ -13,10 +13,10 @@ from fedbench.importing.tables.definition import MAX_LEVELS
 from fedbench.importing.tables.doubts import Doubts
 from fedbench.importing.tables.identifiers import is_identifier
 from fedbench.reading.cells import MISSING, text_of, tidy
+from fedbench.reading.file_table import FileTable
 from fedbench.reading.layout import without_unit
 from fedbench.reading.remedies import as_option
 from fedbench.reading.report import quoted
-from fedbench.reading.table import FileTable
 from fedbench.utils.errors import FedbenchError, unknown_name
 from fedbench.utils.progress import log
 

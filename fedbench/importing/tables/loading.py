@@ -17,9 +17,9 @@ from fedbench.importing.tables.definition import PROTOCOL, Definition, Settings
 from fedbench.importing.tables.doubts import Doubts, in_file
 from fedbench.importing.tables.target import OutcomeColumns, code_of
 from fedbench.reading.cells import tidy
+from fedbench.reading.file_table import FileTable
 from fedbench.reading.remedies import Remedy
 from fedbench.reading.report import Action, RowFinding, quoted
-from fedbench.reading.table import FileTable
 from fedbench.utils.errors import FedbenchError
 from fedbench.utils.progress import log
 
@@ -41,7 +41,10 @@ class Rows(NamedTuple):
 
 
 def load(definition: Definition) -> TabularDataset:
-    """The checks run again, since the tables may have changed. An older definition's data opens despite them."""
+    """Return a definition's dataset. The checks run again, since the tables may have changed.
+
+    They only warn under a lower protocol than `PROTOCOL`, so that a stored definition always opens.
+    """
     doubts = Doubts(partial(in_file, f"{definition.name}.toml"))
     with doubts.gathered():
         sites = sites_of(

@@ -26,12 +26,13 @@ from fedbench.reading.cells import (
     text_of,
     tidy,
 )
+from fedbench.reading.file_table import FileTable
 from fedbench.reading.headers import check_mapping, match_headers, needs_met
 from fedbench.reading.mapping import FileMapping, MappingSource, entries_of, read_mapping
 from fedbench.reading.report import Report, RowFinding, quoted
 from fedbench.reading.schema import Field, Schema
 from fedbench.reading.sources import grids_of
-from fedbench.reading.table import FileTable, table_in
+from fedbench.reading.table import table_in
 from fedbench.utils import schema
 from fedbench.utils.errors import FedbenchError
 

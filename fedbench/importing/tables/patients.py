@@ -9,9 +9,9 @@ from fedbench.importing.tables import files
 from fedbench.importing.tables.definition import NO_IDS, Definition
 from fedbench.importing.tables.identifiers import names_patients
 from fedbench.reading.cells import tidy
+from fedbench.reading.file_table import FileTable
 from fedbench.reading.remedies import Remedy
 from fedbench.reading.report import quoted
-from fedbench.reading.table import FileTable
 from fedbench.utils.errors import listed
 
 _BEYOND_CHANCE = 10

@@ -6,9 +6,9 @@ import pandas as pd
 
 from fedbench.importing.tables import dates, files
 from fedbench.reading.cells import Ambiguous, Unreadable, parse_number, tidy
+from fedbench.reading.file_table import FileTable
 from fedbench.reading.remedies import Unsettled
 from fedbench.reading.report import quoted
-from fedbench.reading.table import FileTable
 from fedbench.utils.errors import FedbenchError
 
 _BOUND = re.compile(r"[<>≤≥].*\d.*|[\d.,]+ ?\+")

@@ -8,7 +8,7 @@ import numpy as np
 
 from fedbench.importing.tables import files
 from fedbench.reading.cells import Cell, Labelled, Notation, Unreadable, parse_number, text_of, tidy
-from fedbench.reading.table import FileTable
+from fedbench.reading.file_table import FileTable
 from fedbench.utils.errors import FedbenchError, unknown_name
 
 NONE = "none"
