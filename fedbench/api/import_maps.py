@@ -7,8 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from fedbench import benchmarks
-from fedbench.api.score_lesions_classes import LesionClass
-from fedbench.api.score_lesions_files import Alignment, find_volumes, read_pair
 from fedbench.datasets.scans.studies import Study
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.evaluation import Scored
@@ -18,11 +16,13 @@ from fedbench.engine.scores import Series
 from fedbench.imaging.detections import write_detections
 from fedbench.imaging.protocol import Predictions, ScanEvaluator
 from fedbench.imaging.scoring import LESIONS
+from fedbench.importing.lesions.classes import LesionClass
+from fedbench.importing.lesions.files import Alignment, check_alignment, find_volumes, read_pair
 from fedbench.metrics.intervals import Interval
 from fedbench.metrics.lesion import Extraction, score_case
 from fedbench.running.perform import run_of
 from fedbench.running.run import Run
-from fedbench.utils.errors import FedbenchError, listed, unknown_name
+from fedbench.utils.errors import FedbenchError, listed
 from fedbench.utils.outputs import check_output, output_folder
 from fedbench.utils.progress import log, progress_bar
 
@@ -50,8 +50,7 @@ def import_maps(
     taken = [*RESERVED_NAMES, *(series.method for series in evaluator.reference_series)]
     if not NAME_PATTERN.fullmatch(name) or name in taken:
         raise FedbenchError(f"--name takes lower-case letters, digits and hyphens, other than {', '.join(taken)}.")
-    if align not in (None, "position", "index"):
-        raise unknown_name("alignment", str(align), ("position", "index"))
+    check_alignment(align)
     check_output(Path(out), overwrite)
     files, studies = find_volumes(Path(maps), "prediction"), evaluator.studies[evaluator.external]
     if absent := [study.case for study in studies if study.case not in files]:

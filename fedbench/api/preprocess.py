@@ -16,8 +16,6 @@ from fedbench.importing import new_studies
 from fedbench.utils.errors import FedbenchError, unknown_name
 from fedbench.utils.outputs import check_output, output_folder
 
-MRI_DATASETS = ("picai", "picai-phantom", "picai-phantom-hard")
-
 
 def preprocess(
     name: str | Path,
@@ -43,7 +41,7 @@ def preprocess(
     the result lists them. `series` picks a channel's DICOM series, as in `{"t2w": "5"}`, or `{"CASE:t2w": "5"}` for one
     study. If some studies are in doubt, the sound ones are written, and then an error names the others.
     """
-    if name not in MRI_DATASETS and Path(name).is_dir():
+    if name not in datasets.MRI and Path(name).is_dir():
         if masks or folds or available or (out or nnunet_raw) is None:
             raise FedbenchError("A folder of new studies needs --out, and has no masks or folds.")
         grid = replace(
@@ -53,8 +51,8 @@ def preprocess(
         _write(found := new_studies.find(Path(name), series), grid, folder, overwrite, jobs)
         found.check_all_done(folder, skip_faulty=skip_faulty)
         return found.done
-    if name not in MRI_DATASETS or not isinstance(name, str):
-        raise unknown_name("MRI dataset or folder", str(name), MRI_DATASETS)
+    if name not in datasets.MRI or not isinstance(name, str):
+        raise unknown_name("MRI dataset or folder", str(name), datasets.MRI)
     if out is not None or series:
         raise FedbenchError(f"--out and --series are for a folder of new studies. {name} goes into the cache.")
     if masks and name != "picai":

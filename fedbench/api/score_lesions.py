@@ -8,23 +8,29 @@ from typing import Any
 import numpy as np
 
 from fedbench import datasets
-from fedbench.api.score_lesions_classes import LesionClass
-from fedbench.api.score_lesions_files import Alignment, check_pairs, find_volumes, read_case_list, read_pair
-from fedbench.api.score_lesions_table import CaseTable, read_case_table
 from fedbench.datasets.picai.marksheet import MARKSHEET
 from fedbench.datasets.scans.named_files import CHANNELS, SCAN_NAMES, find_scans
 from fedbench.datasets.scans.preprocessing import for_each
 from fedbench.datasets.scans.studies import Studies
 from fedbench.datasets.scans.volumes import Grid, read_volume, resample
+from fedbench.importing.lesions.case_table import CaseTable, read_case_table
+from fedbench.importing.lesions.classes import LesionClass
+from fedbench.importing.lesions.files import (
+    Alignment,
+    check_alignment,
+    check_pairs,
+    find_volumes,
+    read_case_list,
+    read_pair,
+)
 from fedbench.metrics.lesion import CaseResult, Cohort, Extraction, Matching, find_lesions, read_metrics, score_cases
 from fedbench.metrics.lesion.intervals import check_draws
 from fedbench.metrics.lesion.matching import PICAI_RULES
 from fedbench.report.lesion_scores import LesionScores
-from fedbench.utils.errors import FedbenchError, listed, unknown_name
+from fedbench.utils.errors import FedbenchError, listed
 from fedbench.utils.files import read_json
 from fedbench.utils.outputs import check_output, output_folder
 
-DATASETS = ("picai", "picai-phantom", "picai-phantom-hard")
 # One mistake often spoils every case, and then there is no use in reading them all.
 MAX_FAULTS = 10
 
@@ -96,8 +102,7 @@ def score_lesions(
     that also outline something else.
     """
     check_draws(draws, seed)
-    if align not in (None, "position", "index"):
-        raise unknown_name("alignment", str(align), ("position", "index"))
+    check_alignment(align)
     if out is not None:
         check_output(Path(out), overwrite)
     predictions = Path(predictions)
@@ -161,7 +166,7 @@ def score_lesions(
 def _dataset_or_path(given: Path | str | Studies) -> Path | Studies:
     if isinstance(given, Studies):
         return given
-    return datasets.load(str(given)) if str(given) in DATASETS and not Path(given).exists() else Path(given)
+    return datasets.load(str(given)) if str(given) in datasets.MRI and not Path(given).exists() else Path(given)
 
 
 def _case_table(source: Path | Studies, *, asked: bool) -> CaseTable:

@@ -12,6 +12,7 @@ __all__ = ["Card", "card", "load", "names"]
 
 COLLECTIONS = ("skin", "skin-masks", "mitoses", "verbal-autopsy", "heart-sounds", "sepsis")
 """The datasets of images, sound, text or time series, which load as a `Collection`."""
+MRI = ("picai", "picai-phantom", "picai-phantom-hard")
 _MODULES = {
     "prostate": "prostate.cohorts",
     "prostate-19": "prostate.nineteen",

@@ -9,8 +9,8 @@ import pytest
 
 from fedbench import datasets
 from fedbench.api.score_lesions import score_lesions
-from fedbench.api.score_lesions_table import read_case_table
 from fedbench.datasets.picai import Grid, write_volume
+from fedbench.importing.lesions.case_table import read_case_table
 from fedbench.utils.errors import FedbenchError
 
 pytest.importorskip("SimpleITK")

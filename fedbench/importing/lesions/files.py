@@ -5,13 +5,13 @@ import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
-from fedbench.api.score_lesions_classes import LesionClass
 from fedbench.datasets.scans.volumes import MAX_VOXELS, Grid, read_volume, reorder, resample
-from fedbench.utils.errors import FedbenchError, listed
+from fedbench.importing.lesions.classes import LesionClass
+from fedbench.utils.errors import FedbenchError, listed, unknown_name
 from fedbench.utils.files import read_json
 
 EXTENSIONS = (".nii.gz", ".nii", ".mha", ".mhd", ".nrrd", ".npy", ".npz")
@@ -20,6 +20,11 @@ SUFFIXES = {"prediction": "_detection_map", "label": "_label"}
 MAX_ARRAY_BYTES = 16 * MAX_VOXELS
 
 Alignment = Literal["position", "index"]
+
+
+def check_alignment(align: str | None) -> None:
+    if align not in (None, *get_args(Alignment)):
+        raise unknown_name("alignment", str(align), get_args(Alignment))
 
 
 def find_volumes(folder: Path, kind: str, extension: str | None = None, *, shared: bool = False) -> dict[str, Path]:

@@ -28,7 +28,7 @@ NO_NAME = ("", "na", "nan", "none", "null", "unknown")
 
 @dataclass(frozen=True)
 class CaseTable:
-    """Each mapping is by case name, and empty if the table lacks that column."""
+    """The facts of a table of cases. Each mapping is by case name, and empty if the table lacks that column."""
 
     centres: dict[str, str] = field(default_factory=dict)
     patients: dict[str, str] = field(default_factory=dict)

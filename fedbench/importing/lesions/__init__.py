@@ -1,0 +1,1 @@
+"""Reading a user's lesion predictions, masks and tables of cases."""
