@@ -74,7 +74,7 @@ class Assessment:
         self._check_size()
         dataset = cohorts.dataset
         self.columns = tuple(one for one in dataset.all_columns if one.name in patients and patients[one.name].count())
-        """Those that the hospital has."""
+        """The dataset's columns that the hospital has."""
         if not self.columns:
             raise FedbenchError(f"The file has no value in any column of {cohorts.name}.")
         self.left_out = overlapping(self.patients, dataset, None if self.is_prostate else self.columns)

@@ -52,7 +52,7 @@ def contrasts(assessment: Assessment) -> list[str]:
 
 
 def _shown(assessment: Assessment) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Both sides' numbers and levels, without any column in which few of the hospital's patients stand apart."""
+    """Return both sides' numbers and levels, without any column in which few of the hospital's patients stand apart."""
     columns = [one for one in (*assessment.columns, *assessment.outcome.columns) if _is_safe(assessment.patients, one)]
 
     def coded(frame: pd.DataFrame) -> pd.DataFrame:

@@ -34,7 +34,7 @@ def pooled_fit(
 
 
 def plain(learner: Linear, patients: int) -> LinearModel:
-    """Its weights are the coefficients."""
+    """Return a linear model whose weights are the coefficients."""
     return LinearModel(learner, patients, None)
 
 

@@ -14,7 +14,7 @@ from fedbench.advice.rule import MARGIN, TITLES
 from fedbench.metrics.calibration import calibration_intercept, calibration_slope
 from fedbench.reading.report import Report
 from fedbench.report.numbers import fixed, with_interval
-from fedbench.report.page import Block, Heading, Picture, Table, write_page
+from fedbench.report.page import Block, Heading, Picture, Table, Text, write_page
 
 _ACTIONS = {
     "dropped": "left out",
@@ -31,23 +31,26 @@ _OUTPUTS = {
 }
 
 
-def _decimals(assessment: Assessment, metric: str) -> int:
-    return 3 if assessment.outcome.metric(metric).scale == "plain" else 2
-
-
 def comparison(assessment: Assessment) -> pd.DataFrame:
     """Each option against the recommended one, as text."""
-    verdict, rows = assessment.verdict(), []
+    verdict, (loss, other), rows = assessment.verdict(), assessment.metrics[:2], []
+    factor, decimals = assessment.outcome.metric(loss).factor, wording.decimals(assessment, loss)
+    standings = dict.fromkeys(verdict.equals, "as good as equal") | {verdict.choice: "recommended"}
     for option, title in assessment.titles.items():
-        row = {"option": title, "standing": "recommended" if option == verdict.choice else verdict.standing(option)}
-        row[f"within {MARGIN:.0%} of the best"] = wording.chance(verdict.close[option])
-        for name in assessment.metrics[:2]:
-            metric, decimals = assessment.outcome.metric(name), _decimals(assessment, name)
-            row[metric.title] = fixed(metric.factor * assessment.mean(option, name), decimals)
-            if name == assessment.metrics[0]:
-                gap = with_interval(assessment.difference(option, verdict.choice, name), metric.factor, decimals)
-                row["difference"] = "" if option == verdict.choice else gap
-        rows.append(row)
+        gaps = {
+            "expected difference": wording.score(assessment, loss, verdict.expected[option], signed=True),
+            "measured difference": with_interval(assessment.difference(option, verdict.choice, loss), factor, decimals),
+        }
+        rows.append(
+            {
+                "option": title,
+                "standing": standings.get(option) or verdict.standing(option),
+                f"within {MARGIN:.0%} of the best": wording.chance(verdict.close[option]),
+                wording.measure(assessment): wording.score(assessment, loss, assessment.mean(option, loss)),
+                **(dict.fromkeys(gaps, "") if option == verdict.choice else gaps),
+                wording.measure(assessment, 1): wording.score(assessment, other, assessment.mean(option, other)),
+            }
+        )
     return pd.DataFrame(rows)
 
 
@@ -60,6 +63,7 @@ def write_advice(
     blocks: list[Block] = [
         f"Written on {date.today()}, for {hospital or 'the hospital that gave the file'}. {wording.DISCLAIMER}",
         Heading(wording.headline(verdict)),
+        Text(wording.answer(verdict), lead=True),
         *wording.reasons(assessment),
         Heading("What this rests on"),
         f"Your file has {_count(report.rows_read)} rows, which gave {report.patients:,} patients. "
@@ -69,11 +73,14 @@ def write_advice(
         *(f"{title[0].upper()}{title[1:]}: {wording.MEANINGS[option]}" for option, title in assessment.titles.items()),
         Table(
             comparison(assessment),
-            f"Means of {wording.measure(assessment)} and {wording.measure(assessment, 1)}, over {REPEATS} random "
-            f"splits into {training:,} training and {len(assessment.patients) - training:,} test patients. Differences "
-            f"are from the recommended option. They are paired, with 95% {UNCERTAINTY.description}.",
+            f"Means over {REPEATS} random splits into {training:,} training and "
+            f"{len(assessment.patients) - training:,} test patients. Both differences are in "
+            f"{wording.measure(assessment)}, from the recommended option. The measured one is paired, with 95% "
+            f"{UNCERTAINTY.description}. The expected one, which the advice quotes, weighs it against what holds at "
+            "most hospitals, by the rule below.",
+            marked=[list(assessment.titles).index(verdict.choice)],
         ),
-        Picture(folder / "differences.png", f"Paired 95% intervals. The grey band is a loss of {MARGIN:.0%}."),
+        Picture(folder / "differences.png", f"The measured differences. The grey band is a loss of {MARGIN:.0%}."),
         wording.RULE,
         Heading("How the answer depends on your size"),
         wording.turning_points(assessment),
@@ -95,7 +102,7 @@ def write_advice(
         ),
         Heading(f"The model: {TITLES[verdict.choice]}"),
         f"Multiply each coefficient by its term, and add them up as z. {_OUTPUTS[assessment.outcome.name]} A model "
-        "that learns from your patients is fitted here on all of them. coefficients.csv has every digit.",
+        "that learns from your patients is fitted here on all of them. `coefficients.csv` has every digit.",
         Table(model.assign(coefficient=[f"{value:.6g}" for value in model["coefficient"]])),
         "Everything was computed on your machine, and this page holds no patient's row. Its figures carry no formal "
         "guarantee of privacy, so share it as you would a paper's tables.",
@@ -105,11 +112,10 @@ def write_advice(
 
 def _by_size(assessment: Assessment) -> pd.DataFrame:
     rows, loss = [], assessment.metrics[0]
-    factor, decimals = assessment.outcome.metric(loss).factor, _decimals(assessment, loss)
     for size in assessment.sizes:
         row = {"training patients": f"{size:,}", "answer": TITLES[assessment.verdict(size).choice]}
         means = {title: assessment.mean(option, loss, size) for option, title in assessment.titles.items()}
-        rows.append(row | {title: fixed(factor * mean, decimals) for title, mean in means.items()})
+        rows.append(row | {title: wording.score(assessment, loss, mean) for title, mean in means.items()})
     return pd.DataFrame(rows)
 
 
@@ -146,7 +152,7 @@ def _count(count: int) -> str:
 
 
 def _reading(report: Report) -> Iterator[Table]:
-    """Only counts: the report's text and its frame quote patients' cells."""
+    """Yield a table of the rows that reading dropped or changed. It has only counts, since the report quotes cells."""
     rows = [
         (_count(count), said, reason)
         for action, said in _ACTIONS.items()

@@ -62,7 +62,7 @@ def draw_learning_curve(path: Path, assessment: Assessment, synthetic: bool) -> 
 
 
 def draw_calibration(path: Path, assessment: Assessment, synthetic: bool) -> None:
-    """Of an outcome with one output."""
+    """Draw each option's calibration, for an outcome with one output."""
     columns = math.ceil(len(assessment.titles) / 2)
     with figure(path, "Calibration", (8, 4.8), synthetic=synthetic) as canvas:
         plots = list(canvas.subplots(2, columns, sharex=True, sharey=True).flat)

@@ -56,7 +56,10 @@ DEFINITIONS = {
 
 
 def profiles(cohorts: Mapping[str, pd.DataFrame], least: int) -> pd.DataFrame:
-    """As text. A score that fewer than `least` of the first cohort have is joined to its neighbour."""
+    """Return each cohort's profile as text.
+
+    A score that fewer than `least` of the first cohort have is joined to its neighbour.
+    """
     runs = merged(_pirads_counts(next(iter(cohorts.values())))[:, None], (least,))
     rows = []
     for name, frame in cohorts.items():

@@ -27,6 +27,8 @@ TITLES = {
 
 MARGIN = 0.03
 """The share of a loss that is not worth more effort. Of a typical Brier score on the prostate cohorts, it is 0.005."""
+NEGLIGIBLE = 0.01
+"""Options whose expected losses differ by less than this share are as good as equal."""
 LIKELY, UNLIKELY = 0.9, 0.05
 _DRAWS = 4000
 
@@ -52,9 +54,9 @@ class Recommendation:
         return tuple(option for option in self.expected if self.standing(option) != "ruled out")
 
     @property
-    def easiest(self) -> str:
-        """The option with the least effort that is expected to lose under a third of the margin."""
-        return next(option for option, loss in self.expected.items() if loss <= self.margin / 3)
+    def equals(self) -> tuple[str, ...]:
+        """The options that are as good as the recommended one, itself included, least effort first."""
+        return tuple(option for option, loss in self.expected.items() if loss <= self.margin * NEGLIGIBLE / MARGIN)
 
     def standing(self, option: str) -> str:
         if self.close[option] < UNLIKELY and option != self.choice:
@@ -66,7 +68,8 @@ def decide(losses: Mapping[str, np.ndarray], uncertainty: ResampledT) -> Recomme
     """`losses` holds each option's in each repeat, on the same test patients.
 
     Before the data, an option's excess over personalizing is normal, with one margin as its mean and its standard
-    deviation. Borrowing is nearly the same model, so it has a tenth of that.
+    deviation. Borrowing is nearly the same model, so it has a tenth of that. Some options are far worse than that
+    allows, so one that is measured over two standard errors worse gets as wide a spread as it needs.
     """
     options, values = list(losses), np.array(list(losses.values()))
     values = values[:, np.isfinite(values).all(0)]
@@ -74,7 +77,8 @@ def decide(losses: Mapping[str, np.ndarray], uncertainty: ResampledT) -> Recomme
     prior = margin * np.array([{PERSONALIZE: 0.0, BORROW: 0.1}.get(option, 1.0) for option in options])
     covariance = uncertainty.variance_factor(values.shape[1]) * np.cov(excess)
     noise = covariance.diagonal()
-    trust = np.divide(prior**2, prior**2 + noise, out=np.ones(len(options)), where=noise > 0)
+    variance = np.maximum(prior**2, np.maximum(excess.mean(1) - prior, 0) ** 2 - 4 * noise)
+    trust = np.divide(variance, variance + noise, out=np.ones(len(options)), where=noise > 0)
     means = prior + trust * (excess.mean(1) - prior)
     spread = covariance * np.sqrt(np.outer(trust, trust))
     draws = np.random.default_rng(0).multivariate_normal(means, spread, _DRAWS, check_valid="ignore", method="eigh")

@@ -1,6 +1,7 @@
 """The findings in plain words."""
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,6 +17,7 @@ from fedbench.advice.rule import (
     JOIN,
     LIKELY,
     MARGIN,
+    NEGLIGIBLE,
     NOH,
     PERSONALIZE,
     TITLES,
@@ -23,7 +25,7 @@ from fedbench.advice.rule import (
     Recommendation,
 )
 from fedbench.columns import LABEL
-from fedbench.report.numbers import digits
+from fedbench.report.numbers import fixed
 
 DISCLAIMER = "For research only. This is not a medical device, and must not guide the care of a patient."
 
@@ -42,6 +44,12 @@ RULE = (
     f"A loss within {MARGIN:.0%} of the best is a small one. An option is good enough if that has a chance of "
     f"{LIKELY:.0%} or more, and ruled out if it has under {UNLIKELY:.0%}. The table is in order of effort."
 )
+_LOSSES = {
+    "brier": ("the Brier score × 100, which is the mean squared error of the predicted risks", "points"),
+    "mse": ("the mean squared error (MSE) of the predictions", "squared units"),
+    "partial_loss": ("the negative log of Cox's partial likelihood", "nats"),
+}
+"""Each one's meaning and unit."""
 
 
 def listed(words: Sequence[str], joint: str = "and") -> str:
@@ -61,26 +69,49 @@ def chance(probability: float) -> str:
     return "over 99%" if probability > 0.99 else "under 1%" if probability < 0.01 else f"{probability:.0%}"
 
 
-def reasons(assessment: Assessment) -> list[str]:
-    """What to do, how sure that is, and how much is at stake."""
-    verdict, count = assessment.verdict(), len(assessment.patients)
-    factor, sure = assessment.outcome.metric(assessment.metrics[0]).factor, verdict.close[verdict.choice]
-    own = factor * assessment.mean(verdict.choice, assessment.metrics[0])
-    word = "This is fairly sure" if sure >= LIKELY else "This is likely" if sure >= 0.7 else "This is not sure"
-    losses = {option: digits(factor * loss, 2) for option, loss in verdict.expected.items()}
-    stakes = [f"{losses[one]} for {TITLES[one]}" for one in (FREE_RIDE, ALONE, PERSONALIZE) if one != verdict.choice]
-    what = MEANINGS[verdict.choice]
-    if verdict.easiest != verdict.choice:
-        what += (
-            f" With less effort, {TITLES[verdict.easiest]} does nearly as well: it is expected to lose only "
-            f"{losses[verdict.easiest]}. {MEANINGS[verdict.easiest]}"
+def decimals(assessment: Assessment, name: str) -> int:
+    """Those of a metric throughout the page. One in the outcome's units gets four significant digits."""
+    scale = assessment.outcome.metric(name).scale
+    if scale == "units" and (typical := assessment.mean(PERSONALIZE, name)) > 0:
+        return max(3 - math.floor(math.log10(typical)), 0)
+    return 3 if scale == "plain" else 2
+
+
+def score(assessment: Assessment, name: str, value: float, *, signed: bool = False) -> str:
+    """A value of a metric as both the opening and the tables print it."""
+    return fixed(assessment.outcome.metric(name).factor * value, decimals(assessment, name), signed=signed)
+
+
+def answer(verdict: Recommendation) -> str:
+    """What to do, and which other options would do as well."""
+    text, easiest = MEANINGS[verdict.choice], verdict.equals[0]
+    if len(verdict.equals) > 1:
+        text += (
+            f" These options are as good as equal, as their expected losses lie within {NEGLIGIBLE:.0%} of each other: "
+            f"{_titles(verdict.equals)}. Of them, {TITLES[easiest]} takes the least effort."
         )
+    return text if easiest == verdict.choice else f"{text} {MEANINGS[easiest]}"
+
+
+def reasons(assessment: Assessment) -> list[str]:
+    """How much is at stake, and how sure the answer is."""
+    verdict, loss = assessment.verdict(), assessment.metrics[0]
+    own, sure = assessment.mean(verdict.choice, loss), verdict.close[verdict.choice]
+    meaning, unit = _LOSSES[loss]
+
+    def more(excess: float) -> str:
+        share = f" ({excess / own:.1%})" if own > 0 else ""
+        return f"{score(assessment, loss, excess, signed=True).removeprefix('+')} {unit}{share}"
+
+    others = (one for one in (FREE_RIDE, ALONE, PERSONALIZE) if one != verdict.choice)
+    stakes = [f"{more(verdict.expected[one])} for {TITLES[one]}" for one in others]
+    word = "fairly sure" if sure >= LIKELY else "likely right" if sure >= 0.7 else "not sure"
     return [
-        what,
-        f"{word}. On your {count:,} patients, the chance is {chance(sure)} that no option is more than {MARGIN:.0%} "
-        f"better. Against whichever is truly best, expect to lose {digits(factor * verdict.regret, 2)}.",
-        f"What is at stake: its {measure(assessment)} is {digits(own, 3)}, where lower is better. Expect it to be "
-        f"higher by {listed(stakes)}.",
+        f"What is at stake: the loss is {meaning}, so lower is better. For {TITLES[verdict.choice]} it is "
+        f"{score(assessment, loss, own)} {unit}. Expect it to be higher by {listed(stakes)}.",
+        f"The recommendation is {word}. On your {len(assessment.patients):,} patients, the chance is {chance(sure)} "
+        f"that no option is more than {MARGIN:.0%} better. Against whichever is truly best, expect to lose "
+        f"{more(verdict.regret)}.",
     ]
 
 
@@ -117,7 +148,7 @@ def turning_points(assessment: Assessment) -> str:
 
 
 def _crossing(assessment: Assessment, other: str) -> str | None:
-    """From where training alone stays ahead of `other`, if it does."""
+    """Return the size from which training alone stays ahead of `other`, if it does."""
     metric = assessment.metrics[0]
     behind = np.array([assessment.difference(ALONE, other, metric, size).estimate for size in assessment.sizes])
     if behind[-1] >= 0:

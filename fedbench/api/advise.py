@@ -99,7 +99,12 @@ def advise(
         left_out=tuple(assessment.left_out),
         page=None if out is None else Path(out) / "report.html",
         _headline=wording.headline(verdict) + (" (synthetic data)" if synthetic else ""),
-        _paragraphs=(*wording.reasons(assessment), wording.company(assessment), wording.DISCLAIMER),
+        _paragraphs=(
+            wording.answer(verdict),
+            *wording.reasons(assessment),
+            wording.company(assessment),
+            wording.DISCLAIMER,
+        ),
         _comparison=page.comparison(assessment),
         confidence=verdict.close[verdict.choice],
         stakes=verdict.expected,

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,7 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 from sklearn.model_selection import train_test_split
 
 from fedbench import FedbenchError, benchmarks
-from fedbench.advice import groups, wording
+from fedbench.advice import groups, page, wording
 from fedbench.advice.assessment import HOSPITAL, MAX_PATIENTS, MIN_GROUP, Assessment
 from fedbench.advice.coefficients import coefficients, fitted
 from fedbench.advice.overlap import overlapping
@@ -51,7 +53,24 @@ def assessment(cohorts):
 def test_the_rule_leaves_personalizing_only_on_evidence(scores, choice, easiest):
     scores = {"personalize": 0.15 + 0 * WIGGLE} | scores
     verdict = decide({option: scores.get(option, 0.3 + 0 * WIGGLE) for option in TITLES}, ResampledT(0.2))
-    assert (verdict.choice, verdict.easiest) == (choice, easiest)
+    assert (verdict.choice, verdict.equals[0]) == (choice, easiest)
+
+
+def test_an_option_that_is_measured_far_worse_is_ruled_out_however_noisy():
+    losses = dict.fromkeys(TITLES, 0.13 + 0 * WIGGLE) | {"ettala": 0.2 + 0.035 * WIGGLE}
+    gap, verdict = ResampledT(0.2).interval(losses["ettala"] - 0.13), decide(losses, ResampledT(0.2))
+    assert verdict.standing("ettala") == "ruled out" and gap.low < verdict.expected["ettala"] < gap.estimate
+
+
+def test_the_opening_quotes_the_table_with_units_and_names_the_equal_options(assessment):
+    table, verdict = page.comparison(assessment).set_index("option"), assessment.verdict()
+    stakes, sure = wording.reasons(assessment)
+    quoted = re.findall(r"([\d.]+) points \([\d.]+%\) for ([a-z -]+?)(?=,| and |\.)", stakes)
+    assert len(quoted) > 1 and all(table["expected difference"][title] == f"+{figure}" for figure, title in quoted)
+    assert f"it is {table['Brier × 100'][TITLES[verdict.choice]]} points" in stakes
+    assert re.search(r"expect to lose [\d.]+ points \([\d.]+%\)", sure)
+    equal = list(table.index[table["standing"].isin(["recommended", "as good as equal"])])
+    assert len(equal) > 1 and f"of each other: {wording.listed(equal)}." in wording.answer(verdict)
 
 
 @given(st.integers(0, 10**6), st.floats(1e-4, 0.1))
@@ -72,7 +91,7 @@ def test_known_truth(seed, cohorts):
 
 
 def test_a_large_hospital_like_the_others_need_not_join(cohorts):
-    assert at_full_size(hospital(3000, ALIKE, 0)[0], cohorts).verdict().easiest == "free-ride"
+    assert at_full_size(hospital(3000, ALIKE, 0)[0], cohorts).verdict().equals[0] == "free-ride"
 
 
 # In a split, joining takes the others' quadratic for their loss.
