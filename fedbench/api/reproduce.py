@@ -5,7 +5,7 @@ import importlib
 from pathlib import Path
 
 from fedbench import benchmarks
-from fedbench.report.page import Table, write_page
+from fedbench.report.page import Table, Text, write_page
 from fedbench.report.tables import render
 from fedbench.reproductions.base import Reproduction, ReproductionRequest
 from fedbench.utils import plugins
@@ -50,6 +50,6 @@ def reproduce(
         result: Reproduction = module.reproduce(request, folder)
         comparison = result.comparison.assign(data="synthetic") if synthetic else result.comparison
         write_text(folder / "comparison.csv", render(comparison, "csv"))
-        blocks = [result.verdict, Table(result.summary), *result.blocks]
+        blocks = [Text(result.verdict, lead=True), Table(result.summary), *result.blocks]
         write_page(folder / "report.html", result.title, blocks, synthetic=synthetic)
     return dataclasses.replace(result, page=Path(out) / "report.html")

@@ -10,6 +10,7 @@ import pandas as pd
 from torch import Tensor
 
 from fedbench.core import Federation
+from fedbench.reading.report import counted
 from fedbench.report.figures import COLOURS, figure
 from fedbench.report.numbers import fixed
 from fedbench.report.page import Picture
@@ -65,10 +66,12 @@ def compared(
 ) -> Reproduction:
     """The first note follows the verdict, and the second the picture."""
     cells = [(metric, *key, published.get(key, PublishedScores()).mean, seeds.mean()) for key, seeds in found.items()]
-    title = f"{request.benchmark.title}: {metric} over {len(request.options(SEEDS).repeats):,} seeds"
-    _draw(path := folder / f"{metric.lower()}.png", title, metric, found, published)
-    picture = Picture(path, "Means, with bars of one SD over seeds. The grey band is the tolerance.")
+    title = f"{request.benchmark.title}: {metric} over {counted(len(request.options(SEEDS).repeats), 'seed')}"
     reason = request.why_no_verdict(SEEDS)
+    _draw(path := folder / f"{metric.lower()}.png", title, metric, found, published, judged=not reason)
+    picture = Picture(
+        path, "Means, with bars of one SD over seeds." + " The grey band is the tolerance." * (not reason)
+    )
     matches, verdict = (None, reason) if reason else judge(found, published)
     comparison, summary = pd.DataFrame(cells, columns=COMPARISON_COLUMNS), _summary(found, published)
     return Reproduction(title, comparison, summary, matches, f"{verdict} {notes[0]}", [picture, notes[1]])
@@ -93,7 +96,7 @@ def _summary(found: BySeed, published: Figures) -> pd.DataFrame:
     return pd.DataFrame(rows.values())
 
 
-def _draw(path: Path, title: str, metric: str, found: BySeed, published: Figures) -> None:
+def _draw(path: Path, title: str, metric: str, found: BySeed, published: Figures, *, judged: bool) -> None:
     methods, columns = (list(dict.fromkeys(part)) for part in zip(*published, strict=True))
     with figure(path, title, (8, 1.5 + 0.3 * len(methods)), synthetic=False) as canvas:
         for plot, column in zip(canvas.subplots(1, 2, sharex=True, sharey=True), columns, strict=True):
@@ -102,7 +105,8 @@ def _draw(path: Path, title: str, metric: str, found: BySeed, published: Figures
             (means, sds), reach = np.array(known).T, np.array([one.tolerance for one in known])
             ours = np.array([found[method, column] for method in methods])
             spread = ours.std(1, ddof=1) if ours.shape[1] > 1 else None
-            plot.barh(rows, 2 * reach, 0.7, means - reach, color="#eeeeee")
+            if judged:
+                plot.barh(rows, 2 * reach, 0.7, means - reach, color="#eeeeee")
             plot.errorbar(means, rows - 0.14, xerr=sds, fmt="s", color=COLOURS[6], label="published")
             plot.errorbar(ours.mean(1), rows + 0.14, xerr=spread, fmt="o", color=COLOURS[0], label="obtained")
             if (BASE_RATE, column) in found:

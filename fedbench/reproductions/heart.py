@@ -65,7 +65,10 @@ PUBLISHED = figures_of(_PUBLISHED, (POOLED_TEST, HOSPITALS))
 
 
 def compute(benchmark: Benchmark, options: Options) -> BySeed:
-    """As in FLamby, every model is scored twice: with the test rows on the pooled scale, and on each hospital's."""
+    """Return each model's accuracies.
+
+    As in FLamby, every model is scored twice: with the test rows on the pooled scale, and on each hospital's.
+    """
     silos = benchmark.silos
     plain = dataclasses.replace(
         benchmark, design=dataclasses.replace(cast(PublishedSplit, benchmark.design), bootstrap=False)

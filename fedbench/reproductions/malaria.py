@@ -54,7 +54,7 @@ def terms_of(dataset: TabularDataset) -> pd.DataFrame:
 
 
 def odds_ratios(terms: pd.DataFrame) -> pd.DataFrame:
-    """With their 95% Wald intervals."""
+    """Return the odds ratios with their 95% Wald intervals."""
     values = terms.drop(columns=LABEL)
     values = pd.concat([values.fillna(0.0), values.loc[:, values.isna().any()].isna().astype(float)], axis=1)
     method, learner, budget = SharedSlopes(), Linear(values.shape[1], 1e-6), Budget(rounds=12, steps=1, rate=1.0)

@@ -85,7 +85,10 @@ def reproduce(request: ReproductionRequest, folder: Path) -> Reproduction:
 
 
 def judge(figures: Figures, published: Figures) -> tuple[bool, str]:
-    """The paper's folds and seeds are not known, so the tolerance is its own 95% interval."""
+    """Return whether the figures reproduce the paper's, and a verdict.
+
+    The paper's folds and seeds are not known, so the tolerance is its own 95% interval.
+    """
     pairs = {
         f"{name} {metric}": (figures[name][metric], own[metric]) for name, own in published.items() for metric in own
     }
@@ -134,7 +137,7 @@ def _leave_centre_out(evaluator: ScanEvaluator, ensembles: Sequence[FoldEnsemble
     if not all(ensemble.done for ensemble in ensembles):
         return (
             "This is not in the paper, and more than doubles the training. It appears here once this has run: "
-            f"fedbench train {benchmark.name} --arm leave-centre-out"
+            f"`fedbench train {benchmark.name} --arm leave-centre-out`"
         )
     held_out = {own.arm: cast(Cohort, own.held_out()) for own in ensembles}
     joined, left = (
@@ -150,4 +153,4 @@ def _leave_centre_out(evaluator: ScanEvaluator, ensembles: Sequence[FoldEnsemble
         "PI-CAI scores of a centre in a federation of all three, and free-riding on the other two. Each study is "
         "scored by the last round of the one fold that held it out, so the two are paired and no round is chosen."
     )
-    return Table(pd.DataFrame(rows, columns=["centre", "federated", "free-riding", "LSO gap"]), caption)
+    return Table(pd.DataFrame(rows, columns=["centre", "federated", "free-riding", "LSO gap"]), caption, footer=1)

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +14,7 @@ from fedbench.benchmarks.prostate import noh
 from fedbench.engine.options import Options
 from fedbench.reproductions.base import judge
 from fedbench.reproductions.prostate import figure4, figure5
+from tests.final.reports import words_of
 
 KEYS = ["table", "row", "column"]
 
@@ -93,13 +96,17 @@ def test_a_shortened_run_says_so(mirror, command, tmp_path):
     done = command("reproduce", "prostate", "--repeats", 3, "--out", tmp_path)
     assert done.returncode == 0
     assert "Shortened run: 3 of the published 10,000" in done.stdout
-    assert "Shortened run" in (tmp_path / "report.html").read_text()
+    words = words_of(tmp_path)
+    assert "Shortened run" in words and "none is held to a tolerance" in words and "tolerance is" not in words
 
 
 def test_a_full_run_that_misses_exits_with_1(mirror, command, tmp_path, monkeypatch):
     monkeypatch.setattr(figure4, "REPEATS", 3)
     done = command("reproduce", "prostate", "--out", tmp_path)
     assert (done.returncode, "Not reproduced" in done.stdout) == (1, True)
+    comparison = pd.read_csv(tmp_path / "comparison.csv")
+    missed = ((comparison["obtained"] - comparison["published"]).abs() > figure4.TOLERANCE).sum()
+    assert len(re.findall(r"\d no ", words_of(tmp_path))) == missed > 100
 
 
 def test_an_undefined_figure_is_a_miss():

@@ -93,14 +93,14 @@ def reproduce(request: ReproductionRequest, folder: Path) -> Reproduction:
         "Columns are the hospital tested. AV-H is a row's mean, and AV-W its mean weighted by patients. Boxes mark the "
         "diagonal, whose mean is AV-DIAG. A hospital that was left out is scored on all its patients."
     )
-    verdict = published.verdict(request, comparison, REPEATS, TOLERANCE)
+    matches, verdict = published.verdict(request, comparison, REPEATS, TOLERANCE)
     summary = _summary(request, result)
     blocks = [
         *published.opening(request),
         Picture(folder / "figure4.png", caption),
-        *published.beside(comparison, TOLERANCE),
+        *published.beside(comparison, TOLERANCE, None if matches is None else comparison),
     ]
-    return Reproduction(title, comparison, summary, *verdict, blocks)
+    return Reproduction(title, comparison, summary, matches, verdict, blocks)
 
 
 def _summary(request: ReproductionRequest, result: Matrices) -> pd.DataFrame:

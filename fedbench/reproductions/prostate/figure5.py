@@ -58,7 +58,7 @@ def compute(benchmark: Benchmark, options: Options) -> pd.DataFrame:
 
 
 def differences(curves: pd.DataFrame) -> pd.DataFrame:
-    """By training size, over the hospitals that have so many rows."""
+    """Return the differences by training size, over the hospitals that have so many rows."""
     means = curves.groupby("size").mean().loc[:AVERAGED_UP_TO]
     return pd.DataFrame(
         {
@@ -97,6 +97,8 @@ def reproduce(request: ReproductionRequest, folder: Path) -> Reproduction:
         alone, joining = canvas.subplots(1, 2)
         _draw_differences(alone, joining, gaps)
     hospitals = curves.groupby("size").size().rename("hospitals")
+    judged = comparison[comparison["row"] >= JUDGED_FROM]
+    matches, verdict = published.verdict(request, judged, REPEATS, TOLERANCE)
     blocks: list[Block] = [
         *published.opening(request),
         Picture(folder / "figure5.png", "One hospital trains on fewer rows, while the others keep all of theirs."),
@@ -105,11 +107,13 @@ def reproduce(request: ReproductionRequest, folder: Path) -> Reproduction:
             "Solid curves compare the same hospitals on the same test patients. The published curve holds free-riding "
             "at its mean over all hospitals, while its federated mean covers only those with enough patients.",
         ),
-        Table(gaps.map(fixed).join(hospitals).reset_index()),
-        *published.beside(comparison, TOLERANCE),
+        Table(
+            gaps.map(fixed).join(hospitals).reset_index().rename(columns={"size": "training patients"}),
+            "The mean differences, in AUC × 100, and the hospitals that have so many patients.",
+        ),
+        *published.beside(comparison, TOLERANCE, None if matches is None else judged),
     ]
-    verdict = published.verdict(request, comparison[comparison["row"] >= JUDGED_FROM], REPEATS, TOLERANCE)
-    return Reproduction(title, comparison, summary, *verdict, blocks)
+    return Reproduction(title, comparison, summary, matches, verdict, blocks)
 
 
 def _draw_curves(path: Path, title: str, curves: pd.DataFrame, comparison: pd.DataFrame, synthetic: bool) -> None:
@@ -137,4 +141,4 @@ def _draw_differences(alone: Axes, joining: Axes, gaps: pd.DataFrame) -> None:
     for plot, title in ((alone, "Train alone?"), (joining, "Join, or free-ride?")):
         plot.axhline(0, color="black", linewidth=0.6)
         plot.set(title=title, xlabel="training patients", ylabel="AUC points")
-        plot.legend(loc="lower right" if plot is alone else "upper left")
+        plot.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16))

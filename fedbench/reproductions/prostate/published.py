@@ -65,8 +65,8 @@ def opening(request: ReproductionRequest) -> list[Block]:
     return [PAPER if is_published(request) else f"{PAPER} Here its design is applied to other data."]
 
 
-def beside(comparison: pd.DataFrame, tolerance: float) -> list[Block]:
-    """Every published figure, with ours and the difference."""
+def beside(comparison: pd.DataFrame, tolerance: float, judged: pd.DataFrame | None) -> list[Block]:
+    """Every published figure, with ours and the difference. `judged` has the rows of the verdict, if there is one."""
     if (rows := comparison.dropna(subset="published")).empty:
         return []
     shown = rows.assign(
@@ -74,7 +74,13 @@ def beside(comparison: pd.DataFrame, tolerance: float) -> list[Block]:
         obtained=rows["obtained"].map(fixed),
         difference=[fixed(value, 3, signed=True) for value in rows["obtained"] - rows["published"]],
     )
-    caption = f"AUC × 100. The tolerance is {tolerance}. comparison.csv has every digit."
+    if judged is None:
+        caption = "Other splits than the paper's give other figures by chance, so none is held to a tolerance."
+    else:
+        within = (judged["obtained"] - judged["published"]).abs() <= tolerance
+        shown["within tolerance"] = within.map({True: "yes", False: "no"}).reindex(rows.index, fill_value="not judged")
+        caption = f"The tolerance is {tolerance}."
+    caption = f"AUC × 100. {caption} `comparison.csv` has every digit."
     names = {"table": "trained", "row": "on, without, or size", "column": "tested at"}
     return [Heading("Every published figure"), Table(shown.rename(columns=names), caption, meanings=_MEANINGS)]
 
