@@ -92,7 +92,10 @@ class Result:
             write_board_page(folder / "report.html", board, opening, status=False, closing=closing, title=title)
 
     def _standard(self) -> Benchmark:
-        """As a board has it. One that was made in Python, under a name that nothing finds, is its own standard."""
+        """The benchmark as a board has it.
+
+        One that was made in Python, under a name that nothing finds, is its own standard.
+        """
         try:
             return benchmark_to_show(self._run)
         except FedbenchError:

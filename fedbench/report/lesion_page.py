@@ -28,7 +28,7 @@ def write_report(folder: Path, scores: LesionScores, view: Callable[[str], CaseV
     write_json(folder / "summary.json", scores.as_dict())
     write_text(folder / "cases.csv", render(_cases(scores), "csv"))
     lines = [*scores.by_centre.items(), ("all", scores.cohort)]
-    blocks: list[Block] = [Table(scores.table(), " ".join(scores.notes()))]
+    blocks: list[Block] = [Table(scores.table(), " ".join(scores.notes()), footer=int(bool(scores.by_centre)))]
     if scores.baseline:
         lines.append(("baseline, all", scores.baseline))
         caption = "These predictions minus the baseline's, with a paired bootstrap of patients. p is two-sided."

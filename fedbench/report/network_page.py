@@ -18,7 +18,7 @@ def write_report(folder: Path, trained: TrainedNetwork) -> None:
     )
     caption = (
         "A site that trained scores its own version, where the method has one. A blank cell is undefined, or withheld. "
-        "The command fedbench run gives intervals, and compares the method with training alone."
+        "`fedbench run` gives intervals, and compares the method with training alone."
     )
     cost = {"cost of the training": f"{trained.cost.rounds} rounds, {trained.cost.bytes:,} bytes"}
     blocks: list[Block] = [summary, Heading("How well it predicts"), Table(significant(trained.scores), caption)]

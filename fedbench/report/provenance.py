@@ -17,7 +17,10 @@ _FLAGS = ("participation", "channel", "stress")
 
 
 def command_of(run: Run, standard: Benchmark, folder: str = "") -> str | None:
-    """`standard` has the protocol's own budget. `folder` holds the run's files. A Python object has no command."""
+    """Return the command that repeats a run.
+
+    `standard` has the protocol's own budget. `folder` holds the run's files. A Python object has no command.
+    """
     manifest, ran = run.manifest, as_it_ran(standard, run)
     files = {key: f"{folder}{key}.py" for key in run.sources}
     model = manifest.model and (manifest.model.name if manifest.model.kind in BUILT_IN else files.get("model"))
@@ -69,7 +72,7 @@ def what_ran(run: Run, standard: Benchmark, folder: str = "") -> list[Block]:
         "encoder": manifest.encoder or "",
         "fixed settings": stated(manifest.settings) or "none",
         "chosen by tuning": "; ".join(
-            f"{stated(one.get('settings'))} in {one.get('chosen')} repeats" for one in tried if one.get("chosen")
+            f"{stated(one.get('settings'))} in {one.get('chosen')} of the repeats" for one in tried if one.get("chosen")
         ),
         "budget": stated(manifest.budget),
         "seed": str(manifest.seed),

@@ -50,11 +50,9 @@ def blocks(final: Final, tables: Mapping[str, pd.DataFrame]) -> Iterator[Block]:
     yield (
         f"The {LINEAR_PREDICTOR} is the published model's score. The recalibration fits a slope for it, and for each "
         f"site {'an intercept, whose average is shown' if has_intercept(final.plan.outcome) else 'a baseline hazard'}. "
-        "The saved model, which fedbench predict applies, and the equation below are the recalibrated ones."
+        "The saved model, which `fedbench predict` applies, and the equation below are the recalibrated ones."
     )
-    intervals = [
-        study_words.interval(row, 4) or "no estimate" for row in fitted[["estimate", "low", "high"]].to_numpy()
-    ]
+    intervals = [study_words.interval(row) or "no estimate" for row in fitted[["estimate", "low", "high"]].to_numpy()]
     yield Table(
         pd.DataFrame({"term": fitted["term"], "coefficient": intervals}),
         "The recalibration, with 95% intervals. A slope of 1 and an intercept of 0 would leave the model as it is.",

@@ -14,7 +14,7 @@ from fedbench.final.fit import Final
 from fedbench.final.performance import discrimination_of, output_names
 from fedbench.report import study_tables, study_words
 from fedbench.report.figures import COLOURS, figure
-from fedbench.report.numbers import digits, fixed
+from fedbench.report.numbers import fixed
 from fedbench.report.page import Block, Heading, Picture, Table
 from fedbench.report.study_plots import TITLES
 from fedbench.report.study_survival import ALL_SITES
@@ -124,7 +124,7 @@ def _subgroup_blocks(final: Final, table: pd.DataFrame) -> Iterator[Block]:
         f"These are figures of {whose} in the patients of all sites. Discrimination compares patients of one site, and "
         "is lower within a subgroup that a strong predictor defines."
     )
-    fitted = " Where the model has a term for a subgroup, the fit itself makes its predictions right on average."
+    fitted = " Where the model has a term for a subgroup, the fit itself makes its predictions nearly right on average."
     yield text + fitted * (not final.published)
     names = [study_words.subgroup_name(final, one.column, one.level, one.mixed) for one in table.itertuples()]
     shown, kind = (
@@ -136,7 +136,8 @@ def _subgroup_blocks(final: Final, table: pd.DataFrame) -> Iterator[Block]:
             shown[f"{title} events"] = table[name].map(count)
         else:
             shown[title] = [
-                percent(mean, 1) if kind == "binary" else digits(mean, 3) for mean in table[name] / table["rows"]
+                percent(mean, 1) if kind == "binary" else study_words.aligned([mean])[0]
+                for mean in table[name] / table["rows"]
             ]
     shown[TITLES.get(measure := table["measure"][0], measure)] = list(
         map(interval, table[["estimate", "low", "high"]].to_numpy())

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from fedbench.benchmarks.prostate import PSA_KNOTS
 from fedbench.final.baseline import written
 from fedbench.final.entries import level_name
 from fedbench.final.fit import Final
 from fedbench.final.performance import output_names
-from fedbench.report import study_tables
+from fedbench.report import study_tables, study_words
 from fedbench.report.page import Block, Code, Heading
 
 _PREDICTIONS = {
@@ -28,6 +29,9 @@ def blocks(final: Final) -> Iterator[Block]:
         "This is the shared model, for a patient with no gap. A term for a level is 1 if the patient has it, or else 0."
     )
     lacking = study_tables.coefficients(final)["estimate"].isna().any()
+    columns = (*final.plan.columns, *study_words.outcome_columns(final.plan.benchmark))
+    if units := [study_words.titled(column) for column in columns if column.unit]:
+        text += f" The units are: {', '.join(units)}."
     yield text + " It does not hold for a patient who has a term with no estimate." * bool(lacking)
     yield Code("\n".join(lines(final)))
 
@@ -54,8 +58,20 @@ def lines(final: Final) -> Iterator[str]:
             f"linear predictor = {final.published['intercept']:.6g}",
             *_products([*given], [*given.values()]),
         )
+    if study_words.has_the_papers_terms(final):
+        yield from ("", "where", *_papers_definitions())
     if final.formula and final.formula.definitions:
         yield from ("", "where", *final.formula.definitions)
+
+
+def _papers_definitions() -> Iterator[str]:
+    """Yield the terms of `paper_columns`, in words."""
+    *early, third, last = PSA_KNOTS
+    for number, knot in enumerate(early):
+        weights = (last - knot) / (last - third), (third - knot) / (last - third)
+        yield f"psa_spline_{number} = c({knot}) - {weights[0]:.10g} * c({third}) + {weights[1]:.10g} * c({last})"
+    yield "c(k) = max(psa - k, 0) ^ 3"
+    yield "pirads_3, pirads_4 and pirads_5 are 1 at that PI-RADS score, or else 0."
 
 
 def _products(terms: Sequence[str], estimates: Sequence[float]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """A study's report: its page, and each of its tables and plots as a file."""
 
+import math
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -106,38 +107,49 @@ def _model(folder: Path, final: Final, tables: Mapping[str, pd.DataFrame]) -> It
     if final.statement:
         yield " ".join(final.statement)
     if final.coefficients is None:
-        yield "It has no coefficients to show. The command fedbench predict applies it."
+        yield "It has no coefficients to show. `fedbench predict` applies it."
         return
     bases = "; ".join(f"{column} = {level}" for column, level in final.references.items())
     has_errors = tables["coefficients"]["se"].notna().any()
+    lacks_ratios = final.plan.outcome.name in study_tables.RATIOS and bool(study_words.spline_terms(final))
     yield (
         f"Coefficients are for one unit of their column{', with 95% Wald intervals' if has_errors else ''}."
         + (f" A level stands against its column's reference: {bases}." if bases else "")
+        + " A spline's terms mean something only together, so none has a ratio." * lacks_ratios
     )
     for position, suffix, rows in _outputs(final, tables["coefficients"]):
         shown = _coefficients(final, rows).rename(columns={"term": f"term{suffix}"})
-        yield Table(shown, f"The shared model{suffix}. coefficients.csv has every digit.")
+        yield Table(shown, f"The shared model{suffix}. `coefficients.csv` has every digit.")
         if len(drawn := rows[~rows["term"].isin({"intercept", *study_words.spline_terms(final)}) & rows["se"].notna()]):
             study_plots.draw_terms(path := picture_path(folder, "terms", position, suffix), final, drawn)
             most = f" It has the {study_plots.MOST_TERMS} clearest." if len(drawn) > study_plots.MOST_TERMS else ""
-            yield Picture(path, f"A forest plot of the terms{suffix}. A named step is one standard deviation.{most}")
+            yield Picture(
+                path, f"A forest plot of the terms{suffix}. A step after “per” is a standard deviation.{most}"
+            )
     if "site_coefficients" in tables:
-        yield "Each site's own version is in site_coefficients.csv. The command fedbench predict --site takes it."
+        yield "Each site's own version is in `site_coefficients.csv`. `fedbench predict --site` takes it."
 
 
 def _coefficients(final: Final, rows: pd.DataFrame) -> pd.DataFrame:
     """One output's coefficients as text, without the columns that have no figure."""
     shown = pd.DataFrame({"term": [study_words.with_unit(final, term) for term in rows["term"]]})
-    shown["coefficient"] = [interval(row, 4) or "no estimate" for row in rows[["estimate", "low", "high"]].to_numpy()]
-    shown["standard error"] = list(map(digits, rows["se"]))
+    shown["coefficient"] = [interval(row) or "no estimate" for row in rows[["estimate", "low", "high"]].to_numpy()]
+    shown["standard error"] = [study_words.aligned([error])[0] for error in rows["se"]]
     if ratio := study_tables.RATIOS.get(final.plan.benchmark.outcome.name):
-        ratios = rows[[ratio, f"{ratio}_low", f"{ratio}_high"]].to_numpy(copy=True)
-        ratios[rows["term"].isin(study_words.spline_terms(final))] = np.nan
-        shown[ratio.replace("_", " ")] = [interval(row, 4) for row in ratios]
+        ratios = rows[[ratio, f"{ratio}_low", f"{ratio}_high"]].to_numpy()
+        shown[ratio.replace("_", " ")] = list(map(_ratio, ratios))
     shown["p"] = list(map(p_value, rows["p"]))
     if "missing_information" in rows:
         shown["information lost to gaps"] = [percent(share, 0) for share in rows["missing_information"]]
     return shown.loc[:, (shown != "").any()]
+
+
+def _ratio(figures: np.ndarray) -> str:
+    """A ratio with its interval. One for a small unit, such as a year of age, lies near 1 and needs more decimals."""
+    width = figures[2] - figures[1] if np.isfinite(figures[1:]).all() else abs(figures[0] - 1)
+    if 1e-6 < width < 0.1 and figures[0] > 0.5:
+        return interval(figures, 2 - math.floor(math.log10(width)) - (figures[np.isfinite(figures)].max() < 1))
+    return interval(figures, 2 + (np.nan_to_num(figures[1], nan=figures[0]) >= 1), by_least=True)
 
 
 def _validation(folder: Path, final: Final, table: pd.DataFrame) -> Iterator[Block]:
@@ -153,7 +165,7 @@ def _validation(folder: Path, final: Final, table: pd.DataFrame) -> Iterator[Blo
     else:
         yield (
             "No site was left out. These are the apparent figures of the final model on the patients that it was "
-            "fitted to, so they are optimistic. --free-riders N leaves sites out in turn."
+            "fitted to, so they are optimistic. `--free-riders N` leaves sites out in turn."
         )
     yield (
         f"Intervals are 95%. Those of discrimination come from {RESAMPLES} bootstrap samples. A calibration slope "
@@ -200,7 +212,7 @@ def _by_site(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
             {
                 "measure": study_plots.TITLES.get(measure, measure),
                 "summary": interval(summary[["estimate", "low", "high"]].to_numpy(float)),
-                "range at a new site": " to ".join(digits(end, 3) for end in new[["low", "high"]].dropna()),
+                "range at a new site": " to ".join(study_words.aligned(new[["low", "high"]].dropna().to_numpy(float))),
                 "τ²": digits(summary["tau2"], 2),
                 "I²": percent(summary["i2"], 0),
                 "sites": count(summary["sites"]),

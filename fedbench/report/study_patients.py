@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedbench.engine.benchmark import Benchmark
+from fedbench import benchmarks
+from fedbench.benchmarks.own import reading_of
 from fedbench.final import description
 from fedbench.final.column_profile import ColumnProfile
 from fedbench.final.fit import Final
@@ -17,9 +18,8 @@ from fedbench.final.plausible import is_indicator
 from fedbench.reading.report import counted
 from fedbench.report import study_tables, study_words
 from fedbench.report.figures import figure
-from fedbench.report.numbers import digits
 from fedbench.report.page import Block, Picture, Table
-from fedbench.report.study_words import WITHHELD, count, percent
+from fedbench.report.study_words import WITHHELD, count, mean_and_deviation, percent
 
 _MOST_SITES_ACROSS = 12
 _READ, _LEFT_OUT, _FITTED, _OUTCOME = "read", "left out", "fitted", "outcome"
@@ -111,7 +111,11 @@ def _by_outcome(final: Final, table: pd.DataFrame) -> Table:
     for (column, level), own in table.groupby(["column", "level"], sort=False):
         name = study_words.subgroup_name(final, str(column), str(level), own["mixed"].any())
         cells = [
-            WITHHELD if np.isnan(one.mean) else f"{one.rows:,} ({one.mean:.1%})" if level else _mean(one.mean, one.sd)
+            WITHHELD
+            if np.isnan(one.mean)
+            else f"{one.rows:,} ({one.mean:.1%})"
+            if level
+            else mean_and_deviation(one.mean, one.sd)
             for one in own.itertuples()
         ]
         rows.append([name, *cells])
@@ -119,13 +123,9 @@ def _by_outcome(final: Final, table: pd.DataFrame) -> Table:
         "The patients by outcome: means with standard deviations, or counts with their shares of the outcome's rows."
     )
     if final.options.runtime != "local":
-        caption += " A mean is over the sites with enough values for each outcome. by_outcome.csv has its rows."
+        caption += " A mean is over the sites with enough values for each outcome. `by_outcome.csv` has its rows."
     titles = ["column", *(f"{name} ({number:,.0f})" for name, number in classes.items())]
     return Table(pd.DataFrame(rows, columns=titles), caption + study_words.MIXED * bool(table["mixed"].any()))
-
-
-def _mean(mean: float, deviation: float) -> str:
-    return digits(mean, 3) + (f" ({spread})" if (spread := digits(deviation, 2 + (deviation >= 100))) else "")
 
 
 def _flow(folder: Path, final: Final, flow: pd.DataFrame) -> Iterator[Block]:
@@ -138,11 +138,11 @@ def _flow(folder: Path, final: Final, flow: pd.DataFrame) -> Iterator[Block]:
         text += (
             " Each site counts for itself the rows of its table that it could not use, such as those with no outcome."
         )
-    elif not isinstance(final.plan.benchmark, Benchmark):
-        text += f" The command fedbench info {name} tells whom the dataset itself excludes."
+    elif name in benchmarks.summaries() and not reading_of(final.plan.benchmark):
+        text += f" `fedbench info {name}` tells whom the dataset itself excludes."
     yield text
     _draw_flow(path := folder / "flow.svg", final, flow)
-    yield Picture(path, "The flow of patients. flow.csv has the figures.")
+    yield Picture(path, "The flow of patients. `flow.csv` has the figures.")
     if not final.dropped:
         return
     reasons = pd.DataFrame({"reason": list(final.dropped), "rows": list(map(count, final.dropped.values()))})
@@ -172,14 +172,14 @@ def _columns(final: Final) -> Table:
         own = [profiles[position] for profiles in final.profiles.values()]
         between = percent(description.share_between(own), 0)
         for number, level in enumerate(column.levels or ("",)):
-            name = f"{column.name} = {level}" if level else study_words.with_unit(final, column.name)
+            name = f"{column.name} = {level}" if level else study_words.titled(column)
             texts = [_described(one, number, bool(level)) for one in (whole, *(own if across else ()))]
             rows.append([name, count(whole.patients - whole.known), between, *texts])
     titles = ["column", "missing", "between sites", "all sites", *(final.profiles if across else ())]
     return Table(
         pd.DataFrame(rows, columns=titles),
         "Means with standard deviations, or shares. Between sites is ω², the share of a column's variance that lies "
-        "between the sites. sites.csv has each site's figures, with its missing values.",
+        "between the sites. `sites.csv` has each site's figures, with its missing values.",
     )
 
 
@@ -190,4 +190,4 @@ def _described(profile: ColumnProfile, level: int, is_share: bool) -> str:
         return WITHHELD
     if is_share or is_indicator(profile):
         return percent(mean, 1)
-    return _mean(mean, study_tables.standard_deviation(profile))
+    return mean_and_deviation(mean, study_tables.standard_deviation(profile))

@@ -17,6 +17,7 @@ from fedbench.final.plausible import is_indicator
 from fedbench.report.figures import COLOURS, figure
 from fedbench.report.numbers import digits
 from fedbench.report.study_tables import NEW_SITE, RATIOS, SITE, SUMMARY
+from fedbench.report.study_words import has_the_papers_terms, with_unit
 
 MOST_TERMS, MOST_PANELS = 40, 24
 TITLES = {
@@ -40,14 +41,18 @@ def draw_terms(path: Path, final: Final, table: pd.DataFrame) -> None:
     outcome, pairs = final.plan.benchmark.outcome, zip(final.plan.columns, final.fitted.profiles, strict=True)
     steps = {column.name: math.sqrt(one.variance) for column, one in pairs if not (column.levels or is_indicator(one))}
     # A benchmark's own terms, such as a spline's, may share a column's name and not its meaning.
-    steps = steps if final.formula or isinstance(final.plan.features, Indicators) else {}
+    known = final.formula or isinstance(final.plan.features, Indicators) or has_the_papers_terms(final)
+    steps = steps if known else {}
     shown = table.nsmallest(MOST_TERMS, "p").sort_index()
     ratio = RATIOS.get(outcome.name)
     values = shown[["estimate", "low", "high"]].to_numpy() * np.array(
         [[steps.get(x, 1.0)] for x in shown["term"]]
     ).reshape(-1, 1)
     values = np.exp(values.clip(-7, 7)) if ratio else values
-    labels = [shortened(term) + (f", per {digits(steps[term], 2)}" if term in steps else "") for term in shown["term"]]
+    labels = [
+        shortened(with_unit(final, term)) + (f", per {digits(steps[term], 2)}" if term in steps else "")
+        for term in shown["term"]
+    ]
     size = (7, 1.3 + 0.25 * len(shown))
     with figure(path, "The model's terms", size, synthetic=final.plan.benchmark.synthetic) as canvas:
         plot, rows = canvas.subplots(), np.arange(len(shown))

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from fedbench.final.baseline import written
 from fedbench.final.fit import Final
 from fedbench.final.life_table import LifeTable
 from fedbench.report import study_tables, study_words
@@ -94,14 +93,17 @@ def follow_up_blocks(folder: Path, final: Final, tables: Mapping[str, pd.DataFra
     if lacking := final.rows - found["rows"][0]:
         yield f"These figures lack {lacking:,} of the rows, as those would give a small count."
     shown = pd.DataFrame({name: found[name].map(count) for name in ("rows", "events")}).set_index(found["site"])
-    shown["total time"] = [digits(time) for time in found["total_time"]]
+    unit = study_words.time_unit(final)
+    shown[f"total time ({unit})"] = [digits(time) for time in found["total_time"]]
     for name in ("median_follow_up", "median_survival"):
-        shown[name.replace("_", " ", 1).replace("_", "-")] = [digits(time) or "not reached" for time in found[name]]
+        title = name.replace("_", " ", 1).replace("_", "-")
+        shown[f"{title} ({unit})"] = [digits(time) or "not reached" for time in found[name]]
     shown[f"risk{by}"] = list(map(_risk, found[["risk", "low", "high"]].to_numpy()))
     shown["at risk then"] = list(map(count, found["at_risk"]))
     yield Table(
-        shown.reset_index().rename(columns={"rows": study_words.rows_word(final)}),
+        shown.reset_index().rename(columns={"rows": study_words.rows_word(final)}).iloc[[*range(1, len(shown)), 0]],
         "The median follow-up is the reverse Kaplan-Meier estimate. Intervals are 95%.",
+        footer=int(len(shown) > 1),
     )
     curves = _life_tables(final)
     curves = [curves[0], *sorted(curves[1:], key=lambda pair: -pair[1].at_risk[0])[:_MOST_CURVES]]
@@ -141,7 +143,7 @@ def _draw_curves(path: Path, final: Final, curves: list[tuple[str, LifeTable]]) 
         plot.legend(plot.lines, [shortened(name) for name, _ in curves], fontsize=8)
         lowest = plot.get_ylim()[0]
         plot.set(xlim=(-0.04 * end, 1.04 * end), xticks=ticks, ylim=(lowest * (lowest > 0.5), 1.0))
-        plot.set(xlabel=final.plan.outcome.columns[0].name, ylabel="share free of the event")
+        plot.set(xlabel=study_words.time_unit(final), ylabel="share free of the event")
         plot.tick_params(labelbottom=True)
         numbers.set_yticks(range(len(curves)), [shortened(name) for name, _ in curves], fontsize=8)
         numbers.set_ylim(len(curves) - 0.5, -0.5)
@@ -161,7 +163,8 @@ def assumption_blocks(final: Final, tables: Mapping[str, pd.DataFrame]) -> Itera
         "Grambsch and Therneau's test asks whether an effect changes over follow-up, on the Kaplan-Meier scale of "
         "time. If one does, its hazard ratio is an average, and calibration shows whether that matters to the risks."
     )
-    shown = pd.DataFrame({"term": found["term"] if len(found) > 1 else "the model's output"}, found.index)
+    terms = [study_words.with_unit(final, term) for term in found["term"]]
+    shown = pd.DataFrame({"term": terms if len(found) > 1 else "the model's output"}, found.index)
     shown["χ²"], shown["degrees of freedom"] = found["chi2"].map(fixed), found["freedom"]
     shown["p"], caption = found["p"].map(p_value), "Of many terms, some have a small p by chance."
     if len(found) > 1:
@@ -169,18 +172,19 @@ def assumption_blocks(final: Final, tables: Mapping[str, pd.DataFrame]) -> Itera
         caption += " The change is from early events to late ones."
     if final.errors and final.errors.missing_information is not None:
         caption += " Residuals are averaged over the imputed tables, so a term with many gaps is tested weakly."
-    yield Table(shown, caption)
+    yield Table(shown, caption, footer=int(len(found) > 1 and terms[-1] == ALL_TERMS))
 
 
 def calibration_blocks(final: Final, table: pd.DataFrame) -> Iterator[Block]:
-    horizon = written(float(final.summaries.table.horizon))
-    yield Heading(f"Calibration{study_words.by_the_horizon(final)}")
+    by = study_words.by_the_horizon(final)
+    yield Heading(f"Calibration{by}")
     whose = study_words.model_words(table["model"][0])
-    yield f"Each site's risks by the time {horizon} are those of {whose}. --at chooses another time."
+    yield f"Each site's risks{by} are those of {whose}. `--at` chooses another time."
     shown = pd.DataFrame({"site": table["site"].where(table["of"] == study_tables.SITE, table["of"])})
     shown["observed risk"], shown["mean predicted risk"] = (
         table[name].map(lambda risk: percent(risk, 1)) for name in ("observed", "expected")
     )
     shown["observed over predicted"] = list(map(interval, table[["estimate", "low", "high"]].to_numpy(float)))
     caption = "A ratio above 1 means that the risks are too low. The summary and the range at a new site are as above."
-    yield Table(shown[table["low"].notna() | table["observed"].notna()], caption)
+    known = table["low"].notna() | table["observed"].notna()
+    yield Table(shown[known], caption, footer=int((table["of"][known] != study_tables.SITE).sum()))

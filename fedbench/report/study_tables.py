@@ -16,7 +16,7 @@ from fedbench.final.performance import Performance, discrimination_of, output_na
 from fedbench.final.plan import against_the_first, has_intercept
 from fedbench.metrics import sample_size
 from fedbench.metrics.meta_analysis import random_effects
-from fedbench.report.study_words import judged_model, outcome_columns
+from fedbench.report.study_words import judged_model, outcome_columns, spline_terms
 
 ROWS = SITE, SUMMARY, NEW_SITE = "site", "summary", "new site"
 OBSERVED_OVER_EXPECTED = "observed_over_expected"
@@ -24,7 +24,7 @@ WITH_EVENTS = ("binary", "classes", "labels", "survival")
 RATIOS = dict.fromkeys(WITH_EVENTS, "odds_ratio") | {"survival": "hazard_ratio", "counts": "rate_ratio"}
 _NOT_PROPORTIONAL = (
     "Hazards are not proportional (p < 0.01), so some hazard ratios are averages over time. Check the calibration by "
-    "the time that matters to you, which --at chooses."
+    "the time that matters to you, which `--at` chooses."
 )
 _Z = ndtri(0.975)
 
@@ -54,7 +54,7 @@ def coefficients(final: Final) -> pd.DataFrame:
     if ratio := RATIOS.get(final.plan.benchmark.outcome.name):
         for name, source in ((ratio, "estimate"), (f"{ratio}_low", "low"), (f"{ratio}_high", "high")):
             with np.errstate(over="ignore"):
-                table[name] = np.exp(table[source]).mask(table["term"] == "intercept")
+                table[name] = np.exp(table[source]).mask(table["term"].isin({"intercept", *spline_terms(final)}))
     if (lost := final.errors.missing_information) is not None:
         table["missing_information"] = _by_term(final, estimate=final.coefficients, lost=lost)["lost"]
     return table
@@ -146,7 +146,10 @@ def patients(final: Final) -> pd.DataFrame:
 
 
 def standard_deviation(profile: ColumnProfile) -> float:
-    """That of a sample. A site that withholds its count of known values, and not their variance, lacks only a few."""
+    """Return the sample standard deviation.
+
+    A site that withholds its count of known values, and not their variance, lacks only a few.
+    """
     known = profile.patients if math.isnan(profile.known) else profile.known
     return math.sqrt(profile.variance * known / (known - 1)) if known > 1 else math.nan
 
@@ -186,7 +189,7 @@ def _past_the_follow_up(final: Final) -> Iterator[str]:
     if (table := final.summaries.table).end < table.horizon:
         yield (
             f"No patient was followed to the time {written(float(table.horizon))}, so there is no calibration or "
-            f"decision curve. Give --at a time up to {written(table.end)}."
+            f"decision curve. Give `--at` a time up to {written(table.end)}."
         )
     elif len(table.times) and not table.events.any():
         yield "Every site with events withholds their number, so there is no shared baseline hazard, and no curve."

@@ -9,7 +9,7 @@ from fedbench.report.numbers import digits, fixed
 from fedbench.report.page import Block, Heading, Table
 from fedbench.running.subgroups import PATIENTS, metrics_of
 
-_CAPTION = "Means over repeats, of scores in all silos' test rows together. subgroups.parquet has each repeat's."
+_CAPTION = "Means over repeats, of scores in all silos' test rows together. `subgroups.parquet` has each repeat's."
 
 
 def table_of(scores: pd.DataFrame, benchmark: Benchmark) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""Where a run would rank on the boards that came with fedbench, from their stored tables."""
+"""A run's rank on the boards that came with fedbench, from their stored tables."""
 
 import pandas as pd
 
@@ -13,7 +13,7 @@ from fedbench.running.run import MANIFEST
 from fedbench.running.stated import benchmark_of
 
 _DECIMALS = 6
-"""Those of a stored score."""
+"""The decimals of a stored score."""
 
 
 def on_its_board(own: Board) -> list[str]:

@@ -14,6 +14,7 @@ import fedbench
 from fedbench import strategies
 from fedbench.channels import channel_of
 from fedbench.data.tables import Tables
+from fedbench.report.curve_plots import with_joining
 from fedbench.runtimes.link import bytes_in
 from fedbench.strategies import FedAvg, Glore, Scaffold
 from tests.outcomes.support import benchmark_of, mean_of
@@ -177,3 +178,10 @@ def test_free_riders_are_limited_and_their_scores_do_not_depend_on_how_many():
 def test_a_wrong_option_is_named(options):
     with pytest.raises(fedbench.FedbenchError, match=next(iter(options))):
         run("fedavg", dataclasses.replace(small_benchmark(), data=Tables(None)), **options)
+
+
+def test_a_free_riding_curve_of_some_silos_stands_beside_joining_at_the_same_ones():
+    curves = pd.DataFrame({"arm": ["federated"] * 2 + ["free-riding"], "silo": [*"aba"], "value": [0.1, 0.9, 0.2]})
+    means = with_joining(curves).groupby("arm")["value"].mean().to_dict()
+    assert means == {"federated": 0.5, "joining, at those silos": 0.1, "free-riding, at 1 silo": 0.2}
+    assert set(with_joining(curves.query("silo == 'a'"))["arm"]) == {"federated", "free-riding"}

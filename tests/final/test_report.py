@@ -11,9 +11,11 @@ import statsmodels.formula.api as smf
 from scipy.special import expit
 
 import fedbench
+from fedbench import benchmarks
 from fedbench.metrics import sample_size
 from fedbench.metrics.meta_analysis import random_effects
-from tests.final.reports import without_plots, words_of
+from fedbench.report import study_words
+from tests.final.reports import equation_of, without_plots, words_of
 from tests.outcomes.support import FEATURES, benchmark_of
 
 
@@ -52,6 +54,42 @@ def test_the_report_has_what_a_paper_needs(tmp_path):
     assert (tmp_path / "out/report.html").read_text().count("<img") == 5
     own = benchmark.dataset["site1"]["age"]
     assert list(sites.loc[("site1", "age"), ["patients", "mean", "sd"]]) == pytest.approx([90, own.mean(), own.std()])
+
+
+@pytest.mark.parametrize(
+    ("figures", "text"),
+    [
+        ((0.7, 0.608, 0.779), "0.700 [0.608, 0.779]"),
+        ((1.0, 0.701, 1.3), "1.00 [0.70, 1.30]"),
+        ((-1e-5, -0.17, 0.177), "0.000 [-0.170, 0.177]"),
+        ((2.5e-9, np.nan, np.nan), "2.5e-09"),
+        ((137.94, 4.0), "137.9 (4.0)"),
+        ((7.4, 0.052), "7.400 (0.052)"),
+        ((66.14, 8.4), "66.1 (8.4)"),
+        ((0.0, 0.0), "0.00 (0.00)"),
+    ],
+)
+def test_the_figures_of_a_cell_have_equal_decimals(figures, text):
+    write = study_words.interval if len(figures) == 3 else lambda pair: study_words.mean_and_deviation(*pair)
+    assert write(np.array(figures)) == text
+
+
+def test_the_prostate_model_has_units_and_an_equation_that_can_be_computed(report, tmp_path):
+    words, read = report("prostate-synthetic", train={"free_riders": 0})
+    assert "The units are: age (years), psa (ng/ml), volume (ml)." in words
+    ratios = read("coefficients").set_index("term")["odds_ratio"]
+    assert list(ratios.dropna().index) == ["age", "volume", "pirads_3", "pirads_4", "pirads_5"]
+    patients = next(iter(benchmarks.get("prostate-synthetic").dataset.values()))[:50].drop(columns="label")
+    terms = {f"pirads_{score}": patients["pirads"] == score for score in (3, 4, 5)}
+    for name, sum_ in re.findall(r"(psa_spline_\d) = (.*?c\(18.47\))", words):
+        terms[name] = eval(sum_, {"c": lambda knot: (patients["psa"] - knot).clip(lower=0) ** 3})
+    patients.to_csv(tmp_path / "new.csv", index=False)
+    risks = fedbench.predict(tmp_path / "out", tmp_path / "new.csv", tmp_path / "risks.csv")["prediction"]
+    assert expit(equation_of(tmp_path / "out", patients.assign(**terms))[0]) == pytest.approx(risks, abs=1e-3)
+
+
+def test_a_built_in_survival_time_has_its_unit():
+    assert study_words.predicted(benchmarks.get("metabric")) == "the hazard of death over time (months)"
 
 
 def test_it_names_the_outcome_the_references_and_the_rows_left_out(report):

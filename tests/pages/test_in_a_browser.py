@@ -2,11 +2,14 @@
 
 import dataclasses
 import html
+import re
 
 import pytest
 
 import fedbench
 from perf.advise import ALIKE, hospital
+from tests.final.test_kept_network import federation
+from tests.lesion.test_command import write
 from tests.outcomes.support import benchmark_of, dataset_of
 from tests.pages.checks import assert_usable
 from tests.runtimes.support import small
@@ -17,10 +20,13 @@ MARKUP = "<img src=x onerror=alert(1)>$x$\\_&"
 @pytest.fixture(scope="module")
 def reports(tmp_path_factory):
     folder, benchmark = tmp_path_factory.mktemp("reports"), small(silos=4)
-    fedbench.run(benchmark, "fedavg", repeats=3, curves=True, out=folder / "run")
-    fedbench.run(benchmark, "glore", repeats=3, out=folder / "other")
+    fedbench.run(benchmark, "fedavg", repeats=3, curves=True, free_riders=2, out=folder / "run")
+    fedbench.run(benchmark, "glore", repeats=3, references=False, out=folder / "other")
     fedbench.compare([folder / "run", folder / "other"], folder / "compare")
-    fedbench.train(benchmark, "glore", out=folder / "study")
+    fedbench.train(benchmark_of("survival"), out=folder / "study")
+    fedbench.train(federation(folder, "binary")[0], out=folder / "network")
+    (folder / "cases.csv").write_text("case,centre\na,X\nb,X\nc,Y\nd,Y\ne,X\n")
+    fedbench.score_lesions(*write(folder), case_table=folder / "cases.csv", draws=20, out=folder / "lesions")
     fedbench.reproduce("prostate-synthetic", folder / "reproduction", repeats=2)
     hospital(60, ALIKE, 0)[0].to_csv(folder / "ours.csv", index=False)
     fedbench.advise(folder / "ours.csv", folder / "advice", cohorts="prostate-synthetic", hospital=MARKUP)
@@ -28,9 +34,20 @@ def reports(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["run", "compare", "study", "reproduction", "advice"])
+@pytest.mark.parametrize("name", ["run", "compare", "study", "network", "lesions", "reproduction", "advice"])
 def test_reports_are_usable(page, reports, name):
-    assert_usable(page, reports / name / "report.html")
+    assert_usable(page, reports / name / "report.html", axe=name in ("study", "advice"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "sites"), [("study", {"site0", "site1", "site2"}), ("lesions", {"X", "Y"})])
+def test_sorting_mixes_no_summary_among_the_sites(page, reports, name, sites):
+    page.goto((reports / name / "report.html").as_uri())
+    tables = page.locator("table", has=page.locator("th:first-child", has_text=re.compile("^(site|centre)"))).all()
+    for table in tables:
+        table.locator("th button").last.click()
+        assert set(table.locator("tbody td:first-child").all_inner_texts()) == sites
+    assert page.locator("tfoot").count() >= len(tables) / 2 > 0
 
 
 @pytest.mark.slow
