@@ -6,15 +6,21 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 demo: .venv/.core
 	$(BIN)/fedbench demo
+	@echo "To have the fedbench command in this shell: source .venv/bin/activate"
 
 # One thread each, as idle threads spin.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --dist loadfile --no-loadscope-reorder
 
+# Where Python writes no bytecode, each process that a test starts would compile the package again.
+COMPILE := $(BIN)/python -m compileall -q fedbench
+
 test: lint
+	$(COMPILE)
 	$(PYTEST) --numprocesses 2 -m "not slow"
 
 # A third worker fills the time in which deployments wait.
 test-slow: .venv/.dev
+	$(COMPILE)
 	$(PYTEST) --numprocesses 3 -m slow
 
 lint: .venv/.dev

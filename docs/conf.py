@@ -25,8 +25,8 @@ default_role = "literal"
 myst_heading_anchors, myst_enable_extensions = 3, ["attrs_inline"]
 autodoc_member_order, autodoc_typehints = "bysource", "none"
 html_theme = "furo"
-html_static_path = ["manual.css", str(Path(fedbench.__file__).parent / "report" / "templates" / "bar.css")]
-html_css_files = ["bar.css", "manual.css"]
+html_static_path = ["manual.css", "manual.js", str(Path(fedbench.__file__).parent / "report" / "templates" / "bar.css")]
+html_css_files, html_js_files = ["bar.css", "manual.css"], ["manual.js"]
 html_theme_options = {"source_edit_link": f"{REPOSITORY}/edit/main/{{filename}}"} if REPOSITORY else {}
 html_copy_source = html_show_copyright = html_use_index = False
 

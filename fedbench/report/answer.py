@@ -16,6 +16,7 @@ OWN_METHODS = ("fedgamm", "fedpool")
 """The methods that were designed for fedbench, and on its own benchmarks."""
 HOW_DECIDED = "A win or a loss has a paired 95% interval wholly on one side of 0, and all else is a tie."
 RIVALS = {"local": "training alone", "fedavg": "FedAvg", "pooled": "the best pooled reference"}
+_MOST_NAMED = 3
 _VERBS = {1: "beats", 0: "ties with", -1: "loses to"}
 
 
@@ -100,7 +101,7 @@ def results_text(board: SuiteBoard, name: str, rival: str) -> str:
         for place, (sign, count) in enumerate(counts.items())
     ]
     lost = [f"`{benchmark}`" for benchmark, sign in results.items() if sign < 0]
-    return _joined(parts) + (f" ({', '.join(lost)})" if lost else "")
+    return _joined(parts) + (f" ({', '.join(lost)})" if 0 < len(lost) <= _MOST_NAMED else "")
 
 
 def is_own(row: Row) -> bool:
@@ -154,7 +155,7 @@ def _named(name: str, row: Row) -> str:
 
 
 def _not_behind(names: Sequence[str]) -> str:
-    shown = [f"`{name}`" for name in (names if len(names) <= 3 else names[:2])]
+    shown = [f"`{name}`" for name in (names if len(names) <= _MOST_NAMED else names[: _MOST_NAMED - 1])]
     more = [f"{len(names) - len(shown)} more"] if len(shown) < len(names) else []
     return f"{_joined([*shown, *more])} {'is' if len(names) == 1 else 'are'} not clearly behind"
 

@@ -125,14 +125,10 @@ def _pictures(folder: Path, board: Board, rows: Sequence[Row]) -> Iterator[Pictu
         if rows[0].scores.repeats >= board.benchmark.uncertainty.fewest_repeats:
             board_plots.draw_forest(folder / "forest.svg", board, rows)
             yield Picture(folder / "forest.svg", "Paired 95% intervals: blue is better, orange worse, and grey a tie.")
-        if board.several_silos:
-            board_plots.draw_hospitals(folder / "hospitals.svg", board, rows)
-            codes = "".join(
-                f" {silo} is {title}." for silo, title in silo_titles(board).items() if silo in rows[0].scores.silos
-            )
-            yield Picture(
-                folder / "hospitals.svg", f"What each hospital gains, or loses, against its own model.{codes}"
-            )
+        titles = silo_titles(board)
+        for path, silos in board_plots.draw_hospitals(folder, board, rows) if board.several_silos else ():
+            codes = "".join(f" {silo} is {titles[silo]}." for silo in silos if silo in titles)
+            yield Picture(path, f"What each hospital gains, or loses, against its own model.{codes}")
     if rows and thresholds_in(board.benchmark.metrics, "net_benefit") and "prevalence" in board.benchmark.metrics:
         board_plots.draw_decision_curves(folder / "decisions.svg", board, rows)
         yield Picture(folder / "decisions.svg", "Net benefit of acting on every patient at or above a risk threshold.")

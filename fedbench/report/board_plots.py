@@ -1,7 +1,7 @@
 """A division's forest plot, heat map by hospital, and decision curves."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +14,10 @@ from fedbench.outcomes.binary import thresholds_in
 from fedbench.report.explanation import scaled
 from fedbench.report.figures import COLOURS, figure, heat_map
 
-MOST_SILOS = 23
-"""More cannot be read in one picture. The table has all."""
+_MOST_SILOS, _MOST_PANELS = 100, 27
+"""The silos that the heat maps and the decision curves show. The table has all."""
+_WIDEST, _LETTER = 12.5, 0.075
+"""In inches: the widest plot whose text is legible on paper, and a letter of that text."""
 _BY_SIGN = {1: COLOURS[0], 0: "#777777", -1: COLOURS[1]}
 
 
@@ -29,12 +31,12 @@ def _best_and_references(board: Board, rows: Sequence[Row]) -> list[Row]:
 
 
 def draw_forest(path: Path, board: Board, rows: Sequence[Row]) -> None:
-    size = (10, 1.3 + 0.26 * len(rows))
+    size = (10, 1.45 + 0.26 * len(rows))
     with figure(path, board.benchmark.title, size, synthetic=board.benchmark.synthetic) as canvas:
         plots = canvas.subplots(1, 2, sharey=True)
-        alone, pooled = board.alone(rows[0]), board.pooled(rows[0])
-        rivals = {alone.method: [(row, alone) for row in rows]}
-        rivals |= {pooled.name: [(pooled, pooled.series)] * len(rows)} if pooled else {}
+        rivals = {"training alone": [(row, board.alone(row)) for row in rows]}
+        pooled = [(best, best.series) for row in rows if (best := board.pooled(row))]
+        rivals |= {"the best pooled reference": pooled} if len(pooled) == len(rows) else {}
         for plot, (name, references) in zip(plots, rivals.items(), strict=False):
             for position, (row, reference) in enumerate(zip(rows, references, strict=True)):
                 differences = board.counted(row) - board.counted(*reference)
@@ -44,27 +46,36 @@ def draw_forest(path: Path, board: Board, rows: Sequence[Row]) -> None:
                 plot.plot(found.estimate, position, "o", color=colour, markersize=4)
             plot.axvline(0, color="black", linewidth=0.6)
             plot.grid(axis="y", color="#eeeeee")
-            plot.set_xlabel(f"{_measure(board)} above {name}")
+            plot.locator_params("x", nbins=4)
+            plot.set_xlabel(f"{_measure(board)} above\n{name}")
         plots[0].set_yticks(range(len(rows)), [row.name for row in rows])
         plots[0].set_ylim(len(rows) - 0.4, -0.6)
 
 
-def draw_hospitals(path: Path, board: Board, rows: Sequence[Row]) -> None:
+def draw_hospitals(folder: Path, board: Board, rows: Sequence[Row]) -> Iterator[tuple[Path, Sequence[str]]]:
+    """Yield each picture with its silos. There are as many pictures as it takes for each to be legible on paper."""
     rows = [row for row in rows if row.series != board.alone(row)]
     gains = np.array([board.per_silo(board.counted(row) - board.counted(row, board.alone(row))) for row in rows])
-    gains, silos = board.ranking.sign * board.ranking.factor * gains[:, :MOST_SILOS], rows[0].scores.silos[:MOST_SILOS]
+    gains, silos = board.ranking.sign * board.ranking.factor * gains[:, :_MOST_SILOS], rows[0].scores.silos
     point = board.ranking.factor * board.unit / 100
     # A tiny silo's large gain would leave every other cell pale.
     reach = max(float(np.percentile(np.abs(np.nan_to_num(gains)), 90)), 0.1 * point)
-    title = f"{_measure(board)} {'above' if board.ranking.sign > 0 else 'below'} training alone{_cut(rows[0])}"
-    size = (max(3 + 0.5 * len(silos), 6), 1 + 0.26 * len(rows))
-    with figure(path, title, size, synthetic=board.benchmark.synthetic) as canvas:
-        names, decimals = [row.name for row in rows], max(1 - round(math.log10(point)), 0)
-        heat_map(canvas.subplots(), gains, names, silos, (-reach, reach), diverging=True, decimals=decimals)
+    names, decimals = [row.name for row in rows], max(1 - round(math.log10(point)), 0)
+    margin = 0.6 + _LETTER * min(max(map(len, names)), 60)
+    cell = _LETTER * min(max(5, *(len(f"{gain:.{decimals}f}") + 1 for gain in gains.ravel())), 12)
+    title = f"{_measure(board)} {'above' if board.ranking.sign > 0 else 'below'} training alone"
+    title += _cut(rows[0], _MOST_SILOS)
+    for part in np.array_split(range(gains.shape[1]), math.ceil(gains.shape[1] / ((_WIDEST - margin) // cell))):
+        path, shown = folder / f"hospitals-{part[0]}.svg", [silos[place] for place in part]
+        size = (max(margin + cell * len(part), 7), 1 + 0.26 * len(rows) + 0.05 * min(max(map(len, shown)), 60))
+        with figure(path, title, size, synthetic=board.benchmark.synthetic) as canvas:
+            limits = (-reach, reach)
+            heat_map(canvas.subplots(), gains[:, part], names, shown, limits, diverging=True, decimals=decimals)
+        yield path, shown
 
 
-def _cut(row: Row) -> str:
-    return f", at the first {MOST_SILOS} silos" if len(row.scores.silos) > MOST_SILOS else ""
+def _cut(row: Row, most: int) -> str:
+    return f", at the first {most} of {len(row.scores.silos)} silos" if len(row.scores.silos) > most else ""
 
 
 def draw_profile(path: Path, board: Board, rows: Sequence[Row], profile: Profile) -> None:
@@ -89,12 +100,15 @@ def draw_decision_curves(path: Path, board: Board, rows: Sequence[Row]) -> None:
     prevalence = board.per_silo(rows[0].of("prevalence"))
     everyone = np.array([net_benefit_of_all(prevalence, percent / 100) for percent in percents])
     panels = {"mean over silos": slice(None)} | {
-        silo: slice(at, at + 1) for at, silo in enumerate(rows[0].scores.silos[:MOST_SILOS])
+        silo: slice(at, at + 1) for at, silo in enumerate(rows[0].scores.silos[:_MOST_PANELS])
     }
     columns = min(len(panels), 4)
     lines = math.ceil(len(panels) / columns)
     with figure(
-        path, f"Decision curves{_cut(rows[0])}", (3 * columns, 1 + 2.3 * lines), synthetic=board.benchmark.synthetic
+        path,
+        f"Decision curves{_cut(rows[0], _MOST_PANELS)}",
+        (3 * columns, 1 + 2.0 * lines),
+        synthetic=board.benchmark.synthetic,
     ) as canvas:
         for position, (title, silos) in enumerate(panels.items()):
             plot = canvas.add_subplot(lines, columns, position + 1, title=title, xlabel="risk threshold, %")

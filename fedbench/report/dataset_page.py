@@ -31,7 +31,7 @@ _WITHHELD = "No {} is shown, as no licence was seen that allows passing this dat
 def write_dataset_page(folder: Path, board: Board, card: Card, site: Addresses) -> None:
     page = site.dataset(card.name)
     site = site.seen_from(page)
-    about = card.summary if card.synthetic else f"{card.summary} This is real data."
+    about = card.summary if card.synthetic or " real " in card.summary else f"{card.summary} This is real data."
     blocks: list[Block] = [Links({"Its board": site.board(card.name)}), about]
     with tempfile.TemporaryDirectory() as scratch:
         if examples := list(_examples(Path(scratch), card) if board.benchmark.data.kind != "scans" else ()):
@@ -92,7 +92,7 @@ def _columns(dataset: TabularDataset, with_patients: bool) -> pd.DataFrame:
         row = {"column": column.name + role, "unit": column.unit, "typical": _typical(column, values.dropna())}
         row |= {"unknown": f"{values.isna().mean():.0%}", "sites": f"{len(parts)} of {len(dataset)}"}
         for silo, frame in list(dataset.items())[: _EXAMPLES * with_patients]:
-            row[f"at {silo}"] = _value(frame[column.name].iloc[0]) if column.name in frame else ""
+            row[f"a patient at {silo}"] = _value(frame[column.name].iloc[0]) if column.name in frame else ""
         rows.append(row)
     table = pd.DataFrame(rows)
     return table.loc[:, (table != "").any()]

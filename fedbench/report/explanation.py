@@ -56,13 +56,14 @@ def _method(board: Board) -> Iterator[str]:
             f"A repeat has diverged if its loss is over {DIVERGED} times the usual, and that row counts as a loss. Of "
             f"{first.scores.repeats:,} repeats, that befell {listed(diverged)}."
         )
+    here = "in the first division" if len(board.divisions) > 1 else "here"
     if any(row.series == LOCAL_TUNED for row in board.rows):
         yield (
-            '"vs local" and "better than alone" are against the stronger of local and local-tuned, which here is '
+            f'"vs local" and "better than alone" are against the stronger of local and local-tuned, which {here} is '
             f"{board.alone(first).method}."
         )
     if pooled := board.pooled(first):
-        yield f'"vs pooled" is against the pooled reference with the best mean, which here is {pooled.name}.'
+        yield f'"vs pooled" is against the pooled reference with the best mean, which {here} is {pooled.name}.'
 
 
 def _conditions(board: Board) -> Iterator[str]:

@@ -28,7 +28,14 @@ def draw_leaders(path: Path, boards: Sequence[SuiteBoard]) -> Picture:
         for panel, board, names in zip(panels[:, 0], boards, shown, strict=True):
             panel.suptitle(f"{board.suite.data}: {len(board.boards)} benchmarks", fontsize=9.5)
             _draw_ranks(panel.subplots(), board, names)
-    return Picture(path, _KEY)
+    return Picture(path, _KEY + "".join(map(_unranked_references, boards)))
+
+
+def _unranked_references(board: SuiteBoard) -> str:
+    """Return a sentence on the references that the picture lacks, since they may be the strongest."""
+    names = [f"`{name}`" for name in board.placings if not board.is_method(name) and name not in board.whole]
+    where = f" On {board.suite.data.lower()}, the best pooled reference may also be {' or '.join(names)}."
+    return f"{where} Only a row that is on every benchmark has a rank." if names else ""
 
 
 def _leaders(board: SuiteBoard) -> list[str]:
@@ -43,7 +50,7 @@ def draw_ranks(path: Path, board: SuiteBoard) -> Picture:
     title = f"Mean rank over {board.suite.title.lower()}, and bytes sent"
     with figure(path, title, (7, 1.4 + 0.24 * len(names)), synthetic=False) as canvas:
         _draw_ranks(canvas.subplots(), board, names)
-    return Picture(path, _KEY)
+    return Picture(path, _KEY + _unranked_references(board))
 
 
 def _draw_ranks(plot: Axes, board: SuiteBoard, names: Sequence[str]) -> None:

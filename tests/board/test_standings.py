@@ -20,7 +20,7 @@ from fedbench.engine.scores import (
 from fedbench.leaderboard.board import Board
 from fedbench.leaderboard.entries import Entry
 from fedbench.leaderboard.suite import SuiteBoard
-from fedbench.report.site import _overview
+from fedbench.report.answer import headline, results_text, verdict
 from fedbench.report.standings import board_text
 from fedbench.report.suite_tables import BYTES, STANDINGS, text_tables
 from fedbench.running.run import Run
@@ -42,7 +42,7 @@ def board_of(honest_run, quick_protocol):
             values[np.isnan(values[..., 0])] = np.nan
             scores = Scores(tuple(PATIENTS), (metric, "prevalence"), {series: values}, {})
             stated = {"method": series.method, "patients": PATIENTS, "bytes": (sent or {}).get(series.method, 100)}
-            run = Run(dataclasses.replace(manifest, **stated), scores)
+            run = Run(dataclasses.replace(manifest, built_in=True, **stated), scores)
             entries.append(Entry(series.method, run))
         return Board(dataclasses.replace(quick_protocol, metrics=(metric, "prevalence")), entries)
 
@@ -116,7 +116,41 @@ def test_every_table_has_the_same_leader_and_it_did_not_diverge(board_of):
     shown, _ = text_tables(SuiteBoard(TABLES, dict.fromkeys(TABLES.boards, board)))[
         "The best federated method on each benchmark"
     ]
-    assert {*shown["method"], _overview(board)["best method"]} == {"steady"}
+    assert {*shown["method"]} == {"steady"} and "The best federated method is `steady`." in board_text(board)
+
+
+@pytest.mark.parametrize(
+    ("second", "local", "said"),
+    [
+        (0.7, 0.6, "It is clearly ahead of every other method. It beats training alone."),
+        (0.799 + 0.02 * WAVE, 0.9, "within the noise: `second` is not clearly behind. It loses to training alone."),
+    ],
+)
+def test_a_board_says_whether_its_lead_is_real_and_whether_federating_pays(board_of, second, local, said):
+    assert verdict(board_of({method("best"): 0.8, method("second"): second, LOCAL: local})).endswith(said)
+    assert verdict(board_of({method("best"): 0.8, LOCAL: local})) == ""
+
+
+def test_a_suites_headline_owns_up_to_ties_losses_and_a_lead_within_the_noise(board_of):
+    def suite(mine, local):
+        boards = {
+            name: board_of(
+                {method("fedpool"): ours, method("fedavg"): 0.75, LOCAL: alone, CENTRALIZED: ours}, sent=sent
+            )
+            for name, ours, alone in zip(DEEP.boards, mine, local, strict=True)
+        }
+        return SuiteBoard(DEEP, boards)
+
+    sent = {"fedpool": 300}
+    steady, shaky = suite([0.8] * 7, [0.7] * 7), suite([0.8] * 4 + [0.72] * 3, [0.9, 0.8, *[0.7] * 5])
+    assert headline(steady)["how sure"].startswith("It clearly outranks every other method.")
+    said = headline(shaky)
+    assert said["which"].startswith("`fedpool`, one of fedbench's own, has the best mean rank of 2 federated methods")
+    assert "It only ties with the best pooled reference, on all 7." in said["which"]
+    assert results_text(shaky, "fedpool", "local") == "beats training alone on 5, ties on 1 and loses on 1 (`skin`)"
+    for words in ("within the noise: `fedavg` is not", "it is behind `fedavg`", "so are 7 of this method's 7"):
+        assert words in said["how sure"]
+    assert "3.0 times FedAvg's bytes" in said["cost"] and said["cost"].endswith("the best is `fedavg`.")
 
 
 def test_the_best_method_within_twice_fedavgs_bytes_is_so_on_every_board(board_of):

@@ -40,7 +40,7 @@ SMALL_TEXT = """least => [
   ...[...document.images].map(image => image.width / (parseFloat(image.style.minWidth) / 80) * 9 / 72),
   ...[...document.querySelectorAll("table")].map(table => parseFloat(getComputedStyle(table).fontSize)),
 ].filter(pixels => !(pixels >= least))"""
-RAW_BACKTICKS = """() => [...document.querySelectorAll("main :is(h1, h2, h3, p, th, td, dd, figcaption)")]
+RAW_BACKTICKS = """() => [...document.querySelectorAll("main :is(h1, h2, h3, p, th, td, dd, figcaption, .caption)")]
   .map(element => element.textContent).filter(text => text.includes("`"))"""
 # Each plot is laid out in the page itself, where its texts can be measured. Slanted ones need their true corners.
 OVERPRINTED = """() => {
@@ -74,9 +74,10 @@ OVERPRINTED = """() => {
   stage.remove();
   return faults;
 }"""
-# Chromium repeats a table's header on each sheet only then.
+# Chromium repeats a table's header on each sheet only then, and leaves a button blank there.
 UNREPEATED_HEADERS = """() => [...document.querySelectorAll("thead")].filter(head =>
   getComputedStyle(head).breakInside !== "avoid" || getComputedStyle(head).display !== "table-header-group"
+  || [...head.querySelectorAll("button")].some(button => getComputedStyle(button).display !== "contents")
 ).map(head => head.textContent)"""
 
 
