@@ -84,13 +84,15 @@ def score(assessment: Assessment, name: str, value: float, *, signed: bool = Fal
 
 def answer(verdict: Recommendation) -> str:
     """What to do, and which other options would do as well."""
-    text, easiest = MEANINGS[verdict.choice], verdict.equals[0]
-    if len(verdict.equals) > 1:
-        text += (
-            f" These options are as good as equal, as their expected losses lie within {NEGLIGIBLE:.0%} of each other: "
-            f"{_titles(verdict.equals)}. Of them, {TITLES[easiest]} takes the least effort."
-        )
-    return text if easiest == verdict.choice else f"{text} {MEANINGS[easiest]}"
+    easiest, others = verdict.equals[0], verdict.equals[1:]
+    if not others:
+        return MEANINGS[verdict.choice]
+    how = "." if easiest == verdict.choice else f": you would {MEANINGS[easiest][0].lower()}{MEANINGS[easiest][1:]}"
+    return (
+        f"{MEANINGS[verdict.choice]} These options are as good as equal, as their expected losses lie within "
+        f"{NEGLIGIBLE:.0%} of each other: {_titles(verdict.equals)}. Of them, {TITLES[easiest]} takes the least "
+        f"effort{how}"
+    )
 
 
 def reasons(assessment: Assessment) -> list[str]:

@@ -105,7 +105,7 @@ class LesionScores:
                 *others, last = (TITLES[metric] for metric in undefined)
                 notes.append(f"{name}: {', '.join(others)} and {last} are undefined, because {undefined['score']}.")
             elif row["undefined_draws"]:
-                notes.append(f"{name}: {row['undefined_draws']:,} draws held one class only, and were left out.")
+                notes.append(f"{name}: the draws that held one class only, {row['undefined_draws']:,}, were left out.")
         return notes
 
 

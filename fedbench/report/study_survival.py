@@ -93,11 +93,11 @@ def follow_up_blocks(folder: Path, final: Final, tables: Mapping[str, pd.DataFra
     if lacking := final.rows - found["rows"][0]:
         yield f"These figures lack {lacking:,} of the rows, as those would give a small count."
     shown = pd.DataFrame({name: found[name].map(count) for name in ("rows", "events")}).set_index(found["site"])
-    unit = study_words.time_unit(final)
-    shown[f"total time ({unit})"] = [digits(time) for time in found["total_time"]]
+    unit = "" if (name := study_words.time_unit(final)) == "time" else f" ({name})"
+    shown[f"total time{unit}"] = [digits(time) for time in found["total_time"]]
     for name in ("median_follow_up", "median_survival"):
         title = name.replace("_", " ", 1).replace("_", "-")
-        shown[f"{title} ({unit})"] = [digits(time) or "not reached" for time in found[name]]
+        shown[title + unit] = [digits(time) or "not reached" for time in found[name]]
     shown[f"risk{by}"] = list(map(_risk, found[["risk", "low", "high"]].to_numpy()))
     shown["at risk then"] = list(map(count, found["at_risk"]))
     yield Table(

@@ -14,7 +14,7 @@ from fedbench.engine.benchmark import Benchmark
 from fedbench.final.baseline import written
 from fedbench.final.fit import Final
 from fedbench.reading.report import counted
-from fedbench.report.numbers import digits, fixed
+from fedbench.report.numbers import fixed
 
 WITHHELD = "withheld"
 MIXED = " A row with * also has the patients of its column's withheld rows."
@@ -140,7 +140,7 @@ def aligned(figures: Sequence[float] | np.ndarray, places: int = 3, *, by_least:
     sizes = [abs(one) for one in figures if np.isfinite(one) and one] or [1.0]
     size = min(sizes) if by_least else max(sizes)
     if size < 1e-6 or max(sizes) >= min(1e9, 1e5 * size):
-        return [digits(one, places) for one in figures]
+        return ["" if np.isnan(one) else f"{one:.{places}g}" for one in figures]
     decimals = max(places - 1 - math.floor(math.log10(size)), 0)
     return ["" if np.isnan(one) else f"{round(one, decimals) + 0.0:,.{decimals}f}" for one in figures]
 
