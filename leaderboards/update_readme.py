@@ -41,11 +41,11 @@ def _sentences(board: SuiteBoard) -> str:
     name, count = best["method"], len(board.boards)
     link = f"**[{board.suite.data}](leaderboards/{board.suite.name}/README.md)**"
     own = ", fedbench's own," * is_own(board.any_row(name))
-    sure = "within the noise" if board.close_rivals(name) else "by a clear lead"
+    sure = "a lead within the noise" if board.close_rivals(name) else "a clear lead"
     unchecked = self_reported(board, name)
     return (
-        f"{link}, {count} benchmarks of real data: `{name}`{own} is the best federated method, {sure}, at "
-        f"{best['median_bytes_ratio']:.1f}× FedAvg's bytes. By paired 95% intervals it "
+        f"{link}, {count} benchmarks of real data: `{name}`{own} ranks first of the federated methods, with {sure}, at "
+        f"{best['median_bytes_ratio']:.1f}× FedAvg's bytes. By paired 95% intervals, it "
         f"{results_text(board, name, 'local')}; it {results_text(board, name, 'pooled')}."
     ) + (f" Of its {count} entries, {unchecked} {'is' if unchecked == 1 else 'are'} self-reported." * bool(unchecked))
 

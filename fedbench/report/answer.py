@@ -36,17 +36,23 @@ def _verdict(board: Board, leader: Row) -> Iterator[str]:
         yield f'It is in the division "{DIVISION_TITLES[leader.division]}", further down.'
         yield from [f"The first division's methods, led by `{usual.name}`, do no better."] if usual else []
     close = [row.name for row in board.close_rivals(leader)]
-    yield {
+    said = {
         "unknown": "There are too few repeats or training seeds to say whether its lead is real.",
         "within the noise": f"Its lead is within the noise: {_not_behind(close)}.",
         "clear": "It is clearly ahead of every other method.",
-    }[lead(board, leader)]
+    }
+    yield from [said[how]] if (how := lead(board, leader)) else []
     if results := [f"{_VERBS[sign]} {RIVALS[rival]}" for rival, sign in against_references(board, leader).items()]:
         yield f"It {', and '.join(results)}."
 
 
 def lead(board: Board, leader: Row) -> str:
-    """Return whether the leader is ahead of every other method: `clear`, `within the noise` or `unknown`."""
+    """Return whether the leader is ahead of every other method: `clear`, `within the noise` or `unknown`.
+
+    It is empty if the other rows are all of the leader's own method.
+    """
+    if all(row.family == leader.family for row in board.contenders):
+        return ""
     if not _has_intervals(board):
         return "unknown"
     return "within the noise" if board.close_rivals(leader) else "clear"

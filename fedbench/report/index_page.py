@@ -75,7 +75,7 @@ def _overview(board: Board, site: Addresses) -> dict[str, object]:
     return {
         "board": Link(name, site.board(name)),
         "best method": Link(leader.name, site.row(board, leader)) if leader else nobody,
-        "lead": answer.lead(board, leader) if leader and len(board.contenders) > 1 else "",
+        "lead": answer.lead(board, leader) if leader else "",
         **{f"vs {rival}": _RESULTS[results[rival]] if rival in results else "" for rival in ("local", "pooled")},
         "metric": board.ranking.title,
         "dataset": Link(kind, site.dataset(name)) if card_of(board) else kind,

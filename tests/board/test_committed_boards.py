@@ -1,18 +1,21 @@
-"""The boards in the repository, their pages, and what the README says of them."""
+"""The boards in the repository, and what the README says of them."""
 
 import dataclasses
+import re
 from pathlib import Path
 
 import pytest
 
 import fedbench
 from fedbench import benchmarks
-from fedbench.api.leaderboard import read_boards, write_site
+from fedbench.api.leaderboard import read_boards, stale_tables, suite_of
 from fedbench.benchmarks import suites
 from fedbench.engine.scores import Series
+from fedbench.leaderboard.stored import SUITE_TABLES, TABLES
 from fedbench.leaderboard.verification import verify_run
 from fedbench.report.explanation import explanation
-from fedbench.report.tables import render
+from fedbench.report.names import card_of
+from fedbench.report.suite_tables import BEST
 from fedbench.running.manifest import Manifest
 from fedbench.running.run import Run
 from leaderboards import build, update_readme
@@ -21,9 +24,15 @@ BOARDS = Path(__file__).parents[2] / "leaderboards"
 
 
 @pytest.mark.slow
-def test_tables_follow_from_their_entries(command):
-    done = command("leaderboard", "--check", "--boards", BOARDS)
-    assert done.returncode == 0, done.stderr
+def test_the_tables_and_the_readmes_headline_follow_from_the_entries():
+    boards = read_boards(None, BOARDS)
+    together = [suite_of(suite, boards) for suite in suites.SUITES.values()]
+    named = {board.benchmark.name: board for board in boards} | {one.suite.name: one for one in together}
+    assert [path for name, board in named.items() for path in stale_tables(board, BOARDS / name)] == [], "make boards"
+    assert update_readme.excerpt(together) in (BOARDS.parent / "README.md").read_text("utf-8"), "make boards"
+    for board in boards:
+        if card := card_of(board):
+            assert {silo for row in board.rows for silo in row.scores.silos} <= {*card.silos, *card.joined}
 
 
 @pytest.mark.slow
@@ -41,13 +50,14 @@ def test_a_free_riding_mean_of_some_silos_says_so_beside_rows_that_have_none(nam
     assert warning in said if warning else "left out in turn" not in said
 
 
-@pytest.mark.slow
-def test_the_readme_has_each_suites_true_headline_and_rows():
-    shown = update_readme.EXCERPT.search((BOARDS.parent / "README.md").read_text("utf-8"))[0]
-    boards, rows = update_readme.read_suites(), {line for line in shown.splitlines() if line.startswith("|")}
-    assert len(boards) == 2 and all(update_readme.headline(board) in " ".join(shown.split()) for board in boards)
-    true = {line for board in boards for line in render(update_readme.rows(board), "markdown").splitlines()}
-    assert len(rows) > 10 and rows <= true
+def test_the_suites_tables_name_the_best_method_that_each_board_names():
+    for suite in suites.SUITES.values():
+        table = (BOARDS / suite.name / "README.md").read_text("utf-8").partition(f"## {BEST}")[2].partition("##")[0]
+        for name in suite.boards:
+            (leader,) = re.findall(
+                r"best federated method is `(.*?)`", (BOARDS / name / "README.md").read_text("utf-8")
+            )
+            assert re.search(rf"^\| {name} \| [a-z ]+ \| {leader} \|", table, re.MULTILINE), name
 
 
 @pytest.mark.parametrize("name", suites.TABLES.boards)
@@ -65,9 +75,8 @@ def test_the_boards_are_small_and_hold_no_patients_rows_or_predictions():
         "manifest.json",
         "verification.json",
         "scores.parquet",
-        "README.md",
-        "results.csv",
-        "by-board.csv",
+        *TABLES,
+        *SUITE_TABLES,
     }
     for path in (path for path in files if path.name not in known and path.suffix not in (".py", ".sh")):
         # Only generated scans, whose training takes too long to repeat, are verified from their detections.
@@ -102,13 +111,3 @@ def test_repeats_that_rounding_decides_pass_by_their_mean_and_cannot_be_flattere
     for edit in ((1, 0, 0.01), (3, slice(None), 0.1)):
         with pytest.raises(fedbench.Rejected, match="differs when computed again"):
             verify_with(*edit)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("name", "several"), [("heart", True), ("picai-phantom", False)])
-def test_a_page_compares_silos_only_where_there_are_several(name, several, tmp_path):
-    write_site(read_boards(name, BOARDS), tmp_path / "site")
-    page = (tmp_path / "site" / f"{name}.html").read_text("utf-8")
-    for words in ("worst silo", "better than alone", "each silo weighted by its patients", "What each hospital gains"):
-        assert (words in page) == several, words
-    assert "Every tensor that was sent" in page
