@@ -37,6 +37,14 @@ def ensemble_of(benchmark, arm=DESIGN.federated):
 
 
 @pytest.fixture(scope="module")
+def tiny(tiny):
+    """A narrow network that predicts a scan in one window, as nothing here needs it to learn."""
+    learner = tiny.learner_for()
+    plan = dataclasses.replace(learner.plan, features=(4, 4, 4), patch=(16, 32, 32))
+    return with_learner(tiny, dataclasses.replace(learner, plan=plan))
+
+
+@pytest.fixture(scope="module")
 def saved(quick, tmp_path_factory):
     train(quick, out=(out := tmp_path_factory.mktemp("trained") / "run"))
     return out
@@ -199,7 +207,7 @@ def test_leaving_a_centre_out_pairs_the_same_held_out_studies(tiny):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("network", ["planned", "monai"])
-def test_other_networks_train_and_come_back_from_their_checkpoints(tiny, network, tmp_path):
+def test_other_networks_train_and_come_back_from_their_checkpoints(tiny, network, tmp_path, narrow_networks):
     once = with_learner(tiny.with_budget(rounds=1), chosen_learner(tiny.learner_for(), network, None))
     method, _ = resolve("fedavg-finetune", {}, once.budget)
     job = ScanEvaluator(once).train([DESIGN.federated], method, Options(range(1), 0), tmp_path, [0])[0].jobs[0]

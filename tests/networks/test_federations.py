@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import logging
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from torch.utils.data import Dataset, TensorDataset
 import fedbench
 from fedbench import strategies
 from fedbench.engine import local
+from fedbench.leaderboard import verification
 from fedbench.models import network
 from fedbench.outcomes import Masks
 from fedbench.utils.files import sha256_of
@@ -212,6 +214,8 @@ def test_a_file_gets_a_verified_board_that_is_read_without_executing_it(project,
         assert command("run", "signs.py", "--method", method).returncode == 0
         done = command("submit", f"runs/signs-{method}")
         assert done.returncode == 0, done.stderr
+        # A child takes seconds to start, and one has now run such a file.
+        monkeypatch.setattr(verification, "in_child", nullcontext)
     assert (project / "leaderboards/signs/fedbn/benchmark.py").read_text() == FEDERATION
     assert command("verify", "leaderboards").stdout.count("passed   ") == 2
     monkeypatch.setattr("fedbench.user_code.sources.Source.execute", lambda _: pytest.fail("executed"))
@@ -234,6 +238,7 @@ def test_a_run_records_its_model_and_verify_reruns_it(project, command, monkeypa
     (project / "net.py").unlink()
     assert (project / "run/model.py").read_text() == NETWORK
     assert fedbench.submit("run").name == "moon-net"
+    monkeypatch.setattr(verification, "in_child", nullcontext)
     board = fedbench.standings("prostate-synthetic").set_index("method")
     assert board.loc[["moon-net", "local (net)", "local"], "division"].tolist() == ["open", "open", "standard"]
     other, manifest = NETWORK.replace("0.1", "0.2"), json.loads((project / "run/manifest.json").read_text())

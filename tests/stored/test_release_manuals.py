@@ -3,13 +3,15 @@
 import re
 import runpy
 import shlex
-import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import fedbench
+from fedbench.benchmarks import studies
 from fedbench.cli import build_parser
+from tests.imaging.conftest import narrow_networks, no_mirroring  # noqa: F401
 from tests.stored.support import read_json
 from tests.test_docs import ROOT, RUNNABLE_PAGES, blocks
 
@@ -30,7 +32,8 @@ def changed(language, pages):
 @pytest.fixture
 def clone(release, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(ROOT / "leaderboards/immunotherapy/references", "leaderboards/immunotherapy/references")
+    # The tutorial's commands are the same with a few repeats as with the board's, which take minutes.
+    monkeypatch.setattr(studies, "IMMUNOTHERAPY", replace(studies.IMMUNOTHERAPY, repeats=3, free_riders=1))
     Path("examples").mkdir()
     for name, text in MANUALS[release]["examples"].items():
         Path(name).write_text(text, "utf-8")
@@ -53,7 +56,10 @@ def test_its_commands_names_and_imports_exist(release):
     ("release", "language", "text"),
     [*changed("python", RUNNABLE_PAGES.__contains__), *changed("sh", lambda page: "tutorial" in page)],
 )
-def test_its_programs_and_tutorials_run(language, text, mirror, clone, command, capsys):
+def test_its_programs_and_tutorials_run(language, text, mirror, clone, command, capsys, request):
+    if "make_scans" in text:
+        request.getfixturevalue("narrow_networks")
+        request.getfixturevalue("no_mirroring")
     if language == "python":
         Path("page.py").write_text(text, "utf-8")
         runpy.run_path("page.py")

@@ -10,7 +10,6 @@ from sklearn.linear_model import LogisticRegression
 
 import fedbench
 from fedbench import benchmarks
-from fedbench.benchmarks import suites
 from fedbench.engine.options import Options
 from fedbench.engine.scores import CENTRALIZED_BOOSTED, FILED, Scores
 from fedbench.leaderboard.board import Board
@@ -19,14 +18,13 @@ from fedbench.leaderboard.verification import verify_run
 from fedbench.outcomes import Binary, Number
 from fedbench.outcomes.base import score
 from fedbench.references.boosted import boosted_outputs
-from fedbench.references.filed import ENTRY, Filed
+from fedbench.references.filed import ENTRY
 from fedbench.references.pooled import Patients, score_pooled
 from fedbench.references.smooth import smooth_outputs
 from fedbench.running.run import Run
 from tests.outcomes.support import OUTCOMES, benchmark_of
 
 BOARDS = Path(__file__).parents[2] / "leaderboards"
-FILED_ON = [name for name in suites.TABLES.boards if (BOARDS / name / ENTRY).is_dir()]
 BRIEF = {"repeats": 2, "settings": {"rounds": 1, "trials": 1}, "free_riders": 0}
 
 
@@ -102,18 +100,10 @@ CATBOOST = {"prostate": 0.8616, "stroke": 0.4951, "malaria": 0.2855, "brain-inju
 CATBOOST |= {"immunotherapy": 0.5305, "microbiome": 0.4922, "warfarin": 1.092, "brain-age": 46.1}
 
 
-@pytest.mark.parametrize("name", [name for name in FILED_ON if name in CATBOOST])
+@pytest.mark.parametrize("name", CATBOOST)
 def test_the_boosted_reference_is_close_to_catboost_or_better(name):
     """CatBoost's scores are of the board's first three splits, with the site as a column and three fits of depth 4."""
     board = Board(benchmarks.get(name), [Entry.read(BOARDS / name / ENTRY)])
     ours = board.over_silos(board.counted(board.rows[0], CENTRALIZED_BOOSTED))[:3].mean()
     # The aim is 2%. On the 551 patients of microbiome it is missed, by the margin that the manual states.
     assert board.ranking.sign * (ours / CATBOOST[name] - 1) > (-0.033 if name == "microbiome" else -0.02)
-
-
-@pytest.mark.parametrize("name", FILED_ON)
-def test_a_run_on_the_boards_splits_gets_both(name, mirror):
-    benchmark = benchmarks.get(name)
-    options = Options([0], benchmark.seed)
-    found = [one.evaluate(benchmark, None, options, {}) for one in benchmark.references if isinstance(one, Filed)]
-    assert [series for values in found for series in values] == list(FILED)

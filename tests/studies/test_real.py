@@ -1,6 +1,5 @@
-"""The published studies, on the real files. They are in one module, so that the slowest is converted only once."""
+"""The published studies, on the real files. All are in one module and one stage, so each is converted once."""
 
-import io
 from pathlib import Path
 
 import numpy as np
@@ -13,14 +12,18 @@ from sklearn.preprocessing import StandardScaler
 
 import fedbench
 from fedbench import adapters, benchmarks
+from fedbench.benchmarks import suites
 from fedbench.benchmarks.studies import iwpc
 from fedbench.datasets.studies import stroke, tcga_brca, tcga_pancancer
+from fedbench.engine.options import Options
+from fedbench.engine.scores import FILED
 from fedbench.importing.tables.definition import read_definition
+from fedbench.references.filed import Filed
 from fedbench.reproductions import malaria
 from fedbench.reproductions import tcga_brca as flamby
 from fedbench.utils import plugins
 
-pytestmark = pytest.mark.usefixtures("mirror")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("mirror")]
 BOARDS = Path(__file__).parents[2] / "leaderboards"
 SIZES = {
     "stroke": (24, 18_724),
@@ -44,7 +47,6 @@ def lacking(name, column):
     return {silo for silo, frame in fedbench.load(name).items() if column not in frame}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", plugins.STUDIES)
 def test_sites_patients_card_export_and_adapters(name, tmp_path):
     benchmark = benchmarks.get(name)
@@ -75,7 +77,6 @@ def test_deaths():
     assert [frame["event"][tcga_brca.is_tested(silo)].sum() for silo, frame in regions.items()] == [14, 4, 8, 3, 2, 1]
 
 
-@pytest.mark.slow
 def test_columns_that_sites_lack_stay_absent():
     countries = set(fedbench.load("malaria"))
     for column in ("lactate", "creatinine"):
@@ -127,7 +128,6 @@ def test_malaria_is_reproduced_and_its_complete_cases_equal_statsmodels(tmp_path
     np.testing.assert_allclose(malaria.odds_ratios(terms), np.exp(np.c_[fit.params, fit.conf_int()][:7]), rtol=0.02)
 
 
-@pytest.mark.slow
 def test_tcga_brca_is_near_flambys_released_results(reference, tmp_path):
     released = pd.read_csv(reference / "tcga-brca" / "flamby.csv")
     names = released["method"].str.lower().str.removesuffix("100").str.replace("local ", "local region-")
@@ -141,11 +141,19 @@ def test_tcga_brca_is_near_flambys_released_results(reference, tmp_path):
     np.testing.assert_allclose(steady["obtained"], steady["published"], atol=0.04)
 
 
-@pytest.mark.slow
-def test_the_suites_board_ranks_only_whole_rows(command):
-    table = pd.read_csv(io.StringIO(command("leaderboard", "suite", "--format", "csv", "--boards", BOARDS).stdout))
+def test_the_suites_board_ranks_only_whole_rows():
+    """Another test holds this table to the entries."""
+    table = pd.read_csv(BOARDS / "suite" / "results.csv")
     assert (table["rank"].notna() == (table["boards"] == 13)).all()
     assert table["mean_rank"].mean() == pytest.approx((table["rank"].count() + 1) / 2)
+
+
+@pytest.mark.parametrize("name", suites.TABLES.boards)
+def test_a_run_on_the_boards_splits_gets_both_filed_references(name):
+    benchmark = benchmarks.get(name)
+    options = Options([0], benchmark.seed)
+    found = [one.evaluate(benchmark, None, options, {}) for one in benchmark.references if isinstance(one, Filed)]
+    assert [series for values in found for series in values] == list(FILED)
 
 
 QUESTIONS = {
@@ -155,7 +163,6 @@ QUESTIONS = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["prostate", "prostate-19", "prostate-synthetic", "heart", "heart-mixed", "spc-synthetic", *plugins.STUDIES]
 )
