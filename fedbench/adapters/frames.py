@@ -5,7 +5,6 @@ import pandas as pd
 
 from fedbench import benchmarks
 from fedbench.data.tables import Tables
-from fedbench.designs.base import Split
 from fedbench.engine.benchmark import Benchmark
 from fedbench.engine.options import MAX_REPEATS
 from fedbench.utils.errors import FedbenchError
@@ -17,7 +16,7 @@ def table_benchmark(benchmark: str | Benchmark) -> Benchmark:
     found = benchmarks.get(benchmark)
     if found.data.kind == "datasets":
         raise FedbenchError(
-            f"This takes tables, and {found.name} is none. fedbench.load(NAME) gives a dataset's items."
+            f"{found.name} is no table, and this cannot take it. fedbench.load(NAME) gives a dataset's items."
         )
     if not isinstance(found.data, Tables):
         raise FedbenchError(f"{found.name} holds images, and this takes tables. See `fedbench preprocess --help`.")
@@ -28,16 +27,12 @@ def data_kind(benchmark: Benchmark) -> str:
     return "synthetic" if benchmark.with_synthetic_flag().synthetic else "real"
 
 
-def draw_splits(benchmark: Benchmark, silo: str, repeats: np.ndarray, seed: int | None = None) -> Split:
-    return benchmark.split(silo, benchmark.seed if seed is None else seed, repeats)
-
-
 def is_training(benchmark: Benchmark, silo: str, repeat: int) -> np.ndarray:
     """A mask of the silo's rows. The rest are its test rows, each once, even where the benchmark resamples them."""
     if not 0 <= repeat < MAX_REPEATS:
         raise FedbenchError(f"repeat must be from 0 to {MAX_REPEATS - 1:,}, not {repeat}.")
     mask = np.zeros(len(benchmark.dataset[silo]), bool)
-    mask[draw_splits(benchmark, silo, np.array([repeat])).train[0]] = True
+    mask[benchmark.split(silo, benchmark.seed, np.array([repeat])).train[0]] = True
     return mask
 
 

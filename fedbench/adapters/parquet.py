@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fedbench.adapters.frames import KEYS, data_kind, draw_splits, to_frame
+from fedbench.adapters.frames import KEYS, data_kind, to_frame
 from fedbench.engine.benchmark import Benchmark
 
 FORMAT = 1
@@ -75,7 +75,7 @@ def write_splits(folder: Path, benchmark: Benchmark, repeats: Sequence[int]) -> 
             step = max(_ROWS_PER_GROUP // patients, 1)
             for start in range(0, len(repeats), step):
                 numbers = np.asarray(repeats[start : start + step], np.int32)
-                split = draw_splits(benchmark, silo, numbers)
+                split = benchmark.split(silo, benchmark.seed, numbers)
                 rows = np.concatenate(split, axis=1)
                 is_test = (np.arange(rows.shape[1]) >= split.train.shape[1]).astype(np.int32)
                 columns = [

@@ -80,7 +80,7 @@ def _as_planned(saved: "SavedModel", images: Path, folder: Path, probabilities: 
     """Write each case's labels on its own grid and in its own format."""
     blueprint = cast(Any, saved.model.parts).blueprint
     description, scorer = schema.parse(blueprint.dataset, Description, "dataset.json"), Outlines(blueprint.contours)
-    # A model that records no orientation is of a release in which mirroring could not be turned off.
+    # Only a model that records its orientation was mirrored by the user's choice.
     if description.names_a_side and saved.notes["mirror"] and "orientation" not in saved.notes:
         raise FedbenchError(
             "This model's labels name a side, but it was trained on mirrored images, so it may take left for right. "

@@ -140,7 +140,7 @@ def federation(
     made.append(
         Benchmark(
             name=name,
-            # Version 1 gave no weight to a label that was predicted where there was none.
+            # The version of masks is that of their Dice, in which a label that is predicted but absent counts.
             version=2 if isinstance(scored_by.base, outcomes.Masks) else 1,
             title=f"{name} (synthetic)" if synthetic else name,
             outcome=scored_by,

@@ -65,7 +65,7 @@ def _design_of(benchmark: Benchmark) -> tuple[str, dict[str, Any]]:
 
 
 def write_sources(benchmark: Benchmark, folder: Path) -> dict[str, str]:
-    """Returns where the user has each."""
+    """Copy the user's files into `folder`, and return where the user has each."""
     for key, source in benchmark.sources.items():
         (folder / copy_of(key)).write_bytes(source.text)
     return {key: str(Path(source.path).resolve()) for key, source in benchmark.sources.items()}

@@ -88,7 +88,7 @@ def outcome_name(benchmark: Benchmark) -> str | None:
 
 
 def of_definition(definition: Definition) -> Benchmark:
-    """Reads no data until it is run."""
+    """Return the benchmark of a definition. It reads no data until it is run."""
     outcome = _described(definition.outcome)
     parts = (definition.model, definition.columns, definition.synthetic, definition.chunk)
     recipe = Recipe(*parts, outcome, definition.protocol, definition.reading)
@@ -144,7 +144,7 @@ def checked(definition: Definition, dataset: TabularDataset) -> TabularDataset:
 def of_recipe(
     name: str, recipe: Recipe, load: Callable[[], TabularDataset], outcome: Outcome | None = None
 ) -> Benchmark:
-    """`outcome` is needed only for one that fedbench does not have."""
+    """Return the benchmark of a recipe. `outcome` is needed only for one that fedbench does not have."""
     outcome = outcome or (outcomes.rebuilt(recipe.outcome) if recipe.outcome else Binary())
     features, binary = Indicators(recipe.columns), outcome == Binary()
     limits.check_model_columns(len(features.names), outcome.outputs)
@@ -172,6 +172,6 @@ def of_recipe(
         return dataclasses.replace(found, design=design, repeats=design.seeds + DRAWS)
     if newest:
         return found
-    # Earlier definitions keep their protocol, so that their runs can still be compared.
+    # A definition keeps the protocol that it names, so that its runs stay comparable.
     earlier = {"design": RepeatedSplits(0.2, stratify=True), "metrics": metrics, "repeats": 30 if is_mlp else 100}
     return dataclasses.replace(found, version=2, comparable_since=1, by_patients=False, **earlier)  # type: ignore[arg-type]

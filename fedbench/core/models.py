@@ -44,7 +44,7 @@ class Batch(Protocol):
 
 @dataclass(frozen=True)
 class Teacher:
-    """Adds to the loss `weight` times the cross-entropy between `logits` and the model, `restricted_to` `columns`.
+    """A term of the loss: `weight` times the cross-entropy between `logits` and the model, `restricted_to` `columns`.
 
     Needs "embedding" and a binary outcome.
     """

@@ -88,11 +88,8 @@ class _TestSamples:
             return raw
         if isinstance(base, Segmentation):
             return raw | base.by_image(*outcome.for_base(outputs, targets))
-        logits, truth = outcome.for_base(outputs.double(), targets)
-        return raw | {
-            "<logits>": logits.numpy(),
-            "<truth>": truth.numpy().astype("u1" if base.name == "binary" else float),
-        }
+        logits, truth = outcome.as_arrays(outputs, targets)
+        return raw | {"<logits>": logits, "<truth>": truth}
 
     def _value(self, metric: str, kept: dict[str, np.ndarray], drawn: np.ndarray | None) -> float:
         def of(name: str) -> np.ndarray:

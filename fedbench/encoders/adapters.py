@@ -16,7 +16,10 @@ _PROJECTIONS = {"q_proj", "v_proj", "query", "value", "q", "v", "q_lin", "v_lin"
 
 
 class AdaptedEncoder(nn.Module):
-    """Reads the outputs of `EarlyBlocks`. The adapters are in the projections to queries and values, at twice B·A."""
+    """A network that reads the outputs of `EarlyBlocks`.
+
+    The adapters are in the projections to queries and values, at twice B·A.
+    """
 
     def __init__(self, early: EarlyBlocks, rank: int, outputs: int) -> None:
         super().__init__()

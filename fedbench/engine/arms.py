@@ -51,8 +51,8 @@ def tests_of(hospitals: Sequence[str]) -> tuple[Target, ...]:
     return tuple(map(Target, hospitals))
 
 
-def federated(hospitals: Sequence[str]) -> Arm:
-    return Arm(_each(hospitals), tests_of(hospitals))
+def federated(hospitals: Sequence[str], tested: Sequence[str] | None = None) -> Arm:
+    return Arm(_each(hospitals), tests_of(hospitals if tested is None else tested))
 
 
 def centralized(hospitals: Sequence[str]) -> Arm:

@@ -1,6 +1,6 @@
 """A benchmark: its data, design, model and references. It is the same value at the server, the site and the board."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol, final
@@ -189,9 +189,6 @@ class Benchmark:
     def with_budget(self, budget: Budget | None = None, /, **changes: Any) -> "Benchmark":
         budget = replace(budget or self.budget, **changes)
         return self if budget == self.budget else replace(self, chosen_budget=budget)
-
-    def with_metrics(self, names: Sequence[str]) -> "Benchmark":
-        return replace(self, metrics=tuple(names))
 
     def with_dataset(self, dataset: TabularDataset) -> "Benchmark":
         return replace(self, data=replace(self.tables, load=lambda: dataset))

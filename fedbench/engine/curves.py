@@ -47,7 +47,10 @@ def read_curves(folder: Path) -> pd.DataFrame | None:
 
 
 def curves_of(points: Points, method: str, targets: Sequence[tuple[str, str]], metrics: Sequence[str]) -> pd.DataFrame:
-    """`targets` has the arm and the silo at each position. Bytes below 0 are unknown."""
+    """Return the rows of `curves.parquet`.
+
+    `targets` has the arm and the silo at each position. Bytes below 0 are unknown.
+    """
     order = np.lexsort(points.places[:, [1, 0, 2]].T)
     repeat, round, target, up, down = points.places[order].repeat(len(metrics), 0).T
     arms, silos = (pd.Categorical(names) for names in zip(*targets, strict=True))

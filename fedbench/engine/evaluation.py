@@ -52,7 +52,7 @@ class Scored:
 
 @dataclass(frozen=True)
 class Evaluator:
-    """Runs a benchmark on this machine. Scans have a subclass, whose trainings are kept as checkpoints."""
+    """The runner of a benchmark in process. Scans have a subclass, whose trainings are kept as checkpoints."""
 
     benchmark: Benchmark
 
@@ -141,8 +141,7 @@ def run_method(
     if not trainers:
         raise FedbenchError(f"No silo of {benchmark.name} has rows to train on.")
     riders = arms.free_riders(trainers, options.free_riders, options.seed)
-    everyone = dataclasses.replace(arms.federated(trainers), targets=arms.tests_of(silos))
-    memberships = (everyone, *(arms.free_riding(rider, trainers) for rider in riders))
+    memberships = (arms.federated(trainers, silos), *(arms.free_riding(rider, trainers) for rider in riders))
     task = Task(method.candidates(budget.trials), memberships, options.curves)
     if options.curves:
         curves.check_size(len(options.repeats) * budget.rounds * task.targets * len(metrics))

@@ -22,7 +22,7 @@ from fedbench.engine.settings import convert, field_types
 from fedbench.strategies import flower
 from fedbench.user_code import helpers
 from fedbench.user_code.blame import blamed_on_user
-from fedbench.user_code.sources import MAX_SOURCE_BYTES
+from fedbench.user_code.sources import MAX_SOURCE_BYTES, is_python_file
 from fedbench.utils import keys, plugins
 from fedbench.utils.errors import FedbenchError, unknown_name
 from fedbench.utils.passed import passed_to
@@ -41,7 +41,7 @@ class Method:
     source: bytes | None = None
     """The file that it was loaded from. Built-in methods and Python objects have none."""
     as_given: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
-    """Settings as they were passed, where that was another type of number. Version 0.1 stored work under these."""
+    """Settings as they were passed, where that was another type of number. `migrations.checkpoints` needs them."""
 
     @property
     def name(self) -> str:
@@ -68,7 +68,7 @@ class Method:
 
     @cached_property
     def code_key(self) -> str | None:
-        """Changes with its file, and with any helper module that it imports. Without helpers, it is `sha256`."""
+        """A key that changes with its file, and with any helper module that it imports. Without helpers, `sha256`."""
         if self.sha256 is None or self.ships_with_fedbench:
             return self.sha256
         kind = type(self.strategy)
@@ -83,7 +83,7 @@ class Method:
         return self.name, code, {key: plain(value) for key, value in self.settings.items()}
 
     def settings_of(self, chosen: Strategy) -> dict[str, Any]:
-        """What makes one of its candidates, with what the user fixed."""
+        """Return the settings that make one of its candidates, with what the user fixed."""
         tuned = {key for candidate in self.strategy.candidates for key in candidate}
         return {key: plain(getattr(chosen, key)) for key in sorted({*tuned, *self.settings})}
 
@@ -138,7 +138,7 @@ def resolve(method: MethodLike, settings: Mapping[str, Any], budget: Budget) -> 
 
 def _find(method: str | Path | Strategy | type[Strategy]) -> Method:
     source = None
-    if isinstance(method, Path) or (isinstance(method, str) and method.lower().endswith(".py")):
+    if isinstance(method, str | Path) and is_python_file(method):
         source = _read_source(Path(method))
         method = load_class(source, str(method))
     elif isinstance(method, str):
@@ -190,7 +190,7 @@ def _without_numpy(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _helpers_of(kind: type[Strategy], source: bytes | None) -> dict[str, helpers.Helper]:
-    """The modules of a class and its parents count even if they are installed, as a plugin's are."""
+    """Return a method's helpers. The modules of its class and parents count even if installed, as a plugin's are."""
     homes = [name for parent in kind.__mro__ for name in helpers.with_parents(parent.__module__)]
     packages = {*homes, *plugins.packages_of("strategies", kind.name)}
     return helpers.find([*helpers.imports_in(source or b""), *homes], packages)

@@ -11,7 +11,7 @@ def overrun_notice(method: str, cost: Cost, budget: Budget) -> str | None:
 
 
 class OverrunWatch:
-    """Warns once."""
+    """A watcher of a run's cost, which warns once of an overrun."""
 
     def __init__(self, method: str, budget: Budget) -> None:
         self._method, self._budget, self._warned = method, budget, False

@@ -33,7 +33,7 @@ class Agreement(Protocol):
 
 
 class Deserted(FedbenchError):
-    """Every silo that a federation asked has been lost."""
+    """The error when every silo that a federation asked has been lost."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +44,7 @@ class RemoteEngine:
     checkpoints: Callable[[Trial, "RemoteSilos"], Checkpoint] | None = None
 
     def run(self, trials: Sequence[Trial]) -> Iterator[Finished]:
-        """All in lockstep, so that one message to a silo carries a round of every trial and repeat."""
+        """Run the trials in lockstep, so that one message to a silo carries a round of every trial and repeat."""
         each = [dataclasses.replace(one, repeats=own) for one in trials for own in one.repeats[:, None]]
         # A stored study resumes only if its requests come in the same order.
         each.sort(key=lambda one: (one.candidate if one.tuning else 0, one.repeats[0]))
@@ -117,7 +117,7 @@ class RemoteSilos:
 
 
 def call_of(federation: Mapping[str, Any], request: Request, finite: bool = False) -> dict[str, Any]:
-    """`finite` has the server refuse a reply with NaN or infinity."""
+    """Return a request as it is sent. `finite` has the server refuse a reply with NaN or infinity."""
     call = {"federation": federation, "number": request.number, "step": request.step, "finite": finite}
     call |= {"tensors": request.tensors, "patients": request.setup.patients, "survey": request.setup.survey}
     if request.masking:

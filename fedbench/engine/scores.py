@@ -42,7 +42,7 @@ POOLED = (CENTRALIZED, CENTRALIZED_MIXED, CENTRALIZED_SMOOTH, CENTRALIZED_BOOSTE
 FILED = (CENTRALIZED_SMOOTH, CENTRALIZED_BOOSTED)
 """The references that a run reads from the board that came with fedbench."""
 
-# The first release had none of these, so a stored run may lack them.
+# A stored run may lack these.
 OPTIONAL_SERIES = frozenset({LOCAL_TUNED, CENTRALIZED_MIXED, *FILED})
 OPTIONAL_METRICS = frozenset({"log_loss", "dice"})
 

@@ -22,7 +22,10 @@ def field_types(instance: Any) -> dict[str, Any]:
 
 
 def convert(key: str, value: Any, annotation: Any, *, strict: bool) -> Any:
-    """`strict` refuses a value of another type. Without it only text is refused, since Python lets annotations lie."""
+    """Return a setting as its field's type.
+
+    `strict` refuses a value of another type. Without it only text is refused, since Python lets annotations lie.
+    """
     is_union = typing.get_origin(annotation) in (types.UnionType, typing.Union)
     kinds = typing.get_args(annotation) if is_union else (annotation,)
     # A field that is meant for a tensor keeps one that has no axes.

@@ -42,7 +42,7 @@ def _generator(draw: Draw, repeat: int, *purpose: str) -> np.random.Generator:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Relabelled(Samples):
     targets: Tensor
-    """Of all the parts' items."""
+    """The targets of all the parts' items."""
 
     def read(self, positions: Tensor | None = None) -> tuple[Inputs, Tensor | None]:
         (x, y), index = super().read(positions), self.index if positions is None else self.index[positions]
@@ -50,7 +50,7 @@ class _Relabelled(Samples):
 
 
 class _Mislabelled(SplitData):
-    """At half of the silos, a share of the training rows has another class, or else another training row's target."""
+    """Data in which a share of half the silos' training rows has another class, or else another row's target."""
 
     def training(self, member: Member) -> Rows:
         if member not in self._training:

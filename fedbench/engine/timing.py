@@ -30,7 +30,10 @@ def timing_of_exchanges(exchanges: Sequence[Timing]) -> dict[str, Any]:
 
 
 def timed_in_process(evaluator: Evaluator, method: Method, options: Options) -> Scored:
-    """Nothing travels or waits, so the whole run is shared out over its rounds. Bytes are one federation's."""
+    """Return a method's scores with its timing.
+
+    Nothing travels or waits, so the whole run is shared out over its rounds. Bytes are one federation's.
+    """
     started = time.perf_counter()
     scored = evaluator.run_method(method, options)
     seconds, rounds = time.perf_counter() - started, max(scored.cost.rounds, 1)

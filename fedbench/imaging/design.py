@@ -108,7 +108,7 @@ class Folds(Design):
         return choices[name]
 
     def _federation(self, name: str, members: Sequence[str]) -> Arm:
-        return dataclasses.replace(arms.federated(members), targets=arms.tests_of(self.centres), name=name)
+        return dataclasses.replace(arms.federated(members, self.centres), name=name)
 
 
 def trial_of(strategy: Strategy, arm: Arm, fold: int) -> Trial:

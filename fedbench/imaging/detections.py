@@ -24,7 +24,7 @@ _SCHEMA = pa.schema({"case": pa.int32(), "start": pa.int32(), "length": pa.int32
 
 
 def write_detections(path: Path, maps: Iterable[tuple[str, np.ndarray]], *, synthetic: bool) -> None:
-    """`case` is a position in the metadata's list. One map is in memory at a time."""
+    """Write detection maps as Parquet. `case` is a position in the metadata's list. One map is in memory at a time."""
     shapes: dict[str, tuple[int, ...]] = {}
     tables = []
     for name, detections in maps:

@@ -61,7 +61,7 @@ class FoldEnsemble:
         }
 
     def held_out(self) -> Results:
-        """Every study, scored by the last round of the fold that did not train on it."""
+        """Return each study's result under the last round of the fold that did not train on it."""
         cases = {name: case for job in self.jobs for name, case in job.held_out().cases.items()}
         return self.jobs[0].scorer.pooled(cases)
 

@@ -160,7 +160,7 @@ def _validate_again(job: FoldJob) -> None:
 
 
 class _Checkpoints:
-    """Keeps and validates each round's model, unless an earlier attempt did."""
+    """A checkpoint that keeps and validates each round's model, unless an earlier attempt did."""
 
     def __init__(self, job: FoldJob, silos: LocalSilos) -> None:
         self.records: list[dict[str, Any]] = []

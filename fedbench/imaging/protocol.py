@@ -72,7 +72,7 @@ class Predictions(NamedTuple):
 
 
 class ScanEvaluator(Evaluator):
-    """Trains each fold as a job that keeps its checkpoints, and scores files of predictions."""
+    """An evaluator that trains each fold as a job with checkpoints, and scores files of predictions."""
 
     def __init__(self, benchmark: Benchmark) -> None:
         if not isinstance(benchmark.data, Scans):

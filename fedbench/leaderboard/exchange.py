@@ -55,8 +55,7 @@ def trial_of(strategy: Strategy, data: SplitData) -> Trial:
     """Return the federation of all silos that train, scored at all that test. As in tuning, it may diverge."""
     draw, experiment = data.draw, data.draw.experiment
     tested = [silo for silo in experiment.silos if draw.split(silo).test.size]
-    arm = replace(arms.federated(experiment.trainers), targets=arms.tests_of(tested))
-    return Trial(strategy, arm, draw.repeats, tuning=True)
+    return Trial(strategy, arms.federated(experiment.trainers, tested), draw.repeats, tuning=True)
 
 
 def federate(strategy: Strategy, data: SplitData, link: Callable[[list[Site]], LocalLink] = LocalLink) -> ByTarget:
@@ -70,7 +69,7 @@ def alike(one: ByTarget, other: ByTarget) -> bool:
 
 
 class _MeasuredLink(LocalLink):
-    """Keeps the size of each silo's largest reply to each of the method's steps, which the `asked` sites answer.
+    """A link that keeps the size of each silo's largest reply to each step, which the `asked` sites answer.
 
     The set-up exchange is always answered from all rows, so that the model keeps its shape.
     """

@@ -157,7 +157,7 @@ def _categories(outcome: Outcome) -> int:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _Relabelled(Samples):
+class _WithRandomTargets(Samples):
     """Training items whose targets become random as they are read, so patches and masks of any size need no copy.
 
     Any other item keeps its real target, and a method that reaches it gives itself away.
@@ -181,13 +181,13 @@ class _Relabelled(Samples):
         return x, y.roll(1, 0)
 
 
-class _RelabelledData(SplitData):
+class _RandomTargetData(SplitData):
     """Trains on random targets. Its score is the agreement with the real ones, on some of the test items."""
 
     def training(self, member: Member) -> Samples:
         rows, base = super().training(member), cast(DatasetOutcome, self.draw.experiment.outcome).base
         assert base is not None
-        return _Relabelled(rows.parts, rows.index, outcome=base, trained=rows.index)
+        return _WithRandomTargets(rows.parts, rows.index, outcome=base, trained=rows.index)
 
     def score(self, target: Target, predict: Predictor, final: bool) -> np.ndarray:
         outcome = cast(DatasetOutcome, self.draw.experiment.outcome)
@@ -221,7 +221,7 @@ def _require_learning_from_datasets(strategy: Strategy, real: Experiment, random
         found: list[float] = []
 
         def agrees(_: int) -> bool:
-            scores = federate(one, data_of(real, int(random.integers(1000)), _RelabelledData))
+            scores = federate(one, data_of(real, int(random.integers(1000)), _RandomTargetData))
             found.append(float(np.mean(list(scores.values()))))
             return not found[-1] <= 1e-9
 

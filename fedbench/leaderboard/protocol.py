@@ -38,7 +38,7 @@ def require_place(manifest: Manifest, board: Path) -> None:
 def departures(run: Run, benchmark: Benchmark) -> Iterator[str]:
     benchmark = as_it_ran(benchmark, run)
     manifest, scores, budget = run.manifest, run.scores, benchmark.budget
-    # A run of an earlier version can still be shown. It cannot be rerun.
+    # A run on a lower version of the benchmark can be shown, though not rerun.
     if manifest.benchmark != benchmark.name or manifest.benchmark_version > benchmark.version:
         yield f"it ran on {manifest.benchmark} version {manifest.benchmark_version}, not version {benchmark.version}"
     if benchmark.synthetic and not manifest.synthetic:

@@ -1,6 +1,5 @@
 """The part of a verification that executes a run's code. It is never told the scores that the run claims."""
 
-import dataclasses
 import math
 import random
 from collections.abc import Sequence
@@ -107,10 +106,7 @@ class Rerun:
             return ()
         usual = self._candidates(method)[int(np.argmax(times_chosen or [1]))]
         engine = LocalEngine(benchmark.experiment(benchmark.seed, method), benchmark.metrics[:1])
-        everyone = dataclasses.replace(
-            arms.federated(engine.experiment.trainers), targets=arms.tests_of(benchmark.silos)
-        )
-        task = Task((usual,), (everyone,), curves=True)
+        task = Task((usual,), (arms.federated(engine.experiment.trainers, benchmark.silos),), curves=True)
         if (points := task.evaluate(engine, np.arange(CURVE_REPEATS)).points) is None:
             return ()
         sizes = np.array([size if benchmark.by_patients else 1 for size in benchmark.patients().values()])

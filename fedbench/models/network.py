@@ -38,7 +38,10 @@ def on_tables(architecture: Maker) -> ModelSpec:
 
 
 def on_datasets(architecture: Maker, budget: Budget, at_once: int | None = None) -> ModelSpec:
-    """`at_once` is how many items are predicted together. By default, only a batch is known to fit in memory."""
+    """Return the model of a network on torch datasets.
+
+    `at_once` is how many items are predicted together. By default, only a batch is known to fit in memory.
+    """
     return ModelSpec(
         kind=NETWORK,
         learner=partial(dataset_learner, architecture, at_once=at_once),

@@ -99,7 +99,7 @@ def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 def log_odds(positives: np.ndarray, patients: np.ndarray | int) -> np.ndarray:
-    """Half a patient in each class keeps the odds of a one-class silo finite."""
+    """Return the log odds. Half a patient in each class keeps the odds of a one-class silo finite."""
     return np.log((positives + 0.5) / (patients - positives + 0.5))
 
 

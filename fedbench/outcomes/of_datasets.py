@@ -21,7 +21,7 @@ _OF_BINARY = ("auc", "ap", "accuracy", "balanced_accuracy", "brier", "log_loss")
 
 @dataclass(frozen=True, eq=False)
 class DatasetOutcome(Outcome):
-    """Outputs and targets are as the network and the dataset give them."""
+    """An outcome whose outputs and targets are as the network and the dataset give them."""
 
     base: Outcome | None
     own_loss: Callable[[Tensor, Tensor], Tensor] | None = None
@@ -87,6 +87,11 @@ class DatasetOutcome(Outcome):
             targets = torch.nn.functional.pad(self.in_order(targets), (0, 1))
         return outputs.reshape(len(outputs), *self.base.shape), targets.to(outputs.dtype)
 
+    def as_arrays(self, outputs: Tensor, targets: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """Return the outputs and targets as the metrics of `base` take them, where that is no mask."""
+        logits, truth = self.for_base(outputs.double(), targets)
+        return logits.numpy(), truth.numpy().astype("u1" if self.name == "binary" else float)
+
     def in_order(self, targets: Tensor) -> Tensor:
         """Return targets with survival's time before its event."""
         return targets.flip(-1) if self.event_first else targets
@@ -102,6 +107,11 @@ class DatasetOutcome(Outcome):
     def _mean_loss(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         pairs = zip(torch.from_numpy(outputs), torch.from_numpy(targets), strict=True)
         return np.array([float(self.loss(*pair)) / len(pair[1]) for pair in pairs])
+
+
+def base_of(outcome: Outcome) -> Outcome:
+    """Return the built-in outcome behind a dataset's, or any other as it is."""
+    return getattr(outcome, "base", None) or outcome
 
 
 def _own_metric(compute: Callable[..., Any], outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:

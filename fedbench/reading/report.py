@@ -34,7 +34,10 @@ class RowFinding:
 
 @dataclass(frozen=True, eq=False)
 class Report:
-    """Every row that was read is among the patients, or was dropped or merged by exactly one finding."""
+    """An account of a file's rows.
+
+    Every row that was read is among the patients, or was dropped or merged by exactly one finding.
+    """
 
     source: str
     rows_read: int

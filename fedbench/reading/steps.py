@@ -61,7 +61,7 @@ class Adjust:
 
 @dataclass(frozen=True)
 class Agree:
-    """`column` is whichever of `sources` is known. Where two are, they must say the same."""
+    """A step that sets `column` to whichever of `sources` is known. Where two are, they must say the same."""
 
     column: str
     sources: tuple[str, ...]

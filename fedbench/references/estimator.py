@@ -21,6 +21,7 @@ from fedbench.engine.scores import Series
 from fedbench.engine.spill import undefined
 from fedbench.learners.seeding import seeded
 from fedbench.outcomes.base import Outcome
+from fedbench.outcomes.of_datasets import base_of
 from fedbench.references import fitting
 from fedbench.references.fixed import Values, score_outputs
 from fedbench.utils.errors import FedbenchError
@@ -79,7 +80,7 @@ class Estimator:
 
     def outcome_on(self, benchmark: Benchmark) -> Outcome:
         """Return the outcome that it is fitted to, or raise if it does not suit the benchmark."""
-        outcome = getattr(benchmark.outcome, "base", None) or benchmark.outcome
+        outcome = base_of(benchmark.outcome)
         fitting.check_suited(self.estimator, outcome)
         if benchmark.data.kind != "tables" and len(getattr(benchmark.schema_for(), "shape", ())) != 1:
             raise FedbenchError(f"An estimator takes a vector for each patient, which {benchmark.name} does not have.")
@@ -106,5 +107,4 @@ def _as_table(silo: Any, outcome: Any) -> SiloTable:
     """Return a silo's torch datasets as rows of numbers."""
     with seeded(0):
         x, y = silo.samples.read()
-    targets = outcome.for_base(x.new_zeros(len(x), *outcome.shape).double(), y)[1].numpy()
-    return SiloTable(x.double().numpy(), targets.astype("u1" if outcome.name == "binary" else float), silo.index)
+    return SiloTable(x.double().numpy(), outcome.as_arrays(x.new_zeros(len(x), *outcome.shape), y)[1], silo.index)

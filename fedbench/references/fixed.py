@@ -24,7 +24,7 @@ BASE_RATE = Series("base-rate", "untrained")
 
 @dataclass(frozen=True)
 class BaseRate:
-    """Every patient gets what the outcome's `base_rate` makes of their silo's training rows."""
+    """A reference that gives every patient the outcome's `base_rate` of their silo's training rows."""
 
     key = None
 

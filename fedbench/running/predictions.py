@@ -24,7 +24,7 @@ from fedbench.engine.experiment import Draw
 from fedbench.engine.options import Options
 from fedbench.engine.scores import Series
 from fedbench.outcomes.base import Outcome
-from fedbench.outcomes.of_datasets import DatasetOutcome
+from fedbench.outcomes.of_datasets import DatasetOutcome, base_of
 from fedbench.outcomes.own_metrics import with_own_metrics
 from fedbench.running.run import Run
 from fedbench.running.stated import protocol_of
@@ -106,16 +106,10 @@ def separated(run: Run, benchmark: Benchmark, options: Options, folder: Path) ->
     return dataclasses.replace(run, manifest=manifest, scores=scores, curves=curves), found
 
 
-def base_of(outcome: Outcome) -> Outcome:
-    """Return the outcome whose outputs and targets `Predicted` holds."""
-    return getattr(outcome, "base", None) or outcome
-
-
 def _plain(outcome: Outcome, outputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if not isinstance(outcome, DatasetOutcome):
         return outputs, targets
-    logits, truth = outcome.for_base(torch.from_numpy(outputs).double(), torch.from_numpy(targets))
-    return logits.numpy(), truth.numpy().astype("u1" if outcome.name == "binary" else float)
+    return outcome.as_arrays(torch.from_numpy(outputs), torch.from_numpy(targets))
 
 
 def frame_of(predictions: Predictions, outcome: Outcome) -> pd.DataFrame:

@@ -46,7 +46,7 @@ class Run:
 
     @staticmethod
     def read(folder: Path) -> "Run":
-        """Reads without executing anything, and refuses files that do not match their hashes."""
+        """Return the run in a folder. Nothing is executed, and files that do not match their hashes are refused."""
         if not (folder / MANIFEST).is_file():
             raise FedbenchError(f"{folder} is not a run: it has no {MANIFEST}. `fedbench run --out DIR` writes one.")
         manifest = Manifest.read(folder / MANIFEST)

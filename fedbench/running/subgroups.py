@@ -9,7 +9,8 @@ import pandas as pd
 from fedbench.engine.benchmark import Benchmark
 from fedbench.metrics.calibration_error import calibration_error
 from fedbench.metrics.metric import Metric
-from fedbench.running.predictions import Predictions, base_of
+from fedbench.outcomes.of_datasets import base_of
+from fedbench.running.predictions import Predictions
 from fedbench.utils.errors import FedbenchError, unknown_name
 
 ALL, UNKNOWN, PATIENTS, CALIBRATION_ERROR = "all", "unknown", "rows", "calibration_error"

@@ -14,7 +14,7 @@ FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class _Record:
+class _SuiteRecord:
     missing: dict[str, str]
     suite: str = suites.TABLES.name
 
@@ -29,7 +29,7 @@ def write_record(folder: Path, suite: suites.Suite, missing: Mapping[str, str]) 
 
 def runs_in(folder: Path) -> list[Path]:
     """The folders that it should have. One that was lost since is among them, and fails when it is read."""
-    record = schema.read(folder / RECORD, _Record, "the record of a suite's run", FORMAT_VERSION)
+    record = schema.read(folder / RECORD, _SuiteRecord, "the record of a suite's run", FORMAT_VERSION)
     if record.suite not in suites.SUITES:
         raise unknown_name("suite", record.suite, suites.SUITES)
     return [folder / name for name in suites.SUITES[record.suite].boards if name not in record.missing]

@@ -17,7 +17,7 @@ SINGLE_REPLIES = "needs single silos' replies, and --channel masked gives the se
 
 
 def begin(memory: dict[str, Tensor]) -> Tensor:
-    """Makes this silo's secret, and returns its public key."""
+    """Make this silo's secret, and return its public key."""
     secret = masked.new_secret()
     memory[_SECRET] = _tensor(secret)
     return _tensor(masked.public_key(secret))

@@ -52,7 +52,7 @@ class Gate(Protocol):
         """The site's, where its logs lie."""
 
     def admit(self, request: Mapping[str, Any]) -> None:
-        """Raises to refuse a request."""
+        """Raise to refuse a request."""
 
     def record(
         self, request: Mapping[str, Any], answer: Mapping[str, Any], unmasked: Sequence[Reply | None] = ()

@@ -19,7 +19,10 @@ _LARGEST = 1e50
 
 
 class _SystemRandom(Random):
-    """Every draw is new, from the operating system's cryptographic generator. There is no seed to keep or to reuse."""
+    """A source of new draws, from the operating system's cryptographic generator.
+
+    There is no seed to keep or to reuse.
+    """
 
     def about(self, *purpose: str | int) -> Random:
         return self

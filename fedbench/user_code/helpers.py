@@ -28,7 +28,7 @@ class Helper(NamedTuple):
 
 
 def imports_in(source: bytes, package: str = "") -> Iterator[str]:
-    """Every name that may be a module that `source` imports, at any depth, each after its parent packages."""
+    """Yield every name that may be a module that `source` imports, at any depth, each after its parent packages."""
     try:
         nodes = list(ast.walk(ast.parse(source)))
     except (SyntaxError, ValueError):

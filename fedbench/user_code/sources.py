@@ -45,7 +45,7 @@ class Source:
 
     @cached_property
     def code_key(self) -> str:
-        """Changes with the file, and with any helper module that it imports."""
+        """A key that changes with the file, and with any helper module that it imports."""
         with self._importing():
             found = helpers.find(helpers.imports_in(self.text))
         return keys.digest(self.sha256, sorted((name, helper.sha256) for name, helper in found.items()))

@@ -70,7 +70,10 @@ def as_batch(array: np.ndarray, repeat: torch.Tensor) -> torch.Tensor:
 
 
 def of_all_repeats(tensor: torch.Tensor) -> np.ndarray:
-    """The reverse. A tensor that all repeats share gets an axis of length 1."""
+    """Return a batched tensor as an array with a leading repeat axis.
+
+    A tensor that all repeats share gets an axis of length 1.
+    """
     if not functorch.is_batchedtensor(tensor):
         return np.ascontiguousarray(tensor.detach().numpy()[None])
     array = functorch.get_unwrapped(tensor).detach().numpy()
@@ -91,7 +94,10 @@ def unbatched(tensor: torch.Tensor, repeat: torch.Tensor) -> torch.Tensor:
 
 
 def rebatched(tensor: torch.Tensor, repeat: torch.Tensor) -> torch.Tensor:
-    """The reverse. It shares the tensor's memory."""
+    """Return a tensor with a leading repeat axis as one that is batched as `repeat` is.
+
+    It shares the tensor's memory.
+    """
     if functorch.is_batchedtensor(repeat):
         return functorch._add_batch_dim(tensor, 0, functorch.maybe_get_level(repeat))
     return tensor[0]
@@ -103,12 +109,15 @@ def outside_batching() -> AbstractContextManager[Any]:
 
 
 def back_in_batching(left: Any) -> AbstractContextManager[None]:
-    """Undoes `outside_batching() as left` for a while."""
+    """Return a context that undoes `outside_batching() as left` for a while."""
     return temporarily_restore_interpreter_stack(left)
 
 
 def in_every_repeat(flag: torch.Tensor) -> bool:
-    """Lets batched repeats leave a loop together. Going on for longer must not change a repeat's result."""
+    """Return whether the flag holds in all batched repeats, so that they leave a loop together.
+
+    Going on for longer must not change a repeat's result.
+    """
     return bool((functorch.get_unwrapped(flag) if functorch.is_batchedtensor(flag) else flag).all())
 
 
@@ -137,7 +146,7 @@ def gradient_of(
 
 
 class _Opaque(torch.autograd.Function):
-    """Stands between a kernel's result and the arguments that torch is following, so that no gradient is silently 0."""
+    """A node between a kernel's result and the arguments that torch is following, so that no gradient is silently 0."""
 
     @staticmethod
     def forward(context: Any, result: torch.Tensor, *followed: torch.Tensor) -> torch.Tensor:

@@ -20,7 +20,7 @@ class Spelling(NamedTuple):
 
 
 class Spelled(NamedTuple):
-    """Stands for a value whose spelling is known."""
+    """A stand-in for a value whose spelling is known."""
 
     text: str
 
@@ -61,7 +61,7 @@ def digest(*parts: Any) -> str:
 
 
 def spell(value: Any, /, **written: str) -> str:
-    """`written` gives the text of some of a record's own fields."""
+    """Return a value's text in a key. `written` gives the text of some of a record's own fields."""
     if isinstance(value, Spelled):
         return value.text
     if type(value) in (tuple, list):

@@ -13,7 +13,7 @@ from fedbench.utils.files import scratch_beside, sweep
 from fedbench.utils.progress import log
 
 OUTPUT_MARK = ".fedbench"
-"""Lists the files that fedbench wrote. The first release left it empty."""
+"""The list of the files that fedbench wrote. It may be empty."""
 FORMAT_VERSION = 1
 _LEAST_FREE_BYTES = 1_000_000
 

@@ -29,7 +29,7 @@ class RemembersPassed:
         return (), dict.fromkeys(sorted(passed_to(self)))
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leaves out the slot, which a frozen class would refuse to restore."""
+        """Return the state without the slot, which a frozen class would refuse to restore."""
         return vars(self)
 
 

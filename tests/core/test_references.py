@@ -24,6 +24,10 @@ from fedbench.strategies.ridge import Mixed, Ridge
 from tests.synthetic import small_benchmark
 
 
+def with_metrics(benchmark, *names):
+    return dataclasses.replace(benchmark, metrics=names)
+
+
 def parts(experiment, repeat, validation):
     """Each silo's training columns and labels, and then its held-out ones."""
     draw = Draw(experiment, np.array([repeat]), tuning=validation)
@@ -77,7 +81,7 @@ def test_each_agrees_with_an_independent_fit_and_choice(name, request):
     if name == "prostate":
         request.getfixturevalue("mirror")
     benchmark = benchmarks.get(name) if name == "prostate" else small_benchmark()
-    benchmark = benchmark.with_metrics(["auc", "log_loss"])
+    benchmark = with_metrics(benchmark, "auc", "log_loss")
     scores = Evaluator(benchmark).run_references(None, Options(range(2), 1234))
     for repeat in range(2):
         tuning, final = (parts(benchmark.experiment(1234), repeat, validation) for validation in (True, False))
@@ -89,14 +93,14 @@ def test_each_agrees_with_an_independent_fit_and_choice(name, request):
 
 @pytest.mark.slow
 def test_their_strength_on_prostate(mirror):
-    scores = Evaluator(benchmarks.get("prostate").with_metrics(["auc"])).run_references(None, Options(range(200), 1234))
+    scores = Evaluator(with_metrics(benchmarks.get("prostate"), "auc")).run_references(None, Options(range(200), 1234))
     assert 100 * scores.of(LOCAL, "auc").mean() == pytest.approx(83.98, abs=0.005)
     assert 100 * scores.of(LOCAL_TUNED, "auc").mean() >= 84.7
     assert 100 * scores.of(CENTRALIZED_MIXED, "auc").mean() >= 85.1
 
 
 def test_a_networks_benchmark_gets_linear_references_on_each_silos_own_columns():
-    full, random = fedbench.spc_synthetic(size=0.03).with_metrics(["auc", "log_loss"]), np.random.default_rng(0)
+    full, random = with_metrics(fedbench.spc_synthetic(size=0.03), "auc", "log_loss"), np.random.default_rng(0)
     names = dict(zip(full.silos, (["age", "sodium"], ["age", "size", "weight"]), strict=True))
     frames = {silo: pd.DataFrame(random.normal(9, 2, (200, len(own))), columns=own) for silo, own in names.items()}
     for frame in frames.values():

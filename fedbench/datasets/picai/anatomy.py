@@ -66,7 +66,7 @@ class Blob:
     opacity: float = 1.0
 
     def distance(self, axes: list[np.ndarray]) -> np.ndarray:
-        """On the (z, y, x) lattice of the x, y and z `axes`: below 1 inside, above 1 outside."""
+        """Return the distance from the centre on the (z, y, x) lattice of the x, y and z `axes`: below 1 inside."""
         x, y, z = (
             (((axis - middle) / radius) ** 2).astype(np.float32)
             for axis, middle, radius in zip(axes, self.centre, self.radii, strict=True)

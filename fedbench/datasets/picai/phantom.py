@@ -79,7 +79,10 @@ def generated(
     seed: int,
     jobs: int,
 ) -> Studies:
-    """`centres` has each one's studies, patients and positives, which are scaled to `cases`."""
+    """Return generated studies.
+
+    `centres` has each one's studies, patients and positives, which are scaled to `cases`.
+    """
     if cases not in CASES or size not in SIZES or seed < 0:
         raise FedbenchError(
             f"Phantoms take {CASES[0]} to {CASES[-1]:,} cases, a size from {SIZES[0]} to {SIZES[-1]} "

@@ -40,7 +40,7 @@ def middle_of_age_band(years: float) -> float:
 
 
 def coded(what: str, low: int, high: int) -> Callable[[Callable[[int], Value]], Reader]:
-    """Makes a reader from a function of a whole number, which reads `035` and `35` alike."""
+    """Return a decorator that makes a reader of a function of a whole number. It reads `035` and `35` alike."""
 
     def decorate(meaning: Callable[[int], Value]) -> Reader:
         def read(text: str, notation: Notation) -> Value:

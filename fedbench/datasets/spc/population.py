@@ -38,7 +38,7 @@ class _Draws:
 
 
 def draw_patients(random: np.random.Generator, count: int, east: float) -> Patients:
-    """Every column of both registries. `east` is 0 for the United States and 1 for Taiwan."""
+    """Return patients with every column of both registries. `east` is 0 for the United States and 1 for Taiwan."""
     draw = _Draws(random, count)
     patients = _people(draw, east)
     patients |= _tumours(draw, patients, east)

@@ -34,7 +34,10 @@ def coded(
     codes: Mapping[Any, str | None] | Iterable[str],
     kind: Literal["ordinal", "categorical"] = "categorical",
 ) -> Feature:
-    """`codes` gives each value its level, or None for unknown. A list names levels that are spelled as they are."""
+    """Return a categorical feature.
+
+    `codes` gives each value its level, or None for unknown. A list names levels that are spelled as they are.
+    """
     meanings = codes if isinstance(codes, Mapping) else {level: level for level in codes}
     if strays := sorted(map(str, set(values.dropna()) - set(meanings))):
         raise FedbenchError(f"The column {name} has values with no known meaning: {listed(strays)}.")
@@ -58,7 +61,7 @@ def titled(titles: Iterable[str]) -> dict[str, SiloCard]:
 def by_site(
     card: Card, sites: pd.Series, features: Iterable[Feature], targets: pd.DataFrame, outcome: "Outcome | None" = None
 ) -> TabularDataset:
-    """Keeps the patients whose site is one of the card's, in the file's order."""
+    """Return a dataset of the patients whose site is one of the card's, in the file's order."""
     pairs = list(features)
     kept = sites.isin(list(card.silos))
     table = pd.DataFrame({column.name: values for column, values in pairs})[kept]

@@ -11,7 +11,7 @@ from fedbench.utils.errors import FedbenchError
 
 
 class _Inert:
-    """Stands in for a class or a function, and only keeps what it is given."""
+    """A stand-in for a class or a function, which only keeps what it is given."""
 
     def __init__(self, *arguments: Any) -> None:
         self.arguments = arguments

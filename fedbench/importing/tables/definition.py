@@ -224,7 +224,7 @@ def of_reading(reading: Mapping[str, Any], columns: tuple[Column, ...]) -> Defin
 
 
 def _of_entries(found: dict[str, Any], path: Path, columns: tuple[Column, ...] = ()) -> Definition:
-    """`path` gives the name, and the folder that `data` is relative to."""
+    """Return the definition with these entries. `path` gives the name, and the folder that `data` is relative to."""
     settings = schema.parse({key: found.pop(key) for key in _SETTINGS if key in found}, Settings, "It")
     stored = schema.parse(found, _Entries, "It")
     target, data = stored.target(), path.parent / Path(stored.data).expanduser()

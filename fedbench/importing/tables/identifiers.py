@@ -27,7 +27,10 @@ _EXPECTED_GAPS = 8
 
 
 def is_identifier(name: str, by_site: Sequence[np.ndarray]) -> bool:
-    """`by_site` holds the column at each site, in the order of the file: floats if it holds numbers, or else text."""
+    """Return whether a column holds IDs.
+
+    `by_site` holds the column at each site, in the order of the file: floats if it holds numbers, or else text.
+    """
     parts = list(map(without_gaps, by_site))
     values = np.concatenate(parts)
     numeric = all(map(is_numeric, parts))

@@ -18,8 +18,9 @@ _OTHER_OUTCOMES = " To predict each value, pass --outcome classes, or for a meas
 def coding_of(
     cells: files.BySite, label: str, positive: Collection[str], negative: Collection[str], kind: str
 ) -> FlagWords:
-    """`cells` holds each site's labels or events, as text. `kind` is the outcome's.
+    """Return the words that are positive and negative.
 
+    `cells` holds each site's labels or events, as text. `kind` is the outcome's.
     A value that is named neither way is left out, so that reading its rows asks about it.
     """
     words = files.words_in(cells.values())

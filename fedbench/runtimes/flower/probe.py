@@ -35,7 +35,7 @@ def client(address: Address, certificate: Path) -> httpx.Client:
 
 
 def check_guard(address: Address, certificate: Path) -> None:
-    """Raises unless this machine's own server has a valid certificate, and turns away a caller who has no key."""
+    """Raise unless our own server has a valid certificate, and turns away a caller who has no key."""
     check_server(address := dataclasses.replace(address, host="127.0.0.1"), certificate)
     with client(address, certificate) as http:
         for path, expected in _CLOSED.items():
@@ -51,7 +51,7 @@ def check_guard(address: Address, certificate: Path) -> None:
 
 
 def check_server(address: Address, certificate: Path) -> None:
-    """Raises for a fault of the certificate or of the clock. A server that is not up yet is no fault."""
+    """Raise for a fault of the certificate or of the clock. A server that is not up yet is no fault."""
     if not address.secure:
         return
     where = f"{address.host}:{address.port}"
