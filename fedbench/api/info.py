@@ -6,6 +6,7 @@ import textwrap
 from pathlib import Path
 
 from fedbench import strategies
+from fedbench.benchmarks import suites
 from fedbench.datasets.base import Card, Dataset
 from fedbench.datasets.deep.collection import Collection
 from fedbench.datasets.deep.examples import examples
@@ -20,9 +21,11 @@ _WIDTH = 110
 
 
 def info(name: str, *, silo: str | None = None, plot: str | Path | None = None, overwrite: bool = False) -> str:
-    """Describe a dataset, one of its silos, or a method. `plot` names a file for each silo's columns or examples."""
+    """Describe a dataset, one of its silos, a suite or a method. `plot` names a file for the columns or examples."""
     if name in strategies.summaries() and silo is None and plot is None:
         return _method_text(name)
+    if (suite := suites.named(name)) and silo is None and plot is None:
+        return _suite_text(suite)
     if name not in catalog.names():
         methods = strategies.summaries() if silo is None and plot is None else ()
         raise unknown_name("dataset or method" if methods else "dataset", name, [*catalog.names(), *methods])
@@ -80,6 +83,13 @@ def _card_text(card: Card, dataset: Dataset | None) -> str:
     if card.notes:
         lines += ["", "Notes:", *(_wrapped(note, "  - ") for note in card.notes)]
     return "\n".join(lines)
+
+
+def _suite_text(suite: suites.Suite) -> str:
+    groups = {"To develop on: ": suite.development, "Held back:     ": suite.held_back}
+    lines = [_wrapped(", ".join(boards), label) for label, boards in groups.items()]
+    title = f"{suite.name}: {len(suite.boards)} benchmarks of real {suite.data.lower()}, ranked together"
+    return "\n".join([title, *lines, f"To run a method on all: fedbench run {suite.name} --method NAME"])
 
 
 def _method_text(name: str) -> str:

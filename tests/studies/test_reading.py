@@ -9,6 +9,7 @@ from scipy.stats import f_oneway
 
 import fedbench
 from fedbench import benchmarks
+from fedbench.benchmarks import suites
 from fedbench.data.differences import omega_squared
 from fedbench.datasets.fetch import Remote
 from fedbench.datasets.studies.assembly import coded
@@ -61,3 +62,8 @@ def test_omega_squared_follows_from_the_f_statistic(seed, count):
     values = random.normal(size=len(sites)) + random.normal(size=count)[sites]
     excess = (count - 1) * (f_oneway(*(values[sites == site] for site in range(count))).statistic - 1)
     assert omega_squared(values[:, None], sites) == pytest.approx(max(excess / (excess + len(sites)), 0))
+
+
+@pytest.mark.parametrize("suite", suites.SUITES.values(), ids=suites.SUITES)
+def test_info_names_a_suites_benchmarks(suite):
+    assert set(suite.boards) <= set(fedbench.info(suite.name).replace(",", "").split())
