@@ -76,7 +76,7 @@ def _voxels(plan: Plan) -> int:
 
 
 def _shrunk(plan: Plan) -> Plan:
-    """The same network on less data. One full step of the paper's plan would take a CPU minutes."""
+    """Return a plan of the same network on less data. One full step of the paper's plan would take a CPU minutes."""
     if _voxels(plan) <= MAX_CPU_PROBE_VOXELS:
         return plan
     pairs = zip(plan.patch[1:], np.prod(plan.strides, axis=0).tolist()[1:], strict=True)

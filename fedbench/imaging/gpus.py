@@ -26,7 +26,7 @@ def jobs_for(options: Options) -> int:
 
 
 def threads_for(options: Options) -> int:
-    """Of each job. Workers share the cores."""
+    """Return the number of threads of each job. Workers share the cores."""
     jobs = jobs_for(options)
     return torch.get_num_threads() if jobs == 1 else max(min(torch.get_num_threads(), joblib.cpu_count() // jobs), 1)
 

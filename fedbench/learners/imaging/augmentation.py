@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 import torch
-from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional
 
@@ -26,7 +26,7 @@ class Augmentation:
     in_plane: bool
     """Whether a volume is turned and scaled only within its slices."""
     scales: Sequence[Sequence[float]]
-    """Of the masks that deep supervision takes."""
+    """The scales of the masks that deep supervision takes."""
     masked: Sequence[bool]
     """The channels that are 0 outside the body."""
     flips: bool = True
@@ -67,7 +67,7 @@ class Augmentation:
         angles = turned * random.uniform(-self.most_rotation, self.most_rotation, 3) * ([0, 0, 1] if flat else 1)
         zoom = (random.uniform(0.7, 1.4) if scaled else 1.0) ** np.array([1, 1, not flat])
         # A grid's axes are (x, y, z), and each runs from -1 to 1.
-        matrix = (Rotation.from_euler("xyz", angles).as_matrix() * zoom)[:axes, :axes]
+        matrix = (scipy.spatial.transform.Rotation.from_euler("xyz", angles).as_matrix() * zoom)[:axes, :axes]
         matrix = matrix * self.patch[::-1] / np.array(image.shape[:0:-1])[:, None]
         theta = torch.tensor(np.pad(matrix, ((0, 0), (0, 1)))[None], dtype=image.dtype).to(
             image.device, non_blocking=True
@@ -114,7 +114,7 @@ def _contrasted(channel: Tensor, random: np.random.Generator) -> Tensor:
 
 
 def _gamma(channel: Tensor, random: np.random.Generator) -> Tensor:
-    """It keeps the mean and the standard deviation."""
+    """Return the channel under a random gamma, with its mean and its standard deviation kept."""
     low, high = channel.aminmax()
     bent = ((channel - low) / (high - low).clamp(min=1e-7)) ** _around_one(random, 0.7, 1.5)
     return (bent - bent.mean()) / bent.std().clamp(min=1e-7) * channel.std() + channel.mean()

@@ -28,7 +28,7 @@ class Hardware:
 
     @staticmethod
     def find(recipe: TrainerSettings, plan: Plan | None = None) -> "Hardware":
-        """This process's GPU, or else the CPU. What the recipe leaves open follows from the machine."""
+        """Return this process's GPU, or else the CPU. What the recipe leaves open follows from the machine."""
 
         def chosen(name: str, default: bool) -> bool:
             return default if getattr(recipe, name) is None else getattr(recipe, name)

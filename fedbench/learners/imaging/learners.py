@@ -20,7 +20,7 @@ LOSSES = ("dice+ce", "ce")
 class _OnDevice(Learner):
     @property
     def home(self) -> torch.device | None:
-        """Where a federation keeps its weights, if not on the CPU."""
+        """The device on which a federation keeps its weights, if not the CPU."""
         return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else None
 
 
@@ -74,7 +74,7 @@ class MonaiUNet(_OnDevice):
     """MONAI's residual U-Net with Dice + cross-entropy, on flipped patches. It does not need nnU-Net."""
 
     plan: Plan = SMALL_PLAN
-    """Its kernels are not used: all are 3 x 3 x 3."""
+    """The plan, whose kernels are not used: all are 3 x 3 x 3."""
     recipe: TrainerSettings = field(default_factory=TrainerSettings)
 
     def needs_survey(self, strategy: Strategy) -> int:

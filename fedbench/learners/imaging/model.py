@@ -61,7 +61,7 @@ class SegmentationModel:
 
     @cached_property
     def _criterion(self) -> Callable[[Tensor, list[Tensor]], Tensor]:
-        """Only training is compiled. A prediction's windows come in other shapes."""
+        """The training loss. Predictions are not compiled, as their windows come in other shapes."""
         criterion = partial(self.parts.criterion, self._network)
         return torch.compile(criterion) if self.hardware.compiled else criterion
 
@@ -206,5 +206,8 @@ class SegmentationModel:
 
 
 def flatten(tensors: Sequence[Tensor]) -> Tensor:
-    """In index order, so that silos with different memory formats agree. It stays on the tensors' device."""
+    """Return the tensors as one, in index order, so that silos with different memory formats agree.
+
+    It stays on the tensors' device.
+    """
     return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])

@@ -138,7 +138,7 @@ def planned(
 
 
 def plan_from(survey: Tensor | None) -> tuple[Plan, bool]:
-    """For studies on one grid, whose silos' histograms add up to `survey`. With it, whether Dice is over a batch."""
+    """Return the plan for studies on one grid, whose histograms add up to `survey`, and whether Dice is per batch."""
     if survey is None:
         raise FedbenchError("An nnU-Net without a plan needs the silos' fingerprints.")
     cases, shape, spacing = summarize(survey)

@@ -37,7 +37,7 @@ PAPER_PLAN = Plan(
     kernels=((1, 3, 3),) * 2 + ((3, 3, 3),) * 5,
     strides=((1, 1, 1), (1, 2, 2), (1, 2, 2), (2, 2, 2), (2, 2, 2), (1, 2, 2), (1, 2, 2)),
 )
-"""That of Moradi et al. (2025)."""
+"""The plan of Moradi et al. (2025)."""
 
 SMALL_PLAN = Plan(
     patch=(8, 32, 32),
