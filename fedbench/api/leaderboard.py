@@ -48,7 +48,9 @@ def standings_text(benchmark: str | None, boards: Path, format: str, *, by_silo:
             return suite_text(read_suite(suite, boards), format)
         stored = StoredTables.shipped(suite.name)
         return render(stored.standings(), format) if format == "json" else stored.text(format)
-    found = shipped or {board.benchmark.name: _ComputedTables(board) for board in read_boards(benchmark, boards)}
+    found: dict[str, StoredTables | _ComputedTables] = dict(shipped)
+    if not shipped:
+        found = {board.benchmark.name: _ComputedTables(board) for board in read_boards(benchmark, boards)}
     if not by_silo and format not in ("csv", "json"):
         return "\n".join(tables.text(format) for tables in found.values())
     frames = {name: tables.by_silo() if by_silo else tables.standings() for name, tables in found.items()}

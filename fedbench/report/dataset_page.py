@@ -25,7 +25,7 @@ MAY_BE_SHOWN = (
 )
 """The real datasets whose cards name a licence of the data itself, under which it may be passed on with credit."""
 _EXAMPLES, _LEVELS = 3, 4
-_WITHHELD = "No {} is shown, as no licence was seen that allows passing this data on. This draws your own copy:"
+_WITHHELD = "No {} is shown, as no licence was seen that allows passing all of this data on. This draws your own copy:"
 
 
 def write_dataset_page(folder: Path, board: Board, card: Card, site: Addresses) -> None:
@@ -34,8 +34,8 @@ def write_dataset_page(folder: Path, board: Board, card: Card, site: Addresses) 
     about = card.summary if card.synthetic or " real " in card.summary else f"{card.summary} This is real data."
     blocks: list[Block] = [Links({"Its board": site.board(card.name)}), about]
     with tempfile.TemporaryDirectory() as scratch:
-        if examples := list(_examples(Path(scratch), card) if board.benchmark.data.kind != "scans" else ()):
-            blocks += [Heading("Examples"), *examples]
+        if board.benchmark.data.kind == "tables" or card.name in datasets.COLLECTIONS:
+            blocks += [Heading("Examples"), *_examples(Path(scratch), card)]
         blocks += [Heading("Its sites"), _sites(board, card)]
         blocks += [Heading("Source and terms"), card.source, card.terms, Code(f"fedbench download {card.name}")]
         blocks += [Heading("Notes"), *card.notes] if card.notes else []
@@ -55,7 +55,7 @@ def _sites(board: Board, card: Card) -> Table:
     return Table(sites.loc[:, (sites != "").any()], f"The {unit} are those of the benchmark." if sizes else "")
 
 
-def _cached(card: Card) -> object:
+def _cached(card: Card) -> TabularDataset | Collection | None:
     """Return the dataset if it is generated or in the cache, and otherwise None. Building a site downloads nothing."""
     remotes = datasets.remotes(card.name)
     try:
@@ -75,9 +75,11 @@ def _examples(folder: Path, card: Card) -> Iterator[Block]:
     elif isinstance(dataset, Collection):
         if shown:
             draw_examples(folder / "examples.png", dataset, list(card.silos))
-        yield from [Picture(folder / "examples.png", credit)] if shown else (_WITHHELD.format("example"), command)
+            yield Picture(folder / "examples.png", credit)
+        else:
+            yield from (_WITHHELD.format("example"), command)
         yield from [] if dataset.pooled.content.mask else [_classes(dataset)]
-    elif dataset is None:
+    else:
         yield from ("The data was not at hand when this page was built. This fetches it, and draws it:", command)
 
 

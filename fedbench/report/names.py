@@ -1,5 +1,6 @@
 """What the names on a board stand for: its divisions, its silos' codes, and its methods."""
 
+import re
 from collections.abc import Iterable
 
 from fedbench import datasets, strategies
@@ -31,7 +32,7 @@ def silo_titles(board: Board) -> dict[str, str]:
         country = own.facts.get("country", "")
         title = f"{own.title}, {country}" if country and country not in own.title else own.title
         title = country if own.title in country else title
-        if title.lower().replace(" ", "-") != silo.lower():
+        if re.sub("[ _]", "-", title.lower()) != silo.lower().replace("_", "-"):
             titles[silo] = title
     return titles
 
@@ -49,4 +50,6 @@ def meaning_of(row: Row) -> str:
     text = f"{known}." if known else "A submitted method."
     if cited := manifest.details.get(CALCULATOR):
         text = f"A published formula, shown without a rank: {cited}"
+    if settings := ", ".join(f"{key}={value}" for key, value in manifest.settings.items()):
+        text += f" Here it is run with {settings}."
     return text + (f" The model is {model_name(manifest.model)}." if manifest.model else "")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from fedbench.leaderboard.suite import SuiteBoard
 from fedbench.report.figures import COLOURS, figure, heat_map
@@ -12,6 +13,7 @@ from fedbench.report.page import Picture
 from fedbench.report.suite_tables import by_difference, ratio_text
 
 _LEADERS = 4
+_MARKS = {"federated method": (COLOURS[0], "o"), "reference": (COLOURS[1], "s")}
 _KEY = (
     "Blue circles are federated methods, and orange squares are references: `local` trains alone, and those named "
     "`centralized` pool all rows. Lines are 95% intervals over the benchmarks. At the right are the bytes that a "
@@ -22,12 +24,14 @@ _KEY = (
 def draw_leaders(path: Path, boards: Sequence[SuiteBoard]) -> Picture:
     """Draw each suite's best methods beside FedAvg, training alone and pooling. It is narrow enough for a phone."""
     shown = [_leaders(board) for board in boards]
-    size = (4.4, 0.3 + sum(1.05 + 0.25 * len(names) for names in shown))
+    size = (4.4, 0.6 + sum(1.05 + 0.25 * len(names) for names in shown))
     with figure(path, "The best methods, and what they send", size, synthetic=False) as canvas:
         panels = canvas.subfigures(len(boards), squeeze=False, height_ratios=[4 + len(names) for names in shown])
         for panel, board, names in zip(panels[:, 0], boards, shown, strict=True):
             panel.suptitle(f"{board.suite.data}: {len(board.boards)} benchmarks", fontsize=9.5)
             _draw_ranks(panel.subplots(), board, names)
+        marks = [Line2D([], [], color=colour, marker=marker, label=kind) for kind, (colour, marker) in _MARKS.items()]
+        canvas.legend(handles=marks, loc="outside lower center", ncols=2)
     return Picture(path, _KEY + "".join(map(_unranked_references, boards)))
 
 
@@ -56,7 +60,7 @@ def draw_ranks(path: Path, board: SuiteBoard) -> Picture:
 def _draw_ranks(plot: Axes, board: SuiteBoard, names: Sequence[str]) -> None:
     rows = board.standings().set_index("method").loc[list(names)]
     for position, (name, row) in enumerate(zip(names, rows.itertuples(), strict=True)):
-        colour, marker = (COLOURS[0], "o") if board.is_method(name) else (COLOURS[1], "s")
+        colour, marker = _MARKS["federated method" if board.is_method(name) else "reference"]
         plot.plot([row.mean_rank_low, row.mean_rank_high], [position] * 2, color=colour)
         plot.plot(row.mean_rank, position, marker, color=colour, markersize=5)
     plot.set_yticks(range(len(names)), names)
@@ -67,6 +71,7 @@ def _draw_ranks(plot: Axes, board: SuiteBoard, names: Sequence[str]) -> None:
     costs = plot.secondary_yaxis("right")
     costs.set_yticks(range(len(names)), [ratio_text(ratio) for ratio in rows["median_bytes_ratio"]])
     costs.tick_params(length=0, labelcolor=COLOURS[-1])
+    costs.set_ylabel("bytes, against FedAvg", color=COLOURS[-1])
     costs.spines[:].set_visible(False)
 
 

@@ -202,7 +202,8 @@ def _best(board: SuiteBoard, name: str) -> dict[str, str]:
     leader, pooled = Placing(own, row, row.series), own.pooled(row)
     cells |= {"method": row.name, "score": score_text(leader)}
     rivals = {rival: board.placing(rival, name) for rival in _SHOWN_RIVALS}
-    rivals |= {"local": Placing(own, row, own.alone(row)), "pooled": pooled and Placing(own, pooled, pooled.series)}
+    rivals["local"] = Placing(own, row, own.alone(row))
+    rivals["pooled"] = Placing(own, pooled, pooled.series) if pooled else None
     for rival, other in rivals.items():
         cells[f"vs {rival}"] = (
             "" if other and other.row is row and rival == "fedavg" else percent(leader.gain_over(other))

@@ -11,7 +11,12 @@ from fedbench.utils.files import write_text
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("benchmark", nargs="?", help="a benchmark, suite or deep-suite (default: every board)")
-    parser.add_argument("--format", choices=["table", "markdown", "csv", "json", "latex"], default="table")
+    parser.add_argument(
+        "--format",
+        choices=["table", "markdown", "csv", "json", "latex"],
+        default="table",
+        help="what is printed (default: table)",
+    )
     action = parser.add_mutually_exclusive_group()
     action.add_argument("--by-silo", action="store_true", help="show every metric at every silo")
     action.add_argument("--site", type=Path, metavar="DIR", help="write the web pages into this folder")
