@@ -72,7 +72,7 @@ def _entries_under(folder: Path) -> list[Path]:
     if not any(map(is_run, entries)):
         raise FedbenchError(
             f"{folder} is not a run, a board or a folder of boards: no {MANIFEST} was found there. "
-            "`fedbench run --out DIR` writes a run."
+            "`fedbench run --out DIR` writes a run, and the filed entries are in a clone of fedbench."
         )
     return entries
 
