@@ -12,6 +12,9 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
+# Expected values are a CPU's. Only tests/cuda is meant for a GPU, which this variable must then name.
+os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
+
 MIRROR = Path(os.environ["FEDBENCH_MIRROR"]).resolve() if os.environ.get("FEDBENCH_MIRROR") else None
 # No download brings a GPU, or the files that may not be redistributed.
 UNAVOIDABLE = re.compile("CUDA|beside the mirror|flwr_datasets")

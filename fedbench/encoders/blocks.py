@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from fedbench.encoders.base import MASK, Inputs, PretrainedEncoder
 from fedbench.encoders.cache import BATCH_SIZE, FrozenPart
+from fedbench.learners.on_cuda import without_tf32
 from fedbench.utils import keys
 from fedbench.utils.errors import FedbenchError
 
@@ -70,7 +71,11 @@ class EarlyBlocks(FrozenPart):
         blocks = blocks_in(self._model, self.encoder.name)[1]
         if self.adapted > len(blocks):
             raise FedbenchError(f"{self.encoder.name} has {len(blocks)} blocks. Adapt that many at most.")
-        with torch.no_grad(), blocks[-self.adapted].register_forward_pre_hook(_stop, with_kwargs=True):
+        with (
+            torch.no_grad(),
+            without_tf32(self.device),
+            blocks[-self.adapted].register_forward_pre_hook(_stop, with_kwargs=True),
+        ):
             try:
                 self.encoder.encode(self._model, self._on_device(inputs))
             except _Reached as reached:

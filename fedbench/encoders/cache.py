@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from fedbench.datasets.fetch import cache_folder
 from fedbench.encoders.base import Inputs, PretrainedEncoder
+from fedbench.learners.on_cuda import without_tf32
 from fedbench.runtimes.store import Record, Store
 from fedbench.utils import keys
 from fedbench.utils.files import writable
@@ -37,13 +38,14 @@ class FrozenPart:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one item's outputs."""
+        """The shape of one item's outputs."""
         return (self.encoder.outputs,)
 
     def outputs(self, items: Sequence[Any]) -> Tensor:
         """Return a row for each of the encoder's `checked` inputs."""
         found = torch.zeros(len(items), *self.shape)
-        with torch.no_grad():
+        # The cache keeps one set of encodings for all devices.
+        with torch.no_grad(), without_tf32(self.device):
             for positions, inputs in self.encoder.batches(items, BATCH_SIZE):
                 found[positions] = self.encoder.encode(self._model, self._on_device(inputs)).cpu()
         return found

@@ -90,7 +90,15 @@ def verify_run(
         # An unstable candidate is chosen only now and then, so it takes several tries to see that.
         tries = (_TRIES if times_chosen else 1) if on_tables else NETWORK_TRIES
         nudges = [partial(_nudged, rerun, count) for count in range(1, tries + 1)]
-        exact = require_agreement(run.scores, found, picked, benchmark, nudges, loose=not on_tables)
+        try:
+            exact = require_agreement(run.scores, found, picked, benchmark, nudges, loose=not on_tables)
+        except Rejected as error:
+            if manifest.device in (None, "cpu"):
+                raise
+            raise Rejected(
+                f"{error} It ran on {manifest.device}, and is verified on the CPU, where a network draws and rounds "
+                "otherwise. Run it without --device."
+            ) from error
         for batch in batches:
             _compare_claims(manifest, batch.manifest)
         ours = manifest.built_in and strategies.is_shipped(manifest.method)

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 import torch
 
+from fedbench.learners.on_cuda import repeatable
 from fedbench.utils.batching import is_batching
 from fedbench.utils.randomness import Random
 
@@ -39,8 +40,10 @@ def seeded_unless_batching(draws: Random | None, device: torch.device | None = N
     if is_batching():
         yield
         return
-    with seeded(seed := draws.seed() if draws else 0):
-        if device and device.type != "cpu":
+    with seeded(seed := draws.seed() if draws else 0), ExitStack() as stack:
+        if device and device.type == "cuda":
+            stack.enter_context(repeatable(device, seed))
+        elif device and device.type != "cpu":
             torch.get_device_module(device).manual_seed(seed)
         yield
 

@@ -144,8 +144,10 @@ def test_a_network_that_agrees_loosely_has_its_own_status_whatever_its_manifest_
     fedbench.submit(run, boards=tmp_path / "boards")
     assert "approximate (6 of 6)" in (tmp_path / "boards/signs/README.md").read_text("utf-8")
     raise_by(0.01)
-    with pytest.raises(fedbench.Rejected, match="differs when computed again"):
+    edit_manifest(run, device="cuda" if details else None)
+    with pytest.raises(fedbench.Rejected, match="differs when computed again") as refusal:
         fedbench.verify(run)
+    assert ("Run it without --device" in str(refusal.value)) == bool(details)
 
 
 @pytest.mark.slow

@@ -19,6 +19,7 @@ from fedbench.learners.networks.architecture import Architecture
 from fedbench.learners.networks.held_objects import held_by
 from fedbench.learners.networks.inputs import Inputs, described, outputs_of, tensors_in
 from fedbench.learners.networks.modes import set_training_modes
+from fedbench.learners.on_cuda import placed
 from fedbench.learners.seeding import draws_in, is_generator, seeded
 from fedbench.utils.batching import outside_batching
 from fedbench.utils.errors import FedbenchError, listed
@@ -71,7 +72,7 @@ class Network:
                 f"{self.called} has {self.trainable:,} weights to train, and needs from 1 to {MAX_WEIGHTS:,}."
             )
         self._head, self.squashing = self._traced()
-        self._layers = dict(self._module.to(device).named_modules())
+        self._layers = dict(placed(self._module, device).named_modules())
         self._places = self._places_of(self._flat_tensors(self._module))
         self._as_built = [(layer, dict(vars(layer))) for layer in self._layers.values()]
         self._held = [layer for layer in self._layers.values() if not layer.training]
