@@ -3,7 +3,7 @@
 python perf/default_fit.py coverage [DATASETS [OUTCOME ...]]    synthetic: how often a 95% interval holds a true 0
 python perf/default_fit.py small-cells [BENCHMARK ...]          what hiding small crossed cells does to the errors
 python perf/default_fit.py left-out [BENCHMARK ...]             how near one Newton step is to the other sites' fit
-python perf/default_fit.py formula [DATASETS [OUTCOME ...]]     synthetic: imputing under a square and an interaction
+python perf/default_fit.py formula [DATASETS [CASE ...]]        synthetic: imputing under squares, interactions, splines
 """
 
 import dataclasses
@@ -38,6 +38,11 @@ OUTCOMES = {"binary": Binary(), "number": Number(), "survival": Survival()}
 SIZES = (200, 150, 100, 50)
 SCENARIOS = ("partly missing", "partly missing, yes or no", "a site lacks it", "confounding by site", "several rows")
 VISITS = 4
+SPLINES = {"hump": (0.8, -0.1), "dip": (-0.3, 0.13), "skewed": (1.5, -0.8)}
+CURVES = (
+    *("counts:hump", "counts:dip", "counts:skewed", "counts:square"),
+    *("number:hump", "binary:square", "survival:hump"),
+)
 
 
 def fitted(benchmark: Benchmark, formula: str | None = None) -> Inference:
@@ -102,32 +107,51 @@ def coverage(datasets: str = "500", *kinds: str) -> Iterator[dict[str, object]]:
             yield {"outcome": kind, "scenario": scenario, "covered, %": 100 * covered.mean(), **spread}
 
 
-def formula_gaps(datasets: str = "20", *kinds: str) -> Iterator[dict[str, object]]:
-    """Yield each term's mean estimate where a column of a square and an interaction is imputed, and with no gaps."""
+def drawn_curve(kind: str, shape: str, seed: int) -> tuple[str, np.ndarray, pd.DataFrame, np.ndarray]:
+    """Return a formula, its true slopes, 1,000 patients, and gaps in x that depend on the treatment and the outcome."""
+    random, size = np.random.default_rng([seed, 7]), 1000
+    x = random.normal(size=size)
+    treated = (random.random(size) < expit(x)) * 1.0
+    if shape == "square":
+        formula, terms = "x * treated + I(x**2)", [x, treated, x**2, treated * x]
+        truth, level = np.array([0.6, 0.0, -0.25 if kind == "counts" else 0.25, 0.5]), -0.7
+    else:
+        x, knots = (np.exp(x / 2), [0.5, 1, 1.5]) if shape == "skewed" else (x, [-1.3, 0, 1.3])
+        cubes = np.maximum(x[:, None] - knots, 0) ** 3 @ [1, -2, 1]
+        formula, terms = f"rcs(x, knots={knots}) + treated", [x, cubes, treated]
+        truth, level = np.array([*SPLINES[shape], 0.0]), -1.0 * (shape == "skewed")
+    signal, frame = truth @ terms + level, pd.DataFrame({"x": x, "treated": treated})
+    event, censoring = random.exponential(np.exp(-signal)), random.uniform(0, 4, size)
+    if kind == "survival":
+        frame = frame.assign(time=np.minimum(event, censoring), event=(bad := event < censoring) * 1)
+    else:
+        labels = {"binary": (random.random(size) < expit(signal)) * 1, "number": signal + random.normal(size=size)}
+        frame["label"] = label = (labels | {"counts": random.poisson(np.exp(signal))})[kind]
+        bad = label > label.mean()
+    return formula, truth, frame, random.random(size) < expit(-0.9 - treated + bad)
+
+
+def formula_gaps(datasets: str = "40", *cases: str) -> Iterator[dict[str, object]]:
+    """Yield each term's mean estimate and coverage where the column of a curve is imputed, and with no gaps."""
     outcomes = {**OUTCOMES, "counts": Counts()}
-    for kind in kinds or outcomes:
-        figures, truth = [], np.array([0.6, 0.0, -0.25 if kind == "counts" else 0.25, 0.5])
+    for kind, shape in (case.split(":") for case in cases or CURVES):
+        figures = []
         for seed in range(int(datasets)):
-            random, size = np.random.default_rng(seed), 3000
-            x = random.normal(size=size)
-            frame = pd.DataFrame({"x": x, "treated": (treated := (random.random(size) < expit(x)) * 1.0)})
-            signal = truth @ [x, treated, x**2, treated * x] - 0.7
-            event, censoring = random.exponential(np.exp(-signal)), random.uniform(0, 4, size)
-            labels = {"binary": (random.random(size) < expit(signal)) * 1, "number": signal + random.normal(size=size)}
-            timed = {"time": np.minimum(event, censoring), "event": (event < censoring) * 1}
-            gaps, labels["counts"] = random.random(size) < 0.3, random.poisson(np.exp(signal))
-            frame = frame.assign(**timed if kind == "survival" else {"label": labels[kind]})
+            formula, truth, frame, gaps = drawn_curve(kind, shape, seed)
             both = (frame.assign(x=frame["x"].mask(gaps)), frame)
-            fits = [fitted(two_sites(one, outcomes[kind]), "x * treated + I(x**2)") for one in both]
-            figures.append([*(one.coefficients[0, 1:] for one in fits), fits[0].errors.se[0, 1:]])
-        for term, true, (imputed, whole, se) in zip(fits[0].terms, truth, np.transpose(figures), strict=True):
+            fits = [fitted(two_sites(one, outcomes[kind]), formula) for one in both]
+            parts = [(one.coefficients, one.errors.se * stats.t.ppf(0.975, one.errors.freedom)) for one in fits]
+            figures.append(np.array(parts)[:, :, 0, 1:].reshape(4, -1))
+        for term, true, (imputed, reach, whole, exact) in zip(fits[0].terms, truth, np.transpose(figures), strict=True):
             yield {
-                "outcome": kind,
+                "case": f"{kind}:{shape}",
                 "term": term,
                 "imputed": imputed.mean(),
                 "with no gaps": whole.mean(),
                 "se of the difference": stats.sem(imputed - whole),
-                "covered, %": 100 * np.mean(np.abs(imputed - true) < 1.96 * se),
+                "sd": imputed.std(),
+                "covered, %": 100 * np.mean(np.abs(imputed - true) < reach),
+                "covered with no gaps, %": 100 * np.mean(np.abs(whole - true) < exact),
             }
 
 

@@ -46,7 +46,8 @@ class SiteGate:
     def record(
         self, request: Mapping[str, Any], answer: Mapping[str, Any], unmasked: Sequence[link.Reply | None] = ()
     ) -> None:
-        methods = [method.name for method in self.study.methods]
+        is_default = self.study.final and self.study.final.incomplete
+        methods = ["regression" if is_default else method.name for method in self.study.methods]
         sent_log.append(self.folder, request, answer, unmasked, self._labels, methods)
 
     def _labels(self, call: Mapping[str, Any], parts: Sequence[Tensor]) -> ReplyLabels:

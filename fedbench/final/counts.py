@@ -1,5 +1,6 @@
 """The first sums of a final fit: counts of patients, and then the means that those counts allow."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
@@ -70,7 +71,7 @@ def usual_value(values: np.ndarray) -> float:
 
 def _are_flags(values: np.ndarray) -> np.ndarray:
     """Return the columns that have no value but 0 and 1."""
-    return np.isin(np.nan_to_num(values), (0, 1)).all(0)
+    return np.all(np.isin(np.nan_to_num(values), (0, 1)), axis=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +93,8 @@ class SiteRows:
     patients: np.ndarray | None
     """Each row's patient, if some patient has several rows."""
     dropped: tuple[int, int]
+    emptied: Sequence[str] = ()
+    """The columns whose few values count as gaps."""
     hides_events: bool = False
     """Whether the site withholds all that would give its count of events."""
     peers: Peers | None = field(default=None, repr=False)
@@ -112,12 +115,11 @@ class SiteRows:
         repeated = len(np.unique(ids[kept])) < kept.sum()
         dropped = (len(frame) - whole, whole - int(kept.sum()))
         frame, patients = frame[kept], ids[kept] if repeated else None
-        if plan.is_default:
-            # One or two measurements enter no sum. Counted as known, they would be the known rows less the summed.
-            numbers = as_numbers(frame, plan.columns)
-            few = rules.is_small(patients_in(~np.isnan(numbers), patients)) & ~_are_flags(numbers)
-            frame = frame.assign(**{one.name: np.nan for one in compress(plan.columns, few) if not one.levels})
-        return SiteRows(plan, rules, frame, patients, dropped)
+        # One or two measurements enter no sum. Counted as known, they would be the known rows less the summed.
+        numbers = as_numbers(frame, plan.columns)
+        few = rules.is_small(patients_in(~np.isnan(numbers), patients)) & ~_are_flags(numbers) & plan.is_default
+        emptied = [one.name for one in compress(plan.columns, few) if not one.levels]
+        return SiteRows(plan, rules, frame.assign(**dict.fromkeys(emptied, np.nan)), patients, dropped, emptied)
 
     @cached_property
     def likelihood(self) -> Likelihood:
@@ -184,7 +186,7 @@ class SiteRows:
         ones, zeros = self.patients_in(self.values == 1), self.patients_in(self.values == 0)
         hidden = np.where(entries.level == NUMBER, self.withheld, self.few_known | is_small(ones))
         hidden |= (entries.level == GAP) & is_small(zeros)
-        for column in np.flatnonzero(np.bincount(entries.column, hidden & (entries.level >= 0)) == 1):
+        for column in np.flatnonzero(np.bincount(entries.column, hidden & (entries.level >= 0)) == 1).tolist():
             at = entries.of_column(column)
             hidden[at[np.where(hidden[at] | (ones[at] == 0), np.inf, ones[at]).argmin()]] = True
         return hidden

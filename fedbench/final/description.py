@@ -19,12 +19,13 @@ from fedbench.small_cells import Rules
 def describe(rows: SiteRows, withheld: np.ndarray) -> list[ColumnProfile]:
     """Return a site's profile of each described column, without the figures of these counted entries."""
     entries, profiles = rows.plan.counted, []
-    for position in range(len(rows.plan.described)):
+    for position, column in enumerate(rows.plan.described):
         at = entries.of_column(position)
         values = rows.values[:, at]
         known = ~np.isnan(values[:, 0])
         if not known.any():
-            profiles.append(ColumnProfile(len(values), 0, (0.0,) * len(at), 0.0))
+            nothing = math.nan if column.name in rows.emptied else 0
+            profiles.append(ColumnProfile(len(values), nothing, (1.0 * nothing,) * len(at), 1.0 * nothing))
             continue
         # The mean of a survival time gives no count.
         is_time = rows.plan.outcome.name == "survival" and position == len(rows.plan.columns)

@@ -38,7 +38,8 @@ def _patients(rows: SiteRows) -> np.ndarray:
 )
 def few_events(rows: SiteRows) -> tuple[np.ndarray, np.ndarray]:
     patients = _patients(rows)
-    return np.any(rows.rules.is_small(patients), axis=0), _by_size(rows, (patients >= rows.rules.min_count).all(0))
+    enough = np.all(patients >= rows.rules.min_count, axis=0)
+    return np.any(rows.rules.is_small(patients), axis=0), _by_size(rows, enough)
 
 
 def hiding_size(sites: Sites) -> float:
