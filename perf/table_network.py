@@ -3,7 +3,7 @@
     git worktree add ../fedbench-release 43cdd46
     python perf/table_network.py ../fedbench-release
 
-Kernels are compiled and the data is downloaded before the timing. References are not cached.
+Kernels and bytecode are compiled, and the data is downloaded, before the timing. References are not cached.
 """
 
 import os

@@ -110,19 +110,19 @@ def _stratify(
 ) -> None:
     """Fill `train` and `test` with each number's row positions. `labels` is (1 or repeats, rows)."""
     rows, size, negatives = labels.shape[1], train.shape[1], 0
-    by_class, shuffled, state, words, partners = orders[0], orders[1], work[0], work[1], work[2]
+    by_class, shuffled, state, words, partners = orders[0], orders[1], work[0], work[1, :_WORDS], work[2]
     for r in range(len(numbers)):
         if r < len(labels):
             negatives = rows
             for i in range(rows):
-                negatives -= np.int64(labels[r, i])
+                negatives -= labels[r, i]
             next_0, next_1 = 0, negatives
             for i in range(rows):
-                positive = np.int64(labels[r, i])
+                positive = int(labels[r, i])
                 by_class[np.uintp(next_1 if positive else next_0)] = i
                 next_0, next_1 = next_0 + 1 - positive, next_1 + positive
         _seed(state, numbers[r])
-        train_0, used = _share_out(negatives, rows - negatives, size, state, words, np.int64(_WORDS), partners)
+        train_0, used = _share_out(negatives, rows - negatives, size, state, words, len(words), partners)
         test_0, train_1 = negatives - train_0, size - train_0
         # The test rows are all that is left, but sharing them out can still spend a draw.
         _, used = _share_out(test_0, rows - size - test_0, rows - size, state, words, used, partners)

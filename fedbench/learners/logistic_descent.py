@@ -52,7 +52,7 @@ def _gradient(x: np.ndarray, y: np.ndarray, w: np.ndarray, gradient: np.ndarray,
 
 
 @kernel
-def _aligned_zeros(rows: int, columns: int) -> np.ndarray:
+def _aligned_zeros(rows: np.int64, columns: np.int64) -> np.ndarray:
     """A vector that straddles two cache lines takes two loads."""
     room = np.zeros(rows * columns + 8)
     start = (8 - np.int64(room.ctypes.data) // 8 % 8) % 8
@@ -81,7 +81,7 @@ def descend(
     raw, raw_gradient, work = np.empty(width), np.empty(width), _aligned_zeros(one, np.int64(BLOCK))[0]
     # A batch that serves several steps is worth padding. Rows of zeros add nothing to the gradient.
     padded = -(-size // _LANES) * _LANES if batches.shape[1] == 1 and steps > 1 else 0
-    padded_x, padded_y = _aligned_zeros(width, padded), _aligned_zeros(one, padded)
+    padded_x, padded_y = _aligned_zeros(np.int64(width), np.int64(padded)), _aligned_zeros(one, np.int64(padded))
     for r in range(repeats):
         x, labels, to_raw = batches[r % len(batches)], y[r % len(y)], basis[r % len(basis)]
         if padded:

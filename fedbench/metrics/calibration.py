@@ -48,7 +48,7 @@ def _recalibrate(logits: np.ndarray, labels: np.ndarray, fit_slope: bool) -> tup
 
 def calibration_intercept(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """What must be added to every logit to get the observed rate. 0 is ideal; below 0, risks are too high."""
-    return _fitted(logits, labels, labels.any(1) & ~labels.all(1), False)
+    return _fitted(logits, labels, np.logical_and(labels.any(1), ~labels.all(1)), False)
 
 
 def calibration_slope(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:

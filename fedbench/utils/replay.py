@@ -17,7 +17,8 @@ Function = Callable[..., Sequence[Tensor]]
 class Replayed:
     """A function whose tensors have the same shapes and strides in every call, and which changes none of them.
 
-    The first call is recorded, and the second checks the record. If that fails, the function itself runs from then on.
+    It must read them only through torch's operators, as `vmap` also demands. The first call is recorded, and the
+    second checks the record. If that fails, the function itself runs from then on.
     """
 
     def __init__(self, function: Function) -> None:
@@ -61,10 +62,8 @@ class _Tape(NamedTuple):
         with torch.inference_mode():
             for operator, arguments, named, results, spent in self.calls:
                 given = [values[at] if type(at) is int else [values[one] for one in at] for at in arguments]
-                found = (
-                    operator(*given, **{name: values[at] for name, at in named.items()}) if named else operator(*given)
-                )
-                if type(results) is int:
+                found = operator(*given, **(named and {name: values[at] for name, at in named.items()}))
+                if isinstance(results, int):
                     values[results] = found
                 else:
                     for at, one in zip(results, found, strict=True):
