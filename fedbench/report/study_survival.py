@@ -121,7 +121,7 @@ def _risk(figures: np.ndarray) -> str:
 
 def _steps(table: LifeTable) -> np.ndarray:
     """Return (4, steps): the times, the curve and its band. A plot needs no more steps than it has pixels."""
-    last = table.times[table.at_risk >= _FEWEST_AT_RISK].max(initial=0.0)
+    last = table.times[table.at_risk - table.events >= _FEWEST_AT_RISK].max(initial=0.0)
     at = np.unique(np.searchsorted(table.times, np.linspace(0, last, 600), "right"))
     return np.insert(np.array([table.times, table.survival, *table.band]), 0, [0, 1, 1, 1], 1)[:, at]
 
