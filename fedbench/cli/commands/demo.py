@@ -1,4 +1,4 @@
-"""Benchmark the main methods on the prostate cohorts, fit a final model, and write their reports.
+"""Compare methods on real hospitals' data, show which method to use, and fit a model.
 
 If the real data cannot be had, it says so and uses prostate-synthetic.
 """
@@ -21,5 +21,4 @@ def main(arguments: argparse.Namespace) -> None:
 
     folders = (Path("fedbench-demo" if number == 1 else f"fedbench-demo-{number}") for number in itertools.count(1))
     out = arguments.out or next(folder for folder in folders if arguments.overwrite or not folder.exists())
-    table = demo(out, repeats=arguments.repeats, jobs=arguments.jobs, overwrite=arguments.overwrite)
-    print(f"{table}\nReport: {out / 'report.html'}")
+    print(demo(out, repeats=arguments.repeats, jobs=arguments.jobs, overwrite=arguments.overwrite), end="")
