@@ -128,7 +128,7 @@ class Coding:
 
     def values(self, rows: SiteRows) -> np.ndarray:
         """Return a site's (rows, terms) in their own units, with NaN for a gap and for what may enter no sum."""
-        values, is_flag = rows.values[:, self.at], self.plan.counted.level[self.at] == GAP
+        values, is_flag = rows.values_hiding(self.sums.exposed)[:, self.at], self.plan.counted.level[self.at] == GAP
         # The pooled sums, less those that the other sites show, would give these patients' values.
         values[:, rows.few_known[self.at] & self.is_number & ~self.discrete] = np.nan
         alone = rows.few_unusual[self.at] & ~summed_by_all(self.plan, self.rules, self.counts)[self.at] & ~self.discrete

@@ -52,6 +52,7 @@ class Sums(NamedTuple):
     values: Annotated[np.ndarray, "sum"]
     within: Annotated[np.ndarray, "sum of squares about the site's mean, unless all values are 0 or 1"]
     between: Annotated[np.ndarray, "the rest of the sum of squares"]
+    exposed: Annotated[np.ndarray, "1 where one site could subtract its own sums and be left with a few patients'"]
 
     @property
     def means(self) -> np.ndarray:
@@ -203,12 +204,33 @@ class SiteRows:
         off, on = patients_in(~usual & ~np.isnan(values), patients), patients_in(usual, patients)
         return np.array([distinct, np.where(distinct == 2, np.minimum(off, on), off), on])
 
+    @cached_property
+    def varied(self) -> np.ndarray:
+        """(1 + outputs, entries): the patients off the usual value, in the rows that bear on any output and on each."""
+        each = (self.likelihood.used, *self.likelihood.informative.T)
+        subsets = {one.tobytes(): one for one in each}
+        varied = {key: (self._variation if one.all() else self._variation_in(one))[1] for key, one in subsets.items()}
+        return np.array([varied[one.tobytes()] for one in each])
+
+    def values_hiding(self, exposed: np.ndarray) -> np.ndarray:
+        """Return the values, in which the few patients whom an exposed entry sets apart have the site's usual one."""
+        entries, values, used = self.plan.counted, self.values.copy(), self.likelihood.used
+        for at in np.flatnonzero((exposed > 0) & self.rules.is_small(self.varied[0])):
+            usual = usual_value(self.values[used, at])
+            apart = used & ~np.isnan(values[:, at]) & (values[:, at] != usual)
+            if entries.level[at] >= 0:
+                levels = [one for one in entries.of_column(entries.column[at]) if entries.level[one] >= 0]
+                commonest = np.nansum(values[used & ~apart][:, levels], 0).argmax()
+                values[np.ix_(apart, levels)] = np.arange(len(levels)) == commonest
+            # Three values that all differ have no usual one, and their sum is of enough patients.
+            elif self._variation[0, at] == 2 or self._variation[2, at] > 1:
+                values[apart, at] = usual
+        return values
+
     def counts(self) -> Counts:
         values, known, likelihood = self.values, ~np.isnan(self.values), self.likelihood
         rows, everyone = likelihood.used, np.ones((len(values), 1), bool)
         used = known & rows[:, None]
-        subsets = {one.tobytes(): one for one in (rows, *likelihood.informative.T)}
-        varied = {key: (self._variation if one.all() else self._variation_in(one))[1] for key, one in subsets.items()}
         gaps = (self.plan.counted.level == GAP) & (self.plan.counted.column < len(self.plan.columns))
         return Counts(
             rows=np.array(len(values)),
@@ -227,17 +249,19 @@ class SiteRows:
             not_flags=(known & (values != 0) & (values != 1)).sum(0),
             showing=known.any(0) & ~self.withheld,
             withholding=self.undescribed,
-            varied=np.array([varied[one.tobytes()] for one in (rows, *likelihood.informative.T)]),
+            varied=self.varied,
         )
 
-    def sums(self, by_all: np.ndarray) -> Sums:
+    def sums(self, by_all: np.ndarray, exposed: np.ndarray) -> Sums:
         """Return the sums of the entries whose mean this site shows, and of those to which all sites add."""
         known = ~np.isnan(self.values) & (by_all | ~self.withheld)
-        rows, values = known.sum(0), np.where(known, self.values, 0.0)
+        # Counts and the described columns stay true, or their difference from what the site shows would be a patient.
+        of_formula = ~self.flags & (self.plan.counted.column >= len(self.plan.described))
+        rows, values = known.sum(0), np.where(known, self.values_hiding(exposed * of_formula), 0.0)
         means = values.sum(0) / np.maximum(rows, 1)
         # A flag's squares about the site's own share would be a second equation for the sites' counts.
         within = (np.square(values - means) * known).sum(0) * ~self.flags
-        return Sums(rows, rows * means, within, rows * np.where(self.flags, means, means**2))
+        return Sums(rows, rows * means, within, rows * np.where(self.flags, means, means**2), exposed)
 
 
 def summed_by_all(plan: FinalPlan, rules: Rules, counts: Counts) -> np.ndarray:

@@ -24,6 +24,7 @@ from fedbench.final.formula import Errors, formula_of, method_terms, term_names
 from fedbench.final.formula_survey import surveyed
 from fedbench.final.formulas.model_formula import ModelFormula
 from fedbench.final.inference import Inference
+from fedbench.final.isolation import exposed_entries
 from fedbench.final.life_table import LifeTable
 from fedbench.final.method_estimates import MethodEstimates
 from fedbench.final.performance import Performance
@@ -160,7 +161,7 @@ def counted(sites: Sites, plan: FinalPlan) -> tuple[Sites, tuple[Counts, Sums]]:
     require_summable(plan, counts)
     by_all = summed_by_all(plan, sites.rules, counts)
     sums, hiding, covering = together(
-        lambda: sites.total(SUM, by_all),
+        lambda: sites.total(SUM, by_all, exposed_entries(sites, plan, counts)),
         lambda: suppression.hiding_size(sites),
         lambda: suppression.covering_sizes(sites, plan, counts),
     )

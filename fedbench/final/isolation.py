@@ -8,6 +8,7 @@ import numpy as np
 from fedbench.final.cells import Cells, SiteCells
 from fedbench.final.coding import Coding
 from fedbench.final.counts import Counts, SiteRows, Sums
+from fedbench.final.plan import FinalPlan
 from fedbench.final.relations import relations_in
 from fedbench.final.steps import Sites, summed_step
 from fedbench.small_cells import patients_in_both
@@ -28,6 +29,25 @@ def differences(rows: SiteRows, *pooled: np.ndarray) -> tuple[np.ndarray, ...]:
     both = patients_in_both(members, members, patients)
     in_one = np.minimum(both.diagonal()[:, None] + both.diagonal() - 2 * both, rows.rules.min_count)
     return in_one, *_related(cells.x[used], patients, rows)
+
+
+@summed_step(
+    "marks by which the server finds the terms whose pooled sums would give another site's patients away",
+    "1 for a term in which too few patients vary at all the other sites together",
+)
+def outweighing(rows: SiteRows, varied: np.ndarray) -> tuple[np.ndarray]:
+    own = rows.varied[0]
+    return (rows.rules.is_small(varied - own) & (own > 0) & (not rows.exact),)
+
+
+def exposed_entries(sites: Sites, plan: FinalPlan, counts: Counts) -> np.ndarray:
+    """Return the entries whose pooled sums, less one site's own, are those of a few patients.
+
+    Every site of the default fit gets the pooled sums. In one process nothing is sent, so no entry is exposed.
+    """
+    if not plan.is_default or sites.rules.min_count == 1:
+        return np.zeros(len(counts.known), bool)
+    return sites.total(outweighing, counts.varied[0])[0] > 0
 
 
 def _related(x: np.ndarray, patients: np.ndarray | None, rows: SiteRows) -> np.ndarray:

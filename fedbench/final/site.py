@@ -116,7 +116,7 @@ class FinalSite(Site):
         if request.step == COUNT:
             return as_reply(*rows.counts())
         if request.step == SUM:
-            return as_reply(*rows.sums(tensors[0].numpy()))
+            return as_reply(*rows.sums(*(one.numpy() for one in tensors)))
         if (step := SUMMED_STEPS.get(request.step)) and not step.of_the_model:
             return as_reply(*step.answer(rows, *(one.numpy() for one in tensors)))
         if request.step == DESCRIBE:

@@ -1,6 +1,7 @@
 """The sentences in which a report says what was fitted, and what to doubt."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -115,6 +116,13 @@ def _regression_cautions(found: Inference) -> Iterator[str]:
         yield (
             f"The data does not determine {listed(others, 8)}: such a term repeats others, or varies too little within "
             "the sites."
+        )
+    if exposed := list(
+        compress(coding.names, (coding.sums.exposed[coding.at] > 0) & (coding.discrete | coding.sparse))
+    ):
+        yield (
+            f"Outside one site, {listed(exposed, 8)} sets fewer than {least} patients apart. That site could have "
+            "worked out their records, so they count as having their own site's usual value."
         )
     names = output_names(plan.outcome)
     if few := [name for name, enough in zip(names, coding.outputs, strict=True) if not enough]:

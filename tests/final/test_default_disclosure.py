@@ -100,6 +100,26 @@ def test_hessians_do_not_solve_for_the_one_man_with_hiv(server_of, min_count, me
 
 
 @RULES
+def test_a_site_cannot_subtract_its_own_sums_to_get_the_one_patient_with_hiv_elsewhere(server_of, min_count):
+    """What the pooled products have beyond those of the first site is read as the age of the patient at the last."""
+    frame = patients()
+    frame["hiv"] = np.where((frame["site"] == "site0") & (frame.index % 5 == 0) | (frame.index == 449), "yes", "no")
+    server = server_of(frame, min_count)
+    first, last = (frame[frame["site"] == site] for site in ("site0", "site2"))
+    age, hiv = map(server.coding.names.index, ("age", "hiv = yes"))
+    pooled = server.sums["<moments>"][0][1][0][0, age, hiv] * server.coding.scales[age]
+    others = pooled - (first["age"] - first["age"].mean())[first["hiv"] == "yes"].sum()
+    assert others == pytest.approx((frame["age"][449] - last["age"].mean()) * (min_count == 1), abs=1e-4)
+    assert abs(frame["age"][449] - last["age"].mean()) > 0.1
+    assert any("Outside one site" in one for one in server.final.cautions) == (min_count is None)
+    if min_count is None:
+        frame.loc[449, "hiv"] = "no"
+    terms = with_site_terms(frame.assign(hiv=frame["hiv"] == "yes"), ["age", "sodium", "treated", "hiv"])
+    expected = sm.Logit(frame["label"], terms).fit(disp=0).params["hiv"]
+    assert server.final.coefficients[0, 1 + server.final.terms.index("hiv = yes")] == pytest.approx(expected, rel=1e-5)
+
+
+@RULES
 def test_no_difference_of_sums_or_replies_is_one_patients(server_of, min_count):
     frame, random = patients(), np.random.default_rng(1)
     elsewhere, last = frame["site"] != "site2", frame.index == 449
