@@ -30,4 +30,4 @@ def test_it_compares_on_the_real_cohorts_and_names_each_suites_best_method(mirro
     for suite in SUITES.values():
         federated = StoredTables.shipped(suite.name).standings().dropna(subset="rounds")
         assert f"{suite.data}: `{federated['method'].iloc[0]}`" in done.stdout
-    assert len(done.stdout.splitlines()) < 100
+    assert len(done.stdout.splitlines()) < 120

@@ -28,9 +28,10 @@ from fedbench.utils.progress import log
 METHODS = ("fedgamm", "fedavg")
 MADE_UP_PATIENTS = "age,psa,volume,pirads\n58,4.6,55,2\n66,7.5,42,4\n73,14.0,33,5\n"
 _ROWS = (
-    "fedgamm and fedavg are federated, so no patient's row leaves a hospital. A local model is one hospital's own. A "
-    "centralized one pools all rows. ettala and noh are published risk calculators."
+    "Only two methods were run, fedgamm and fedavg. They are federated, so no patient's row leaves a hospital. A local "
+    "model is one hospital's own, and a centralized one pools all rows. ettala and noh are published risk calculators."
 )
+_FILED = " The scores of centralized-boosted and centralized-smooth on these splits are read from the filed board."
 _MODEL = (
     "A logistic regression with an intercept for each hospital, fitted from the hospitals' sums, with 95% intervals. "
     "Its report validates it with each hospital left out in turn."
@@ -57,9 +58,9 @@ def demo(out: str | Path, *, repeats: int | None = None, jobs: int = 1, overwrit
         (folder / "patients.csv").write_text(MADE_UP_PATIENTS, "utf-8")
         study = Links({"The final model, with each hospital left out in turn": "model/report.html"})
         write_board_page(folder / "report.html", board, [study], status=False)
-    source = "synthetic" if benchmark.synthetic else "real"
+    source, rows = ("synthetic", _ROWS) if benchmark.synthetic else ("real", _ROWS + _FILED)
     sections = {
-        "A comparison, run just now": [board_text(board, status=False), wrapped(_ROWS)],
+        "A comparison, run just now": [board_text(board, status=False), wrapped(rows)],
         "Which method to use, from the filed boards": list(map(_standings, SUITES.values())),
         f"A model for hospitals, fitted just now on {source} data": [
             wrapped(_MODEL),
