@@ -1,8 +1,9 @@
 """`reproduce prostate` beside a plain scikit-learn loop: CPU time, a second worker, and peak memory.
 
-    python perf/prostate.py [speed] [workers] [memory]
+    python perf/prostate.py [speed] [workers] [memory] [CHECKOUT]
 
-It needs the real cohorts, and a POSIX system. `workers` needs two idle cores.
+It needs the real cohorts, and a POSIX system. `workers` needs two idle cores. A checkout of an earlier release is timed
+beside this one.
 """
 
 import os
@@ -11,6 +12,8 @@ import sys
 import tempfile
 import time
 import warnings
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +24,7 @@ from threadpoolctl import threadpool_limits
 
 from fedbench import benchmarks
 
+HERE = Path(__file__).parents[1]
 PLAIN_REPEATS = 6
 TURNS = 3
 
@@ -31,13 +35,15 @@ class Usage(NamedTuple):
     peak_gigabytes: float
 
 
-def reproduce(repeats: int, jobs: int = 1) -> Usage:
+def reproduce(repeats: int, jobs: int = 1, checkout: Path = HERE) -> Usage:
     """The whole process: imports, data, fits, plots and page."""
     with tempfile.TemporaryDirectory() as out:
         options = ["--repeats", str(repeats), "--jobs", str(jobs), "--out", f"{out}/out"]
         started = time.perf_counter()
         child = subprocess.Popen(
-            [sys.executable, "-m", "fedbench", "reproduce", "prostate", *options], stdout=subprocess.DEVNULL
+            [sys.executable, "-m", "fedbench", "reproduce", "prostate", *options],
+            stdout=subprocess.DEVNULL,
+            cwd=checkout,
         )
         _, status, usage = os.wait4(child.pid, 0)
     if status:
@@ -88,8 +94,15 @@ def memory() -> None:
         print(f"Peak memory at {repeats:,} repeats: {reproduce(repeats).peak_gigabytes:.2f} GB")
 
 
+def beside(release: Path) -> None:
+    reproduce(2, checkout=release)
+    turns = [[reproduce(10_000, checkout=one).cpu_seconds for one in (release, HERE)] for _ in range(TURNS)]
+    theirs, ours = np.median(turns, axis=0)
+    print(f"10,000 repeats: release {theirs:.1f} CPU seconds, this checkout {ours:.1f}, ratio {theirs / ours:.2f}")
+
+
 if __name__ == "__main__":
     reproduce(2)  # Kernels are compiled once per installation, which is not timed.
     measures = {"speed": speed, "workers": workers, "memory": memory}
     for name in sys.argv[1:] or measures:
-        measures[name]()
+        measures.get(name, partial(beside, Path(name)))()
