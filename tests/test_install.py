@@ -21,7 +21,7 @@ assert fedbench.__file__.startswith(sys.argv.pop(1)), fedbench.__file__
 from fedbench.cli import main
 assert all(fedbench.standings(name)["rank"].min() == 1 for name in ("gusto", "suite", "deep-suite"))
 for line in sys.argv[1:]:
-    print("status", main(line.split()), line)
+    print("EXITED", main(line.split()), line)
 """
 
 
@@ -84,7 +84,7 @@ def test_the_wheel_runs_and_names_each_missing_extra(from_wheel, tmp_path):
     call = [sys.executable, "-c", WITHOUT_EXTRAS, str(from_wheel), *working, *needing]
     environment = os.environ | {"PYTHONPATH": str(from_wheel)}
     done = subprocess.run(call, cwd=tmp_path, env=environment, capture_output=True, text=True)
-    statuses = [line.split()[1] for line in done.stdout.splitlines() if line.startswith("status ")]
+    statuses = [line.split()[1] for line in done.stdout.splitlines() if line.startswith("EXITED ")]
     assert statuses == ["0"] * len(working) + ["2"] * len(needing), done.stderr
     assert all(f'pip install ".[{extra}]"' in done.stderr for extra in needing.values())
     assert (tmp_path / "fedbench-demo/report.html").exists()
