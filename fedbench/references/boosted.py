@@ -76,18 +76,29 @@ class _Stopped(NamedTuple):
 
 
 def boosted_outputs(outcome: Outcome, training: Patients, targets: np.ndarray, tested: Patients) -> np.ndarray:
-    """Tune by successive halving over folds of the training rows, and return the mean of the winner's fits."""
+    """Return the outputs of tuned trees. With more columns than rows, fits vary most, so three are averaged."""
     centre, spread = (targets.mean(0), targets.std(0)) if outcome.in_units else (0.0, 1.0)
     targets = (targets - centre) / spread if outcome.in_units else targets
-    order = np.lexsort((np.random.RandomState(0).permutation(len(targets)), outcome.strata(targets), training.sites))
+    tunings, patience = (3, 2 * _PATIENCE) if training.values.shape[1] > len(targets) else (1, _PATIENCE)
+    each = [_tuned_outputs(outcome, training, targets, tested, seed, patience) for seed in range(tunings)]
+    return centre + spread * np.mean(each, 0)
+
+
+def _tuned_outputs(
+    outcome: Outcome, training: Patients, targets: np.ndarray, tested: Patients, seed: int, patience: int
+) -> np.ndarray:
+    """Tune by successive halving over folds of the training rows, and return the mean of the winner's fits."""
+    shuffled = np.random.RandomState(seed).permutation(len(targets))
+    order = np.lexsort((shuffled, outcome.strata(targets), training.sites))
     numbers = np.argsort(order) % len(CONTENDERS)
     folds = [_Fold(outcome, training, targets, numbers == number) for number in range(len(CONTENDERS))]
     fits: dict[int, list[_Stopped]] = {position: [] for position in range(len(CANDIDATES))}
     for number, (fold, count) in enumerate(zip(folds, CONTENDERS, strict=True)):
         best = sorted(fits, key=lambda position: sum(fit.loss for fit in fits[position]))[:count]
-        fits = {position: [*fits[position], fold.grow(CANDIDATES[position], number)] for position in best}
+        own_seed = seed * len(folds) + number
+        fits = {position: [*fits[position], fold.grow(CANDIDATES[position], own_seed, patience)] for position in best}
     (winner,) = fits.values()
-    return centre + spread * np.mean([fold.outputs(fit, tested) for fold, fit in zip(folds, winner, strict=True)], 0)
+    return np.mean([fold.outputs(fit, tested) for fold, fit in zip(folds, winner, strict=True)], 0)
 
 
 class _Fold:
@@ -105,7 +116,7 @@ class _Fold:
         self.rows = self.lightgbm.Dataset(self._inputs(kept), categorical_feature=[width], params=_SHARED)
         self.held_rows = self.rows.create_valid(self._inputs(self.held), params=_SHARED)
 
-    def grow(self, candidate: Candidate, seed: int) -> _Stopped:
+    def grow(self, candidate: Candidate, seed: int, patience: int) -> _Stopped:
         settings = _SHARED | {
             "max_depth": candidate.depth,
             "num_leaves": 2**candidate.depth,
@@ -126,7 +137,7 @@ class _Fold:
                 booster.update(fobj=self._slopes)
             if (loss := booster.eval_valid(self._held_loss)[0][2]) < best.loss:
                 best = _Stopped(loss, trees, booster)
-            elif trees - best.trees >= _PATIENCE * _TREES_PER_LOOK:
+            elif trees - best.trees >= patience * _TREES_PER_LOOK:
                 break
         return best
 

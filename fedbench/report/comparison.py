@@ -30,7 +30,8 @@ def caption(comparison: Comparison) -> str:
     better = f" {metric.better.capitalize()} is better." if metric.better else ""
     return (
         f"Mean {metric.title}{scaled(metric)} on {board.benchmark.name}, measured on "
-        f"{'synthetic' if board.benchmark.synthetic else 'real'} data in {repeats:,} repeats.{better} Differences are "
+        f"{'synthetic' if board.benchmark.synthetic else 'real'} data in {repeats:,} repeat{'s' * (repeats > 1)}."
+        f"{better} Differences are "
         f"from the first run. They are paired, {intervals}."
     ) + "".join(f" {note}" for note in free_riders_note(board))
 

@@ -38,7 +38,7 @@ def _method(board: Board) -> Iterator[str]:
     weights = " weighted by their patients" if board.benchmark.by_patients else ""
     yield (
         f"Mean {board.ranking.title}{scaled(board.ranking)} over silos{weights}, measured on {source} data in "
-        f"{first.scores.repeats:,} repeats. Rows are in the order of their means."
+        f"{first.scores.repeats:,} repeat{'s' * (first.scores.repeats > 1)}. Rows are in the order of their means."
     )
     if reason := board.benchmark.unranked_because:
         yield f"They are not ranked, because {reason}."

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -21,7 +22,7 @@ def allocations():
 
 def losses(benchmark, device, method="fedavg", **options):
     """Each arm's and silo's loss, which unlike a rank moves smoothly with the weights."""
-    before, benchmark = allocations(), benchmark.with_metrics([benchmark.outcome.criterion])
+    before, benchmark = allocations(), replace(benchmark, metrics=(benchmark.outcome.criterion,))
     scores = fedbench.run(benchmark, method, device=device, **BRIEF | options).scores
     assert (allocations() > before) == (device == GPU)
     found = scores["value"].dropna().to_numpy()

@@ -105,5 +105,4 @@ def test_the_boosted_reference_is_close_to_catboost_or_better(name):
     """CatBoost's scores are of the board's first three splits, with the site as a column and three fits of depth 4."""
     board = Board(benchmarks.get(name), [Entry.read(BOARDS / name / ENTRY)])
     ours = board.over_silos(board.counted(board.rows[0], CENTRALIZED_BOOSTED))[:3].mean()
-    # The aim is 2%. On the 551 patients of microbiome it is missed, by the margin that the manual states.
-    assert board.ranking.sign * (ours / CATBOOST[name] - 1) > (-0.033 if name == "microbiome" else -0.02)
+    assert board.ranking.sign * (ours / CATBOOST[name] - 1) > -0.02
