@@ -33,6 +33,8 @@ CHOSEN = {
         *("fedproto", "fedrod", "fedsam", "fedala", "fed3r", "fedpool"),
     ),
 }
+# The MLP tries three candidates. On the development boards' training rows, FedAdam does best there without momentum.
+FIXED: dict[tuple[str, str], dict[str, Any]] = {("fedadam", "mlp"): {"beta1": 0.0}}
 ABLATIONS = {
     "fedgamm-no-smooth": ("fedgamm", {"smooth": False}),
     "fedgamm-no-deviations": ("fedgamm", {"deviations": False}),
@@ -53,7 +55,7 @@ def due(name: str, model: str) -> Iterator[tuple[str, Method | None]]:
         yield entry, None
     if model == "linear" and name in suites.TABLES.boards and not (BOARDS / name / ENTRY).exists():
         yield ENTRY, None
-    plain = {method: (method, {}) for method in CHOSEN.get(model) or strategies.summaries()}
+    plain = {method: (method, FIXED.get((method, model), {})) for method in CHOSEN.get(model) or strategies.summaries()}
     for title, (method, settings) in {**plain, **ABLATIONS, **EXTRA_ENTRIES.get((name, model), {})}.items():
         entry = f"{title.removesuffix(f'-{model}')}-{model}" if benchmark.chosen_model else title
         found = resolve(method, settings, benchmark.budget)[0]

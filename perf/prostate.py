@@ -6,6 +6,7 @@ It needs the real cohorts, and a POSIX system. `workers` needs two idle cores. A
 beside this one.
 """
 
+import compileall
 import os
 import subprocess
 import sys
@@ -95,6 +96,8 @@ def memory() -> None:
 
 
 def beside(release: Path) -> None:
+    for checkout in (release, HERE):
+        compileall.compile_dir(checkout / "fedbench", quiet=1)
     reproduce(2, checkout=release)
     turns = [[reproduce(10_000, checkout=one).cpu_seconds for one in (release, HERE)] for _ in range(TURNS)]
     theirs, ours = np.median(turns, axis=0)

@@ -131,7 +131,8 @@ def _held_back(board: SuiteBoard, name: str) -> str:
     ahead = [f"`{one}`" for one, rank in ranks.items() if rank < ranks[name]]
     level = [f"`{one}`" for one, rank in ranks.items() if rank == ranks[name] and one != name]
     place = f"behind {_joined(ahead)}" if ahead else f"level with {_joined(level)}" if level else "first too"
-    return f"On the {len(board.suite.held_back)} benchmarks that are held back from development, it is {place}."
+    held_back = f"On the {len(board.suite.held_back)} benchmarks that are held back from development"
+    return f"{held_back}, it is {place}, among federated methods."
 
 
 def _checked(board: SuiteBoard, name: str) -> str:

@@ -48,8 +48,6 @@ class FedAdam(FedAvg):
 @dataclass(frozen=True)
 class FedYogi(FedAdam):
     name = "fedyogi"
-    # The two rates that the paper tunes, at its β₁.
-    candidates = tuple({"pace": pace, "server_pace": server} for server in (1, 0.5, 2) for pace in (1, 0.25))
 
     def second_moment(self, previous: Tensor, squared_update: Tensor) -> Tensor:
         return previous - (1 - self.beta2) * squared_update * torch.sign(previous - squared_update)

@@ -37,7 +37,13 @@ def test_the_tables_and_the_readmes_headline_follow_from_the_entries():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("model", "boards"), [("trees", suites.TABLES.boards), ("deep", suites.DEEP.with_encoders), ("lora", ["mitoses"])]
+    ("model", "boards"),
+    [
+        ("trees", suites.TABLES.boards),
+        ("mlp", suites.TABLES.boards),
+        ("deep", suites.DEEP.with_encoders),
+        ("lora", ["mitoses"]),
+    ],
 )
 def test_the_suites_boards_lack_no_built_in_row(model, boards):
     assert [f"{name}/{entry}" for name in boards for entry, _ in build.due(name, model)] == []
