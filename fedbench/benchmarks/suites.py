@@ -15,6 +15,8 @@ class Suite:
     development: tuple[str, ...]
     """Develop a method on these alone. Its results on the others are then a fair test."""
     held_back: tuple[str, ...]
+    seen_by: tuple[str, ...] = ()
+    """The built-in methods that were designed when results on the benchmarks held back were known."""
     model: str | None = None
     """What `run` takes unless it is given a model. None is each benchmark's own."""
     with_encoders: tuple[str, ...] = ()
@@ -40,6 +42,7 @@ TABLES = Suite(
         *("malaria", "brain-injury", "gusto", "tcga-pancancer"),
         *("immunotherapy", "lymph-nodes", "microbiome", "brain-age"),
     ),
+    seen_by=("fedgamm",),
     model="linear",
 )
 DEEP = Suite(

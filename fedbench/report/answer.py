@@ -132,7 +132,8 @@ def _held_back(board: SuiteBoard, name: str) -> str:
     level = [f"`{one}`" for one, rank in ranks.items() if rank == ranks[name] and one != name]
     place = f"behind {_joined(ahead)}" if ahead else f"level with {_joined(level)}" if level else "first too"
     held_back = f"On the {len(board.suite.held_back)} benchmarks that are held back from development"
-    return f"{held_back}, it is {place}, among federated methods."
+    seen = " Results on those were known when it was designed." * (name in board.suite.seen_by)
+    return f"{held_back}, it is {place}, among federated methods.{seen}"
 
 
 def _checked(board: SuiteBoard, name: str) -> str:

@@ -15,7 +15,7 @@ from fedbench.data.torch_datasets import Form, TorchDatasets
 from fedbench.designs.fixed_test import FixedTest
 from fedbench.encoders.texts import TextEncoder
 from fedbench.leaderboard.rows import model_name
-from fedbench.learners import head
+from fedbench.learners.head_parts import ScaledFeed
 from fedbench.running.manifest import StatedModel
 from fedbench.running.run import Run
 from perf.coverage_deep import coverage
@@ -82,8 +82,8 @@ def test_a_head_verifies_on_encodings_with_other_last_digits_and_not_with_a_bett
         x, y = read(self, *arguments)
         return x * (1 + 3e-5 * x.mul(1e4).sin()), y
 
-    read = head._Standardized.read
-    monkeypatch.setattr(head._Standardized, "read", rounded_otherwise)
+    read = ScaledFeed.read
+    monkeypatch.setattr(ScaledFeed, "read", rounded_otherwise)
     again, claimed = fedbench.run("mitoses", "fedavg", references=False).scores, Run.read(run).scores.frame()
     assert not np.array_equal(again["value"], claimed["value"])
     assert fedbench.verify(run).status == "rerun"
