@@ -218,7 +218,7 @@ def test_the_one_patient_of_a_category_among_many_gaps_is_filled_alike_in_all_ta
 def test_small_sites_a_rare_category_two_events_and_stray_gaps_give_the_in_process_model(tmp_path):
     frame = patients((200, 90, 40, 20))
     frame["stage"] = np.resize(["I", "I", "II", "III", "I"], 350)
-    frame.loc[[4, 215], "stage"], frame.loc[[10, 11, 12, 220, 300], "stage"] = "V", "IV"
+    frame.loc[[4, 215], "stage"], frame.loc[[10, 11, 12, 220, 221, 300], "stage"] = "V", "IV"
     frame.loc[[10, 11], "label"] = 0, 1
     frame.loc[330:, "label"] = [1, 1, *[0] * 18]
     frame.loc[[3, 340], "age"], frame.loc[295, "stage"], frame.loc[frame.index % 6 == 2, "sodium"] = (

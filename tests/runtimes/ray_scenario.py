@@ -52,7 +52,13 @@ def main(folder):
     start("--head", "--port=6379", "--num-cpus=0", "--include-dashboard=false")
     # Ray only counts GPUs, so a worker can offer one that it does not have.
     for _ in range(2):
-        start(f"--address={ADDRESS}", "--num-cpus=1", "--num-gpus=1", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="1")
+        start(
+            f"--address={ADDRESS}",
+            "--num-cpus=1",
+            "--num-gpus=1",
+            RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="1",
+            CUDA_VISIBLE_DEVICES="0",
+        )
     note, killed = folder / "worker", []
     (folder / "stalling.py").write_text(METHOD.format(note=str(note), driver=os.getpid()))
     benchmark = small(trials=2)
