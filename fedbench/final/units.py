@@ -8,11 +8,10 @@ from fedbench.final.column_profile import ColumnProfile
 from fedbench.final.plan import FinalPlan
 from fedbench.final.plausible import is_indicator
 from fedbench.importing.tables.files import is_among
+from fedbench.importing.tables.review import UNIT_RATIO
 from fedbench.utils.errors import FedbenchError, listed
 
 _FEWEST_VALUES = 10
-# Below any common change of unit: haemoglobin in g/dl is 1.6 times that in mmol/l.
-_RATIO = 1.5
 # In standard deviations: the normal quantile of 90%.
 _REACH = 1.28
 
@@ -46,4 +45,4 @@ def _lie_apart(*pair: ColumnProfile) -> bool:
     """Return whether two log-normal columns with these means and variances hardly overlap."""
     squares = [math.log1p(one.variance / one.means[0] ** 2) for one in pair]
     first, second = (math.log(one.means[0]) - square / 2 for one, square in zip(pair, squares, strict=True))
-    return abs(first - second) > max(math.log(_RATIO), _REACH * sum(map(math.sqrt, squares)))
+    return abs(first - second) > max(math.log(UNIT_RATIO), _REACH * sum(map(math.sqrt, squares)))

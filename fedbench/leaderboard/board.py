@@ -3,23 +3,21 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import takewhile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fedbench.engine.benchmark import Benchmark
-from fedbench.engine.scores import CENTRALIZED, CENTRALIZED_MIXED, FREE_RIDING, LOCAL, LOCAL_TUNED, POOLED, Series
+from fedbench.engine.scores import FREE_RIDING, LOCAL, LOCAL_TUNED, POOLED, Series
 from fedbench.leaderboard.entries import Entry, entry_folders
 from fedbench.leaderboard.protocol import Rejected, require_protocol
 from fedbench.leaderboard.rows import ADAPTERS, DIVISIONS, OPEN, STANDARD, Row, rows_of
-from fedbench.metrics.averages import av_w, mean_of_defined
+from fedbench.leaderboard.standings_table import standings_of
+from fedbench.metrics.averages import mean_of_defined
 from fedbench.metrics.intervals import Interval
-from fedbench.models.lora import LORA
 from fedbench.running.rescoring import up_to_date
 from fedbench.utils.errors import listed
 
@@ -36,13 +34,13 @@ class Board:
         self.benchmark, self.metric = benchmark, benchmark.metrics[0]
         self.ranking = benchmark.outcome.metric(self.metric)
         self.rows = list(rows_of(entries, benchmark.metrics))
-        self._weights = self._patients(self.rows[0]) if benchmark.by_patients and self.rows else None
+        self._weights = self.patients(self.rows[0]) if benchmark.by_patients and self.rows else None
         self.unit = self.unit_of(self.metric)
         self._means: dict[tuple[Row, Series], float] = {}
         self._counted: dict[tuple[Row, Series, str], np.ndarray] = {}
         self._pooled: dict[Row, Row | None] = {}
         self._diverged: dict[tuple[Row, Series], int] = {}
-        self.rows = sorted(self.rows, key=lambda row: (DIVISIONS.index(row.division), -self._mean(row), row.name))
+        self.rows = sorted(self.rows, key=lambda row: (DIVISIONS.index(row.division), -self.mean_merit(row), row.name))
 
     @staticmethod
     def read(benchmark: Benchmark, folder: Path) -> "Board":
@@ -92,7 +90,7 @@ class Board:
             return {}
         row = self.rows[0]
         shares = row.of("prevalence")
-        tested = [self.benchmark.design.test_size(int(patients)) for patients in self._patients(row)]
+        tested = [self.benchmark.design.test_size(int(patients)) for patients in self.patients(row)]
         # Rounded, because entries are stored in single precision.
         fewest = (mean_of_defined(np.minimum(shares, 1 - shares), 0) * np.array(tested, float)).round(3)
         thin = {silo: count for silo, count in zip(row.scores.silos, fewest, strict=True) if count < FEWEST_OF_A_CLASS}
@@ -175,7 +173,7 @@ class Board:
 
     def alone(self, row: Row) -> Series:
         """The stronger of the local references that a row is compared with."""
-        return max((LOCAL, LOCAL_TUNED), key=lambda series: self._mean(row, series))
+        return max((LOCAL, LOCAL_TUNED), key=lambda series: self.mean_merit(row, series))
 
     def pooled(self, row: Row) -> Row | None:
         """The pooled reference with the best mean: among the row's own, and the board's on any model but adapters."""
@@ -192,12 +190,14 @@ class Board:
             and other.division in (row.division, STANDARD, OPEN)
         ]
         own = (Row(series.method, series, row.scores, row.entry) for series in POOLED if series in row.scores.values)
-        return max([*filed, *own], key=self._mean, default=None)
+        return max([*filed, *own], key=self.mean_merit, default=None)
 
     def leader(self, rows: Iterable[Row]) -> Row | None:
         """The ranked row with the best mean. One that diverged leads only if all did."""
         return max(
-            (row for row in rows if row.ranked), key=lambda row: (not self.diverged(row), self._mean(row)), default=None
+            (row for row in rows if row.ranked),
+            key=lambda row: (not self.diverged(row), self.mean_merit(row)),
+            default=None,
         )
 
     @property
@@ -208,7 +208,7 @@ class Board:
     @property
     def contenders(self) -> list[Row]:
         """The ranked federated rows of all divisions, from the best mean. Adapters are a contest of their own."""
-        methods = sorted((row for row in self.rows if row.method and row.ranked), key=self._mean, reverse=True)
+        methods = sorted((row for row in self.rows if row.method and row.ranked), key=self.mean_merit, reverse=True)
         return [row for row in methods if row.division != ADAPTERS] or methods
 
     def close_rivals(self, row: Row) -> list[Row]:
@@ -247,16 +247,7 @@ class Board:
 
     @cached_property
     def _standings(self) -> pd.DataFrame:
-        records = [record for rows in self.divisions.values() for record in self._division(rows)]
-        for name, figures in self.benchmark.published.items():
-            main = figures[self.metric]
-            record = {"division": STANDARD, "method": name, "status": "published", "mean": main.estimate}
-            others = {metric: figure.estimate for metric, figure in figures.items() if metric != self.metric}
-            records.append(record | {"mean_low": main.low, "mean_high": main.high} | others)
-        frame = pd.DataFrame(records)
-        counts = ("rank", "diverged", "repeats_rerun", "better_than_alone", "silos", "rounds", "bytes", "tuning_bytes")
-        frame = frame.astype({name: "Int64" for name in counts if name in frame})
-        return frame.assign(data="synthetic" if self.benchmark.synthetic else "real")
+        return standings_of(self)
 
     def by_silo(self) -> pd.DataFrame:
         """Every metric of every row at every silo, thin ones included."""
@@ -270,81 +261,16 @@ class Board:
         ]
         return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=["method", "silo"])
 
-    def _mean(self, row: Row, series: Series | None = None) -> float:
+    def mean_merit(self, row: Row, series: Series | None = None) -> float:
+        """The mean `merit` of a row, by which rows are ordered."""
         if (key := (row, series or row.series)) not in self._means:
             mean = self.benchmark.uncertainty.estimate(self.over_silos(self.merit(self.counted(*key))))
             # Rounded, so that methods which agree to rounding keep one order on every machine.
             self._means[key] = round(float(np.nan_to_num(mean, nan=-np.inf, neginf=-np.inf)), 7)
         return self._means[key]
 
-    def _patients(self, row: Row) -> np.ndarray:
+    def patients(self, row: Row) -> np.ndarray:
         return np.array([row.entry.run.manifest.patients[silo] for silo in row.scores.silos])
-
-    def _division(self, rows: list[Row]) -> Iterator[dict[str, Any]]:
-        """A row's rank counts the better means. The rows above the first that loses to the leader are `tied`."""
-        leader = self.leader(rows) or rows[0]
-        means = [self._mean(row) for row in rows if row.ranked]
-        steady = [row for row in rows if row.ranked and not self.diverged(row)]
-        ties = list(takewhile(lambda row: self._ties_with(row, leader), steady))
-        for row in rows:
-            own = self._mean(row)
-            ranked = row.ranked and not self.benchmark.unranked_because
-            rank = 1 + sum(mean > own for mean in means) if ranked else None
-            tied = ranked and row in ties and len(ties) > 1
-            yield {
-                "division": row.division,
-                "rank": rank,
-                "tied": tied,
-                "diverged": self.diverged(row),
-            } | self._figures(row, leader)
-
-    def _ties_with(self, row: Row, leader: Row) -> bool:
-        """A noisy row has a wide paired interval, so it also needs a mean within the leader's own interval."""
-        own, theirs = (self.interval(self.merit(self.counted(one))) for one in (row, leader))
-        return self.standing(row, row.series, leader, leader.series) == 0 and not own.estimate < theirs.low - 1e-7
-
-    def _fedavg(self, row: Row) -> Row | None:
-        """The row that "vs fedavg" is against. Adapters have their own."""
-        name = f"fedavg-{LORA}" if row.division == ADAPTERS else "fedavg"
-        return next((other for other in self.rows if other.name == name), None)
-
-    def _figures(self, row: Row, leader: Row) -> dict[str, Any]:
-        values, alone, uncertainty = self.counted(row), self.alone(row), self.benchmark.uncertainty
-        pooled, fedavg = self.pooled(row), self._fedavg(row)
-        joining, free_riding = self.joining_and_free_riding(row)
-        figures: dict[str, Any] = {"method": row.name, "status": row.entry.status}
-        figures["repeats_rerun"] = row.entry.repeats_rerun
-        compared = {
-            "mean": values,
-            "vs_local": values - self.counted(row, alone),
-            "vs_pooled": values - (self.counted(pooled) if pooled else np.nan),
-            "vs_centralized": values - self.counted(row, CENTRALIZED),
-            "vs_mixed": values - self.counted(row, CENTRALIZED_MIXED),
-            "vs_fedavg": values - (self.counted(fedavg) if fedavg else np.nan),
-            "vs_leader": values - self.counted(leader),
-            "lso_gap": values - free_riding,
-        }
-        intervals = {name: self.interval(by_silo) for name, by_silo in compared.items()}
-        for name in ("mean", "vs_local", "vs_pooled", "vs_mixed", "vs_leader"):
-            intervals[f"weighted_{name}"] = uncertainty.interval(av_w(compared[name], self._patients(row)))
-        for name, found in intervals.items():
-            figures |= {name: found.estimate, f"{name}_low": found.low, f"{name}_high": found.high}
-        gains = self.per_silo(self.merit(compared["vs_local"]))
-        figures |= {
-            "local_reference": None if np.isnan(gains).all() else alone.method,
-            "pooled_reference": pooled and pooled.name,
-            "joining": uncertainty.estimate(self.over_silos(joining)),
-            "free_riding": uncertainty.estimate(self.over_silos(free_riding)),
-            "worst_silo": (np.fmin if self.ranking.sign > 0 else np.fmax).reduce(self.per_silo(values)),
-            "better_than_alone": None if row.series == alone or np.isnan(gains).all() else int((gains > 1e-7).sum()),
-            "silos": int((~np.isnan(gains)).sum()),
-        }
-        for metric in self.benchmark.metrics[1:]:
-            figures[metric] = float(self.over_silos(self.per_silo(self.counted(row, metric=metric), metric)))
-        costs = ("rounds", "bytes", "tuning_bytes", "epsilon", "delta")
-        # Nothing is known of how imported predictions were made.
-        known = row.method if row.method and row.method.runtime != "imported" else None
-        return figures | {key: getattr(known, key, None) for key in costs}
 
 
 def _left_out(row: Row, metric: str) -> np.ndarray:

@@ -19,7 +19,7 @@ from fedbench.utils.errors import listed
 MOMENT = "<time>"
 """The column of the frames that holds what the benchmark is split by."""
 _FEWEST_VALUES = 5
-_UNIT_RATIO = 1.5
+UNIT_RATIO = 1.5
 """Below any common change of unit: haemoglobin in g/dl is 1.6 times that in mmol/l."""
 _SPAN = np.array([0.1, 0.5, 0.9])
 _FAR_OUT = 100
@@ -119,7 +119,7 @@ def _other_units(name: str, by_site: BySite) -> Iterator[str]:
         (start, median, end), (low, middle, high) = spans[site], spans[typical]
         own, theirs = (round(0.8 * len(by_site[one])) for one in (site, typical))
         # No change of unit makes a value 0, or turns its sign.
-        scaled = median * np.sign(middle) > 0 and max(abs(median), abs(middle)) >= _UNIT_RATIO * min(
+        scaled = median * np.sign(middle) > 0 and max(abs(median), abs(middle)) >= UNIT_RATIO * min(
             abs(median), abs(middle)
         )
         return (end < low or start > high) and scaled and len(spans) / binom(own + theirs, own) < _CHANCE
